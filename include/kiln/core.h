@@ -1,0 +1,24 @@
+/* Everything in libkiln-core: tensors, autodiff, layers and optimizers. */
+#ifndef KILN_CORE_H
+#define KILN_CORE_H
+
+#include <kiln/activation.h>
+#include <kiln/autodiff.h>
+#include <kiln/base.h>
+#include <kiln/conv.h>
+#include <kiln/create.h>
+#include <kiln/device.h>
+#include <kiln/elementwise.h>
+#include <kiln/layers.h>
+#include <kiln/linalg.h>
+#include <kiln/loss.h>
+#include <kiln/module.h>
+#include <kiln/optim.h>
+#include <kiln/reduce.h>
+#include <kiln/scope.h>
+#include <kiln/settings.h>
+#include <kiln/shape.h>
+#include <kiln/tensor.h>
+#include <kiln/variable.h>
+
+#endif

@@ -1,0 +1,86 @@
+/* Making tensors: from host data, constant, counting and random. */
+#ifndef KILN_CREATE_H
+#define KILN_CREATE_H
+
+#include <kiln/tensor.h>
+
+KN_BEGIN_DECLS
+
+/** The type and place of a new tensor. */
+typedef struct kn_tensor_options {
+    kn_dtype dtype;   /**< Default: f32, unless the function says otherwise. */
+    kn_device device; /**< Default: kn_default_device(). */
+} kn_tensor_options;
+
+/** Copies row-major host data of type `dtype`. The tensor has that type, unless options give one.
+ */
+KN_API kn_tensor kn_from_data(const void *data, kn_dtype dtype, kn_shape shape,
+                              const kn_tensor_options *options);
+
+/** kn_from_data of floats. */
+KN_API kn_tensor kn_from_f32(const float *data, kn_shape shape, const kn_tensor_options *options);
+
+/** kn_from_data of doubles; the tensor is f64 by default. */
+KN_API kn_tensor kn_from_f64(const double *data, kn_shape shape, const kn_tensor_options *options);
+
+/** kn_from_data of 64-bit integers; the tensor is i64 by default. */
+KN_API kn_tensor kn_from_i64(const int64_t *data, kn_shape shape, const kn_tensor_options *options);
+
+/** Every element is `value`. It takes no memory until it is stored. */
+KN_API kn_tensor kn_full(kn_shape shape, double value, const kn_tensor_options *options);
+
+/** Every element is 0. */
+KN_API kn_tensor kn_zeros(kn_shape shape, const kn_tensor_options *options);
+
+/** Every element is 1. */
+KN_API kn_tensor kn_ones(kn_shape shape, const kn_tensor_options *options);
+
+/** kn_full with the shape, type and device of `like`. */
+KN_API kn_tensor kn_full_like(kn_tensor like, double value);
+
+/** kn_zeros with the shape, type and device of `like`. */
+KN_API kn_tensor kn_zeros_like(kn_tensor like);
+
+/** kn_ones with the shape, type and device of `like`. */
+KN_API kn_tensor kn_ones_like(kn_tensor like);
+
+/** start, start + step, ... up to but without `stop`; i64 by default. `step` must not be 0. */
+KN_API kn_tensor kn_arange(int64_t start, int64_t stop, int64_t step,
+                           const kn_tensor_options *options);
+
+/** A context's random stream. Element i of a draw comes from Philox-4x32-10 with the seed as key
+ *  and (i / 4, draw) as counter, so it is the same on every device and in every layout.
+ *  C leaves the order of arguments open: put two draws in two statements. */
+typedef struct kn_random_state {
+    uint64_t seed;
+    uint64_t draws; /**< Draws made since the seed was set. */
+} kn_random_state;
+
+/** Restarts this context's stream. Without it, the first context has seed 0, the next seed 1. */
+KN_API void kn_set_seed(uint64_t seed);
+
+/** Where this context's stream stands. */
+KN_API kn_random_state kn_get_random_state(void);
+
+/** Continues from a state that kn_get_random_state gave. */
+KN_API void kn_set_random_state(kn_random_state state);
+
+/** Uniform in [low, high), of a floating-point type. */
+KN_API kn_tensor kn_random_uniform(kn_shape shape, double low, double high,
+                                   const kn_tensor_options *options);
+
+/** Normal with this mean and standard deviation, of a floating-point type. */
+KN_API kn_tensor kn_random_normal(kn_shape shape, double mean, double deviation,
+                                  const kn_tensor_options *options);
+
+/** 1 with the given probability, else 0. */
+KN_API kn_tensor kn_random_bernoulli(kn_shape shape, double probability,
+                                     const kn_tensor_options *options);
+
+/** Integers in [low, high), a range of at most 2^31; i64 by default. */
+KN_API kn_tensor kn_random_integers(kn_shape shape, int64_t low, int64_t high,
+                                    const kn_tensor_options *options);
+
+KN_END_DECLS
+
+#endif

@@ -1,0 +1,146 @@
+#include "base/dtype.h"
+
+#include <math.h>
+#include <string.h>
+
+static const struct {
+    const char *name;
+    size_t size;
+} dtypes[KN_DTYPE_COUNT] = {{"invalid", 0}, {"bool", 1}, {"i8", 1},  {"i16", 2}, {"i32", 4},
+                            {"i64", 8},     {"u8", 1},   {"u16", 2}, {"u32", 4}, {"u64", 8},
+                            {"f16", 2},     {"bf16", 2}, {"f32", 4}, {"f64", 8}};
+
+const char *kn_dtype_name(kn_dtype dtype) {
+    return dtypes[kn_dtype_is_valid(dtype) ? dtype : 0].name;
+}
+
+size_t kn_dtype_size(kn_dtype dtype) {
+    return dtypes[kn_dtype_is_valid(dtype) ? dtype : 0].size;
+}
+
+kn_dtype kn_promote_dtypes(kn_dtype a, kn_dtype b) {
+    const kn_dtype low = a < b ? a : b, high = a < b ? b : a;
+    if (low == KN_F16 && high == KN_BF16) return KN_F32;
+    if (!kn_dtype_is_unsigned(high) || kn_dtype_is_unsigned(low) || low == KN_BOOL) return high;
+    /* Signed with unsigned: the first signed type that holds both, or i64. */
+    const kn_dtype holder = high == KN_U8 ? KN_I16 : high == KN_U16 ? KN_I32 : KN_I64;
+    return low > holder ? low : holder;
+}
+
+static uint32_t bits_of(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+static float float_of(uint32_t bits) {
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+float kn_f16_to_f32(uint16_t bits) {
+    const uint32_t sign = (uint32_t)(bits & 0x8000U) << 16, magnitude = bits & 0x7FFFU;
+    if (magnitude >= 0x7C00U) return float_of(sign | 0x7F800000U | (magnitude << 13));
+    if (magnitude < 0x0400U) return float_of(sign | bits_of((float)magnitude * 0x1p-24F));
+    return float_of(sign | ((magnitude << 13) + (112U << 23)));
+}
+
+uint16_t kn_f32_to_f16(float value) {
+    const uint32_t sign = (bits_of(value) >> 16) & 0x8000U,
+                   magnitude = bits_of(value) & 0x7FFFFFFFU;
+    if (magnitude > 0x7F800000U) return (uint16_t)(sign | 0x7E00U);
+    if (magnitude >= 0x477FF000U) return (uint16_t)(sign | 0x7C00U);
+    if (magnitude < 0x38800000U) return (uint16_t)(sign | (uint32_t)rintf(fabsf(value) * 0x1p24F));
+    const uint32_t rounded = magnitude + 0x0FFFU + ((magnitude >> 13) & 1U);
+    return (uint16_t)(sign | ((rounded - (112U << 23)) >> 13));
+}
+
+float kn_bf16_to_f32(uint16_t bits) {
+    return float_of((uint32_t)bits << 16);
+}
+
+uint16_t kn_f32_to_bf16(float value) {
+    const uint32_t bits = bits_of(value);
+    if (isnan(value)) return 0x7FC0U;
+    return (uint16_t)((bits + 0x7FFFU + ((bits >> 16) & 1U)) >> 16);
+}
+
+typedef union element {
+    int8_t i8;
+    int16_t i16;
+    int32_t i32;
+    int64_t i64;
+    uint8_t u8;
+    uint16_t u16;
+    uint32_t u32;
+    uint64_t u64;
+    float f32;
+    double f64;
+} element;
+
+static uint64_t saturated(double value) {
+    if (isnan(value)) return 0;
+    if (value >= 0x1p64) return UINT64_MAX;
+    if (value >= 0) return (uint64_t)value;
+    return (uint64_t)(value <= -0x1p63 ? INT64_MIN : (int64_t)value);
+}
+
+static uint64_t integer_of(element from, kn_dtype dtype) {
+    switch (dtype) {
+    case KN_BOOL: return from.u8 != 0;
+    case KN_I8: return (uint64_t)(int64_t)from.i8;
+    case KN_I16: return (uint64_t)(int64_t)from.i16;
+    case KN_I32: return (uint64_t)(int64_t)from.i32;
+    case KN_U8: return from.u8;
+    case KN_U16: return from.u16;
+    case KN_U32: return from.u32;
+    default: return from.u64;
+    }
+}
+
+static double real_of(element from, kn_dtype dtype) {
+    switch (dtype) {
+    case KN_F16: return kn_f16_to_f32(from.u16);
+    case KN_BF16: return kn_bf16_to_f32(from.u16);
+    case KN_F32: return from.f32;
+    case KN_F64: return from.f64;
+    case KN_U64: return (double)from.u64;
+    default: return (double)(int64_t)integer_of(from, dtype);
+    }
+}
+
+static element converted(element from, kn_dtype from_dtype, kn_dtype to_dtype) {
+    const double real = real_of(from, from_dtype);
+    switch (to_dtype) {
+    case KN_BOOL: return (element){.u8 = real != 0};
+    case KN_F16: return (element){.u16 = kn_f32_to_f16((float)real)};
+    case KN_BF16: return (element){.u16 = kn_f32_to_bf16((float)real)};
+    case KN_F32: return (element){.f32 = (float)real};
+    case KN_F64: return (element){.f64 = real};
+    default: break;
+    }
+    const uint64_t integer =
+        kn_dtype_is_float(from_dtype) ? saturated(real) : integer_of(from, from_dtype);
+    switch (dtypes[to_dtype].size) {
+    case 1: return (element){.u8 = (uint8_t)integer};
+    case 2: return (element){.u16 = (uint16_t)integer};
+    case 4: return (element){.u32 = (uint32_t)integer};
+    default: return (element){.u64 = integer};
+    }
+}
+
+void kn_convert(void *to, kn_dtype to_dtype, const void *from, kn_dtype from_dtype, size_t count) {
+    const size_t to_size = dtypes[to_dtype].size, from_size = dtypes[from_dtype].size;
+    /* Bool is not copied, since any nonzero byte must become 1. */
+    if (to_dtype == from_dtype && to_dtype != KN_BOOL) {
+        if (count) memcpy(to, from, count * to_size);
+        return;
+    }
+    for (size_t i = 0; i < count; i++) {
+        element value = {.u64 = 0};
+        memcpy(&value, (const char *)from + i * from_size, from_size);
+        value = converted(value, from_dtype, to_dtype);
+        memcpy((char *)to + i * to_size, &value, to_size);
+    }
+}

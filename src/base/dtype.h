@@ -1,0 +1,45 @@
+/* Facts about element types, and conversion between them on the host. */
+#ifndef KILN_BASE_DTYPE_H
+#define KILN_BASE_DTYPE_H
+
+#include <kiln/base.h>
+
+#define KN_DTYPE_COUNT (KN_F64 + 1)
+#define KN_ALL_DTYPES (((1U << KN_DTYPE_COUNT) - 1) & ~1U)
+
+static inline bool kn_dtype_is_valid(kn_dtype dtype) {
+    return dtype >= KN_BOOL && dtype <= KN_F64;
+}
+
+static inline bool kn_dtype_is_float(kn_dtype dtype) {
+    return dtype >= KN_F16 && dtype <= KN_F64;
+}
+
+/* Bool is not an integer. */
+static inline bool kn_dtype_is_integer(kn_dtype dtype) {
+    return dtype >= KN_I8 && dtype <= KN_U64;
+}
+
+static inline bool kn_dtype_is_unsigned(kn_dtype dtype) {
+    return dtype >= KN_U8 && dtype <= KN_U64;
+}
+
+/* The type that arithmetic happens in: bool, i32, u32, i64, u64, f32 or f64. */
+static inline kn_dtype kn_compute_dtype(kn_dtype dtype) {
+    if (dtype == KN_F16 || dtype == KN_BF16) return KN_F32;
+    if (dtype == KN_I8 || dtype == KN_I16 || dtype == KN_U8 || dtype == KN_U16) return KN_I32;
+    return dtype;
+}
+
+kn_dtype kn_promote_dtypes(kn_dtype a, kn_dtype b);
+
+/* Narrowing rounds to nearest, ties to even. */
+float kn_f16_to_f32(uint16_t bits);
+uint16_t kn_f32_to_f16(float value);
+float kn_bf16_to_f32(uint16_t bits);
+uint16_t kn_f32_to_bf16(float value);
+
+/* Neither side needs alignment. Integers wrap; a float out of a 64-bit range saturates. */
+void kn_convert(void *to, kn_dtype to_dtype, const void *from, kn_dtype from_dtype, size_t count);
+
+#endif

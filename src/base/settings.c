@@ -1,0 +1,156 @@
+#include "base/settings.h"
+
+#include "base/error.h"
+#include "base/memory.h"
+#include "base/system.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char *const level_names[] = {"off", "warning", "info", "debug"};
+
+static pthread_once_t environment_once = PTHREAD_ONCE_INIT;
+static char environment_problem[256];
+static int default_threads;
+static atomic_int threads, max_bindings, log_level;
+static atomic_bool fusion_off;
+static atomic_size_t memory_limit;
+
+static void refuse(const char *name, const char *expected) {
+    snprintf(environment_problem, sizeof environment_problem, "%s is \"%.40s\", but must be %s",
+             name, getenv(name), expected);
+}
+
+/* False if the variable is unset or bad. Takes the suffixes K, M and G. */
+static bool read_number(const char *name, uint64_t least, uint64_t most, const char *expected,
+                        uint64_t *value) {
+    static const char suffixes[] = "KMG";
+    const char *text = getenv(name);
+    if (!text || !*text) return false;
+    char *end;
+    errno = 0;
+    const uint64_t number = strtoull(text, &end, 10);
+    const char *suffix = *end ? strchr(suffixes, toupper((unsigned char)*end)) : NULL;
+    const int shift = suffix ? 10 * (int)(suffix - suffixes + 1) : 0;
+    *value = number << shift;
+    if (isdigit((unsigned char)*text) && !errno && !end[suffix ? 1 : 0] &&
+        number <= most >> shift && *value >= least) {
+        return true;
+    }
+    refuse(name, expected);
+    return false;
+}
+
+static void read_environment(void) {
+    uint64_t value;
+    const int cores = kn_usable_cores();
+    default_threads = KN_MIN(cores, KN_MAX_THREADS);
+    if (read_number("KILN_THREADS", 0, KN_MAX_THREADS, "from 1 to 1024", &value))
+        threads = (int)value;
+    if (read_number("KILN_FUSION", 0, 1, "0 or 1", &value)) fusion_off = value == 0;
+    if (read_number("KILN_MAX_BINDINGS", KN_MIN_BINDINGS, INT32_MAX, "at least 4", &value)) {
+        max_bindings = (int)value;
+    }
+    if (read_number("KILN_MEMORY_LIMIT", 0, SIZE_MAX, "bytes, such as 512M", &value)) {
+        memory_limit = (size_t)value;
+    }
+    const char *level = getenv("KILN_LOG");
+    if (!level || !*level) return;
+    for (int i = 0; i < (int)KN_COUNT_OF(level_names); i++) {
+        if (strcmp(level, level_names[i]) != 0) continue;
+        log_level = i;
+        return;
+    }
+    refuse("KILN_LOG", "off, warning, info or debug");
+}
+
+static void load(void) {
+    pthread_once(&environment_once, read_environment);
+}
+
+kn_status kn_settings_status(void) {
+    load();
+    return *environment_problem ? kn_fail(KN_ERROR_ARGUMENT, "%s", environment_problem) : KN_OK;
+}
+
+const char *kn_version(void) {
+    return KN_VERSION;
+}
+
+kn_status kn_set_threads(int count) {
+    load();
+    if (count < 0 || count > KN_MAX_THREADS) {
+        return kn_fail(KN_ERROR_ARGUMENT, "kn_set_threads: %d is not from 0 to %d", count,
+                       KN_MAX_THREADS);
+    }
+    threads = count;
+    return KN_OK;
+}
+
+int kn_threads(void) {
+    load();
+    const int count = threads;
+    return count ? count : default_threads;
+}
+
+void kn_set_fusion(bool enabled) {
+    load();
+    fusion_off = !enabled;
+}
+
+bool kn_fusion_enabled(void) {
+    load();
+    return !fusion_off;
+}
+
+kn_status kn_set_max_bindings(int count) {
+    load();
+    if (count != 0 && count < KN_MIN_BINDINGS) {
+        return kn_fail(KN_ERROR_ARGUMENT, "kn_set_max_bindings: %d is too few; kernels need %d",
+                       count, KN_MIN_BINDINGS);
+    }
+    max_bindings = count;
+    return KN_OK;
+}
+
+int kn_max_bindings(void) {
+    load();
+    return max_bindings;
+}
+
+void kn_set_memory_limit(size_t bytes) {
+    load();
+    memory_limit = bytes;
+}
+
+size_t kn_memory_limit(void) {
+    load();
+    return memory_limit;
+}
+
+void kn_set_log_level(kn_log_level level) {
+    load();
+    log_level = (int)level;
+}
+
+bool kn_log_enabled(kn_log_level level) {
+    load();
+    return (int)level <= log_level;
+}
+
+void kn_log(kn_log_level level, const char *format, ...) {
+    if (!kn_log_enabled(level)) return;
+    va_list arguments;
+    va_start(arguments, format);
+    flockfile(stderr);
+    fprintf(stderr, "kiln %s: ", level_names[level]);
+    vfprintf(stderr, format, arguments);
+    fputc('\n', stderr);
+    funlockfile(stderr);
+    va_end(arguments);
+}

@@ -1,0 +1,21 @@
+/* The settings as the library reads them. */
+#ifndef KILN_BASE_SETTINGS_H
+#define KILN_BASE_SETTINGS_H
+
+#include <kiln/settings.h>
+
+/* The least that any kernel needs: three operands and a result. */
+#define KN_MIN_BINDINGS 4
+#define KN_MAX_THREADS 1024
+
+/* Fails if an environment variable held a bad value. */
+kn_status kn_settings_status(void);
+
+bool kn_fusion_enabled(void);
+int kn_max_bindings(void);    /* 0: the device's own */
+size_t kn_memory_limit(void); /* 0: none */
+
+bool kn_log_enabled(kn_log_level level);
+void kn_log(kn_log_level level, const char *format, ...) KN_PRINTF(2, 3);
+
+#endif

@@ -1,0 +1,89 @@
+/* The interface of a back end. It sees buffers and kernels, never the graph.
+ *
+ * Any thread may call any function at any time. Failures go through kn_fail. */
+#ifndef KILN_KERNEL_BACKEND_H
+#define KILN_KERNEL_BACKEND_H
+
+#include "base/dtype.h"
+#include "kernel/kernel.h"
+
+/* The limits of a device as created. The compiler splits kernels until each one fits. */
+typedef struct kn_limits {
+    int max_bindings; /* buffers in a kernel, hidden ones included */
+    /* Bindings that the back end adds to kernels of each kind: 0 or 1, and 0 for maps and scatter.
+     */
+    int hidden_bindings[KN_KERNEL_KIND_COUNT];
+    size_t max_argument_bytes; /* as kn_kernel_argument_bytes counts them */
+    uint64_t max_binding_bytes;
+    uint64_t max_region_bytes;
+    int64_t max_positions;  /* of one kernel */
+    size_t alignment;       /* of a slot's offset */
+    int64_t max_row_extent; /* of KN_KERNEL_ROW */
+    int max_row_reductions; /* KN_OP_REDUCE instructions in one kernel, of either kind */
+    uint32_t max_workgroups, shared_memory_bytes;
+    /* Bytes of an element in device memory, where types may be widened; 0 if it is refused. */
+    uint8_t storage_bytes[KN_DTYPE_COUNT];
+} kn_limits;
+
+/* An upper bound on the launch arguments of a kernel: 512 bytes, and 8 for each size, stride,
+ * offset and parameter that its instructions and stores use. */
+size_t kn_kernel_argument_bytes(const kn_kernel *kernel);
+
+/* What one run of a program works on. */
+typedef struct kn_run {
+    void *const *regions; /* from `allocate`; NULL for one that no kernel uses */
+    const uint64_t *parameters;
+    void *workspace; /* from `allocate`, at least as large as `prepare` asked; NULL if it asked 0 */
+    int first_kernel, end_kernel;
+} kn_run;
+
+/* An adapter, before it is opened. */
+typedef struct kn_adapter {
+    char description[160];
+    bool is_software;
+    int speed_class; /* the default device has the highest: software 0, CPU 1, integrated 2,
+                        discrete 3 */
+} kn_adapter;
+
+#define KN_MAX_ADAPTERS 16
+
+/* `device` is what `open` gave; devices stay open for the life of the process. */
+typedef struct kn_backend {
+    const char *name;
+    /* Memory is host memory with the host's element sizes, and `run` returns when it is done. */
+    bool is_host;
+
+    /* Called once. Lists at least one adapter, fastest first, or fails with the reason. */
+    kn_status (*enumerate)(kn_adapter adapters[KN_MAX_ADAPTERS], int *count);
+    /* Called once for an adapter. Obeys kn_max_bindings(). */
+    kn_status (*open)(int adapter, void **device, kn_limits *limits);
+
+    /* Uninitialised memory; `bytes` is a positive multiple of 64. The runtime pools it, and may
+     * release or reuse it while work that was queued earlier still uses it. */
+    kn_status (*allocate)(void *device, size_t bytes, void **memory);
+    void (*release)(void *device, void *memory);
+
+    /* Both take effect in order with runs, and convert between host and device storage. `upload`
+     * has copied `data` when it returns; `download` waits. `count` is positive. */
+    kn_status (*upload)(void *device, void *memory, kn_dtype dtype, const void *data, size_t count);
+    kn_status (*download)(void *device, void *memory, kn_dtype dtype, void *data, size_t count);
+
+    /* Compiles a program, which outlives the executable. Several threads may run one executable at
+     * once, each with its own workspace. A change of kn_threads() makes the runtime prepare anew,
+     * but an older executable must still run. */
+    kn_status (*prepare)(void *device, const kn_program *program, void **executable,
+                         size_t *workspace_bytes);
+    void (*discard)(void *device, void *executable);
+
+    /* Queues the kernels first_kernel .. end_kernel - 1 as one submission. It runs all of them, or
+     * fails and runs none. */
+    kn_status (*run)(void *device, void *executable, const kn_run *run);
+    kn_status (*wait)(void *device);
+} kn_backend;
+
+extern const kn_backend kn_cpu_backend;
+
+/* In a build without WebGPU, its `enumerate` fails and says so. */
+extern const kn_backend kn_webgpu_backend;
+
+#endif
