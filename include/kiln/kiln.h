@@ -2,11 +2,15 @@
 #ifndef KILN_KILN_H
 #define KILN_KILN_H
 
+#include <kiln/config.h>
 #include <kiln/core.h>
+#include <kiln/dashboard.h>
 #include <kiln/dataset.h>
 #include <kiln/download.h>
+#include <kiln/events.h>
 #include <kiln/formats.h>
 #include <kiln/loader.h>
+#include <kiln/metrics.h>
 #include <kiln/transform.h>
 
 #endif
