@@ -12,5 +12,6 @@
 #include <kiln/loader.h>
 #include <kiln/metrics.h>
 #include <kiln/transform.h>
+#include <kiln/weights.h>
 
 #endif

@@ -1,0 +1,78 @@
+# libkiln-core and libkiln, shared and static, from objects that are compiled once.
+# libkiln holds the core too, so a program links one of the two.
+
+include(GNUInstallDirs)
+find_package(Threads REQUIRED)
+
+function(kiln_glob_sources result)
+  list(TRANSFORM ARGN REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0/*.c" OUTPUT_VARIABLE patterns)
+  file(GLOB sources CONFIGURE_DEPENDS ${patterns})
+  set(${result} ${sources} PARENT_SCOPE)
+endfunction()
+
+# Adds the targets `name` and `name`_static, known outside as kiln::`alias` and
+# kiln::`alias`_static.
+function(kiln_add_library name alias)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "OBJECTS;LINK")
+  list(TRANSFORM arg_OBJECTS REPLACE ".+" "$<TARGET_OBJECTS:\\0>")
+  string(REPLACE "_" "-" file_name ${name})
+  add_library(${name} SHARED ${arg_OBJECTS})
+  add_library(${name}_static STATIC ${arg_OBJECTS})
+  foreach(suffix "" _static)
+    set(target ${name}${suffix})
+    add_library(kiln::${alias}${suffix} ALIAS ${target})
+    set_target_properties(${target} PROPERTIES
+      OUTPUT_NAME ${file_name} EXPORT_NAME ${alias}${suffix})
+    target_include_directories(${target} INTERFACE
+      $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+      $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+    target_compile_features(${target} INTERFACE c_std_11)
+    target_link_libraries(${target} PUBLIC m PRIVATE ${arg_LINK})
+    if(NOT KILN_INSTALL)
+      set_target_properties(${target} PROPERTIES EXCLUDE_FROM_ALL ON)
+    endif()
+  endforeach()
+
+  # Option structs grow with minor versions, so the soname holds the minor version too.
+  set_target_properties(${name} PROPERTIES VERSION ${PROJECT_VERSION}
+    SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+  if(NOT APPLE)
+    # nodelete: worker threads and thread-exit handlers outlive a dlclose.
+    target_link_options(${name} PRIVATE LINKER:-Bsymbolic-functions LINKER:-z,nodelete
+      LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
+    if(NOT KILN_SANITIZE)
+      target_link_options(${name} PRIVATE LINKER:--no-undefined)
+    endif()
+  endif()
+endfunction()
+
+kiln_glob_sources(core_sources base kernel graph compile runtime tensor ops autodiff nn optim)
+add_library(kiln_core_objects OBJECT ${core_sources})
+include(cmake/cpu.cmake OPTIONAL)
+include(cmake/webgpu.cmake OPTIONAL)
+set(core_links ${CMAKE_THREAD_LIBS_INIT} ${CMAKE_DL_LIBS})
+kiln_add_library(kiln_core core OBJECTS kiln_core_objects LINK ${core_links})
+
+if(NOT KILN_CORE_ONLY)
+  find_package(PkgConfig REQUIRED)
+  set(linked_packages jansson zlib libpng libjpeg sndfile ncursesw)
+  pkg_check_modules(KILN_LINKED QUIET ${linked_packages} libcurl)
+  # libcurl and what it pulls in add 5 ms to a process's start, so it is loaded on first use.
+  pkg_check_modules(KILN_LOADED QUIET libcurl)
+  if(NOT KILN_LINKED_FOUND OR NOT KILN_LOADED_FOUND)
+    list(JOIN linked_packages ", " names)
+    message(FATAL_ERROR "libkiln needs the development files of ${names} and libcurl. "
+      "Run ${PROJECT_SOURCE_DIR}/scripts/dependencies.sh to install what is missing, "
+      "or set KILN_CORE_ONLY=ON to build only libkiln-core.")
+  endif()
+
+  kiln_glob_sources(full_sources store data train)
+  add_library(kiln_objects OBJECT ${full_sources})
+  target_include_directories(kiln_objects SYSTEM PRIVATE
+    ${KILN_LINKED_INCLUDE_DIRS} ${KILN_LOADED_INCLUDE_DIRS})
+  kiln_add_library(kiln kiln OBJECTS kiln_core_objects kiln_objects
+    LINK ${KILN_LINKED_LINK_LIBRARIES} ${core_links})
+  if(NOT KILN_INSTALL)
+    set_target_properties(kiln_objects PROPERTIES EXCLUDE_FROM_ALL ON)
+  endif()
+endif()

@@ -1,0 +1,35 @@
+# The kiln command, the benchmark and the examples.
+
+function(kiln_add_program target path)
+  get_filename_component(folder ${PROJECT_BINARY_DIR}/${path} DIRECTORY)
+  get_filename_component(name ${path} NAME)
+  add_executable(${target} ${ARGN})
+  set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY ${folder})
+  # Like a user's program, it sees only the public headers and the shared library.
+  set_target_properties(${target} PROPERTIES INCLUDE_DIRECTORIES "")
+  target_link_libraries(${target} PRIVATE kiln Threads::Threads)
+endfunction()
+
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
+if(cli_sources)
+  kiln_add_program(kiln_cli kiln ${cli_sources})
+  target_include_directories(kiln_cli SYSTEM PRIVATE ${KILN_LINKED_INCLUDE_DIRS})
+  target_link_libraries(kiln_cli PRIVATE ${KILN_LINKED_LINK_LIBRARIES})
+endif()
+
+file(GLOB bench_sources CONFIGURE_DEPENDS bench/*.c)
+if(bench_sources)
+  kiln_add_program(kiln-bench kiln-bench ${bench_sources})
+endif()
+
+# examples/NAME.c, or the sources in examples/NAME/, become examples/NAME.
+file(GLOB example_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/examples
+  examples/*.c examples/*/*.c)
+list(TRANSFORM example_sources REPLACE "[/.].*" "" OUTPUT_VARIABLE examples)
+list(REMOVE_DUPLICATES examples)
+foreach(name ${examples})
+  file(GLOB sources examples/${name}.c examples/${name}/*.c)
+  kiln_add_program(example_${name} examples/${name} ${sources})
+  target_compile_definitions(example_${name} PRIVATE
+    KILN_EXAMPLE_DATA="${PROJECT_SOURCE_DIR}/examples/data")
+endforeach()

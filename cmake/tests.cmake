@@ -1,0 +1,81 @@
+# Each tests/AREA/test_NAME.c is a cmocka program, linked with the other sources of its folder.
+# Each tests/AREA/test_NAME.sh is a script. A test has the label AREA and the label of its device.
+
+if(KILN_CORE_ONLY)
+  message(FATAL_ERROR "The tests need all of Kiln: turn KILN_CORE_ONLY off.")
+endif()
+enable_testing()
+pkg_check_modules(KILN_CMOCKA REQUIRED QUIET IMPORTED_TARGET cmocka)
+
+file(GLOB support_sources CONFIGURE_DEPENDS tests/support/*.c)
+add_library(kiln_test_support STATIC ${support_sources})
+target_include_directories(kiln_test_support PUBLIC tests)
+target_include_directories(kiln_test_support SYSTEM PUBLIC ${KILN_LINKED_INCLUDE_DIRS})
+target_compile_definitions(kiln_test_support PUBLIC
+  KILN_TEST_DATA="${PROJECT_SOURCE_DIR}/tests" KILN_BUILD_DIR="${PROJECT_BINARY_DIR}")
+target_link_libraries(kiln_test_support PUBLIC kiln_static PkgConfig::KILN_CMOCKA)
+
+# Mesa warns at every start without XDG_RUNTIME_DIR.
+set(test_environment XDG_RUNTIME_DIR=${PROJECT_BINARY_DIR})
+if(KILN_REQUIRE_WEBGPU)
+  list(APPEND test_environment KILN_REQUIRE_WEBGPU=1)
+endif()
+
+function(kiln_add_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "COMMAND;LABELS;SETTINGS")
+  add_test(NAME ${name} COMMAND ${arg_COMMAND})
+  set_tests_properties(${name} PROPERTIES LABELS "${arg_LABELS}" TIMEOUT 600
+    ENVIRONMENT "${test_environment};${arg_SETTINGS}")
+endfunction()
+
+# Runs its arguments if there is a WebGPU device, else reports a skip.
+add_executable(with_webgpu tests/tools/with_webgpu.c)
+target_link_libraries(with_webgpu PRIVATE kiln_static)
+
+function(kiln_add_webgpu_test program area suffix)
+  kiln_add_test(${program}.${suffix} COMMAND with_webgpu $<TARGET_FILE:${program}>
+    LABELS ${area} webgpu SETTINGS KILN_DEVICE=webgpu ${ARGN})
+  set_tests_properties(${program}.${suffix} PROPERTIES SKIP_RETURN_CODE 77)
+endfunction()
+
+# The programs of these areas run on every back end, fused and unfused.
+set(portable_areas ops random engine nn)
+
+file(GLOB areas CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/tests tests/*/test_*.c)
+list(TRANSFORM areas REPLACE "/.*" "")
+list(REMOVE_DUPLICATES areas)
+foreach(area ${areas})
+  file(GLOB programs tests/${area}/test_*.c)
+  file(GLOB shared_sources CONFIGURE_DEPENDS tests/${area}/*.c)
+  list(REMOVE_ITEM shared_sources ${programs})
+  set(links kiln_test_support)
+  if(shared_sources)
+    add_library(kiln_${area}_test_objects OBJECT ${shared_sources})
+    target_link_libraries(kiln_${area}_test_objects PRIVATE kiln_test_support)
+    list(APPEND links kiln_${area}_test_objects)
+  endif()
+
+  foreach(source ${programs})
+    get_filename_component(name ${source} NAME_WE)
+    add_executable(${name} ${source})
+    target_link_libraries(${name} PRIVATE ${links})
+    kiln_add_test(${name} COMMAND ${name} LABELS ${area} SETTINGS KILN_DEVICE=cpu)
+    if(area IN_LIST portable_areas)
+      kiln_add_test(${name}.unfused COMMAND ${name}
+        LABELS ${area} SETTINGS KILN_DEVICE=cpu KILN_FUSION=0)
+      kiln_add_webgpu_test(${name} ${area} webgpu)
+      kiln_add_webgpu_test(${name} ${area} webgpu-8-bindings KILN_MAX_BINDINGS=8)
+      kiln_add_webgpu_test(${name} ${area} webgpu-unfused KILN_FUSION=0)
+    endif()
+  endforeach()
+endforeach()
+
+file(GLOB scripts CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/tests tests/*/test_*.sh)
+foreach(script ${scripts})
+  get_filename_component(area ${script} DIRECTORY)
+  get_filename_component(name ${script} NAME_WE)
+  kiln_add_test(${name} COMMAND bash ${PROJECT_SOURCE_DIR}/tests/${script} LABELS ${area}
+    SETTINGS KILN_DEVICE=cpu KILN_SOURCE_DIR=${PROJECT_SOURCE_DIR}
+             KILN_BUILD_DIR=${PROJECT_BINARY_DIR} CC=${CMAKE_C_COMPILER})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
+endforeach()
