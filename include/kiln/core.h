@@ -15,6 +15,7 @@
 #include <kiln/module.h>
 #include <kiln/optim.h>
 #include <kiln/reduce.h>
+#include <kiln/schedule.h>
 #include <kiln/scope.h>
 #include <kiln/settings.h>
 #include <kiln/shape.h>

@@ -9,6 +9,7 @@
 #include <kiln/download.h>
 #include <kiln/events.h>
 #include <kiln/formats.h>
+#include <kiln/learner.h>
 #include <kiln/loader.h>
 #include <kiln/metrics.h>
 #include <kiln/transform.h>
