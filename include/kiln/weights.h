@@ -53,7 +53,7 @@ KN_API kn_status kn_weights_add(kn_weights *weights, const kn_named_tensor *tens
 /** A module whose variables are called "name.path", or just "path" if `name` is NULL. */
 typedef struct kn_named_module {
     const char *name;
-    kn_module *module;
+    const kn_module *module;
 } kn_named_module;
 
 /** kn_weights_add of all variables of these modules, such as a model and kn_optimizer_state. */
