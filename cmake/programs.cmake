@@ -11,16 +11,12 @@ function(kiln_add_program target path)
 endfunction()
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.c)
-if(cli_sources)
-  kiln_add_program(kiln_cli kiln ${cli_sources})
-  target_include_directories(kiln_cli SYSTEM PRIVATE ${KILN_LINKED_INCLUDE_DIRS})
-  target_link_libraries(kiln_cli PRIVATE ${KILN_LINKED_LINK_LIBRARIES})
-endif()
+kiln_add_program(kiln_cli kiln ${cli_sources})
+target_include_directories(kiln_cli SYSTEM PRIVATE ${KILN_LINKED_INCLUDE_DIRS})
+target_link_libraries(kiln_cli PRIVATE ${KILN_LINKED_LINK_LIBRARIES})
 
 file(GLOB bench_sources CONFIGURE_DEPENDS bench/*.c)
-if(bench_sources)
-  kiln_add_program(kiln-bench kiln-bench ${bench_sources})
-endif()
+kiln_add_program(kiln-bench kiln-bench ${bench_sources})
 
 # examples/NAME.c, or the sources in examples/NAME/, become examples/NAME.
 file(GLOB example_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/examples

@@ -1,0 +1,92 @@
+#include "measure.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <time.h>
+
+#define ROUNDS 5
+
+typedef struct job {
+    const workload *work;
+    kn_module *model;
+    kn_optimizer *optimizer;
+    batch data;
+    kn_status status; /* the first failure; later rounds do nothing */
+} job;
+
+static double now_ms(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return 1e3 * (double)now.tv_sec + 1e-6 * (double)now.tv_nsec;
+}
+
+static kn_status prepare(job *run) {
+    const kn_scope scope = kn_scope_open();
+    const batch data = run->work->make_batch();
+    run->data = (batch){kn_keep(data.x), kn_keep(data.y)};
+    kn_scope_close(scope);
+    if (run->work->make_model) run->model = run->work->make_model();
+    if (run->work->trains) {
+        run->optimizer = kn_adam_new(run->model, &(kn_adam_options){.learning_rate = 1e-4});
+        if (!run->optimizer) return kn_error_status();
+    }
+    return kn_sync();
+}
+
+static kn_status run_step(const job *run) {
+    if (run->work->trains) {
+        const kn_step step = kn_step_begin();
+        kn_optimizer_step(run->optimizer, kn_backward(run->work->compute(run->model, run->data)));
+        return kn_step_end(step);
+    }
+    const kn_scope scope = kn_scope_open();
+    const kn_status status = kn_eval(run->work->compute(run->model, run->data));
+    kn_scope_close(scope);
+    return status;
+}
+
+/* Milliseconds a step, over `count` steps and one sync. */
+static double time_steps(job *run, int64_t count) {
+    const double start = now_ms();
+    for (int64_t i = 0; i < count && run->status == KN_OK; i++) run->status = run_step(run);
+    if (run->status == KN_OK) run->status = kn_sync();
+    return (now_ms() - start) / (double)count;
+}
+
+static uint64_t kernels_so_far(void) {
+    kn_device_stats stats = {0};
+    kn_device_get_stats(kn_default_device(), &stats);
+    return stats.kernels;
+}
+
+static int compare_times(const void *left, const void *right) {
+    const double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+static void time_rounds(job *run, double seconds, measurement *result) {
+    result->first_ms = time_steps(run, 1);
+    const double estimate_ms = time_steps(run, 2);
+    if (run->status != KN_OK) return;
+
+    const int64_t count = (int64_t)fmax(1, 1e3 * seconds / ROUNDS / estimate_ms);
+    const uint64_t kernels_before = kernels_so_far();
+    double times[ROUNDS];
+    for (int i = 0; i < ROUNDS; i++) times[i] = time_steps(run, count);
+    qsort(times, ROUNDS, sizeof *times, compare_times);
+    result->step_ms = times[ROUNDS / 2];
+    result->kernels = (double)(kernels_so_far() - kernels_before) / (double)(ROUNDS * count);
+}
+
+kn_status measure(const workload *work, double seconds, measurement *result) {
+    job run = {.work = work};
+    *result = (measurement){0};
+    kn_set_seed(0);
+    run.status = prepare(&run);
+    if (run.status == KN_OK) time_rounds(&run, seconds, result);
+    kn_optimizer_free(run.optimizer);
+    kn_module_free(run.model);
+    kn_release(run.data.x);
+    kn_release(run.data.y);
+    return run.status;
+}

@@ -1,0 +1,16 @@
+/* Times a workload by the method of peer/workloads.py. */
+#ifndef KILN_BENCH_MEASURE_H
+#define KILN_BENCH_MEASURE_H
+
+#include "workloads.h"
+
+typedef struct measurement {
+    double step_ms;  /* the median of five rounds, each ended by a device sync */
+    double first_ms; /* the first step alone, planning and compiling included */
+    double kernels;  /* in one step */
+} measurement;
+
+/* Runs on the default device. The five rounds take about `seconds` together. */
+kn_status measure(const workload *work, double seconds, measurement *result);
+
+#endif
