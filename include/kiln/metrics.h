@@ -19,7 +19,8 @@ typedef struct kn_metric_input {
     kn_tensor loss;   /**< The batch's mean loss, or one loss for each item. */
     kn_tensor output; /**< What the model gave. */
     kn_tensor target;
-    int64_t items; /**< The batch's weight. Default: axis 0 of `target`, else `output`, else 1. */
+    int64_t
+        items; /**< The batch's weight. Default: axis 0 of `target`, `output` or `loss`; or 1. */
     double learning_rate;
 } kn_metric_input;
 
@@ -43,8 +44,8 @@ typedef enum kn_metric_kind {
     KN_METRIC_PSNR = 14,          /**< "psnr": in decibels, of the mean squared error so far. */
     KN_METRIC_SSIM = 15,          /**< "ssim": of [batch, channels, height, width], 11 by 11 up. */
     KN_METRIC_LEARNING_RATE = 16, /**< "learning_rate": the latest. */
-    KN_METRIC_THROUGHPUT = 17,    /**< "items_per_second", since it was made, reset or restored. */
-    KN_METRIC_MEMORY = 18         /**< "memory_mib": the most in use on the device at an update. */
+    KN_METRIC_THROUGHPUT = 17,    /**< "items_per_second", by the clock, from the latest reset. */
+    KN_METRIC_MEMORY = 18         /**< "memory_mib": the most that the device held at an update. */
 } kn_metric_kind;
 
 /** How the scores of several classes become one. */
@@ -84,7 +85,7 @@ typedef struct kn_custom_metric {
     size_t sum_count;    /**< Default 2. */
     /** Reduces a batch to a small tensor, in a scope of its own without gradients. Required. */
     kn_tensor (*reduce)(void *user, const kn_metric_input *input);
-    /** Later, adds that tensor's values to `sums`. Default: element by element. */
+    /** Later, turns its values into the batch's `sums`, which arrive zeroed. Default: a copy. */
     kn_status (*add)(void *user, const double *values, size_t count, double *sums);
     /** The value of the sums. Default: sums[0] / sums[1]. */
     double (*finish)(void *user, const double *sums);
