@@ -53,6 +53,10 @@ KN_API kn_dashboard *kn_dashboard_open(const kn_dashboard_options *options);
 /** Restores the terminal, prints the notes that the full screen showed, and frees it. */
 KN_API void kn_dashboard_close(kn_dashboard *dashboard);
 
+/** Gives the terminal back for good, whichever dashboard has it. It is safe in a signal handler:
+ *  call it in one of your own that ends the process. */
+KN_API void kn_dashboard_restore_terminal(void);
+
 /** Whether it has the full screen. */
 KN_API bool kn_dashboard_is_interactive(const kn_dashboard *dashboard);
 
