@@ -74,8 +74,12 @@ file(GLOB scripts CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/tests tests/*
 foreach(script ${scripts})
   get_filename_component(area ${script} DIRECTORY)
   get_filename_component(name ${script} NAME_WE)
+  if(KILN_SANITIZE AND area STREQUAL "packaging")
+    continue() # An ordinary program cannot link a sanitized library.
+  endif()
   kiln_add_test(${name} COMMAND bash ${PROJECT_SOURCE_DIR}/tests/${script} LABELS ${area}
     SETTINGS KILN_DEVICE=cpu KILN_SOURCE_DIR=${PROJECT_SOURCE_DIR}
-             KILN_BUILD_DIR=${PROJECT_BINARY_DIR} CC=${CMAKE_C_COMPILER})
+             KILN_BUILD_DIR=${PROJECT_BINARY_DIR} CC=${CMAKE_C_COMPILER}
+             KILN_VERSION=${PROJECT_VERSION} KILN_SANITIZE=${KILN_SANITIZE})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
 endforeach()

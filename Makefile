@@ -1,0 +1,40 @@
+# The front door; CMake does the building. docs/install.md has the options.
+
+BUILD ?= build
+PREFIX ?= /usr/local
+PYTHON ?= python3
+JOBS ?= $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
+CMAKE_FLAGS ?=
+
+# CMake reads this only when it makes a new build folder.
+export CMAKE_GENERATOR ?= $(if $(shell command -v ninja),Ninja,Unix Makefiles)
+MAKEFLAGS += --no-print-directory
+
+# $(call compile,ON) builds with the tests, $(call compile,OFF) without.
+compile = cmake -S . -B "$(BUILD)" --log-level=WARNING -DKILN_BUILD_TESTS=$(1) $(CMAKE_FLAGS) \
+	&& cmake --build "$(BUILD)" --parallel $(JOBS)
+
+.PHONY: build demo test install bench clean
+.NOTPARALLEL:
+
+build:
+	@$(call compile,OFF)
+
+demo:
+	@scripts/dependencies.sh build
+	@$(call compile,OFF)
+	"$(BUILD)/examples/mnist" --out "$$(mkdir -p runs && mktemp -d runs/mnist-XXXXXX)"
+
+test:
+	@scripts/dependencies.sh test
+	@$(call compile,ON)
+	ctest --test-dir "$(BUILD)" --parallel $(JOBS) --output-on-failure --no-tests=error
+
+install: build
+	cmake --install "$(BUILD)" --prefix "$(patsubst ~/%,$(HOME)/%,$(PREFIX))"
+
+bench: build
+	$(PYTHON) bench/compare.py --kiln-bench "$(BUILD)/kiln-bench" $(WORKLOADS)
+
+clean:
+	if [ -f "$(BUILD)/CMakeCache.txt" ]; then cmake --build "$(BUILD)" --target clean; fi

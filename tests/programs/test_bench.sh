@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# shellcheck source=tests/support/check.sh
+source "$KILN_SOURCE_DIR/tests/support/check.sh"
+bench=$KILN_BUILD_DIR/kiln-bench
+
+refuses 2 "name a workload" "$bench"
+refuses 2 "no workload is called 'mpl'" "$bench" mlp mpl
+refuses 2 "--threads takes" "$bench" mlp --threads 0
+refuses 2 "--seconds takes" "$bench" mlp --seconds nan
+refuses 2 "a value must follow '--device'" "$bench" mlp --device
+refuses 1 "abacus" "$bench" mlp --device abacus
+refuses 1 "^kiln-bench: gelu: " env KILN_MEMORY_LIMIT=1M "$bench" gelu
+
+exits 0 "$bench" --list
+mapfile -t names <out
+# The large ones take too long under a sanitizer.
+if [ -n "$KILN_SANITIZE" ]; then names=(mlp); fi
+exits 0 "$bench" "${names[@]}" --device cpu --threads 2 --seconds 0
+python3 - "${names[@]}" <<'PYTHON'
+import json, sys
+lines = [json.loads(line) for line in open("out")]
+assert [line["workload"] for line in lines] == sys.argv[1:], lines
+for line in lines:
+    assert line["device"] == "cpu" and line["threads"] == 2 and "first_ms" in line, line
+    assert line["step_ms"] > 0 and line["kernels"] >= 1, line
+PYTHON
