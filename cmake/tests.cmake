@@ -38,8 +38,8 @@ function(kiln_add_webgpu_test program area suffix)
   set_tests_properties(${program}.${suffix} PROPERTIES SKIP_RETURN_CODE 77)
 endfunction()
 
-# The programs of these areas run on every back end, fused and unfused.
-set(portable_areas ops random engine nn)
+# These run on every back end, fused and unfused: whole areas, and single programs.
+set(portable ops random engine nn test_module_weights)
 
 file(GLOB areas CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/tests tests/*/test_*.c)
 list(TRANSFORM areas REPLACE "/.*" "")
@@ -60,7 +60,7 @@ foreach(area ${areas})
     add_executable(${name} ${source})
     target_link_libraries(${name} PRIVATE ${links})
     kiln_add_test(${name} COMMAND ${name} LABELS ${area} SETTINGS KILN_DEVICE=cpu)
-    if(area IN_LIST portable_areas)
+    if(area IN_LIST portable OR name IN_LIST portable)
       kiln_add_test(${name}.unfused COMMAND ${name}
         LABELS ${area} SETTINGS KILN_DEVICE=cpu KILN_FUSION=0)
       kiln_add_webgpu_test(${name} ${area} webgpu)
