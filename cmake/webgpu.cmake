@@ -8,8 +8,8 @@ find_path(KILN_WEBGPU_INCLUDE webgpu.h HINTS ${wgpu_roots}
           PATH_SUFFIXES include include/webgpu webgpu)
 find_path(KILN_WGPU_INCLUDE wgpu.h HINTS ${wgpu_roots}
           PATH_SUFFIXES include include/webgpu include/wgpu webgpu wgpu)
-find_library(KILN_WGPU_LIBRARY ${CMAKE_SHARED_LIBRARY_PREFIX}wgpu_native${CMAKE_SHARED_LIBRARY_SUFFIX}
-             HINTS ${wgpu_roots} PATH_SUFFIXES lib)
+set(wgpu_name ${CMAKE_SHARED_LIBRARY_PREFIX}wgpu_native${CMAKE_SHARED_LIBRARY_SUFFIX})
+find_library(KILN_WGPU_LIBRARY ${wgpu_name} HINTS ${wgpu_roots} PATH_SUFFIXES lib)
 mark_as_advanced(KILN_WEBGPU_INCLUDE KILN_WGPU_INCLUDE)
 
 if(KILN_REQUIRE_WEBGPU AND NOT (KILN_WEBGPU_INCLUDE AND KILN_WGPU_INCLUDE AND KILN_WGPU_LIBRARY))
@@ -17,5 +17,34 @@ if(KILN_REQUIRE_WEBGPU AND NOT (KILN_WEBGPU_INCLUDE AND KILN_WGPU_INCLUDE AND KI
 endif()
 
 set(webgpu_folder ${PROJECT_SOURCE_DIR}/src/backend/webgpu)
-set(KILN_HAS_WEBGPU OFF)
-target_sources(kiln_core_objects PRIVATE ${webgpu_folder}/absent.c)
+if(NOT KILN_WEBGPU_INCLUDE OR NOT KILN_WGPU_INCLUDE)
+  message(STATUS "wgpu-native's headers were not found: building without the WebGPU back end")
+  set(KILN_HAS_WEBGPU OFF)
+  target_sources(kiln_core_objects PRIVATE ${webgpu_folder}/absent.c)
+  return()
+endif()
+set(KILN_HAS_WEBGPU ON)
+
+file(GLOB wgsl_files CONFIGURE_DEPENDS ${webgpu_folder}/wgsl/*.wgsl)
+set(wgsl_source ${PROJECT_BINARY_DIR}/generated/wgsl.c)
+add_custom_command(
+  OUTPUT ${wgsl_source}
+  COMMAND ${CMAKE_COMMAND} -DFOLDER=${webgpu_folder}/wgsl -DEXTENSION=wgsl -DOUTPUT=${wgsl_source}
+          -P ${CMAKE_CURRENT_LIST_DIR}/embed_text.cmake
+  DEPENDS ${wgsl_files} ${CMAKE_CURRENT_LIST_DIR}/embed_text.cmake
+  COMMENT "Embedding the WGSL templates"
+  VERBATIM)
+
+file(GLOB webgpu_sources CONFIGURE_DEPENDS ${webgpu_folder}/*.c
+     ${PROJECT_SOURCE_DIR}/src/backend/codegen/*.c)
+list(FILTER webgpu_sources EXCLUDE REGEX "/absent\\.c$")
+target_sources(kiln_core_objects PRIVATE ${webgpu_sources} ${wgsl_source})
+
+set(wgpu_build_path "")
+if(KILN_WGPU_LIBRARY)
+  set(wgpu_build_path ${KILN_WGPU_LIBRARY})
+endif()
+target_include_directories(kiln_core_objects SYSTEM PRIVATE ${KILN_WEBGPU_INCLUDE}
+                           ${KILN_WGPU_INCLUDE})
+set_property(SOURCE ${webgpu_folder}/library.c APPEND PROPERTY COMPILE_DEFINITIONS
+             KN_WGPU_NAME="${wgpu_name}" KN_WGPU_BUILD_PATH="${wgpu_build_path}")

@@ -1,0 +1,206 @@
+#include "backend/codegen/reduction.h"
+
+#include "backend/codegen/scalar.h"
+
+/* Short runs keep sums accurate, and stay far below the 65,535 loop passes after which Mesa's
+ * software driver silently ends a thread's loops. */
+#define MOST_PER_THREAD 512
+#define LEAST_PER_LANE 4
+#define LEAST_PER_CHUNK_LANE 16
+#define PART_BYTES 8
+
+static int reduction_count(const kn_kernel *kernel) {
+    int count = 0;
+    for (int i = 0; i < kernel->instruction_count; i++)
+        count += kernel->instructions[i].op == KN_OP_REDUCE;
+    return count;
+}
+
+static int64_t choose_lanes(kn_reduction_shape shape, int64_t busy_threads,
+                            int64_t coalesced_threads) {
+    const int64_t outputs = shape.outer * shape.inner;
+    int64_t columns = 1;
+    while (columns < KN_MIN(shape.inner, coalesced_threads)) columns *= 2;
+    int64_t lanes = 1;
+    while (lanes * columns < KN_REDUCTION_THREADS && lanes * LEAST_PER_LANE <= shape.extent &&
+           (outputs * lanes < busy_threads || lanes * columns < coalesced_threads ||
+            lanes * MOST_PER_THREAD < shape.extent)) {
+        lanes *= 2;
+    }
+    return lanes;
+}
+
+kn_reduction_plan kn_plan_reduction(kn_source *source, int64_t busy_threads,
+                                    int64_t coalesced_threads) {
+    const kn_kernel *kernel = source->kernel;
+    const kn_reduction_shape shape = kernel->reduction;
+    const int64_t outputs = shape.outer * shape.inner;
+    const int64_t lanes = choose_lanes(shape, busy_threads, coalesced_threads);
+    kn_reduction_plan plan = {kn_ceil_div(outputs * lanes, KN_REDUCTION_THREADS), 1, 0};
+    if (kernel->kind == KN_KERNEL_REDUCE) {
+        const int64_t useful =
+            KN_MIN(busy_threads / (outputs * lanes), shape.extent / (lanes * LEAST_PER_CHUNK_LANE));
+        plan.chunks = KN_MAX(useful, kn_ceil_div(shape.extent, lanes * MOST_PER_THREAD));
+    }
+    if (plan.chunks > 1) {
+        plan.workspace_bytes =
+            (size_t)(outputs * plan.chunks * reduction_count(kernel) * PART_BYTES);
+    }
+    kn_source_named(source, "outputs", outputs);
+    kn_source_named(source, "extent", shape.extent);
+    kn_source_named(source, "inner", shape.inner);
+    kn_source_named(source, "lanes", lanes);
+    kn_source_named(source, "lane_step", shape.inner == 1 ? 1 : KN_REDUCTION_THREADS / lanes);
+    kn_source_named(source, "groups", plan.groups);
+    kn_source_named(source, "chunks", plan.chunks);
+    kn_source_named(source, "chunk_extent", kn_ceil_div(shape.extent, plan.chunks));
+    return plan;
+}
+
+static uint64_t identity_bits(kn_op combine, kn_dtype dtype) {
+    if (combine == KN_OP_ADD) return 0;
+    if (combine == KN_OP_MUL) return dtype == KN_F32 ? 0x3F800000U : 1;
+    const bool is_max = combine == KN_OP_MAX;
+    switch (dtype) {
+    case KN_F32: return is_max ? 0xFF800000U : 0x7F800000U;
+    case KN_I32: return is_max ? (uint32_t)INT32_MIN : INT32_MAX;
+    case KN_I64: return is_max ? (uint64_t)INT64_MIN : INT64_MAX;
+    default: return is_max ? 0 : UINT64_MAX;
+    }
+}
+
+/* Round R folds the reductions that wait for R - 1 rounds before them. */
+typedef struct schedule {
+    int round[KN_MAX_INSTRUCTIONS]; /* after which each value is known */
+    int rounds;
+} schedule;
+
+static schedule schedule_of(const kn_kernel *kernel) {
+    schedule order = {0};
+    for (int i = 0; i < kernel->instruction_count; i++) {
+        const kn_instruction *instruction = &kernel->instructions[i];
+        for (int j = 0; j < kn_op_operand_count(instruction->op); j++)
+            order.round[i] = KN_MAX(order.round[i], order.round[instruction->operands[j]]);
+        order.round[i] += instruction->op == KN_OP_REDUCE;
+        order.rounds = KN_MAX(order.rounds, order.round[i]);
+    }
+    return order;
+}
+
+typedef struct folds {
+    int items[KN_MAX_INSTRUCTIONS];
+    int count;
+} folds;
+
+static const char *fold_type(const kn_source *source, int fold) {
+    return kn_dtype_name(kn_source_dtype(source, source->kernel->instructions[fold].type));
+}
+
+static void write_fold(kn_source *source, int fold, kn_term operand) {
+    const kn_instruction *instruction = &source->kernel->instructions[fold];
+    const kn_term sum = kn_term_of("v%d", fold);
+    kn_text_append(&source->body, "%s = ", sum.text);
+    kn_write_op(source, instruction->combine, instruction->type, sum.text, operand.text, NULL);
+    kn_text_append(&source->body, ";\n");
+}
+
+/* One walk over the lane's positions. Full values are computed anew in each walk that uses them. */
+static void write_walk(kn_source *source, const folds *open, bool stores) {
+    const kn_kernel *kernel = source->kernel;
+    bool is_needed[KN_MAX_INSTRUCTIONS] = {0};
+    for (int i = 0; i < open->count; i++)
+        is_needed[kernel->instructions[open->items[i]].operands[0]] = true;
+    for (int i = 0; stores && i < kernel->store_count; i++)
+        is_needed[kernel->stores[i].value] |= kernel->stores[i].level == KN_LEVEL_FULL;
+    for (int i = kernel->instruction_count - 1; i >= 0; i--) {
+        const kn_instruction *instruction = &kernel->instructions[i];
+        is_needed[i] &= instruction->level == KN_LEVEL_FULL;
+        for (int j = 0; is_needed[i] && j < kn_op_operand_count(instruction->op); j++)
+            is_needed[instruction->operands[j]] = true;
+    }
+    kn_text_append(&source->body, "for (r = lane.first; r < lane.end; r += args.lanes) {\n");
+    kn_expand(&source->body, source->dialect->value, "u32", "p", "lane.base + r * args.inner",
+              NULL);
+    for (int i = 0; i < kernel->instruction_count; i++)
+        if (is_needed[i]) kn_write_instruction(source, i, "p");
+    for (int i = 0; i < open->count; i++) {
+        const int fold = open->items[i];
+        write_fold(source, fold, kn_term_of("v%d", kernel->instructions[fold].operands[0]));
+    }
+    if (stores) kn_write_stores(source, KN_LEVEL_FULL, "p");
+    kn_text_append(&source->body, "}\n");
+}
+
+static void write_part_loads(kn_source *source, const folds *open) {
+    kn_text_append(&source->body,
+                   "for (r = lane.first_part; r < lane.end_part; r += args.lanes) {\n");
+    for (int i = 0; i < open->count; i++) {
+        const int fold = open->items[i];
+        write_fold(source, fold,
+                   kn_term_of("unpack_%s(load_part(lane, %du, r))", fold_type(source, fold), i));
+    }
+    kn_text_append(&source->body, "}\n");
+}
+
+static void write_part_saves(kn_source *source, const folds *open) {
+    kn_text_append(&source->body, "if (lane.saves) {\n");
+    for (int i = 0; i < open->count; i++) {
+        kn_text_append(&source->body, "save_part(lane, %du, pack_%s(v%d));\n", i,
+                       fold_type(source, open->items[i]), open->items[i]);
+    }
+    kn_text_append(&source->body, "}\n");
+}
+
+/* A butterfly, which leaves the total in every lane. */
+static void write_exchanges(kn_source *source, const folds *open) {
+    kn_text_append(&source->body, "for (r = 1u; r < args.lanes; r *= 2u) {\n");
+    for (int i = 0; i < open->count; i++) {
+        const int fold = open->items[i];
+        const char *type = fold_type(source, fold);
+        write_fold(source, fold,
+                   kn_term_of("unpack_%s(exchange(lane, pack_%s(v%d), r))", type, type, fold));
+    }
+    kn_text_append(&source->body, "}\n");
+}
+
+static void write_round(kn_source *source, const schedule *order, int round) {
+    const kn_kernel *kernel = source->kernel;
+    folds open = {.count = 0};
+    for (int i = 0; i < kernel->instruction_count; i++) {
+        const kn_instruction *fold = &kernel->instructions[i];
+        if (fold->op != KN_OP_REDUCE || order->round[i] != round) continue;
+        open.items[open.count++] = i;
+        const kn_term start =
+            kn_constant_term(source, fold->type, identity_bits(fold->combine, fold->type));
+        kn_expand(&source->body, source->dialect->variable, fold_type(source, i),
+                  kn_term_of("v%d", i).text, start.text, NULL);
+    }
+    const bool may_split = kernel->kind == KN_KERNEL_REDUCE;
+    write_walk(source, &open, may_split);
+    if (may_split) write_part_loads(source, &open);
+    write_exchanges(source, &open);
+    if (may_split) write_part_saves(source, &open);
+}
+
+void kn_write_reduction(kn_source *source) {
+    const kn_kernel *kernel = source->kernel;
+    const schedule order = schedule_of(kernel);
+    kn_expand(&source->body, source->dialect->variable, "u32", "r", "0u", NULL);
+    for (int round = 0; round <= order.rounds; round++) {
+        if (round > 0) write_round(source, &order, round);
+        for (int i = 0; i < kernel->instruction_count; i++) {
+            const kn_instruction *instruction = &kernel->instructions[i];
+            if (order.round[i] == round && instruction->level != KN_LEVEL_FULL &&
+                instruction->op != KN_OP_REDUCE) {
+                kn_write_instruction(source, i, "lane.output");
+            }
+        }
+    }
+    /* A row stores last, so that every earlier walk reads the old values of a reused buffer. */
+    if (kernel->kind == KN_KERNEL_ROW || order.rounds == 0) {
+        write_walk(source, &(folds){.count = 0}, true);
+    }
+    kn_text_append(&source->body, "if (lane.finishes) {\n");
+    kn_write_stores(source, KN_LEVEL_REDUCED, "lane.output");
+    kn_text_append(&source->body, "}\n");
+}

@@ -1,0 +1,236 @@
+/* Finding adapters and opening devices. */
+#include "backend/webgpu/device.h"
+
+#include "base/settings.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* Of Metal's 31 buffer slots, the arguments and wgpu's table of sizes take one each. */
+#define MOST_METAL_BINDINGS 29
+#define MOST_ARGUMENT_BYTES 8192
+#define MOST_ROW_EXTENT 32768
+#define MOST_ROW_REDUCTIONS 8
+
+enum { SOFTWARE = 0, INTEGRATED = 2, DISCRETE = 3 };
+
+typedef struct found_adapter {
+    WGPUAdapter handle;
+    WGPUBackendType driver;
+    kn_adapter about;
+} found_adapter;
+
+static WGPUInstance instance;
+static found_adapter found[KN_MAX_ADAPTERS];
+
+static pthread_mutex_t open_lock = PTHREAD_MUTEX_INITIALIZER;
+static kn_gpu *open_devices;
+static pid_t opening_process;
+
+static found_adapter describe(WGPUAdapter handle) {
+    WGPUAdapterInfo info = {0};
+    kn_wgpu.AdapterGetInfo(handle, &info);
+    found_adapter adapter = {.handle = handle, .driver = info.backendType};
+    adapter.about.is_software = info.adapterType == WGPUAdapterType_CPU;
+    adapter.about.speed_class = adapter.about.is_software                         ? SOFTWARE
+                                : info.adapterType == WGPUAdapterType_DiscreteGPU ? DISCRETE
+                                                                                  : INTEGRATED;
+    snprintf(adapter.about.description, sizeof adapter.about.description, "%.*s, through %s",
+             KN_WGPU_TEXT(info.device),
+             info.backendType == WGPUBackendType_Metal   ? "Metal"
+             : info.backendType == WGPUBackendType_D3D12 ? "DirectX 12"
+                                                         : "Vulkan");
+    kn_wgpu.AdapterInfoFreeMembers(info);
+    return adapter;
+}
+
+/* Keeps the fastest adapters, and among equals the driver's order. */
+static void insert_adapter(found_adapter adapter, int *count) {
+    for (int i = 0; i < *count; i++) {
+        if (found[i].about.speed_class >= adapter.about.speed_class) continue;
+        for (; i < *count; i++) {
+            const found_adapter displaced = found[i];
+            found[i] = adapter;
+            adapter = displaced;
+        }
+    }
+    if (*count < KN_MAX_ADAPTERS) {
+        found[(*count)++] = adapter;
+    } else {
+        kn_wgpu.AdapterRelease(adapter.handle);
+    }
+}
+
+static kn_status enumerate(kn_adapter adapters[KN_MAX_ADAPTERS], int *count) {
+    *count = 0;
+    KN_TRY(kn_wgpu_load());
+    /* With no desktop session, Mesa's layer that looks for the display's GPU prints errors. */
+    const char *session = getenv("XDG_RUNTIME_DIR");
+    if ((!session || *session != '/') && !getenv("MESA_VK_DEVICE_SELECT")) {
+        setenv("NODEVICE_SELECT", "1", 0);
+    }
+    /* Not OpenGL, whose adapters repeat the others with fewer features. */
+    const WGPUInstanceBackend drivers =
+        WGPUInstanceBackend_Vulkan | WGPUInstanceBackend_Metal | WGPUInstanceBackend_DX12;
+    const WGPUInstanceExtras extras = {.chain.sType = (WGPUSType)WGPUSType_InstanceExtras,
+                                       .backends = drivers,
+                                       .flags = WGPUInstanceFlag_DiscardHalLabels};
+    instance = kn_wgpu.CreateInstance(&(WGPUInstanceDescriptor){.nextInChain = &extras.chain});
+    const WGPUInstanceEnumerateAdapterOptions options = {.backends = drivers};
+    const size_t total = instance ? kn_wgpu.InstanceEnumerateAdapters(instance, &options, NULL) : 0;
+    /* The second call takes no capacity, so leave room for adapters that appear between the two. */
+    WGPUAdapter *handles = (WGPUAdapter *)kn_alloc(total + KN_MAX_ADAPTERS, sizeof(WGPUAdapter));
+    if (!handles) return KN_ERROR_MEMORY;
+    const size_t listed =
+        total ? kn_wgpu.InstanceEnumerateAdapters(instance, &options, handles) : 0;
+    for (size_t i = 0; i < listed; i++) insert_adapter(describe(handles[i]), count);
+    kn_free((void *)handles);
+    for (int i = 0; i < *count; i++) adapters[i] = found[i].about;
+    if (*count > 0) return KN_OK;
+    return kn_fail(KN_ERROR_DEVICE, "no Vulkan, Metal or DirectX 12 adapter was found; install the "
+                                    "GPU's driver and, on Linux, the Vulkan loader");
+}
+
+static void record(kn_gpu *gpu, kn_status status, WGPUStringView message) {
+    if (gpu->error.status != KN_OK) return;
+    gpu->error.status = status;
+    snprintf(gpu->error.message, sizeof gpu->error.message, "%.*s", KN_WGPU_TEXT(message));
+}
+
+static void on_error(const WGPUDevice *device, WGPUErrorType type, WGPUStringView message,
+                     void *gpu, void *unused) {
+    (void)device, (void)unused;
+    record(gpu, type == WGPUErrorType_OutOfMemory ? KN_ERROR_MEMORY : KN_ERROR_DEVICE, message);
+}
+
+static void on_lost(const WGPUDevice *device, WGPUDeviceLostReason reason, WGPUStringView message,
+                    void *gpu, void *unused) {
+    (void)device, (void)reason, (void)unused;
+    ((kn_gpu *)gpu)->is_lost = true;
+    record(gpu, KN_ERROR_DEVICE, message);
+}
+
+static void on_device(WGPURequestDeviceStatus status, WGPUDevice device, WGPUStringView message,
+                      void *gpu, void *unused) {
+    (void)unused;
+    ((kn_gpu *)gpu)->device = device;
+    if (status != WGPURequestDeviceStatus_Success) record(gpu, KN_ERROR_DEVICE, message);
+}
+
+static kn_limits limits_of(const WGPULimits *granted, bool has_int64) {
+    kn_limits limits = {
+        .max_bindings = (int)granted->maxStorageBuffersPerShaderStage,
+        .max_argument_bytes = MOST_ARGUMENT_BYTES,
+        .max_binding_bytes = KN_MIN(granted->maxStorageBufferBindingSize, granted->maxBufferSize),
+        .max_region_bytes = granted->maxBufferSize / KN_ALIGNMENT * KN_ALIGNMENT,
+        .max_positions = INT32_MAX,
+        .alignment = KN_MAX(granted->minStorageBufferOffsetAlignment, KN_ALIGNMENT),
+        .max_row_extent = MOST_ROW_EXTENT,
+        .max_row_reductions = MOST_ROW_REDUCTIONS,
+        .max_workgroups = granted->maxComputeWorkgroupsPerDimension,
+        .shared_memory_bytes = granted->maxComputeWorkgroupStorageSize,
+    };
+    for (int kind = 0; kind < KN_KERNEL_KIND_COUNT; kind++)
+        limits.hidden_bindings[kind] = kn_shader_has_workspace((kn_kernel_kind)kind);
+    for (int dtype = KN_BOOL; dtype < KN_F64; dtype++)
+        limits.storage_bytes[dtype] = has_int64 && kn_dtype_size((kn_dtype)dtype) == 8 ? 8 : 4;
+    return limits;
+}
+
+static kn_status request_device(kn_gpu *gpu, const found_adapter *adapter, kn_gpu_variant variant) {
+    WGPULimits limits = {0};
+    kn_wgpu.AdapterGetLimits(adapter->handle, &limits);
+    uint32_t most = adapter->driver == WGPUBackendType_Metal ? MOST_METAL_BINDINGS : KN_MAX_BUFFERS;
+    if (kn_max_bindings() > 0) most = KN_MIN(most, (uint32_t)kn_max_bindings());
+    limits.maxStorageBuffersPerShaderStage = KN_MIN(limits.maxStorageBuffersPerShaderStage, most);
+
+    const WGPUFeatureName int64 = (WGPUFeatureName)WGPUNativeFeature_ShaderInt64;
+    const bool has_int64 =
+        !variant.lacks_int64 && kn_wgpu.AdapterHasFeature(adapter->handle, int64);
+    const WGPUDeviceDescriptor descriptor = {
+        .requiredFeatureCount = has_int64,
+        .requiredFeatures = &int64,
+        .requiredLimits = &limits,
+        .deviceLostCallbackInfo = {.mode = WGPUCallbackMode_AllowSpontaneous,
+                                   .callback = on_lost,
+                                   .userdata1 = gpu},
+        .uncapturedErrorCallbackInfo = {.callback = on_error, .userdata1 = gpu},
+    };
+    /* wgpu-native answers before it returns. */
+    kn_wgpu.AdapterRequestDevice(
+        adapter->handle, &descriptor,
+        (WGPURequestDeviceCallbackInfo){
+            .mode = WGPUCallbackMode_AllowSpontaneous, .callback = on_device, .userdata1 = gpu});
+    KN_TRY(kn_gpu_check(gpu, "open the device"));
+    gpu->queue = kn_wgpu.DeviceGetQueue(gpu->device);
+    gpu->limits = limits_of(&limits, has_int64);
+    gpu->argument_alignment = KN_MAX(limits.minUniformBufferOffsetAlignment, 16);
+    if (variant.max_workgroups) gpu->limits.max_workgroups = variant.max_workgroups;
+    const int speed = variant.plans_as_discrete ? DISCRETE : adapter->about.speed_class;
+    gpu->target = (kn_shader_target){.has_int64 = has_int64,
+                                     .is_software = adapter->about.is_software,
+                                     .busy_threads = speed == DISCRETE     ? 1 << 17
+                                                     : speed == INTEGRATED ? 1 << 14
+                                                                           : 1 << 10,
+                                     .coalesced_threads = speed == SOFTWARE ? 1 : 32,
+                                     .max_workspace_bytes = gpu->limits.max_binding_bytes};
+    kn_shader_prelude(&gpu->prelude, &gpu->target);
+    if (gpu->prelude.failed) return KN_ERROR_MEMORY;
+    return kn_gpu_create_buffer(gpu, KN_ALIGNMENT, WGPUBufferUsage_Storage,
+                                &gpu->no_workspace.buffer);
+}
+
+/* A driver's threads crash if its libraries shut down under work that is still queued. */
+static void drain_at_exit(void) {
+    if (getpid() != opening_process || pthread_mutex_trylock(&open_lock) != 0) return;
+    for (kn_gpu *gpu = open_devices; gpu; gpu = gpu->next) {
+        if (pthread_mutex_trylock(&gpu->lock) != 0) continue;
+        if (!gpu->is_lost) kn_wgpu.DevicePoll(gpu->device, true, NULL);
+        pthread_mutex_unlock(&gpu->lock);
+    }
+    pthread_mutex_unlock(&open_lock);
+}
+
+kn_status kn_gpu_open(int adapter, kn_gpu_variant variant, void **device, kn_limits *limits) {
+    kn_gpu *gpu = kn_alloc(1, sizeof *gpu);
+    if (!gpu) return KN_ERROR_MEMORY;
+    pthread_mutex_lock(&open_lock);
+    const kn_status status = request_device(gpu, &found[adapter], variant);
+    if (status == KN_OK) {
+        pthread_mutex_init(&gpu->lock, NULL);
+        if (!open_devices) {
+            opening_process = getpid();
+            atexit(drain_at_exit);
+        }
+        gpu->next = open_devices;
+        open_devices = gpu;
+        *device = gpu;
+        *limits = gpu->limits;
+    } else {
+        if (gpu->queue) kn_wgpu.QueueRelease(gpu->queue);
+        if (gpu->device) kn_wgpu.DeviceRelease(gpu->device);
+        kn_text_free(&gpu->prelude);
+        kn_free(gpu);
+    }
+    pthread_mutex_unlock(&open_lock);
+    return status;
+}
+
+static kn_status open_device(int adapter, void **device, kn_limits *limits) {
+    return kn_gpu_open(adapter, (kn_gpu_variant){0}, device, limits);
+}
+
+const kn_backend kn_webgpu_backend = {
+    .name = "webgpu",
+    .enumerate = enumerate,
+    .open = open_device,
+    .allocate = kn_gpu_allocate,
+    .release = kn_gpu_release,
+    .upload = kn_gpu_upload,
+    .download = kn_gpu_download,
+    .prepare = kn_gpu_prepare,
+    .discard = kn_gpu_discard,
+    .run = kn_gpu_run,
+    .wait = kn_gpu_wait,
+};

@@ -1,0 +1,79 @@
+/* An open WebGPU device, and the back end's functions. */
+#ifndef KILN_BACKEND_WEBGPU_DEVICE_H
+#define KILN_BACKEND_WEBGPU_DEVICE_H
+
+#include "backend/webgpu/library.h"
+#include "backend/webgpu/shader.h"
+#include "backend/webgpu/variant.h"
+#include "base/error.h"
+
+#include <pthread.h>
+
+#define KN_GPU_MAX_PIPELINES 1024
+#define KN_GPU_MAX_IN_FLIGHT 16
+
+typedef struct kn_gpu_memory {
+    WGPUBuffer buffer;
+    uint64_t serial; /* never reused, unlike the addresses of this struct and the buffer */
+} kn_gpu_memory;
+
+typedef struct kn_gpu_pipeline {
+    char *text;
+    uint64_t hash, last_use;
+    WGPUComputePipeline handle;
+} kn_gpu_pipeline;
+
+/* `lock` is held around every call into wgpu. Its callbacks run inside those calls, so an error
+ * always reaches the thread that caused it. */
+typedef struct kn_gpu {
+    struct kn_gpu *next;
+    pthread_mutex_t lock;
+    WGPUDevice device;
+    WGPUQueue queue;
+    kn_limits limits;
+    kn_shader_target target;
+    size_t argument_alignment;
+
+    kn_error_slot error; /* the first since the last kn_gpu_check */
+    bool is_lost;
+
+    WGPUSubmissionIndex in_flight[KN_GPU_MAX_IN_FLIGHT];
+    uint64_t submissions, last_serial;
+    size_t staged_bytes; /* uploaded since the last submission */
+    WGPUBuffer readback;
+    size_t readback_bytes;
+    bool is_readback_mapped;
+    kn_gpu_memory no_workspace; /* fills the binding where a kernel needs none */
+
+    kn_text prelude;
+    WGPUBindGroupLayout layouts[KN_MAX_BUFFERS + 1]; /* by the number of storage buffers */
+    kn_gpu_pipeline pipelines[KN_GPU_MAX_PIPELINES];
+    uint64_t pipeline_uses, pipelines_built;
+} kn_gpu;
+
+/* These need the lock. */
+
+/* Fails with what wgpu reported since the last check, or if the device is lost. */
+kn_status kn_gpu_check(kn_gpu *gpu, const char *activity);
+/* Finishes, submits and releases the encoder. Submits nothing if an error is waiting. */
+kn_status kn_gpu_submit(kn_gpu *gpu, WGPUCommandEncoder encoder);
+kn_status kn_gpu_drain(kn_gpu *gpu);
+kn_status kn_gpu_create_buffer(kn_gpu *gpu, size_t bytes, WGPUBufferUsage usage,
+                               WGPUBuffer *buffer);
+/* Gives a new reference, and makes sure that `layouts[storage_count]` exists. */
+kn_status kn_gpu_find_pipeline(kn_gpu *gpu, const char *text, int storage_count,
+                               WGPUComputePipeline *pipeline);
+
+/* These take the lock; kn_backend describes them. */
+
+kn_status kn_gpu_allocate(void *device, size_t bytes, void **memory);
+void kn_gpu_release(void *device, void *memory);
+kn_status kn_gpu_upload(void *device, void *memory, kn_dtype dtype, const void *data, size_t count);
+kn_status kn_gpu_download(void *device, void *memory, kn_dtype dtype, void *data, size_t count);
+kn_status kn_gpu_prepare(void *device, const kn_program *program, void **executable,
+                         size_t *workspace_bytes);
+void kn_gpu_discard(void *device, void *executable);
+kn_status kn_gpu_run(void *device, void *executable, const kn_run *run);
+kn_status kn_gpu_wait(void *device);
+
+#endif

@@ -1,0 +1,233 @@
+/* A program as a list of dispatches, which one compute pass runs. */
+#include "backend/webgpu/device.h"
+
+#include <string.h>
+
+/* A repeated step cycles through a few sets of pooled buffers. */
+#define CACHED_GROUPS 4
+
+typedef struct dispatch {
+    int kernel, storage_count;
+    WGPUComputePipeline pipeline;
+    uint32_t grid[2];
+    size_t argument_offset, argument_bytes, workspace_bytes;
+    WGPUBindGroup groups[CACHED_GROUPS], current;
+    uint64_t *serials; /* [CACHED_GROUPS][storage_count]: the memory that each group binds */
+    int next_group;
+} dispatch;
+
+/* Runs change it, under the device's lock. The queue orders each run's write of the arguments
+ * after earlier runs, so one buffer of them is enough. */
+typedef struct gpu_executable {
+    const kn_program *program;
+    KN_VECTOR(dispatch) dispatches;
+    KN_VECTOR(uint32_t) words; /* the arguments of every dispatch */
+    KN_VECTOR(kn_patch) patches;
+    WGPUBuffer arguments;
+    size_t stale_begin, stale_end; /* the words that `arguments` lacks */
+} gpu_executable;
+
+static kn_status add_arguments(const kn_gpu *gpu, gpu_executable *made, const kn_source *source,
+                               int64_t stage, dispatch *launch) {
+    const size_t first = made->words.count, bytes = source->words.count * sizeof(uint32_t);
+    const size_t padded = kn_round_up(bytes, gpu->argument_alignment);
+    if (!KN_RESERVE(made->words, first + padded / sizeof(uint32_t))) return KN_ERROR_MEMORY;
+    made->words.count += padded / sizeof(uint32_t);
+    memset(made->words.items + first, 0, padded);
+    memcpy(made->words.items + first, source->words.items, bytes);
+    made->words.items[first + KN_STAGE_WORD] = (uint32_t)stage;
+    for (size_t i = 0; i < source->patches.count; i++) {
+        kn_patch patch = source->patches.items[i];
+        patch.word += first;
+        if (!KN_PUSH(made->patches, patch)) return KN_ERROR_MEMORY;
+    }
+    launch->argument_offset = first * sizeof(uint32_t);
+    launch->argument_bytes = kn_round_up(bytes, 16);
+    return KN_OK;
+}
+
+static kn_status add_dispatch(kn_gpu *gpu, gpu_executable *made, int kernel,
+                              const kn_shader *shader, int64_t stage) {
+    const kn_kernel *described = shader->source.kernel;
+    const int storage_count = described->buffer_count + kn_shader_has_workspace(described->kind);
+    if (storage_count > gpu->limits.max_bindings) {
+        return kn_fail(KN_ERROR_UNSUPPORTED, "a %s kernel binds %d buffers; this device allows %d",
+                       kn_kernel_kind_name(described->kind), storage_count,
+                       gpu->limits.max_bindings);
+    }
+    const int64_t groups = stage == 0 ? shader->first_groups : shader->later_groups;
+    const int64_t rows = kn_ceil_div(groups, gpu->limits.max_workgroups);
+    if (!KN_PUSH(made->dispatches,
+                 (dispatch){.kernel = kernel,
+                            .storage_count = storage_count,
+                            .grid = {(uint32_t)kn_ceil_div(groups, rows), (uint32_t)rows},
+                            .workspace_bytes = shader->workspace_bytes})) {
+        return KN_ERROR_MEMORY;
+    }
+    dispatch *launch = &made->dispatches.items[made->dispatches.count - 1];
+    launch->serials = kn_alloc((size_t)storage_count * CACHED_GROUPS, sizeof *launch->serials);
+    if (!launch->serials) return KN_ERROR_MEMORY;
+    KN_TRY(add_arguments(gpu, made, &shader->source, stage, launch));
+    pthread_mutex_lock(&gpu->lock);
+    const kn_status status =
+        kn_gpu_find_pipeline(gpu, kn_text_string(&shader->text), storage_count, &launch->pipeline);
+    pthread_mutex_unlock(&gpu->lock);
+    return status;
+}
+
+static kn_status add_kernel(kn_gpu *gpu, gpu_executable *made, int kernel,
+                            size_t *workspace_bytes) {
+    kn_shader shader;
+    kn_status status = kn_shader_write(&shader, &made->program->kernels[kernel], &gpu->target);
+    for (int64_t stage = 0; status == KN_OK && stage < shader.stages; stage++)
+        status = add_dispatch(gpu, made, kernel, &shader, stage);
+    *workspace_bytes = KN_MAX(*workspace_bytes, kn_round_up(shader.workspace_bytes, KN_ALIGNMENT));
+    kn_shader_free(&shader);
+    return status;
+}
+
+kn_status kn_gpu_prepare(void *device, const kn_program *program, void **executable,
+                         size_t *workspace_bytes) {
+    kn_gpu *gpu = device;
+    gpu_executable *made = kn_alloc(1, sizeof *made);
+    if (!made) return KN_ERROR_MEMORY;
+    made->program = program;
+    *workspace_bytes = 0;
+    kn_status status = KN_OK;
+    for (int i = 0; status == KN_OK && i < program->kernel_count; i++)
+        status = add_kernel(gpu, made, i, workspace_bytes);
+    made->stale_end = made->words.count;
+    if (status == KN_OK && made->words.count > 0) {
+        pthread_mutex_lock(&gpu->lock);
+        status = kn_gpu_create_buffer(gpu, made->words.count * sizeof(uint32_t),
+                                      WGPUBufferUsage_Uniform | WGPUBufferUsage_CopyDst,
+                                      &made->arguments);
+        pthread_mutex_unlock(&gpu->lock);
+    }
+    if (status != KN_OK) kn_gpu_discard(gpu, made);
+    *executable = status == KN_OK ? made : NULL;
+    return status;
+}
+
+void kn_gpu_discard(void *device, void *executable) {
+    kn_gpu *gpu = device;
+    gpu_executable *held = executable;
+    if (!held) return;
+    pthread_mutex_lock(&gpu->lock);
+    for (size_t i = 0; i < held->dispatches.count; i++) {
+        const dispatch *launch = &held->dispatches.items[i];
+        for (int j = 0; j < CACHED_GROUPS; j++)
+            if (launch->groups[j]) kn_wgpu.BindGroupRelease(launch->groups[j]);
+        if (launch->pipeline) kn_wgpu.ComputePipelineRelease(launch->pipeline);
+        kn_free(launch->serials);
+    }
+    if (held->arguments) kn_wgpu.BufferRelease(held->arguments);
+    pthread_mutex_unlock(&gpu->lock);
+    kn_free(held->dispatches.items);
+    kn_free(held->words.items);
+    kn_free(held->patches.items);
+    kn_free(held);
+}
+
+static kn_status write_arguments(kn_gpu *gpu, gpu_executable *held, const uint64_t *parameters) {
+    for (size_t i = 0; i < held->patches.count; i++) {
+        const kn_patch *patch = &held->patches.items[i];
+        const uint32_t word = kn_word_of(parameters[patch->parameter], patch->kind);
+        if (held->words.items[patch->word] == word) continue;
+        held->words.items[patch->word] = word;
+        held->stale_begin = KN_MIN(held->stale_begin, patch->word);
+        held->stale_end = KN_MAX(held->stale_end, patch->word + 1);
+    }
+    if (held->stale_begin >= held->stale_end) return KN_OK;
+    kn_wgpu.QueueWriteBuffer(gpu->queue, held->arguments, held->stale_begin * sizeof(uint32_t),
+                             held->words.items + held->stale_begin,
+                             (held->stale_end - held->stale_begin) * sizeof(uint32_t));
+    KN_TRY(kn_gpu_check(gpu, "upload a program's arguments"));
+    held->stale_begin = SIZE_MAX;
+    held->stale_end = 0;
+    return KN_OK;
+}
+
+static void list_bindings(const kn_gpu *gpu, const gpu_executable *held, const dispatch *launch,
+                          const kn_run *run, WGPUBindGroupEntry *entries, uint64_t *serials) {
+    const kn_kernel *kernel = &held->program->kernels[launch->kernel];
+    entries[0] = (WGPUBindGroupEntry){.buffer = held->arguments,
+                                      .offset = launch->argument_offset,
+                                      .size = launch->argument_bytes};
+    for (int i = 0; i < launch->storage_count; i++) {
+        const kn_gpu_memory *memory = launch->workspace_bytes ? run->workspace : &gpu->no_workspace;
+        WGPUBindGroupEntry entry = {.binding = (uint32_t)i + 1,
+                                    .size = launch->workspace_bytes ? launch->workspace_bytes
+                                                                    : KN_ALIGNMENT};
+        if (i < kernel->buffer_count) {
+            const kn_kernel_buffer *buffer = &kernel->buffers[i];
+            const kn_slot *slot = &held->program->slots[buffer->slot];
+            memory = run->regions[slot->region];
+            entry.offset = slot->offset;
+            entry.size = (uint64_t)buffer->count * gpu->limits.storage_bytes[buffer->dtype];
+        }
+        entry.buffer = memory->buffer;
+        entries[i + 1] = entry;
+        serials[i] = memory->serial;
+    }
+}
+
+/* Sets the dispatch's `current` group. */
+static kn_status bind(kn_gpu *gpu, const gpu_executable *held, dispatch *launch,
+                      const kn_run *run) {
+    WGPUBindGroupEntry entries[KN_MAX_BUFFERS + 1];
+    uint64_t serials[KN_MAX_BUFFERS];
+    list_bindings(gpu, held, launch, run, entries, serials);
+    const size_t count = (size_t)launch->storage_count;
+    for (size_t i = 0; i < CACHED_GROUPS; i++) {
+        launch->current = launch->groups[i];
+        if (launch->current &&
+            memcmp(launch->serials + i * count, serials, count * sizeof *serials) == 0) {
+            return KN_OK;
+        }
+    }
+    const WGPUBindGroupDescriptor descriptor = {
+        .layout = gpu->layouts[count], .entryCount = count + 1, .entries = entries};
+    launch->current = kn_wgpu.DeviceCreateBindGroup(gpu->device, &descriptor);
+    const kn_status status = kn_gpu_check(gpu, "bind a kernel's buffers");
+    if (status != KN_OK) {
+        kn_wgpu.BindGroupRelease(launch->current);
+        return status;
+    }
+    const size_t replaced = (size_t)launch->next_group;
+    launch->next_group = (launch->next_group + 1) % CACHED_GROUPS;
+    if (launch->groups[replaced]) kn_wgpu.BindGroupRelease(launch->groups[replaced]);
+    launch->groups[replaced] = launch->current;
+    memcpy(launch->serials + replaced * count, serials, count * sizeof *serials);
+    return KN_OK;
+}
+
+static kn_status run_locked(kn_gpu *gpu, gpu_executable *held, const kn_run *run) {
+    dispatch *launches = held->dispatches.items;
+    size_t first = 0, end = held->dispatches.count;
+    while (first < end && launches[first].kernel < run->first_kernel) first++;
+    while (first < end && launches[end - 1].kernel >= run->end_kernel) end--;
+    if (first == end) return KN_OK;
+    for (size_t i = first; i < end; i++) KN_TRY(bind(gpu, held, &launches[i], run));
+    KN_TRY(write_arguments(gpu, held, run->parameters));
+
+    WGPUCommandEncoder encoder = kn_wgpu.DeviceCreateCommandEncoder(gpu->device, NULL);
+    WGPUComputePassEncoder pass = kn_wgpu.CommandEncoderBeginComputePass(encoder, NULL);
+    for (size_t i = first; i < end; i++) {
+        const dispatch *launch = &launches[i];
+        kn_wgpu.ComputePassEncoderSetPipeline(pass, launch->pipeline);
+        kn_wgpu.ComputePassEncoderSetBindGroup(pass, 0, launch->current, 0, NULL);
+        kn_wgpu.ComputePassEncoderDispatchWorkgroups(pass, launch->grid[0], launch->grid[1], 1);
+    }
+    kn_wgpu.ComputePassEncoderEnd(pass);
+    kn_wgpu.ComputePassEncoderRelease(pass);
+    return kn_gpu_submit(gpu, encoder);
+}
+
+kn_status kn_gpu_run(void *device, void *executable, const kn_run *run) {
+    kn_gpu *gpu = device;
+    pthread_mutex_lock(&gpu->lock);
+    const kn_status status = run_locked(gpu, executable, run);
+    pthread_mutex_unlock(&gpu->lock);
+    return status;
+}

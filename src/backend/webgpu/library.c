@@ -1,0 +1,75 @@
+#include "backend/webgpu/library.h"
+
+#include "base/error.h"
+#include "base/system.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Its structs change with every major version. */
+#define MAJOR_VERSION 27
+
+kn_wgpu_functions kn_wgpu;
+
+static void *open_beside(const char *file) {
+    static const char *const folders[] = {"kiln", ".", "../lib/kiln"};
+    char real[PATH_MAX];
+    if (!file || !strchr(file, '/') || !realpath(file, real)) return NULL;
+    *strrchr(real, '/') = '\0';
+    void *library = NULL;
+    for (size_t i = 0; !library && i < sizeof folders / sizeof *folders; i++) {
+        char path[PATH_MAX + 64];
+        snprintf(path, sizeof path, "%s/%s/%s", real, folders[i], KN_WGPU_NAME);
+        library = kn_library_open(path);
+    }
+    return library;
+}
+
+static void *open_library(void) {
+    const char *chosen = getenv("KILN_WGPU_LIBRARY");
+    if (chosen && *chosen) return kn_library_open(chosen);
+    Dl_info kiln;
+    void *library = dladdr(&kn_wgpu, &kiln) ? open_beside(kiln.dli_fname) : NULL;
+    if (!library) library = open_beside("/proc/self/exe");
+    if (!library && *KN_WGPU_BUILD_PATH) library = kn_library_open(KN_WGPU_BUILD_PATH);
+    return library ? library : kn_library_open(KN_WGPU_NAME);
+}
+
+static kn_status load(void) {
+    void *library = open_library();
+    if (!library) {
+        return kn_fail(KN_ERROR_DEVICE,
+                       "cannot load wgpu-native (%s); set KILN_WGPU_LIBRARY to its path",
+                       kn_error_message());
+    }
+#define FIND(name)                                                                                 \
+    if (!kn_library_function(library, "wgpu" #name, (void *)&kn_wgpu.name)) missing = "wgp"        \
+                                                                                      "u" #name;
+    const char *missing = NULL;
+    KN_WGPU_FUNCTIONS(FIND)
+#undef FIND
+    if (missing) {
+        return kn_fail(KN_ERROR_DEVICE, "the library is not wgpu-native %d: it lacks %s",
+                       MAJOR_VERSION, missing);
+    }
+    /* Builds other than the makers' own report version 0. */
+    const uint32_t major = kn_wgpu.GetVersion() >> 24;
+    if (major != 0 && major != MAJOR_VERSION) {
+        return kn_fail(KN_ERROR_DEVICE, "wgpu-native is version %u, but Kiln needs %d", major,
+                       MAJOR_VERSION);
+    }
+    return KN_OK;
+}
+
+kn_status kn_wgpu_load(void) {
+    /* The places that were tried in vain are not the caller's errors. */
+    kn_error *earlier = kn_error_status() == KN_OK ? NULL : kn_error_capture();
+    const kn_status status = load();
+    if (status == KN_OK && earlier) kn_error_raise(earlier);
+    if (status == KN_OK && !earlier) kn_fail(KN_OK, "%s", "");
+    kn_error_release(earlier);
+    return status;
+}

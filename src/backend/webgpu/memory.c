@@ -1,0 +1,170 @@
+/* Buffers, and copies between them and the host. */
+#include "backend/webgpu/device.h"
+
+#include <string.h>
+
+/* Copies go in pieces, so that a large tensor is never held twice in host memory. */
+#define PIECE_BYTES ((size_t)16 << 20)
+#define MOST_STAGED_BYTES (4 * PIECE_BYTES)
+
+static kn_status try_buffer(kn_gpu *gpu, size_t bytes, WGPUBufferUsage usage, WGPUBuffer *buffer) {
+    *buffer = kn_wgpu.DeviceCreateBuffer(gpu->device,
+                                         &(WGPUBufferDescriptor){.usage = usage, .size = bytes});
+    if (kn_gpu_check(gpu, kn_term_of("allocate %zu bytes", bytes).text) == KN_OK) return KN_OK;
+    kn_wgpu.BufferRelease(*buffer);
+    *buffer = NULL;
+    return gpu->is_lost ? KN_ERROR_DEVICE : kn_fail(KN_ERROR_MEMORY, "%s", kn_error_message());
+}
+
+kn_status kn_gpu_create_buffer(kn_gpu *gpu, size_t bytes, WGPUBufferUsage usage,
+                               WGPUBuffer *buffer) {
+    if (try_buffer(gpu, bytes, usage, buffer) == KN_OK) return KN_OK;
+    /* Released buffers give their memory back only once the work that uses them is done. */
+    KN_TRY(kn_gpu_drain(gpu));
+    return try_buffer(gpu, bytes, usage, buffer);
+}
+
+kn_status kn_gpu_allocate(void *device, size_t bytes, void **memory) {
+    kn_gpu *gpu = device;
+    kn_gpu_memory *made = kn_alloc(1, sizeof *made);
+    if (!made) return KN_ERROR_MEMORY;
+    pthread_mutex_lock(&gpu->lock);
+    made->serial = ++gpu->last_serial;
+    const kn_status status = kn_gpu_create_buffer(
+        gpu, bytes, WGPUBufferUsage_Storage | WGPUBufferUsage_CopySrc | WGPUBufferUsage_CopyDst,
+        &made->buffer);
+    pthread_mutex_unlock(&gpu->lock);
+    if (status != KN_OK) kn_free(made);
+    *memory = status == KN_OK ? made : NULL;
+    return status;
+}
+
+void kn_gpu_release(void *device, void *memory) {
+    kn_gpu *gpu = device;
+    kn_gpu_memory *held = memory;
+    if (!held) return;
+    pthread_mutex_lock(&gpu->lock);
+    /* Destroyed, or cached bind groups would keep it alive. wgpu lets queued work finish first. */
+    kn_wgpu.BufferDestroy(held->buffer);
+    kn_wgpu.BufferRelease(held->buffer);
+    pthread_mutex_unlock(&gpu->lock);
+    kn_free(held);
+}
+
+static kn_status stored_dtype(const kn_gpu *gpu, kn_dtype dtype, kn_dtype *stored) {
+    *stored = dtype == KN_BOOL ? KN_U32 : kn_compute_dtype(dtype);
+    if (dtype == KN_I64 && !gpu->target.has_int64) *stored = KN_I32;
+    if (dtype == KN_U64 && !gpu->target.has_int64) *stored = KN_U32;
+    if (dtype != KN_F64) return KN_OK;
+    return kn_fail(KN_ERROR_UNSUPPORTED, "WebGPU has no f64; cast to f32, or use the CPU");
+}
+
+static kn_status check_fits_32_bits(kn_dtype dtype, const char *data, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        int64_t value;
+        memcpy(&value, data + i * sizeof value, sizeof value);
+        if (value == (dtype == KN_I64 ? (int64_t)(int32_t)value : (int64_t)(uint32_t)value)) {
+            continue;
+        }
+        return kn_fail(KN_ERROR_UNSUPPORTED,
+                       "this GPU holds %s in 32 bits, and element %zu does not fit",
+                       kn_dtype_name(dtype), i);
+    }
+    return KN_OK;
+}
+
+/* Images and masks come as bytes in every step, so they skip the general conversion. */
+static void widen(uint32_t *to, kn_dtype stored, const void *from, kn_dtype dtype, size_t count) {
+    const uint8_t *bytes = from;
+    if (dtype == KN_U8) {
+        for (size_t i = 0; i < count; i++) to[i] = bytes[i];
+    } else if (dtype == KN_BOOL) {
+        for (size_t i = 0; i < count; i++) to[i] = bytes[i] != 0;
+    } else {
+        kn_convert(to, stored, from, dtype, count);
+    }
+}
+
+static kn_status write_piece(kn_gpu *gpu, WGPUBuffer buffer, size_t offset, const void *data,
+                             size_t bytes) {
+    if (gpu->staged_bytes + bytes > MOST_STAGED_BYTES) KN_TRY(kn_gpu_drain(gpu));
+    kn_wgpu.QueueWriteBuffer(gpu->queue, buffer, offset, data, bytes);
+    gpu->staged_bytes += bytes;
+    return kn_gpu_check(gpu, "upload a tensor");
+}
+
+kn_status kn_gpu_upload(void *device, void *memory, kn_dtype dtype, const void *data,
+                        size_t count) {
+    kn_gpu *gpu = device;
+    kn_dtype stored;
+    KN_TRY(stored_dtype(gpu, dtype, &stored));
+    const size_t size = kn_dtype_size(stored), piece = KN_MIN(count, PIECE_BYTES / size);
+    if (size < kn_dtype_size(dtype)) KN_TRY(check_fits_32_bits(dtype, data, count));
+    uint32_t *converted = stored == dtype ? NULL : kn_alloc(piece, size);
+    if (stored != dtype && !converted) return KN_ERROR_MEMORY;
+    kn_status status = KN_OK;
+    for (size_t done = 0; status == KN_OK && done < count; done += piece) {
+        const size_t length = KN_MIN(piece, count - done);
+        const void *from = (const char *)data + done * kn_dtype_size(dtype);
+        if (converted) widen(converted, stored, from, dtype, length);
+        pthread_mutex_lock(&gpu->lock);
+        status = write_piece(gpu, ((kn_gpu_memory *)memory)->buffer, done * size,
+                             converted ? converted : from, length * size);
+        pthread_mutex_unlock(&gpu->lock);
+    }
+    kn_free(converted);
+    return status;
+}
+
+static kn_status reserve_readback(kn_gpu *gpu, size_t bytes) {
+    if (bytes <= gpu->readback_bytes) return KN_OK;
+    size_t capacity = 4096;
+    while (capacity < bytes) capacity *= 2;
+    WGPUBuffer buffer;
+    KN_TRY(kn_gpu_create_buffer(gpu, capacity, WGPUBufferUsage_MapRead | WGPUBufferUsage_CopyDst,
+                                &buffer));
+    if (gpu->readback) kn_wgpu.BufferRelease(gpu->readback);
+    gpu->readback = buffer;
+    gpu->readback_bytes = capacity;
+    return KN_OK;
+}
+
+static void on_mapped(WGPUMapAsyncStatus status, WGPUStringView message, void *gpu, void *unused) {
+    (void)message, (void)unused;
+    ((kn_gpu *)gpu)->is_readback_mapped = status == WGPUMapAsyncStatus_Success;
+}
+
+static kn_status map_piece(kn_gpu *gpu, WGPUBuffer buffer, size_t offset, size_t bytes) {
+    KN_TRY(reserve_readback(gpu, bytes));
+    WGPUCommandEncoder encoder = kn_wgpu.DeviceCreateCommandEncoder(gpu->device, NULL);
+    kn_wgpu.CommandEncoderCopyBufferToBuffer(encoder, buffer, offset, gpu->readback, 0, bytes);
+    KN_TRY(kn_gpu_submit(gpu, encoder));
+    gpu->is_readback_mapped = false;
+    kn_wgpu.BufferMapAsync(gpu->readback, WGPUMapMode_Read, 0, bytes,
+                           (WGPUBufferMapCallbackInfo){.mode = WGPUCallbackMode_AllowSpontaneous,
+                                                       .callback = on_mapped,
+                                                       .userdata1 = gpu});
+    KN_TRY(kn_gpu_drain(gpu));
+    if (gpu->is_readback_mapped) return KN_OK;
+    return kn_fail(KN_ERROR_DEVICE, "WebGPU could not map a tensor into host memory");
+}
+
+kn_status kn_gpu_download(void *device, void *memory, kn_dtype dtype, void *data, size_t count) {
+    kn_gpu *gpu = device;
+    kn_dtype stored;
+    KN_TRY(stored_dtype(gpu, dtype, &stored));
+    const size_t size = kn_dtype_size(stored), piece = PIECE_BYTES / size;
+    kn_status status = KN_OK;
+    pthread_mutex_lock(&gpu->lock);
+    for (size_t done = 0; done < count; done += piece) {
+        const size_t length = KN_MIN(piece, count - done);
+        status = map_piece(gpu, ((kn_gpu_memory *)memory)->buffer, done * size, length * size);
+        if (status != KN_OK) break;
+        kn_convert((char *)data + done * kn_dtype_size(dtype), dtype,
+                   kn_wgpu.BufferGetConstMappedRange(gpu->readback, 0, length * size), stored,
+                   length);
+        kn_wgpu.BufferUnmap(gpu->readback);
+    }
+    pthread_mutex_unlock(&gpu->lock);
+    return status;
+}

@@ -1,0 +1,61 @@
+/* Errors, submission and waiting. */
+#include "backend/webgpu/device.h"
+
+#include <ctype.h>
+
+/* wgpu's messages are indented trees; Kiln's are one line. */
+static void join_lines(char *message) {
+    char *to = message;
+    for (const char *from = message; *from; from++) {
+        if (!isspace((unsigned char)*from)) {
+            *to++ = *from;
+        } else if (to != message && from[1] && !isspace((unsigned char)from[1])) {
+            *to++ = ' ';
+        }
+    }
+    *to = '\0';
+}
+
+kn_status kn_gpu_check(kn_gpu *gpu, const char *activity) {
+    const kn_status status = gpu->error.status;
+    if (status == KN_OK && !gpu->is_lost) return KN_OK;
+    join_lines(gpu->error.message);
+    if (gpu->is_lost) {
+        return kn_fail(KN_ERROR_DEVICE, "the WebGPU device is lost: %s", gpu->error.message);
+    }
+    gpu->error.status = KN_OK;
+    return kn_fail(status, "WebGPU could not %s: %s", activity, gpu->error.message);
+}
+
+/* The oldest submission is awaited, so that a loop with no reads cannot queue without bound. */
+static void submit(kn_gpu *gpu, size_t count, const WGPUCommandBuffer *commands) {
+    WGPUSubmissionIndex *oldest = &gpu->in_flight[gpu->submissions % KN_GPU_MAX_IN_FLIGHT];
+    if (gpu->submissions++ >= KN_GPU_MAX_IN_FLIGHT) kn_wgpu.DevicePoll(gpu->device, true, oldest);
+    *oldest = kn_wgpu.QueueSubmitForIndex(gpu->queue, count, commands);
+    gpu->staged_bytes = 0;
+}
+
+kn_status kn_gpu_submit(kn_gpu *gpu, WGPUCommandEncoder encoder) {
+    WGPUCommandBuffer commands = kn_wgpu.CommandEncoderFinish(encoder, NULL);
+    /* wgpu aborts the process if it is handed invalid commands. */
+    const kn_status status = kn_gpu_check(gpu, "record its commands");
+    if (status == KN_OK) submit(gpu, 1, &commands);
+    kn_wgpu.CommandBufferRelease(commands);
+    kn_wgpu.CommandEncoderRelease(encoder);
+    return status;
+}
+
+kn_status kn_gpu_drain(kn_gpu *gpu) {
+    KN_TRY(kn_gpu_check(gpu, "finish its work"));
+    if (gpu->staged_bytes > 0) submit(gpu, 0, NULL);
+    kn_wgpu.DevicePoll(gpu->device, true, NULL);
+    return kn_gpu_check(gpu, "finish its work");
+}
+
+kn_status kn_gpu_wait(void *device) {
+    kn_gpu *gpu = device;
+    pthread_mutex_lock(&gpu->lock);
+    const kn_status status = kn_gpu_drain(gpu);
+    pthread_mutex_unlock(&gpu->lock);
+    return status;
+}

@@ -1,0 +1,185 @@
+#include "backend/webgpu/shader.h"
+
+#include "backend/codegen/reduction.h"
+#include "backend/codegen/scalar.h"
+#include "base/error.h"
+
+/* Keeps one launch of a scatter short enough for drivers that end long ones. */
+#define SCATTER_STAGE_SOURCES 16384
+
+#define ARITHMETIC [KN_OP_ADD] = "$0 + $1", [KN_OP_SUB] = "$0 - $1", [KN_OP_MUL] = "$0 * $1"
+#define BITWISE [KN_OP_AND] = "$0 & $1", [KN_OP_OR] = "$0 | $1"
+#define EQUALITY [KN_OP_EQ] = "$0 == $1", [KN_OP_NE] = "$0 != $1"
+#define SELECTION [KN_OP_SELECT] = "select($2, $1, $0)"
+
+static const kn_dialect wgsl = {
+    .field = "$0: $T,\n",
+    .value = "let $0: $T = $1;\n",
+    .variable = "var $0: $T = $1;\n",
+    .function = "fn $0(p: u32) -> $T {\n",
+    .convert = "$T($0)",
+    .float_ops = {ARITHMETIC, SELECTION, [KN_OP_FLOOR] = "floor($0)", [KN_OP_ROUND] = "round($0)"},
+    .integer_ops =
+        {ARITHMETIC, BITWISE, EQUALITY,
+         SELECTION, [KN_OP_XOR] = "$0 ^ $1", [KN_OP_LT] = "$0 < $1", [KN_OP_LE] = "$0 <= $1"},
+    .bool_ops = {BITWISE, EQUALITY, SELECTION, [KN_OP_XOR] = "$0 != $1"},
+};
+
+bool kn_shader_has_workspace(kn_kernel_kind kind) {
+    return kind != KN_KERNEL_MAP && kind != KN_KERNEL_ROW && kind != KN_KERNEL_SCATTER;
+}
+
+void kn_shader_prelude(kn_text *text, const kn_shader_target *target) {
+    /* The software driver divides exactly, and lacks the fused multiply-add that refining needs. */
+    kn_text_append(text, "const REFINES_ESTIMATES = %s;\n%s%s",
+                   target->is_software ? "false" : "true", kn_wgsl_words, kn_wgsl_float);
+    kn_expand(text, kn_wgsl_integer, "i32", "32", "true", NULL);
+    kn_expand(text, kn_wgsl_integer, "u32", "32", "false", NULL);
+    if (!target->has_int64) return;
+    kn_text_append(text, "%s", kn_wgsl_int64);
+    kn_expand(text, kn_wgsl_integer, "i64", "64", "true", NULL);
+    kn_expand(text, kn_wgsl_integer, "u64", "64", "false", NULL);
+}
+
+static const char *element_type(const kn_source *source, int buffer) {
+    const kn_dtype dtype = source->kernel->buffers[buffer].dtype;
+    return kn_dtype_name(dtype == KN_BOOL ? KN_U32 : kn_source_dtype(source, dtype));
+}
+
+static void write_map(kn_shader *shader) {
+    kn_source *source = &shader->source;
+    kn_source_named(source, "count", source->kernel->count);
+    kn_text_append(&source->body, "const THREADS = %du;\nfn compute(p: u32) {\n",
+                   KN_SHADER_THREADS);
+    kn_write_map(source);
+    kn_text_append(&source->body, "}\n%s", kn_wgsl_map);
+    shader->first_groups = kn_ceil_div(source->kernel->count, KN_SHADER_THREADS);
+}
+
+static void write_reduction(kn_shader *shader, const kn_shader_target *target) {
+    kn_source *source = &shader->source;
+    const kn_reduction_plan plan =
+        kn_plan_reduction(source, target->busy_threads, target->coalesced_threads);
+    kn_text_append(&source->body, "const THREADS = %du;\nfn compute(lane: Lane) {\n",
+                   KN_REDUCTION_THREADS);
+    kn_write_reduction(source);
+    kn_text_append(&source->body, "}\n%s%s", kn_wgsl_reduce,
+                   source->kernel->kind == KN_KERNEL_REDUCE ? kn_wgsl_reduce_parts : "");
+    shader->stages = plan.chunks > 1 ? 2 : 1;
+    shader->first_groups = plan.groups * plan.chunks;
+    shader->later_groups = plan.groups;
+    shader->workspace_bytes = plan.workspace_bytes;
+}
+
+static void write_scatter_functions(kn_source *source) {
+    const kn_scatter_shape *shape = &source->kernel->scatter;
+    kn_write_access(source, "base_address", &shape->base);
+    kn_write_access(source, "index_address", &shape->index);
+    kn_write_access(source, "source_address", &shape->source);
+    kn_text_append(&source->body, "fn copy_base(p: u32) { b%d[p] = b%d[base_address(p)]; }\n",
+                   shape->destination_buffer, shape->base_buffer);
+    kn_text_append(&source->body,
+                   "fn index_at(p: u32) -> u32 {\n"
+                   "return clamp_index_%s(b%d[index_address(p)], args.extent - 1u);\n}\n",
+                   element_type(source, shape->index_buffer), shape->index_buffer);
+    const kn_term old = kn_term_of("b%d[address]", shape->destination_buffer);
+    const kn_term value = kn_term_of("b%d[source_address(p)]", shape->source_buffer);
+    const kn_dtype dtype = source->kernel->buffers[shape->destination_buffer].dtype;
+    kn_text_append(&source->body, "fn apply(address: u32, p: u32) { %s = ", old.text);
+    if (kn_compute_dtype(dtype) != dtype) {
+        kn_text_append(&source->body, "narrow_%s", kn_dtype_name(dtype));
+    }
+    kn_text_append(&source->body, "(");
+    if (shape->combine == KN_OP_SELECT) {
+        kn_text_append(&source->body, "%s", value.text);
+    } else {
+        kn_write_op(source, shape->combine, dtype, old.text, value.text, NULL);
+    }
+    kn_text_append(&source->body, "); }\n");
+}
+
+static void write_scatter(kn_shader *shader, const kn_shader_target *target) {
+    kn_source *source = &shader->source;
+    const kn_scatter_shape *shape = &source->kernel->scatter;
+    const int64_t lanes = shape->outer * shape->inner;
+    const int64_t segment_extent =
+        kn_ceil_div(shape->extent, KN_MAX(target->busy_threads / lanes, 1));
+    const int64_t segments = kn_ceil_div(shape->extent, segment_extent);
+    kn_source_named(source, "count", lanes * shape->extent);
+    kn_source_named(source, "extent", shape->extent);
+    kn_source_named(source, "inner", shape->inner);
+    kn_source_named(source, "sources", shape->sources);
+    kn_source_named(source, "stage_sources", SCATTER_STAGE_SOURCES);
+    kn_source_named(source, "segments", segments);
+    kn_source_named(source, "segment_extent", segment_extent);
+    kn_source_named(source, "owners", lanes * segments);
+    write_scatter_functions(source);
+    kn_text_append(&source->body, "const THREADS = %du;\n%s", KN_SHADER_THREADS, kn_wgsl_scatter);
+    shader->stages = 1 + kn_ceil_div(shape->sources, SCATTER_STAGE_SOURCES);
+    shader->first_groups = kn_ceil_div(lanes * shape->extent, KN_SHADER_THREADS);
+    shader->later_groups = kn_ceil_div(lanes * segments, KN_SHADER_THREADS);
+}
+
+/* Every buffer is read_write: slots share regions, and wgpu refuses to bind one region both ways.
+ */
+static void declare_buffer(kn_text *text, int number, const char *name, const char *type) {
+    kn_text_append(text, "@group(0) @binding(%d) var<storage, read_write> %s: array<%s>;\n",
+                   number + 1, name, type);
+}
+
+static void assemble(kn_shader *shader) {
+    const kn_source *source = &shader->source;
+    const kn_kernel *kernel = source->kernel;
+    kn_text *text = &shader->text;
+    kn_text_append(text,
+                   "struct Arguments {\n%s}\n@group(0) @binding(0) var<uniform> args: Arguments;\n",
+                   kn_text_string(&source->fields));
+    for (int i = 0; i < kernel->buffer_count; i++)
+        declare_buffer(text, i, kn_term_of("b%d", i).text, element_type(source, i));
+    if (kn_shader_has_workspace(kernel->kind)) {
+        declare_buffer(text, kernel->buffer_count, "workspace",
+                       kernel->kind == KN_KERNEL_REDUCE ? "wide" : "f32");
+    }
+    kn_text_append(text, "%s%s", kn_text_string(&source->functions), kn_text_string(&source->body));
+}
+
+static bool uses_f64(const kn_kernel *kernel) {
+    for (int i = 0; i < kernel->buffer_count; i++)
+        if (kernel->buffers[i].dtype == KN_F64) return true;
+    for (int i = 0; i < kernel->instruction_count; i++)
+        if (kernel->instructions[i].type == KN_F64) return true;
+    return false;
+}
+
+kn_status kn_shader_write(kn_shader *shader, const kn_kernel *kernel,
+                          const kn_shader_target *target) {
+    *shader = (kn_shader){
+        .source = {.dialect = &wgsl, .kernel = kernel, .has_int64 = target->has_int64},
+        .stages = 1,
+    };
+    if (uses_f64(kernel)) {
+        return kn_fail(KN_ERROR_UNSUPPORTED, "WebGPU has no f64; cast to f32, or use the CPU");
+    }
+    kn_source_named(&shader->source, "stage", 0);
+    switch (kernel->kind) {
+    case KN_KERNEL_MAP: write_map(shader); break;
+    case KN_KERNEL_REDUCE:
+    case KN_KERNEL_ROW: write_reduction(shader, target); break;
+    case KN_KERNEL_SCATTER: write_scatter(shader, target); break;
+    default: KN_TRY(kn_shader_write_product(shader, target));
+    }
+    if (shader->workspace_bytes > target->max_workspace_bytes) {
+        return kn_fail(KN_ERROR_UNSUPPORTED,
+                       "a %s kernel needs %zu bytes for partial sums, more than one binding of "
+                       "this device holds; split the work into smaller tensors",
+                       kn_kernel_kind_name(kernel->kind), shader->workspace_bytes);
+    }
+    assemble(shader);
+    shader->source.is_out_of_memory |= shader->text.failed;
+    return kn_source_status(&shader->source);
+}
+
+void kn_shader_free(kn_shader *shader) {
+    kn_source_free(&shader->source);
+    kn_text_free(&shader->text);
+}

@@ -1,0 +1,47 @@
+/* Turns a kernel into WGSL and the launches that run it. Touches no device. */
+#ifndef KILN_BACKEND_WEBGPU_SHADER_H
+#define KILN_BACKEND_WEBGPU_SHADER_H
+
+#include "backend/codegen/source.h"
+
+/* The files of wgsl/, embedded by the build. */
+extern const char kn_wgsl_words[], kn_wgsl_int64[], kn_wgsl_integer[], kn_wgsl_float[],
+    kn_wgsl_map[], kn_wgsl_reduce[], kn_wgsl_reduce_parts[], kn_wgsl_scatter[], kn_wgsl_product[],
+    kn_wgsl_product_direct[], kn_wgsl_product_tiled[], kn_wgsl_matmul[], kn_wgsl_conv[],
+    kn_wgsl_conv_forward[], kn_wgsl_conv_input_gradient[], kn_wgsl_conv_weight_gradient[];
+
+#define KN_SHADER_THREADS 256
+
+/* The argument that tells a kernel's launches apart. */
+#define KN_STAGE_WORD 0
+
+typedef struct kn_shader_target {
+    bool has_int64, is_software;
+    int64_t busy_threads;      /* how many fill the device */
+    int64_t coalesced_threads; /* how many neighbours share one read of memory */
+    uint64_t max_workspace_bytes;
+} kn_shader_target;
+
+/* Binding 0 holds the arguments; then come the kernel's buffers, and the workspace if it has one.
+ */
+typedef struct kn_shader {
+    kn_source source;
+    kn_text text; /* to follow the prelude */
+    int64_t stages, first_groups, later_groups;
+    size_t workspace_bytes;
+} kn_shader;
+
+bool kn_shader_has_workspace(kn_kernel_kind kind);
+
+/* The functions that every shader of a target may call. */
+void kn_shader_prelude(kn_text *text, const kn_shader_target *target);
+
+/* Free the shader whether or not this succeeds. */
+kn_status kn_shader_write(kn_shader *shader, const kn_kernel *kernel,
+                          const kn_shader_target *target);
+void kn_shader_free(kn_shader *shader);
+
+/* The part of kn_shader_write for matmul and convolutions. */
+kn_status kn_shader_write_product(kn_shader *shader, const kn_shader_target *target);
+
+#endif

@@ -1,0 +1,187 @@
+/* Matmul and convolutions as batches of [m, k] by [k, n] products; see wgsl/product.wgsl. */
+#include "backend/codegen/scalar.h"
+#include "backend/webgpu/shader.h"
+#include "base/error.h"
+
+#include <stdlib.h>
+
+#define TILE_DEPTH 16
+#define THIN 3 /* lines, up to which a tile is not worth filling */
+#define TINY_MATRIX 64
+#define LEAST_CHUNK_DEPTH 64
+#define MOST_USEFUL_CHUNKS 256
+/* Mesa's software driver silently ends a thread's loops after 65,535 passes in all. */
+#define MOST_SOFTWARE_CHUNK_DEPTH 16384
+#define MOST_CONV_STEP (1 << 29)
+
+typedef struct product {
+    int64_t batches, m, n, k;
+    int64_t batch_step, row_step; /* between the positions of results */
+    int a_buffer, b_buffer;
+    bool is_thin;
+    bool fits_rows; /* Elsewhere m is the batch size, which must not change the shader. */
+} product;
+
+static void write_matrix(kn_source *source, char name, const kn_access *batch, int64_t line_stride,
+                         int64_t depth_stride) {
+    kn_write_access(source, kn_term_of("%c_batch", name).text, batch);
+    kn_source_named(source, kn_term_of("%c_line_stride", name).text, line_stride);
+    kn_source_named(source, kn_term_of("%c_depth_stride", name).text, depth_stride);
+    kn_source_named(source, kn_term_of("%c_is_deep", name).text,
+                    llabs(depth_stride) < llabs(line_stride));
+}
+
+static product write_matmul(kn_source *source) {
+    const kn_matmul_shape *shape = &source->kernel->matmul;
+    write_matrix(source, 'a', &shape->a.batch, shape->a.row_stride, shape->a.column_stride);
+    write_matrix(source, 'b', &shape->b.batch, shape->b.column_stride, shape->b.row_stride);
+    kn_text_append(&source->body, "%s", kn_wgsl_matmul);
+    return (product){
+        .batches = shape->batches,
+        .m = shape->m,
+        .n = shape->n,
+        .k = shape->k,
+        .batch_step = shape->m * shape->n,
+        .row_step = shape->n,
+        .a_buffer = shape->a.buffer,
+        .b_buffer = shape->b.buffer,
+        .is_thin = shape->n <= THIN || (shape->batches > 1 && shape->m * shape->n <= TINY_MATRIX),
+    };
+}
+
+static void name_axes(kn_source *source, const char *name, const int64_t values[3]) {
+    for (int axis = 0; axis < 3; axis++)
+        kn_source_named(source, kn_term_of("%s_%c", name, "zyx"[axis]).text, values[axis]);
+}
+
+static int64_t volume(const int64_t size[3]) {
+    return size[0] * size[1] * size[2];
+}
+
+static void name_conv(kn_source *source, const kn_conv_shape *shape) {
+    name_axes(source, "input", shape->input_size);
+    name_axes(source, "output", shape->output_size);
+    name_axes(source, "kernel", shape->kernel_size);
+    name_axes(source, "stride", shape->stride);
+    name_axes(source, "padding", shape->padding);
+    name_axes(source, "dilation", shape->dilation);
+    name_axes(source, "weight", shape->weight_stride + 2);
+    kn_source_named(source, "weight_output", shape->weight_stride[0]);
+    kn_source_named(source, "weight_input", shape->weight_stride[1]);
+    kn_source_named(source, "weight_offset", shape->weight_offset);
+    kn_source_named(source, "input_channels", shape->input_channels);
+    kn_source_named(source, "output_channels", shape->output_channels);
+    kn_source_named(source, "group_inputs", shape->input_channels / shape->groups);
+    kn_source_named(source, "group_outputs", shape->output_channels / shape->groups);
+}
+
+static product write_conv(kn_source *source) {
+    const kn_conv_shape *shape = &source->kernel->conv;
+    const int64_t inputs = shape->input_channels / shape->groups;
+    const int64_t outputs = shape->output_channels / shape->groups;
+    const int64_t taps = volume(shape->kernel_size);
+    const int64_t output_pixels = shape->batch * volume(shape->output_size);
+    name_conv(source, shape);
+    kn_text_append(&source->body, "%s", kn_wgsl_conv);
+    product result;
+    if (source->kernel->kind == KN_KERNEL_CONV_FORWARD) {
+        kn_text_append(&source->body, "%s", kn_wgsl_conv_forward);
+        result = (product){.m = output_pixels, .n = outputs, .k = taps * inputs};
+        result.a_buffer = shape->input;
+        result.b_buffer = shape->weight;
+    } else if (source->kernel->kind == KN_KERNEL_CONV_INPUT_GRADIENT) {
+        kn_text_append(&source->body, "const IS_STRIDED = %s;\n%s",
+                       volume(shape->stride) > 1 ? "true" : "false", kn_wgsl_conv_input_gradient);
+        result = (product){
+            .m = shape->batch * volume(shape->input_size), .n = inputs, .k = taps * outputs};
+        result.a_buffer = shape->output;
+        result.b_buffer = shape->weight;
+    } else {
+        kn_text_append(&source->body, "%s", kn_wgsl_conv_weight_gradient);
+        result = (product){.m = outputs, .n = taps * inputs, .k = output_pixels, .fits_rows = true};
+        result.a_buffer = shape->output;
+        result.b_buffer = shape->input;
+    }
+    /* A weight's groups are outermost; an image's lie within each pixel. */
+    result.batches = shape->groups;
+    result.batch_step = result.fits_rows ? result.m * result.n : result.n;
+    result.row_step = result.fits_rows ? result.n : shape->groups * result.n;
+    result.is_thin = result.n <= THIN || (result.fits_rows && result.m <= THIN);
+    return result;
+}
+
+static kn_status check_coordinates(const kn_conv_shape *shape) {
+    for (int axis = 0; axis < 3; axis++) {
+        if (llabs(shape->padding[axis]) > MOST_CONV_STEP || shape->stride[axis] > MOST_CONV_STEP ||
+            shape->dilation[axis] > MOST_CONV_STEP / shape->kernel_size[axis]) {
+            return kn_fail(KN_ERROR_UNSUPPORTED, "on WebGPU, a convolution's padding, stride and "
+                                                 "dilated kernel must each be at most 2^29");
+        }
+    }
+    return KN_OK;
+}
+
+static int64_t quads_for(int64_t lines) {
+    return lines <= 16 ? 4 : lines <= 32 ? 8 : 16;
+}
+
+/* Where results are too few to fill the device, k is cut into chunks. */
+static int64_t chunk_depth(const product *shape, int64_t threads, const kn_shader_target *target) {
+    const int64_t useful = KN_MIN(target->busy_threads / threads, shape->k / LEAST_CHUNK_DEPTH);
+    int64_t depth = kn_ceil_div(shape->k, KN_MAX(KN_MIN(useful, MOST_USEFUL_CHUNKS), 1));
+    if (target->is_software) depth = KN_MIN(depth, MOST_SOFTWARE_CHUNK_DEPTH);
+    return kn_ceil_div(depth, TILE_DEPTH) * TILE_DEPTH;
+}
+
+static void write_launch(kn_shader *shader, const product *shape, const kn_shader_target *target) {
+    kn_source *source = &shader->source;
+    const int64_t count = source->kernel->count;
+    int64_t group_threads = KN_SHADER_THREADS, chunk_threads = count;
+    if (shape->is_thin) {
+        kn_text_append(&source->body, "%s", kn_wgsl_product_direct);
+    } else {
+        const int64_t quads_m = shape->fits_rows ? quads_for(shape->m) : 16;
+        const int64_t quads_n = quads_for(shape->n);
+        const int64_t tiles_m = kn_ceil_div(shape->m, 4 * quads_m);
+        const int64_t tiles_n = kn_ceil_div(shape->n, 4 * quads_n);
+        kn_source_named(source, "tiles_m", tiles_m);
+        kn_source_named(source, "tiles_n", tiles_n);
+        kn_text_append(&source->body, "const QUADS_M = %du;\nconst QUADS_N = %du;\n%s",
+                       (int)quads_m, (int)quads_n, kn_wgsl_product_tiled);
+        group_threads = quads_m * quads_n;
+        chunk_threads = shape->batches * tiles_m * tiles_n * group_threads;
+    }
+    kn_text_append(&source->body, "const THREADS = %du;\n", (int)group_threads);
+    const int64_t depth = chunk_depth(shape, chunk_threads, target);
+    const int64_t chunks = kn_ceil_div(shape->k, depth);
+    kn_source_named(source, "chunks", chunks);
+    kn_source_named(source, "chunk_depth", depth);
+    shader->first_groups = kn_ceil_div(chunk_threads * chunks, group_threads);
+    if (chunks == 1) return;
+    shader->stages = 2;
+    shader->later_groups = kn_ceil_div(count, group_threads);
+    shader->workspace_bytes = (size_t)(count * chunks) * sizeof(float);
+}
+
+kn_status kn_shader_write_product(kn_shader *shader, const kn_shader_target *target) {
+    kn_source *source = &shader->source;
+    const bool is_matmul = source->kernel->kind == KN_KERNEL_MATMUL;
+    if (!is_matmul) KN_TRY(check_coordinates(&source->kernel->conv));
+    const product shape = is_matmul ? write_matmul(source) : write_conv(source);
+    kn_source_named(source, "count", source->kernel->count);
+    kn_source_named(source, "batches", shape.batches);
+    kn_source_named(source, "m", shape.m);
+    kn_source_named(source, "n", shape.n);
+    kn_source_named(source, "k", shape.k);
+    kn_source_named(source, "batch_step", shape.batch_step);
+    kn_source_named(source, "row_step", shape.row_step);
+    kn_text_append(&source->body,
+                   "%sfn read_a(address: u32) -> f32 { return b%d[address]; }\n"
+                   "fn read_b(address: u32) -> f32 { return b%d[address]; }\n"
+                   "fn epilogue(p: u32, product: f32) {\n",
+                   kn_wgsl_product, shape.a_buffer, shape.b_buffer);
+    kn_write_map(source);
+    kn_text_append(&source->body, "}\n");
+    write_launch(shader, &shape, target);
+    return KN_OK;
+}

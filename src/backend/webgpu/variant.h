@@ -1,0 +1,19 @@
+/* Lets tests reach, on one adapter, the paths that other adapters take. */
+#ifndef KILN_BACKEND_WEBGPU_VARIANT_H
+#define KILN_BACKEND_WEBGPU_VARIANT_H
+
+#include "kernel/backend.h"
+
+/* A zeroed one is the adapter as it is. */
+typedef struct kn_gpu_variant {
+    bool lacks_int64;
+    bool plans_as_discrete; /* splits work as for a large GPU */
+    uint32_t max_workgroups;
+} kn_gpu_variant;
+
+/* Like the back end's `open`, but may be called many times. */
+kn_status kn_gpu_open(int adapter, kn_gpu_variant variant, void **device, kn_limits *limits);
+
+uint64_t kn_gpu_pipelines_built(void *device);
+
+#endif

@@ -1,0 +1,14 @@
+// [outputs, output pixels] of the output by [output pixels, taps * inputs] of the input.
+
+fn a_is_deep() -> bool { return false; }
+fn a_line(group: u32, output: u32) -> Half { return Half(group * args.group_outputs + output, 0u, 0u, 0u); }
+fn a_depth(pixel: u32) -> Half { return Half(pixel * args.output_channels, 0u, 0u, 0u); }
+fn a_load(line: Half, depth: Half) -> f32 { return read_a(line.x + depth.x); }
+
+fn b_is_deep() -> bool { return false; }
+fn b_line(group: u32, column: u32) -> Half { return window_offset(column) + Half(group * args.group_inputs, 0u, 0u, 0u); }
+fn b_depth(pixel: u32) -> Half { return window(pixel); }
+
+fn b_load(line: Half, depth: Half) -> f32 {
+    return select(0.0, read_b(input_address(line + depth)), is_in_input(line + depth));
+}

@@ -1,0 +1,24 @@
+// What the tiled and the direct product share. Both compute `batches` products of an [m, k]
+// matrix A and a [k, n] matrix B.
+//
+// An operand's element is found from two halves that are worked out apart: its line (a row of A or
+// a column of B) and its depth along k. Each kind of product supplies a_line, a_depth, a_load,
+// b_line, b_depth and b_load. Generated: read_a(address), read_b(address), epilogue(p, product).
+//
+// With several chunks of k, stage 0 saves each one's sums, and stage 1 adds them in order.
+
+alias Half = vec4<u32>; // an address, and three spatial coordinates
+
+fn sum_of_parts(p: u32) -> f32 {
+    var sum = 0.0;
+    for (var chunk = 0u; chunk < args.chunks; chunk++) { sum += workspace[chunk * args.count + p]; }
+    return sum;
+}
+
+fn deliver(p: u32, chunk: u32, sum: f32) {
+    if args.stage == 0u && args.chunks > 1u {
+        workspace[chunk * args.count + p] = sum;
+    } else {
+        epilogue(p, sum);
+    }
+}

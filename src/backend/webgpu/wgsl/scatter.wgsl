@@ -1,0 +1,28 @@
+// Stage 0 copies the base. In each later stage, a thread owns one segment of one lane of the
+// destination and applies, in order, those of the stage's sources that fall into it.
+// Generated: copy_base(p), index_at(p), apply(address, p).
+
+fn scatter(number: u32) {
+    let inner = number % args.inner;
+    let start = number / args.inner % args.segments * args.segment_extent;
+    let outer = number / args.inner / args.segments;
+    let end = min(args.stage * args.stage_sources, args.sources);
+    for (var j = (args.stage - 1u) * args.stage_sources; j < end; j++) {
+        let p = (outer * args.sources + j) * args.inner + inner;
+        let index = index_at(p);
+        if index - start < args.segment_extent {
+            apply((outer * args.extent + index) * args.inner + inner, p);
+        }
+    }
+}
+
+@compute @workgroup_size(THREADS)
+fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(num_workgroups) grid: vec3<u32>,
+        @builtin(local_invocation_index) thread: u32) {
+    let number = group_number(id, grid) * THREADS + thread;
+    if args.stage == 0u {
+        if number < args.count { copy_base(number); }
+    } else if number < args.owners {
+        scatter(number);
+    }
+}

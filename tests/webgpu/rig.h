@@ -1,0 +1,62 @@
+/* Builds single kernels and runs them straight on the WebGPU back end. */
+#ifndef KILN_TESTS_WEBGPU_RIG_H
+#define KILN_TESTS_WEBGPU_RIG_H
+
+#include "backend/webgpu/variant.h"
+#include "base/memory.h"
+#include "support/check.h"
+
+typedef enum gpu_kind {
+    GPU_PLAIN,
+    GPU_CRAMPED, /* 4 bindings, no 64-bit integers, 3 workgroups an axis, and much splitting */
+    GPU_KIND_COUNT
+} gpu_kind;
+
+typedef struct test_gpu {
+    void *device;
+    kn_limits limits;
+} test_gpu;
+
+/* Skips the test if there is no adapter, unless KILN_REQUIRE_WEBGPU is set. */
+const test_gpu *gpu_of(gpu_kind kind);
+
+#define RIG_CAPACITY 24
+
+typedef struct rig {
+    const test_gpu *gpu;
+    kn_kernel kernel;
+    kn_program program;
+    kn_instruction instructions[RIG_CAPACITY];
+    kn_access accesses[RIG_CAPACITY];
+    kn_store stores[RIG_CAPACITY];
+    kn_kernel_buffer buffers[RIG_CAPACITY];
+    kn_slot slots[RIG_CAPACITY];
+    const void *inputs[RIG_CAPACITY];
+    void *outputs[RIG_CAPACITY];
+    uint64_t parameters[4];
+} rig;
+
+void rig_start(rig *r, gpu_kind gpu, kn_kernel_kind kind, int64_t count);
+kn_access strided(int64_t count, int64_t stride);
+
+/* Each returns the number of what it added. `input` or `output` may be NULL. */
+int rig_buffer(rig *r, kn_dtype dtype, int64_t count, const void *input, void *output);
+int rig_access(rig *r, kn_access access);
+int rig_add(rig *r, kn_instruction instruction);
+int rig_load(rig *r, int buffer);
+int rig_input(rig *r, kn_dtype dtype, const void *data);
+/* The result is full if any operand is. Pass -1 for no second operand. */
+int rig_op(rig *r, kn_op op, kn_dtype type, int first, int second);
+int rig_reduce(rig *r, kn_op combine, int operand);
+
+void rig_store(rig *r, int value, int buffer);
+void rig_output(rig *r, int value, kn_dtype dtype, void *data);
+
+/* Uploads, prepares, runs and downloads. */
+kn_status rig_run(rig *r);
+
+/* Multiples of 1/8 from -1 to 1, so that sums of their products are exact in any order. */
+float *eighths(int64_t count, uint32_t seed);
+void assert_same_floats(const float *actual, const float *expected, int64_t count);
+
+#endif
