@@ -1,0 +1,18 @@
+# The CPU back end. Each isa_*.c builds the micro-kernels for one instruction set.
+set(cpu_folder ${CMAKE_CURRENT_LIST_DIR}/../src/backend/cpu)
+get_filename_component(cpu_folder ${cpu_folder} ABSOLUTE)
+file(GLOB cpu_sources CONFIGURE_DEPENDS ${cpu_folder}/*.c)
+
+# Without contraction, a fused map rounds exactly as its ops do one by one.
+set_property(SOURCE ${cpu_sources} APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off
+                                                   -fno-math-errno)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  set_property(SOURCE ${cpu_folder}/isa_avx2.c ${cpu_folder}/isa_avx512.c APPEND
+               PROPERTY COMPILE_OPTIONS -mavx2 -mfma -mf16c)
+  set_property(SOURCE ${cpu_folder}/isa_avx512.c APPEND
+               PROPERTY COMPILE_OPTIONS -mavx512f -mavx512dq -mavx512bw -mavx512vl)
+  set_property(SOURCE ${cpu_folder}/isa.c APPEND PROPERTY COMPILE_DEFINITIONS KN_HAS_X86_KERNELS)
+else()
+  list(FILTER cpu_sources EXCLUDE REGEX "/isa_avx[0-9]+\\.c$")
+endif()
+target_sources(kiln_core_objects PRIVATE ${cpu_sources})

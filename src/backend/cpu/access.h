@@ -1,0 +1,99 @@
+/* Walking over the addresses of an access, a rectangle at a time. */
+#ifndef KILN_BACKEND_CPU_ACCESS_H
+#define KILN_BACKEND_CPU_ACCESS_H
+
+#include "base/memory.h"
+#include "kernel/kernel.h"
+
+/* Consecutive positions whose addresses form a grid, row after row. */
+typedef struct kn_patch {
+    int64_t address, rows, columns, row_stride, column_stride;
+} kn_patch;
+
+typedef struct kn_walk {
+    const kn_access *access;
+    int64_t address, left;
+    int64_t digit[KN_MAX_PARTS];
+} kn_walk;
+
+/* Consecutive positions. */
+typedef struct kn_span {
+    int64_t start, count;
+} kn_span;
+
+static inline int64_t kn_access_origin(const kn_access *access, const uint64_t *parameters) {
+    if (access->offset_parameter == KN_NO_PARAMETER) return access->offset;
+    return access->offset + (int64_t)parameters[access->offset_parameter];
+}
+
+/* `origin` is the address of position 0. */
+static inline void kn_walk_begin(kn_walk *walk, const kn_access *access, int64_t origin,
+                                 kn_span span) {
+    int64_t rest = span.start;
+    for (int i = access->rank - 1; i > 0; i--) {
+        const int64_t size = access->size[i], above = rest < size ? 0 : rest / size;
+        walk->digit[i] = rest - above * size;
+        origin += walk->digit[i] * access->stride[i];
+        rest = above;
+    }
+    walk->digit[0] = rest;
+    walk->access = access;
+    walk->address = origin + rest * access->stride[0];
+    walk->left = span.count;
+}
+
+static inline bool kn_walk_next(kn_walk *walk, kn_patch *patch) {
+    if (!walk->left) return false;
+    const kn_access *access = walk->access;
+    int part = access->rank - 1;
+    int64_t step = KN_MIN(walk->left, access->size[part] - walk->digit[part]);
+    *patch = (kn_patch){walk->address, 1, step, 0, access->stride[part]};
+    if (part > 0 && step == access->size[part]) {
+        part--;
+        step = access->size[part] - walk->digit[part];
+        if (step * patch->columns > walk->left) step = walk->left / patch->columns;
+        patch->rows = step;
+        patch->row_stride = access->stride[part];
+    }
+    walk->left -= patch->rows * patch->columns;
+    if (!walk->left) return true;
+    walk->digit[part] += step;
+    walk->address += step * access->stride[part];
+    while (part > 0 && walk->digit[part] == access->size[part]) {
+        walk->address += access->stride[part - 1] - access->size[part] * access->stride[part];
+        walk->digit[part] = 0;
+        walk->digit[--part]++;
+    }
+    return true;
+}
+
+static inline int64_t kn_access_address(const kn_access *access, int64_t origin, int64_t position) {
+    kn_walk walk;
+    kn_walk_begin(&walk, access, origin, (kn_span){position, 1});
+    return walk.address;
+}
+
+/* An access of one position, to be extended by kn_access_append. */
+static inline kn_access kn_access_at(int64_t offset) {
+    return (kn_access){
+        .rank = 1, .offset_parameter = KN_NO_PARAMETER, .offset = offset, .size = {1}};
+}
+
+/* Adds an innermost part, merged with the one before where the strides allow. */
+static inline void kn_access_append(kn_access *access, int64_t size, int64_t stride) {
+    if (size == 1) return;
+    int last = access->rank - 1;
+    if (access->size[last] == 1 || access->stride[last] == size * stride) {
+        size *= access->size[last];
+    } else {
+        last = access->rank++;
+    }
+    access->size[last] = size;
+    access->stride[last] = stride;
+}
+
+static inline int64_t kn_clamp_index(int64_t index, int64_t limit) {
+    return index < 0 ? 0 : KN_MIN(index, limit - 1);
+}
+
+#endif

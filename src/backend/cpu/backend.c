@@ -1,0 +1,163 @@
+/* The CPU as a back end. Its device is the table of micro-kernels. */
+#include "kernel/backend.h"
+
+#include "backend/cpu/plan.h"
+#include "base/error.h"
+#include "base/settings.h"
+
+#include <stdio.h>
+#include <string.h>
+
+/* A row kernel keeps whole rows in registers, which should stay in cache. */
+#define MAX_ROW_EXTENT 65536
+
+/* The workspace holds each thread's scratch, then the memory that they share. */
+typedef struct executable {
+    const kn_program *program;
+    size_t scratch_stride, shared_at;
+    int plan_count;
+    kn_plan plans[];
+} executable;
+
+static kn_status cpu_enumerate(kn_adapter adapters[KN_MAX_ADAPTERS], int *count) {
+    const kn_isa *isa;
+    KN_TRY(kn_choose_isa(&isa));
+    adapters[0] = (kn_adapter){.speed_class = 1};
+    snprintf(adapters[0].description, sizeof adapters[0].description, "CPU, %s kernels", isa->name);
+    *count = 1;
+    return KN_OK;
+}
+
+static kn_status cpu_open(int adapter, void **device, kn_limits *limits) {
+    (void)adapter;
+    const kn_isa *isa;
+    KN_TRY(kn_choose_isa(&isa));
+    const int bindings = kn_max_bindings();
+    *device = (void *)isa;
+    *limits =
+        (kn_limits){.max_bindings = bindings ? KN_MIN(bindings, KN_MAX_BUFFERS) : KN_MAX_BUFFERS,
+                    .max_argument_bytes = SIZE_MAX,
+                    .max_binding_bytes = PTRDIFF_MAX,
+                    .max_region_bytes = PTRDIFF_MAX,
+                    .max_positions = INT64_MAX,
+                    .alignment = KN_ALIGNMENT,
+                    .max_row_extent = MAX_ROW_EXTENT,
+                    .max_row_reductions = 8};
+    for (int dtype = KN_BOOL; dtype < KN_DTYPE_COUNT; dtype++)
+        limits->storage_bytes[dtype] = (uint8_t)kn_dtype_size((kn_dtype)dtype);
+    return KN_OK;
+}
+
+static kn_status cpu_allocate(void *device, size_t bytes, void **memory) {
+    (void)device;
+    *memory = kn_alloc_aligned(bytes);
+    return *memory ? KN_OK : KN_ERROR_MEMORY;
+}
+
+static void cpu_release(void *device, void *memory) {
+    (void)device;
+    kn_free_aligned(memory);
+}
+
+static kn_status cpu_upload(void *device, void *memory, kn_dtype dtype, const void *data,
+                            size_t count) {
+    (void)device;
+    kn_convert(memory, dtype, data, dtype, count);
+    return KN_OK;
+}
+
+static kn_status cpu_download(void *device, void *memory, kn_dtype dtype, void *data,
+                              size_t count) {
+    (void)device;
+    memcpy(data, memory, count * kn_dtype_size(dtype));
+    return KN_OK;
+}
+
+static void cpu_discard(void *device, void *prepared) {
+    (void)device;
+    executable *self = prepared;
+    for (int i = 0; self && i < self->plan_count; i++) {
+        kn_vector_program_free(&self->plans[i].program);
+        kn_free(self->plans[i].contraction);
+    }
+    kn_free(self);
+}
+
+static kn_status plan_kernel(kn_plan *plan) {
+    switch (plan->kernel->kind) {
+    case KN_KERNEL_MAP: return kn_plan_map(plan);
+    case KN_KERNEL_REDUCE: return kn_plan_reduce(plan);
+    case KN_KERNEL_ROW: return kn_plan_row(plan);
+    case KN_KERNEL_MATMUL: return kn_plan_matmul(plan);
+    case KN_KERNEL_SCATTER: return kn_plan_scatter(plan);
+    default: return kn_plan_conv(plan);
+    }
+}
+
+static kn_status cpu_prepare(void *device, const kn_program *program, void **prepared,
+                             size_t *workspace_bytes) {
+    executable *self = kn_alloc(1, sizeof *self + (size_t)program->kernel_count * sizeof(kn_plan));
+    if (!self) return KN_ERROR_MEMORY;
+    self->program = program;
+    self->plan_count = program->kernel_count;
+    const int max_threads = kn_threads();
+    size_t threads = 1, shared_bytes = 0;
+    for (int i = 0; i < program->kernel_count; i++) {
+        kn_plan *plan = &self->plans[i];
+        *plan =
+            (kn_plan){.kernel = &program->kernels[i], .isa = device, .max_threads = max_threads};
+        const kn_status status = plan_kernel(plan);
+        if (status != KN_OK) {
+            cpu_discard(device, self);
+            return status;
+        }
+        self->scratch_stride = KN_MAX(self->scratch_stride, plan->scratch_bytes);
+        threads = KN_MAX(threads, (size_t)plan->threads);
+        shared_bytes = KN_MAX(shared_bytes, plan->shared_bytes);
+    }
+    /* A gap keeps one thread's prefetches out of the next one's registers. */
+    self->scratch_stride += 4 * (size_t)KN_ALIGNMENT;
+    self->shared_at = threads * self->scratch_stride;
+    *workspace_bytes = self->shared_at + shared_bytes;
+    *prepared = self;
+    return KN_OK;
+}
+
+static kn_status cpu_run(void *device, void *prepared, const kn_run *run) {
+    (void)device;
+    const executable *self = prepared;
+    kn_launch launch = {.parameters = run->parameters,
+                        .scratch = run->workspace,
+                        .shared = (char *)run->workspace + self->shared_at,
+                        .scratch_stride = self->scratch_stride};
+    const uint64_t mode = kn_enter_kernel_float_mode();
+    for (int i = run->first_kernel; i < run->end_kernel; i++) {
+        launch.plan = &self->plans[i];
+        const kn_kernel *kernel = launch.plan->kernel;
+        for (int j = 0; j < kernel->buffer_count; j++) {
+            const kn_slot *slot = &self->program->slots[kernel->buffers[j].slot];
+            launch.buffers[j] = (char *)run->regions[slot->region] + slot->offset;
+        }
+        launch.plan->run(&launch);
+    }
+    kn_restore_float_mode(mode);
+    return KN_OK;
+}
+
+static kn_status cpu_wait(void *device) {
+    (void)device;
+    return KN_OK;
+}
+
+const kn_backend kn_cpu_backend = {.name = "cpu",
+                                   .is_host = true,
+                                   .enumerate = cpu_enumerate,
+                                   .open = cpu_open,
+                                   .allocate = cpu_allocate,
+                                   .release = cpu_release,
+                                   .upload = cpu_upload,
+                                   .download = cpu_download,
+                                   .prepare = cpu_prepare,
+                                   .discard = cpu_discard,
+                                   .run = cpu_run,
+                                   .wait = cpu_wait};

@@ -1,0 +1,122 @@
+/* Chooses how a contraction is cut up, for the caches and for the threads. */
+#include "backend/cpu/contraction.h"
+
+/* A strip of `a` this deep fits the first cache, and a block of `b` the second. */
+#define MAX_DEPTH_BLOCK 320
+#define B_BLOCK_ELEMENTS 40960
+#define MAX_COLUMN_BLOCK 1024
+
+/* A tile that is complete after one pass should still be in the first cache for its epilogue. One
+ * that takes several is large instead, so that packing `b` for each pass costs little. */
+#define HOT_TILE_ELEMENTS 4096
+#define LARGE_TILE_ELEMENTS 65536
+#define MAX_ROW_BLOCK 528
+
+/* A deep product with few results is split along its depth, to give the threads work. */
+#define SPLIT_BELOW_RESULTS 65536
+#define MIN_SPLIT_DEPTH 1024
+#define MAX_SPLITS 64
+
+/* Rows this many elements apart fall into few cache sets, so they are copied before use. */
+#define FAR_STRIDE 256
+
+static int64_t magnitude(int64_t x) {
+    return x < 0 ? -x : x;
+}
+
+static int64_t round_up(int64_t value, int64_t multiple) {
+    return kn_ceil_div(value, multiple) * multiple;
+}
+
+/* The size of equal pieces of `count` that are at most about `limit`. */
+static int64_t even_piece(int64_t count, int64_t limit, int64_t multiple) {
+    return round_up(kn_ceil_div(count, kn_ceil_div(count, KN_MAX(limit, 1))), multiple);
+}
+
+void kn_contraction_clear(kn_contraction *c) {
+    const kn_access single = kn_access_at(0);
+    *c = (kn_contraction){.c_column_stride = 1};
+    c->a_batch = c->a_rows = c->a_depth = c->b_batch = c->b_depth = c->c_batch = c->c_rows = single;
+}
+
+static void cut_depth(kn_contraction *c) {
+    const int64_t depth = KN_MAX(c->k, 1), results = c->batches * c->m * c->n;
+    const int64_t most = KN_MIN(MAX_SPLITS, 4 * SPLIT_BELOW_RESULTS / results);
+    const bool splits = !c->is_partial && results < SPLIT_BELOW_RESULTS;
+    c->split_depth =
+        kn_ceil_div(depth, splits ? KN_MAX(1, KN_MIN(most, depth / MIN_SPLIT_DEPTH)) : 1);
+    c->splits = kn_ceil_div(depth, c->split_depth);
+    c->depth_block = even_piece(c->split_depth, MAX_DEPTH_BLOCK, 4);
+}
+
+static int64_t task_count(const kn_contraction *c) {
+    return c->batches * c->splits * kn_ceil_div(c->m, c->row_block) *
+           kn_ceil_div(c->n, c->column_block);
+}
+
+static bool is_balanced(const kn_contraction *c) {
+    const int64_t tasks = task_count(c);
+    return tasks % c->threads == 0 || tasks >= 6 * (int64_t)c->threads;
+}
+
+static void cut_results(kn_contraction *c, const kn_isa *isa) {
+    const int64_t panel = (int64_t)isa->lanes * isa->panel_vectors;
+    const int64_t widest = KN_MIN(MAX_COLUMN_BLOCK, B_BLOCK_ELEMENTS / c->depth_block);
+    c->column_block = even_piece(c->n, widest, c->n < panel ? isa->lanes : panel);
+    c->strip = kn_strip_rows(isa, c->column_block / isa->lanes);
+    const bool is_one_pass = c->k <= c->depth_block;
+    const int64_t rows = (is_one_pass ? HOT_TILE_ELEMENTS : LARGE_TILE_ELEMENTS) / c->column_block;
+    c->row_block = even_piece(c->m, KN_MIN(KN_MAX(rows, 24), MAX_ROW_BLOCK), c->strip);
+    while (!is_balanced(c)) {
+        /* Each further block of rows packs `b` again, so rows are cut only when they are many. */
+        const bool can_cut_columns = c->column_block > panel;
+        if (can_cut_columns && c->row_block < 2 * c->column_block) {
+            c->column_block = even_piece(c->n, c->column_block - panel, panel);
+        } else if (c->row_block > c->strip) {
+            c->row_block = even_piece(c->m, c->row_block - c->strip, c->strip);
+        } else {
+            break;
+        }
+    }
+}
+
+static void choose_packing(kn_contraction *c, const kn_isa *isa) {
+    const bool b_is_usable =
+        c->b_column_stride == 1 && c->b_depth.rank == 1 && c->n % isa->lanes == 0;
+    const bool b_is_near = magnitude(c->b_depth.stride[0]) < FAR_STRIDE;
+    c->packs_b = !b_is_usable || (!b_is_near && c->m > 2 * (int64_t)c->strip);
+    const int64_t a_stride = magnitude(c->a_depth.stride[c->a_depth.rank - 1]);
+    c->packs_a = !c->is_channelwise && a_stride >= FAR_STRIDE &&
+                 c->column_block > (int64_t)isa->lanes * isa->panel_vectors;
+}
+
+static size_t take(kn_contraction *c, int64_t elements, size_t size) {
+    const size_t at = c->scratch_bytes;
+    c->scratch_bytes += kn_round_up((size_t)elements * size, KN_ALIGNMENT);
+    return at;
+}
+
+void kn_contraction_plan(kn_contraction *c, kn_plan *plan) {
+    const kn_isa *isa = plan->isa;
+    const size_t size = kn_register_size(plan->kernel->product_dtype);
+    const double vectors = (double)(c->batches * c->m) * (double)kn_ceil_div(c->n, isa->lanes);
+    const double products = vectors * (double)c->k * (size == 8 ? isa->lanes : 0.5);
+    c->threads = kn_plan_threads(plan, products + vectors * isa->lanes * plan->program.cost);
+    cut_depth(c);
+    cut_results(c, isa);
+    choose_packing(c, isa);
+    c->is_staged = c->is_partial || c->splits > 1 || c->c_column_stride != 1 ||
+                   c->c_rows.rank > 1 || (c->m > 1 && c->c_rows.stride[0] != c->n);
+
+    c->scratch_bytes = plan->program.scratch_bytes;
+    const int64_t rows = c->row_block + KN_MAX_STRIP;
+    c->offsets_at = take(c, rows + 2 * c->depth_block + KN_PACKED_ROWS, sizeof(int64_t));
+    c->tile_at = take(c, (rows + 1) * c->column_block + KN_BLOCK, size);
+    c->b_at = take(c, c->packs_b ? c->depth_block * c->column_block : 0, size);
+    c->a_at = take(c, c->packs_a ? c->depth_block * KN_PACKED_ROWS : 0, size);
+    plan->scratch_bytes = KN_MAX(plan->scratch_bytes, c->scratch_bytes);
+    if (c->is_staged) {
+        const size_t bytes = (size_t)(c->splits * plan->kernel->count + KN_BLOCK) * size;
+        plan->shared_bytes = KN_MAX(plan->shared_bytes, kn_round_up(bytes, KN_ALIGNMENT));
+    }
+}

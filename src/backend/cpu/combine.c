@@ -1,0 +1,73 @@
+#include "backend/cpu/combine.h"
+
+#include <math.h>
+
+#define NEVER(x) false
+
+/* `wrapping` is the type that sums and products are made in. */
+#define COMBINE(name, type, wrapping, is_nan)                                                      \
+    static inline type combine_##name(kn_op op, type a, type b) {                                  \
+        if (op == KN_OP_ADD) return (type)((wrapping)a + (wrapping)b);                             \
+        if (op == KN_OP_MUL) return (type)((wrapping)a * (wrapping)b);                             \
+        if (op == KN_OP_MAX) return a > b || is_nan(a) ? a : b;                                    \
+        if (op == KN_OP_MIN) return a < b || is_nan(a) ? a : b;                                    \
+        return b;                                                                                  \
+    }                                                                                              \
+    static void scatter_##name(void *to, const int64_t *places, const void *values, int64_t count, \
+                               kn_op combine) {                                                    \
+        typedef type element;                                                                      \
+        for (int64_t i = 0; i < count; i++) {                                                      \
+            element *place = (element *)to + places[i];                                            \
+            *place = combine_##name(combine, *place, ((const element *)values)[i]);                \
+        }                                                                                          \
+    }
+
+#define FOLD(name, type)                                                                           \
+    static void fold_##name(void *to, const void *from, const kn_fold *shape, kn_op combine) {     \
+        typedef type element;                                                                      \
+        const kn_fold fold = *shape;                                                               \
+        element *sum = to;                                                                         \
+        for (int64_t outer = 0; outer < fold.outers; outer++) {                                    \
+            const element *first = (const element *)from + outer * fold.rows * fold.columns;       \
+            for (int64_t column = 0; column < fold.columns; column++, sum++) {                     \
+                element total = first[column];                                                     \
+                for (int64_t row = 1; row < fold.rows; row++)                                      \
+                    total = combine_##name(combine, total, first[row * fold.columns + column]);    \
+                *sum = fold.is_first ? total : combine_##name(combine, *sum, total);               \
+            }                                                                                      \
+        }                                                                                          \
+    }
+
+COMBINE(i32, int32_t, uint32_t, NEVER)
+COMBINE(u32, uint32_t, uint32_t, NEVER)
+COMBINE(i64, int64_t, uint64_t, NEVER)
+COMBINE(u64, uint64_t, uint64_t, NEVER)
+COMBINE(f32, float, float, isnan)
+COMBINE(f64, double, double, isnan)
+FOLD(i32, int32_t)
+FOLD(u32, uint32_t)
+FOLD(i64, int64_t)
+FOLD(u64, uint64_t)
+FOLD(f64, double)
+
+kn_fold_function *kn_find_fold(const kn_isa *isa, kn_dtype type) {
+    switch (type) {
+    case KN_I32: return fold_i32;
+    case KN_U32: return fold_u32;
+    case KN_I64: return fold_i64;
+    case KN_U64: return fold_u64;
+    case KN_F64: return fold_f64;
+    default: return isa->fold_f32;
+    }
+}
+
+kn_scatter_function *kn_find_scatter(kn_dtype type) {
+    switch (type) {
+    case KN_I32: return scatter_i32;
+    case KN_U32: return scatter_u32;
+    case KN_I64: return scatter_i64;
+    case KN_U64: return scatter_u64;
+    case KN_F64: return scatter_f64;
+    default: return scatter_f32;
+    }
+}

@@ -1,0 +1,46 @@
+/* A batch of matrix products whose operands are found through accesses. Matmul and the three
+ * convolutions are all of this form:
+ *   c[batch][i][j] = sum over p of a[a_batch + a_rows(i) + a_depth(p)]
+ *                                * b[b_batch + b_depth(p) + j * b_column_stride]
+ * and the result's position is c_batch + c_rows(i) + j * c_column_stride. */
+#ifndef KILN_BACKEND_CPU_CONTRACTION_H
+#define KILN_BACKEND_CPU_CONTRACTION_H
+
+#include "backend/cpu/plan.h"
+
+struct kn_contraction {
+    int64_t batches, m, n, k; /* k may be 0 */
+    int64_t b_column_stride, c_column_stride;
+    bool is_channelwise; /* f32 only: a's address also has + j, and whole vectors are readable */
+    bool is_partial;     /* other contractions give the rest of the kernel's positions */
+
+    /* The rest is set by kn_contraction_plan. Only `splits` and `depth_block` affect the order of
+     * a sum, and they depend on the shape alone. */
+    int64_t splits, split_depth, depth_block;
+    int64_t row_block, column_block;
+    int threads, strip;
+    bool packs_a, packs_b;
+    bool is_staged; /* results wait in shared memory for kn_contraction_finish */
+    size_t tile_at, b_at, a_at, offsets_at, scratch_bytes;
+
+    kn_access a_batch, a_rows, a_depth, b_batch, b_depth, c_batch, c_rows;
+};
+
+/* All accesses are a single position at address 0. */
+void kn_contraction_clear(kn_contraction *contraction);
+
+/* Chooses the blocks, and raises the plan's threads, scratch and shared bytes to what they need.
+ * Staged results are at the start of the shared memory. */
+void kn_contraction_plan(kn_contraction *contraction, kn_plan *plan);
+
+/* Multiplies, and unless the results are staged runs the epilogue. */
+void kn_contraction_run(const kn_contraction *contraction, kn_launch *launch, const char *a,
+                        const char *b);
+
+/* Runs the epilogue over staged results. */
+void kn_contraction_finish(const kn_contraction *contraction, kn_launch *launch);
+
+/* Rows of `a` that are packed at a time: whole strips of either height. */
+#define KN_PACKED_ROWS 48
+
+#endif

@@ -1,0 +1,96 @@
+/* The micro-kernels of one instruction set. */
+#ifndef KILN_BACKEND_CPU_ISA_H
+#define KILN_BACKEND_CPU_ISA_H
+
+#include "backend/cpu/program.h"
+
+/* A copy of a grid of elements of `size` bytes. Strides are in elements. */
+typedef struct kn_grid {
+    int64_t rows, columns;
+    int64_t to_row, to_column, from_row, from_column;
+    size_t size;
+} kn_grid;
+
+/* A buffer as seen through an access. */
+typedef struct kn_view {
+    char *data;
+    const kn_access *access;
+    int64_t origin; /* address of position 0 */
+    int64_t count;  /* of the buffer */
+    size_t size;
+} kn_view;
+
+/* The most rows of a product that a micro-kernel holds in registers. */
+#define KN_MAX_STRIP 8
+
+/* c[i][j] = sum over p of a[row_offsets[i] + depth_offsets[p]] * b[p][j], in the order of p.
+ * There are no edges: `row_offsets` and `c` have room for KN_MAX_STRIP more rows, and `b` and `c`
+ * for whole vectors. `b` is cut into panels of kn_isa.panel_vectors vectors. */
+typedef struct kn_product_block {
+    const float *a, *b;
+    float *c;
+    const int64_t *row_offsets, *depth_offsets;
+    int64_t b_row_stride, b_panel_stride, c_row_stride;
+    int64_t rows, vectors, depth;
+    int strip;      /* rows at a time: kn_strip_rows */
+    bool adds_to_c; /* rather than overwriting it */
+} kn_product_block;
+
+/* Two or three f32 ops in one pass. Each op still rounds. */
+typedef enum kn_compound {
+    KN_MUL_ADD,      /* a * b + c */
+    KN_MUL_SUB,      /* a * b - c */
+    KN_MUL_SUB_FROM, /* c - a * b */
+    KN_MUL_MUL,      /* a * b * c */
+    KN_ADD_MUL,      /* (a + b) * c */
+    KN_MUL_ADD_MUL,  /* a * b + c * d */
+    KN_COMPOUND_COUNT
+} kn_compound;
+
+struct kn_isa {
+    const char *name;
+    int lanes, panel_vectors;
+
+    /* By op; NULL where there is no vector form. Bool uses the i32 forms. */
+    kn_step_function *f32[KN_OP_SELECT], *i32[KN_OP_SELECT], *u32[KN_OP_SELECT];
+    kn_step_function *compound[KN_COMPOUND_COUNT];
+    kn_step_function *select, *random;
+    /* Casts among bool, i32, u32 and f32; NULL for any other. */
+    kn_step_function *(*find_cast)(kn_dtype to, kn_dtype from);
+    /* Between a storage type and its compute type; NULL where the two are the same. */
+    kn_step_function *widen[KN_F64 + 1], *narrow[KN_F64 + 1];
+    kn_fold_function *fold_f32;
+
+    void (*copy_grid)(void *to, const void *from, const kn_grid *grid);
+    void (*read)(void *to, const kn_view *view, kn_span span);
+    void (*write)(const kn_view *view, kn_span span, const void *from);
+    void (*list_addresses)(int64_t *to, const kn_access *access, int64_t origin, kn_span span);
+
+    void (*multiply)(const kn_product_block *block);
+    /* The same with a[... + j]: each column has its own left operand. */
+    void (*multiply_channelwise)(const kn_product_block *block);
+    /* to[strip][p][i] = a[strip's row i, p], for the block's rows. */
+    void (*pack_strips)(float *to, const kn_product_block *block);
+};
+
+/* Narrow products take more rows, to keep enough sums in flight. */
+static inline int kn_strip_rows(const kn_isa *isa, int64_t vectors) {
+    return 2 * vectors <= isa->panel_vectors ? KN_MAX_STRIP : 6;
+}
+
+extern const kn_isa kn_isa_portable, kn_isa_avx2, kn_isa_avx512;
+
+#define KN_MAX_ISAS 3
+
+/* Those that this processor runs, slowest first. Returns their number. */
+int kn_list_isas(const kn_isa *isas[KN_MAX_ISAS]);
+
+/* The fastest one that KILN_CPU_ISA allows. */
+kn_status kn_choose_isa(const kn_isa **isa);
+
+/* Returns the mode to give to kn_restore_float_mode. Kernels round to nearest, trap on
+ * nothing, and take denormals as zero. */
+uint64_t kn_enter_kernel_float_mode(void);
+void kn_restore_float_mode(uint64_t mode);
+
+#endif

@@ -1,0 +1,7 @@
+/* The micro-kernels for AVX2 with FMA. */
+#define ISA_TABLE kn_isa_avx2
+#define ISA_NAME "avx2"
+#define LANES 8
+#define PANEL_VECTORS 2
+
+#include "backend/cpu/micro/table.h"

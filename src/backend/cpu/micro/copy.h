@@ -1,0 +1,158 @@
+/* Copies between strided memory and dense registers. */
+#ifndef KILN_BACKEND_CPU_MICRO_COPY_H
+#define KILN_BACKEND_CPU_MICRO_COPY_H
+
+#include "backend/cpu/micro/vector.h"
+
+INLINE void copy_elements(char *to, const char *from, kn_grid grid, int64_t size) {
+    for (int64_t row = 0; row < grid.rows; row++) {
+        char *to_row = to + row * grid.to_row * size;
+        const char *from_row = from + row * grid.from_row * size;
+        if (grid.to_column == 1 && grid.from_column == 1 && grid.columns * size >= 16) {
+            memcpy(to_row, from_row, (size_t)(grid.columns * size));
+            continue;
+        }
+        for (int64_t column = 0; column < grid.columns; column++) {
+            memcpy(to_row + column * grid.to_column * size,
+                   from_row + column * grid.from_column * size, (size_t)size);
+        }
+    }
+}
+
+/* Visits a row of at least SHORT_LANES columns by vectors. The last may overlap the one before. */
+#define FOR_EACH_VECTOR(column, columns)                                                           \
+    for (int64_t next = 0, column = 0; next < (columns);                                           \
+         next += SHORT_LANES, column = KN_MIN(next, (columns)-SHORT_LANES))
+
+INLINE void transpose_words(int32_t *to, const int32_t *from, kn_grid grid) {
+    FOR_EACH_VECTOR(column, grid.columns) {
+        for (int64_t next_row = 0; next_row < grid.rows; next_row += 4) {
+            const int64_t row = KN_MIN(next_row, grid.rows - 4);
+            transpose_four(to + row * grid.to_row + column, grid.to_row,
+                           from + column * grid.from_column + row, grid.from_column);
+        }
+    }
+}
+
+/* The destination's rows are dense, and hold a vector or more. */
+INLINE void copy_words(int32_t *to, const int32_t *from, kn_grid grid) {
+    if (grid.from_column == 1 && grid.columns <= 2 * SHORT_LANES) {
+        const int64_t last = grid.columns - SHORT_LANES;
+        for (int64_t row = 0; row < grid.rows; row++) {
+            int32_t *to_row = to + row * grid.to_row;
+            const int32_t *from_row = from + row * grid.from_row;
+            *(short_ints *)to_row = *(const short_ints *)from_row;
+            *(short_ints *)(to_row + last) = *(const short_ints *)(from_row + last);
+        }
+    } else if (grid.from_column == 1) {
+        copy_elements((char *)to, (const char *)from, grid, 4);
+    } else if (grid.from_column == 0) {
+        for (int64_t row = 0; row < grid.rows; row++) {
+            const short_ints value = (short_ints){0} + from[row * grid.from_row];
+            FOR_EACH_VECTOR(column, grid.columns) {
+                *(short_ints *)(to + row * grid.to_row + column) = value;
+            }
+        }
+    } else if (grid.from_row == 1 && grid.rows >= 4) {
+        transpose_words(to, from, grid);
+    } else if (grid.from_row == 0) {
+        FOR_EACH_VECTOR(column, grid.columns) {
+            const short_ints value =
+                load_strided(from + column * grid.from_column, grid.from_column);
+            for (int64_t row = 0; row < grid.rows; row++)
+                *(short_ints *)(to + row * grid.to_row + column) = value;
+        }
+    } else {
+        for (int64_t row = 0; row < grid.rows; row++) {
+            FOR_EACH_VECTOR(column, grid.columns) {
+                *(short_ints *)(to + row * grid.to_row + column) = load_strided(
+                    from + row * grid.from_row + column * grid.from_column, grid.from_column);
+            }
+        }
+    }
+}
+
+static void copy_grid(void *to, const void *from, const kn_grid *shape) {
+    kn_grid grid = *shape;
+    if (grid.to_row == 1 && grid.rows > 1 && (grid.to_column != 1 || grid.columns == 1)) {
+        grid = (kn_grid){grid.columns,     grid.rows,     grid.to_column, 1,
+                         grid.from_column, grid.from_row, grid.size};
+    }
+    if (grid.size == 4 && grid.to_column == 1 && grid.columns >= SHORT_LANES) {
+        copy_words(to, from, grid);
+        return;
+    }
+    switch (grid.size) {
+    case 1: copy_elements(to, from, grid, 1); break;
+    case 2: copy_elements(to, from, grid, 2); break;
+    case 4: copy_elements(to, from, grid, 4); break;
+    default: copy_elements(to, from, grid, 8); break;
+    }
+}
+
+INLINE bool is_inside(kn_patch patch, int64_t count) {
+    const int64_t down = (patch.rows - 1) * patch.row_stride;
+    const int64_t across = (patch.columns - 1) * patch.column_stride;
+    return patch.address + KN_MIN(down, 0) + KN_MIN(across, 0) >= 0 &&
+           patch.address + KN_MAX(down, 0) + KN_MAX(across, 0) < count;
+}
+
+static void read_clamped(char *to, const kn_view *view, kn_patch patch) {
+    for (int64_t row = 0; row < patch.rows; row++) {
+        for (int64_t column = 0; column < patch.columns; column++, to += view->size) {
+            const int64_t address =
+                patch.address + row * patch.row_stride + column * patch.column_stride;
+            memcpy(to, view->data + (size_t)kn_clamp_index(address, view->count) * view->size,
+                   view->size);
+        }
+    }
+}
+
+static void read_view(void *to, const kn_view *view, kn_span span) {
+    const int64_t size = (int64_t)view->size;
+    char *next_to = to;
+    kn_walk walk;
+    kn_walk_begin(&walk, view->access, view->origin, span);
+    for (kn_patch patch; kn_walk_next(&walk, &patch);
+         next_to += patch.rows * patch.columns * size) {
+        const kn_grid grid = {patch.rows,       patch.columns,       patch.columns, 1,
+                              patch.row_stride, patch.column_stride, view->size};
+        if (view->access->guarded && !is_inside(patch, view->count)) {
+            read_clamped(next_to, view, patch);
+        } else if (size == 4 && patch.columns >= SHORT_LANES) {
+            copy_words((int32_t *)next_to, (const int32_t *)view->data + patch.address, grid);
+        } else {
+            const kn_grid copy = grid; /* so that `grid` can stay in registers */
+            copy_grid(next_to, view->data + patch.address * size, &copy);
+        }
+    }
+}
+
+static void write_view(const kn_view *view, kn_span span, const void *from) {
+    const int64_t size = (int64_t)view->size;
+    const char *next = from;
+    kn_walk walk;
+    kn_walk_begin(&walk, view->access, view->origin, span);
+    for (kn_patch patch; kn_walk_next(&walk, &patch); next += patch.rows * patch.columns * size) {
+        const kn_grid grid = {patch.rows,          patch.columns, patch.row_stride,
+                              patch.column_stride, patch.columns, 1,
+                              view->size};
+        copy_grid(view->data + patch.address * size, next, &grid);
+    }
+}
+
+static void list_addresses(int64_t *to, const kn_access *access, int64_t origin, kn_span span) {
+    kn_walk walk;
+    kn_walk_begin(&walk, access, origin, span);
+    for (kn_patch patch; kn_walk_next(&walk, &patch);) {
+        for (int64_t row = 0; row < patch.rows; row++) {
+            int64_t address = patch.address + row * patch.row_stride;
+            for (int64_t column = 0; column < patch.columns; column++) {
+                *to++ = address;
+                address += patch.column_stride;
+            }
+        }
+    }
+}
+
+#endif

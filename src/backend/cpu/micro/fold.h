@@ -1,0 +1,93 @@
+/* Reductions of f32. The order of each sum depends only on the fold's rows and columns. */
+#ifndef KILN_BACKEND_CPU_MICRO_FOLD_H
+#define KILN_BACKEND_CPU_MICRO_FOLD_H
+
+#include "backend/cpu/micro/vector.h"
+
+INLINE short_floats combine_vectors(kn_op op, short_floats a, short_floats b) {
+    if (op == KN_OP_ADD) return a + b;
+    if (op == KN_OP_MUL) return a * b;
+    const short_ints keeps_a = (op == KN_OP_MAX ? a > b : a < b) | (a != a);
+    return (short_floats)((keeps_a & (short_ints)a) | (~keeps_a & (short_ints)b));
+}
+
+INLINE float combine_floats(kn_op op, float a, float b) {
+    if (op == KN_OP_ADD) return a + b;
+    if (op == KN_OP_MUL) return a * b;
+    const float best = op == KN_OP_MAX ? (a > b ? a : b) : (a < b ? a : b);
+    return isnan(a) ? a : best;
+}
+
+/* Combines `count` vectors that lie `stride` floats apart. */
+INLINE short_floats fold_vectors(kn_op op, const float *from, int64_t count, int64_t stride) {
+    short_floats total = *(const short_floats *)from;
+    int64_t i = 1;
+    if (count >= 8) {
+        short_floats totals[4];
+        UNROLLED for (int j = 0; j < 4; j++) totals[j] = *(const short_floats *)(from + j * stride);
+        for (i = 4; i + 4 <= count; i += 4) {
+            UNROLLED for (int j = 0; j < 4; j++) {
+                const short_floats next = *(const short_floats *)(from + (i + j) * stride);
+                totals[j] = combine_vectors(op, totals[j], next);
+            }
+        }
+        total = combine_vectors(op, combine_vectors(op, totals[0], totals[1]),
+                                combine_vectors(op, totals[2], totals[3]));
+    }
+    for (; i < count; i++)
+        total = combine_vectors(op, total, *(const short_floats *)(from + i * stride));
+    return total;
+}
+
+INLINE float fold_floats(kn_op op, const float *from, int64_t count, int64_t stride) {
+    float total = from[0];
+    for (int64_t i = 1; i < count; i++) total = combine_floats(op, total, from[i * stride]);
+    return total;
+}
+
+INLINE float fold_row(kn_op op, const float *from, int64_t count) {
+    if (count < 2 * SHORT_LANES) return fold_floats(op, from, count, 1);
+    const short_floats lanes = fold_vectors(op, from, count / SHORT_LANES, SHORT_LANES);
+    float total = combine_floats(op, lanes[0], lanes[1]);
+    UNROLLED for (int i = 2; i < SHORT_LANES; i += 2) {
+        total = combine_floats(op, total, combine_floats(op, lanes[i], lanes[i + 1]));
+    }
+    for (int64_t i = count - count % SHORT_LANES; i < count; i++)
+        total = combine_floats(op, total, from[i]);
+    return total;
+}
+
+INLINE void fold_with(kn_op op, float *to, const float *from, kn_fold fold) {
+    if (fold.columns == 1) {
+        for (int64_t outer = 0; outer < fold.outers; outer++) {
+            const float total = fold_row(op, from + outer * fold.rows, fold.rows);
+            to[outer] = fold.is_first ? total : combine_floats(op, to[outer], total);
+        }
+        return;
+    }
+    for (int64_t outer = 0; outer < fold.outers; outer++) {
+        int64_t column = 0;
+        for (; column + SHORT_LANES <= fold.columns; column += SHORT_LANES) {
+            short_floats *sum = (short_floats *)(to + column);
+            const short_floats total = fold_vectors(op, from + column, fold.rows, fold.columns);
+            *sum = fold.is_first ? total : combine_vectors(op, *sum, total);
+        }
+        for (; column < fold.columns; column++) {
+            const float total = fold_floats(op, from + column, fold.rows, fold.columns);
+            to[column] = fold.is_first ? total : combine_floats(op, to[column], total);
+        }
+        to += fold.columns;
+        from += fold.rows * fold.columns;
+    }
+}
+
+static void fold_f32(void *to, const void *from, const kn_fold *fold, kn_op combine) {
+    switch (combine) {
+    case KN_OP_ADD: fold_with(KN_OP_ADD, to, from, *fold); break;
+    case KN_OP_MUL: fold_with(KN_OP_MUL, to, from, *fold); break;
+    case KN_OP_MAX: fold_with(KN_OP_MAX, to, from, *fold); break;
+    default: fold_with(KN_OP_MIN, to, from, *fold); break;
+    }
+}
+
+#endif

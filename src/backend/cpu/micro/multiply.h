@@ -1,0 +1,116 @@
+/* The inner loops of matmul and convolution. */
+#ifndef KILN_BACKEND_CPU_MICRO_MULTIPLY_H
+#define KILN_BACKEND_CPU_MICRO_MULTIPLY_H
+
+#include "backend/cpu/micro/vector.h"
+
+/* `rows`, `vectors` and `channelwise` are constants, so that the sums stay in registers. */
+INLINE void multiply_tile(const kn_product_block *block, int64_t row, int64_t vector,
+                          const int rows, const int vectors, const bool channelwise) {
+    const float *a[KN_MAX_STRIP];
+    floats sums[KN_MAX_STRIP][PANEL_VECTORS];
+    UNROLLED for (int i = 0; i < rows; i++) {
+        a[i] = block->a + block->row_offsets[row + i] + (channelwise ? vector * LANES : 0);
+        UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] = (floats){0};
+    }
+    const float *b = block->b + (size_t)vector / PANEL_VECTORS * block->b_panel_stride +
+                     (size_t)vector % PANEL_VECTORS * LANES;
+    const int64_t b_stride = block->b_row_stride;
+    const int64_t *offset = block->depth_offsets, *end = offset + block->depth;
+    _Pragma("GCC unroll 2") for (; offset < end; offset++, b += b_stride) {
+        floats right[PANEL_VECTORS];
+        UNROLLED for (int j = 0; j < vectors; j++) right[j] = ((const floats *)b)[j];
+        UNROLLED for (int i = 0; i < rows; i++) {
+            const floats left =
+                channelwise ? *(const floats *)(a[i] + *offset) : splat(a[i][*offset]);
+            UNROLLED for (int j = 0; j < vectors; j++) {
+                sums[i][j] = multiply_add(left, right[j], sums[i][j]);
+            }
+        }
+    }
+    const int64_t c_stride = block->c_row_stride;
+    float *c = block->c + row * c_stride + vector * LANES;
+    if (block->adds_to_c) {
+        UNROLLED for (int i = 0; i < rows; i++) {
+            UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] +=
+                ((floats *)(c + i * c_stride))[j];
+        }
+    }
+    UNROLLED for (int i = 0; i < rows; i++) {
+        UNROLLED for (int j = 0; j < vectors; j++)((floats *)(c + i * c_stride))[j] = sums[i][j];
+    }
+}
+
+typedef void tile_function(const kn_product_block *block, int64_t row, int64_t vector);
+
+#define TILE(rows, vectors)                                                                        \
+    static void tile_##rows##_##vectors(const kn_product_block *block, int64_t row,                \
+                                        int64_t vector) {                                          \
+        multiply_tile(block, row, vector, rows, vectors, false);                                   \
+    }
+#define TILES(vectors) TILE(2, vectors) TILE(4, vectors) TILE(6, vectors)
+
+TILES(1)
+TILES(2)
+TILE(8, 1)
+#if PANEL_VECTORS == 4
+TILES(3)
+TILES(4)
+TILE(8, 2)
+#endif
+
+/* By vectors, then by pairs of rows. */
+static tile_function *const tiles[PANEL_VECTORS][KN_MAX_STRIP / 2] = {
+    {tile_2_1, tile_4_1, tile_6_1, tile_8_1},
+#if PANEL_VECTORS == 4
+    {tile_2_2, tile_4_2, tile_6_2, tile_8_2},
+    {tile_2_3, tile_4_3, tile_6_3},
+    {tile_2_4, tile_4_4, tile_6_4},
+#else
+    {tile_2_2, tile_4_2, tile_6_2},
+#endif
+};
+
+/* A strip of `a` stays in the first cache while the panels of `b` stream from the second. */
+static void multiply(const kn_product_block *block) {
+    for (int64_t row = 0; row < block->rows; row += block->strip) {
+        const int64_t pairs = (KN_MIN(block->strip, block->rows - row) + 1) / 2;
+        for (int64_t vector = 0; vector < block->vectors; vector += PANEL_VECTORS) {
+            const int64_t vectors = KN_MIN(PANEL_VECTORS, block->vectors - vector);
+            tiles[vectors - 1][pairs - 1](block, row, vector);
+        }
+    }
+}
+
+static void multiply_channelwise(const kn_product_block *block) {
+    for (int64_t row = 0; row < block->rows; row += 5) {
+        for (int64_t vector = 0; vector < block->vectors; vector++)
+            multiply_tile(block, row, vector, 5, 1, true);
+    }
+}
+
+INLINE void pack_strips_of(float *to, const kn_product_block *block, const int strip) {
+    const int64_t depth = block->depth, *depth_offsets = block->depth_offsets;
+    for (int64_t row = 0; row < block->rows; row += strip) {
+        const int64_t *row_offsets = block->row_offsets + row;
+        bool is_dense = true;
+        for (int i = 1; i < strip; i++) is_dense &= row_offsets[i] == row_offsets[0] + i;
+        const float *a = block->a + row_offsets[0];
+        for (int64_t p = 0; p < depth && is_dense; p++, to += strip)
+            memcpy(to, a + depth_offsets[p], (size_t)strip * sizeof *to);
+        for (int64_t p = 0; p < depth && !is_dense; p++, to += strip) {
+            UNROLLED for (int i = 0; i < strip; i++) {
+                to[i] = block->a[row_offsets[i] + depth_offsets[p]];
+            }
+        }
+    }
+}
+
+static void pack_strips(float *to, const kn_product_block *block) {
+    if (block->strip == KN_MAX_STRIP)
+        pack_strips_of(to, block, KN_MAX_STRIP);
+    else
+        pack_strips_of(to, block, 6);
+}
+
+#endif

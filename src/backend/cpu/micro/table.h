@@ -1,0 +1,54 @@
+/* Gathers the micro-kernels. The including file defines ISA_TABLE, ISA_NAME, LANES and
+ * PANEL_VECTORS. */
+#ifndef KILN_BACKEND_CPU_MICRO_TABLE_H
+#define KILN_BACKEND_CPU_MICRO_TABLE_H
+
+#include "backend/cpu/micro/copy.h"
+#include "backend/cpu/micro/elementwise.h"
+#include "backend/cpu/micro/fold.h"
+#include "backend/cpu/micro/multiply.h"
+#include "backend/cpu/micro/random.h"
+
+// clang-format off
+#define WORD_OPS \
+    [KN_OP_NEG] = word_neg, [KN_OP_ADD] = word_add, [KN_OP_SUB] = word_sub, \
+    [KN_OP_MUL] = word_mul, [KN_OP_EQ] = word_eq, [KN_OP_NE] = word_ne, [KN_OP_AND] = word_and, \
+    [KN_OP_OR] = word_or, [KN_OP_XOR] = word_xor, [KN_OP_SHL] = word_shl
+
+const kn_isa ISA_TABLE = {
+    .name = ISA_NAME,
+    .lanes = LANES,
+    .panel_vectors = PANEL_VECTORS,
+    .f32 = {[KN_OP_NEG] = f32_neg, [KN_OP_ABS] = f32_abs, [KN_OP_SQRT] = f32_sqrt,
+            [KN_OP_EXP] = f32_exp, [KN_OP_EXPM1] = f32_expm1, [KN_OP_LOG] = f32_log,
+            [KN_OP_LOG1P] = f32_log1p, [KN_OP_TANH] = f32_tanh, [KN_OP_SIGMOID] = f32_sigmoid,
+            [KN_OP_ERF] = f32_erf, [KN_OP_FLOOR] = f32_floor, [KN_OP_ROUND] = f32_round,
+            [KN_OP_ADD] = f32_add, [KN_OP_SUB] = f32_sub, [KN_OP_MUL] = f32_mul,
+            [KN_OP_DIV] = f32_div, [KN_OP_MAX] = f32_max, [KN_OP_MIN] = f32_min,
+            [KN_OP_EQ] = f32_eq, [KN_OP_NE] = f32_ne, [KN_OP_LT] = f32_lt, [KN_OP_LE] = f32_le},
+    .i32 = {WORD_OPS, [KN_OP_MAX] = i32_max, [KN_OP_MIN] = i32_min, [KN_OP_LT] = i32_lt,
+            [KN_OP_LE] = i32_le, [KN_OP_SHR] = i32_shr},
+    .u32 = {WORD_OPS, [KN_OP_LT] = u32_lt, [KN_OP_LE] = u32_le, [KN_OP_SHR] = u32_shr},
+    .compound = {[KN_MUL_ADD] = f32_mul_add, [KN_MUL_SUB] = f32_mul_sub,
+                 [KN_MUL_SUB_FROM] = f32_mul_sub_from, [KN_MUL_MUL] = f32_mul_mul,
+                 [KN_ADD_MUL] = f32_add_mul, [KN_MUL_ADD_MUL] = f32_mul_add_mul},
+    .select = word_select,
+    .random = step_random,
+    .find_cast = find_cast,
+    .widen = {[KN_BOOL] = widen_bool, [KN_I8] = widen_i8, [KN_U8] = widen_u8, [KN_I16] = widen_i16,
+              [KN_U16] = widen_u16, [KN_F16] = widen_f16, [KN_BF16] = widen_bf16},
+    .narrow = {[KN_BOOL] = narrow_bool, [KN_I8] = narrow_to_byte, [KN_U8] = narrow_to_byte,
+               [KN_I16] = narrow_to_half, [KN_U16] = narrow_to_half, [KN_F16] = narrow_f16,
+               [KN_BF16] = narrow_bf16},
+    .fold_f32 = fold_f32,
+    .copy_grid = copy_grid,
+    .read = read_view,
+    .write = write_view,
+    .list_addresses = list_addresses,
+    .multiply = multiply,
+    .multiply_channelwise = multiply_channelwise,
+    .pack_strips = pack_strips,
+};
+// clang-format on
+
+#endif

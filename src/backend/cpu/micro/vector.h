@@ -1,0 +1,161 @@
+/* Vectors of LANES 32-bit elements. All that differs between instruction sets is in this file. */
+#ifndef KILN_BACKEND_CPU_MICRO_VECTOR_H
+#define KILN_BACKEND_CPU_MICRO_VECTOR_H
+
+#include "backend/cpu/isa.h"
+#include "base/dtype.h"
+
+#include <math.h>
+#include <string.h>
+
+#if LANES == 16
+#include <immintrin.h>
+#define X86(name) _mm512_##name
+typedef __m512i native_integers;
+#elif LANES == 8
+#include <immintrin.h>
+#define X86(name) _mm256_##name
+typedef __m256i native_integers;
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLLED _Pragma("GCC unroll 16")
+
+/* These may point at any element of any buffer. */
+#define VECTOR_OF(bytes) __attribute__((vector_size(bytes), aligned(1), may_alias))
+typedef float floats VECTOR_OF(4 * LANES);
+typedef int32_t ints VECTOR_OF(4 * LANES);
+typedef uint32_t words VECTOR_OF(4 * LANES);
+typedef uint64_t longs VECTOR_OF(4 * LANES);
+
+/* Copies and folds use at most 8 lanes, since their runs are often that short. */
+#define SHORT_LANES (LANES < 8 ? LANES : 8)
+typedef float short_floats VECTOR_OF(4 * SHORT_LANES);
+typedef int32_t short_ints VECTOR_OF(4 * SHORT_LANES);
+
+#define SIGN_BIT INT32_MIN
+
+INLINE floats splat(float value) {
+#ifdef X86
+    return X86(set1_ps)(value);
+#else
+    return (floats){value, value, value, value};
+#endif
+}
+
+/* Rounds once where the processor can. */
+INLINE floats multiply_add(floats a, floats b, floats c) {
+#ifdef X86
+    return X86(fmadd_ps)(a, b, c);
+#elif defined(__aarch64__)
+    return (floats)vfmaq_f32((float32x4_t)c, (float32x4_t)a, (float32x4_t)b);
+#else
+    return a * b + c;
+#endif
+}
+
+/* Each lane of `mask` is 0 or -1. */
+INLINE ints pick_ints(ints mask, ints yes, ints no) {
+#if LANES == 8
+    return (ints)_mm256_blendv_ps((__m256)no, (__m256)yes, (__m256)mask);
+#else
+    return (mask & yes) | (~mask & no);
+#endif
+}
+
+INLINE floats pick(ints mask, floats yes, floats no) {
+    return (floats)pick_ints(mask, (ints)yes, (ints)no);
+}
+
+/* Both give `x` if either is NaN. */
+INLINE floats at_most(floats x, floats limit) {
+#ifdef X86
+    return X86(min_ps)(limit, x);
+#else
+    return pick(limit < x, limit, x);
+#endif
+}
+
+INLINE floats at_least(floats x, floats limit) {
+#ifdef X86
+    return X86(max_ps)(limit, x);
+#else
+    return pick(limit > x, limit, x);
+#endif
+}
+
+INLINE floats square_root(floats x) {
+#ifdef X86
+    return X86(sqrt_ps)(x);
+#else
+    return (floats){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])};
+#endif
+}
+
+/* The full products of the lanes' low halves. */
+INLINE longs multiply_halves(longs a, longs b) {
+#ifdef X86
+    return (longs)X86(mul_epu32)((native_integers)a, (native_integers)b);
+#else
+    return (a & UINT32_MAX) * (b & UINT32_MAX);
+#endif
+}
+
+INLINE floats load_f16(const uint16_t *from) {
+#if LANES == 16
+    return _mm512_cvtph_ps(_mm256_loadu_si256((const void *)from));
+#elif LANES == 8
+    return _mm256_cvtph_ps(_mm_loadu_si128((const void *)from));
+#else
+    return (floats){kn_f16_to_f32(from[0]), kn_f16_to_f32(from[1]), kn_f16_to_f32(from[2]),
+                    kn_f16_to_f32(from[3])};
+#endif
+}
+
+INLINE void store_f16(uint16_t *to, floats x) {
+#if LANES == 16
+    _mm256_storeu_si256((void *)to, _mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+#elif LANES == 8
+    _mm_storeu_si128((void *)to, _mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+#else
+    for (int i = 0; i < LANES; i++) to[i] = kn_f32_to_f16(x[i]);
+#endif
+}
+
+INLINE short_ints load_strided(const int32_t *from, int64_t stride) {
+#if SHORT_LANES == 8
+    return (short_ints){from[0],          from[stride],     from[2 * stride], from[3 * stride],
+                        from[4 * stride], from[5 * stride], from[6 * stride], from[7 * stride]};
+#else
+    return (short_ints){from[0], from[stride], from[2 * stride], from[3 * stride]};
+#endif
+}
+
+/* to[i][j] = from[j][i], for 4 rows of SHORT_LANES columns. */
+INLINE void transpose_four(int32_t *to, int64_t to_stride, const int32_t *from,
+                           int64_t from_stride) {
+#ifdef X86
+    __m256 rows[4];
+    UNROLLED for (int j = 0; j < 4; j++) {
+        const __m128 low = _mm_loadu_ps((const void *)(from + j * from_stride));
+        const __m128 high = _mm_loadu_ps((const void *)(from + (j + 4) * from_stride));
+        rows[j] = _mm256_insertf128_ps(_mm256_castps128_ps256(low), high, 1);
+    }
+    const __m256 front01 = _mm256_unpacklo_ps(rows[0], rows[1]);
+    const __m256 back01 = _mm256_unpackhi_ps(rows[0], rows[1]);
+    const __m256 front23 = _mm256_unpacklo_ps(rows[2], rows[3]);
+    const __m256 back23 = _mm256_unpackhi_ps(rows[2], rows[3]);
+    *(short_floats *)to = _mm256_shuffle_ps(front01, front23, 0x44);
+    *(short_floats *)(to + to_stride) = _mm256_shuffle_ps(front01, front23, 0xEE);
+    *(short_floats *)(to + 2 * to_stride) = _mm256_shuffle_ps(back01, back23, 0x44);
+    *(short_floats *)(to + 3 * to_stride) = _mm256_shuffle_ps(back01, back23, 0xEE);
+#else
+    UNROLLED for (int i = 0; i < 4; i++) {
+        *(short_ints *)(to + i * to_stride) = load_strided(from + i, from_stride);
+    }
+#endif
+}
+
+#endif

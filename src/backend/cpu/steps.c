@@ -1,0 +1,202 @@
+/* Runs a vector program, and holds the steps that move data or make it. */
+#include "backend/cpu/isa.h"
+
+#include <string.h>
+
+static kn_view view_of(const kn_step *step, const kn_frame *frame, size_t size) {
+    return (kn_view){frame->buffers[step->buffer], step->access,
+                     kn_access_origin(step->access, frame->parameters),
+                     frame->program->kernel->buffers[step->buffer].count, size};
+}
+
+/* The span's first address if the rest follow it one by one; else -1. */
+static int64_t dense_address(const kn_access *access, int64_t origin, kn_span span) {
+    const int last = access->rank - 1;
+    if (access->stride[last] != 1 || span.count > access->size[last]) return -1;
+    if (last == 0) return origin + span.start;
+    kn_walk walk;
+    kn_walk_begin(&walk, access, origin, span);
+    return walk.digit[last] + span.count <= access->size[last] ? walk.address : -1;
+}
+
+static char *destination_of(const kn_step *step, const kn_frame *frame) {
+    const kn_step *store = step->store;
+    const kn_span span = frame->spans[step->level];
+    if (store && span.count % KN_BLOCK == 0) {
+        const int64_t origin = kn_access_origin(store->access, frame->parameters);
+        const int64_t address = dense_address(store->access, origin, span);
+        if (address >= 0) return frame->buffers[store->buffer] + address * step->size;
+    }
+    return frame->scratch + step->home;
+}
+
+void kn_frame_run(kn_frame *frame, kn_phase phase) {
+    const kn_vector_program *program = frame->program;
+    const kn_step *end = program->steps + program->phase_start[phase + 1];
+    for (const kn_step *step = program->steps + program->phase_start[phase]; step < end; step++) {
+        frame->values[step->result] = destination_of(step, frame);
+        step->run(step, frame);
+    }
+}
+
+void kn_frame_begin(kn_frame *frame, const kn_vector_program *program, char *const *buffers,
+                    const uint64_t *parameters, char *scratch) {
+    frame->program = program;
+    frame->buffers = buffers;
+    frame->parameters = parameters;
+    frame->scratch = scratch;
+    frame->spans[KN_LEVEL_UNIFORM] = (kn_span){0, 1};
+    frame->fold_offset = 0;
+    kn_frame_run(frame, KN_PHASE_SETUP);
+}
+
+void kn_frame_map(kn_frame *frame, kn_span span, char *product) {
+    const kn_vector_program *program = frame->program;
+    const int64_t product_size = (int64_t)kn_register_size(program->kernel->product_dtype);
+    for (int64_t done = 0; done < span.count; done += program->tile) {
+        frame->spans[KN_LEVEL_FULL] =
+            (kn_span){span.start + done, KN_MIN(program->tile, span.count - done)};
+        if (product) frame->product = product + done * product_size;
+        kn_frame_run(frame, KN_PHASE_BODY);
+    }
+}
+
+static inline void fill_with(char *block, const void *element, size_t size) {
+    uint64_t bits;
+    memcpy(&bits, element, size);
+    for (size_t i = 0; i < KN_BLOCK; i++) memcpy(block + i * size, &bits, size);
+}
+
+static void fill(char *block, const void *element, size_t size) {
+    switch (size) {
+    case 1: fill_with(block, element, 1); break;
+    case 2: fill_with(block, element, 2); break;
+    case 4: fill_with(block, element, 4); break;
+    default: fill_with(block, element, 8); break;
+    }
+}
+
+void kn_fill_block(char *block, size_t size) {
+    fill(block, block, size);
+}
+
+void kn_step_constant(const kn_step *step, kn_frame *frame) {
+    const kn_instruction *source = step->instruction;
+    const uint64_t bits =
+        source->op == KN_OP_PARAMETER ? frame->parameters[source->parameter] : source->bits;
+    const uint32_t low = step->type == KN_BOOL ? -(uint32_t)(bits & 1) : (uint32_t)bits;
+    if (step->size == 8)
+        fill_with(frame->values[step->result], &bits, 8);
+    else
+        fill_with(frame->values[step->result], &low, 4);
+}
+
+void kn_step_load(const kn_step *step, kn_frame *frame) {
+    const kn_span span = frame->spans[step->level];
+    const kn_view view = view_of(step, frame, step->size);
+    const int64_t address = step->may_alias ? dense_address(view.access, view.origin, span) : -1;
+    /* Users read whole blocks. What lies past the span must exist, and must not be changing. */
+    const int64_t reach = (int64_t)kn_round_up((size_t)span.count, KN_BLOCK);
+    if (address >= 0 && address + reach <= view.count &&
+        (reach == span.count || !frame->program->kernel->buffers[step->buffer].is_written)) {
+        frame->values[step->result] = view.data + address * step->size;
+    } else {
+        frame->program->isa->read(frame->values[step->result], &view, span);
+    }
+}
+
+void kn_step_load_uniform(const kn_step *step, kn_frame *frame) {
+    const kn_view view = view_of(step, frame, step->size);
+    fill(frame->values[step->result],
+         view.data + kn_clamp_index(view.origin, view.count) * step->size, step->size);
+}
+
+void kn_step_load_period(const kn_step *step, kn_frame *frame) {
+    const kn_view view = view_of(step, frame, step->size);
+    frame->program->isa->read(frame->values[step->result], &view, (kn_span){0, step->length});
+}
+
+void kn_step_repeat_period(const kn_step *step, kn_frame *frame) {
+    const int64_t phase = frame->spans[step->level].start % step->period;
+    frame->values[step->result] = frame->values[step->operands[0]] + phase * step->size;
+}
+
+static inline void gather_as(char *to, const char *from, const int64_t *addresses, int64_t count,
+                             int64_t size) {
+    for (int64_t i = 0; i < count; i++)
+        memcpy(to + i * size, from + addresses[i] * size, (size_t)size);
+}
+
+void kn_step_gather(const kn_step *step, kn_frame *frame) {
+    const kn_span span = frame->spans[step->level];
+    const kn_view view = view_of(step, frame, step->size);
+    const int64_t limit = step->instruction->index_limit, stride = step->instruction->index_stride;
+    const void *indices = frame->values[step->operands[0]];
+    const bool is_long = step->operand_type == KN_I64;
+    int64_t addresses[KN_TILE];
+    for (int64_t done = 0; done < span.count; done += KN_TILE) {
+        const int64_t count = KN_MIN(KN_TILE, span.count - done);
+        frame->program->isa->list_addresses(addresses, view.access, view.origin,
+                                            (kn_span){span.start + done, count});
+        for (int64_t i = 0; i < count; i++) {
+            const int64_t index = is_long ? ((const int64_t *)indices)[done + i]
+                                          : ((const int32_t *)indices)[done + i];
+            addresses[i] += kn_clamp_index(index, limit) * stride;
+            if (view.access->guarded) addresses[i] = kn_clamp_index(addresses[i], view.count);
+        }
+        char *to = frame->values[step->result] + done * step->size;
+        switch (step->size) {
+        case 1: gather_as(to, view.data, addresses, count, 1); break;
+        case 2: gather_as(to, view.data, addresses, count, 2); break;
+        case 4: gather_as(to, view.data, addresses, count, 4); break;
+        default: gather_as(to, view.data, addresses, count, 8); break;
+        }
+    }
+}
+
+void kn_step_iota(const kn_step *step, kn_frame *frame) {
+    const kn_span span = frame->spans[step->level];
+    const int64_t origin = kn_access_origin(step->access, frame->parameters);
+    void *to = frame->values[step->result];
+    if (step->size == 8) {
+        frame->program->isa->list_addresses(to, step->access, origin, span);
+        return;
+    }
+    int64_t addresses[KN_TILE];
+    for (int64_t done = 0; done < span.count; done += KN_TILE) {
+        const int64_t count = KN_MIN(KN_TILE, span.count - done);
+        frame->program->isa->list_addresses(addresses, step->access, origin,
+                                            (kn_span){span.start + done, count});
+        for (int64_t i = 0; i < count; i++) ((uint32_t *)to)[done + i] = (uint32_t)addresses[i];
+    }
+}
+
+void kn_step_product(const kn_step *step, kn_frame *frame) {
+    frame->values[step->result] = frame->product;
+}
+
+void kn_step_fold(const kn_step *step, kn_frame *frame) {
+    step->fold(frame->values[step->result] + frame->fold_offset * step->size,
+               frame->values[step->operands[0]], &frame->fold, step->instruction->combine);
+}
+
+/* Gives each position the uniform value, or in a row kernel the value of its row. */
+void kn_step_spread(const kn_step *step, kn_frame *frame) {
+    const int64_t count = frame->spans[step->level].count;
+    const int64_t rows = step->advance[0] ? frame->spans[KN_LEVEL_REDUCED].count : 1;
+    const kn_grid grid = {rows, count / rows, count / rows, 1, 1, 0, step->size};
+    frame->program->isa->copy_grid(frame->values[step->result], frame->values[step->operands[0]],
+                                   &grid);
+}
+
+void kn_step_store(const kn_step *step, kn_frame *frame) {
+    const kn_span span = frame->spans[step->level];
+    const kn_view view = view_of(step, frame, step->size);
+    const char *from = frame->values[step->operands[0]];
+    const int64_t address = dense_address(view.access, view.origin, span);
+    if (address < 0) {
+        frame->program->isa->write(&view, span, from);
+    } else if (view.data + address * step->size != from) {
+        memcpy(view.data + address * step->size, from, (size_t)span.count * step->size);
+    }
+}

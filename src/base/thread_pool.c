@@ -1,0 +1,221 @@
+#include "base/thread_pool.h"
+
+#include "base/memory.h"
+#include "base/settings.h"
+#include "base/system.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <time.h>
+
+/* The pool's state is one word: the job's number, how many threads may still join it (0 once it is
+ * closed), and how many are inside. The caller waits only for those inside, so a thread that the
+ * system does not schedule delays nobody. */
+#define INSIDE_MASK UINT64_C(0xFFFF)
+#define THREADS_SHIFT 16
+#define THREADS_MASK (UINT64_C(0xFFFF) << THREADS_SHIFT)
+#define NUMBER_SHIFT 32
+
+#define SPINS_PER_YIELD 256
+#define SPIN_SECONDS 200e-6
+#define RETRY_START_SECONDS 1.0
+
+typedef struct seat {
+    _Alignas(KN_ALIGNMENT) atomic_int_fast64_t next_task;
+    int64_t end_task;
+    _Alignas(KN_ALIGNMENT) atomic_bool is_asleep;
+    pthread_mutex_t mutex;
+    pthread_cond_t wake;
+} seat;
+
+static seat seats[KN_MAX_THREADS];
+
+static struct {
+    _Alignas(KN_ALIGNMENT) _Atomic uint64_t state;
+    kn_job *job;
+    void *context;
+    /* The rest belongs to the caller that set `is_busy`. */
+    _Alignas(KN_ALIGNMENT) atomic_bool is_busy;
+    int started;
+    double next_start_time;
+} pool;
+
+static pthread_once_t fork_handler_once = PTHREAD_ONCE_INIT;
+static bool has_fork_handler;
+
+static void relax(void) {
+#if defined(__x86_64__) || defined(__i386__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
+typedef struct patience {
+    unsigned spins;
+    double deadline;
+} patience;
+
+/* Waits a moment; false once it is time to sleep instead. */
+static bool spin(patience *waited) {
+    relax();
+    if (++waited->spins % SPINS_PER_YIELD) return true;
+    sched_yield();
+    const double now = kn_seconds();
+    if (waited->deadline == 0) waited->deadline = now + SPIN_SECONDS;
+    return now < waited->deadline;
+}
+
+static int threads_of(uint64_t state) {
+    return (int)((state & THREADS_MASK) >> THREADS_SHIFT);
+}
+
+static bool invites(uint64_t state, int index, uint64_t last_job) {
+    return index < threads_of(state) && state >> NUMBER_SHIFT != last_job;
+}
+
+static void sleep_until_invited(int index, uint64_t last_job) {
+    seat *own = &seats[index];
+    pthread_mutex_lock(&own->mutex);
+    own->is_asleep = true;
+    while (own->is_asleep && !invites(pool.state, index, last_job))
+        pthread_cond_wait(&own->wake, &own->mutex);
+    own->is_asleep = false;
+    pthread_mutex_unlock(&own->mutex);
+}
+
+static void wake(seat *sleeper) {
+    if (!sleeper->is_asleep) return;
+    pthread_mutex_lock(&sleeper->mutex);
+    sleeper->is_asleep = false;
+    pthread_mutex_unlock(&sleeper->mutex);
+    pthread_cond_signal(&sleeper->wake);
+}
+
+static kn_worker worker_at(int index, int threads) {
+    return (kn_worker){.index = index, .threads = threads, .share = index, .shares_left = threads};
+}
+
+static void *serve(void *own_seat) {
+    const int index = (int)((seat *)own_seat - seats);
+    uint64_t last_job = UINT64_MAX;
+    patience waited = {0};
+    for (;;) {
+        uint64_t state = atomic_load_explicit(&pool.state, memory_order_relaxed);
+        if (!invites(state, index, last_job)) {
+            if (spin(&waited)) continue;
+            sleep_until_invited(index, last_job);
+        } else if (atomic_compare_exchange_weak(&pool.state, &state, state + 1)) {
+            last_job = state >> NUMBER_SHIFT;
+            kn_worker worker = worker_at(index, threads_of(state));
+            pool.job(pool.context, &worker);
+            atomic_fetch_sub(&pool.state, 1);
+        }
+        waited = (patience){0};
+    }
+    return NULL;
+}
+
+/* A child process has none of the threads. */
+static void forget_threads(void) {
+    pool.state = 0;
+    pool.started = 0;
+    pool.is_busy = false;
+}
+
+static void add_fork_handler(void) {
+    has_fork_handler = pthread_atfork(NULL, NULL, forget_threads) == 0;
+}
+
+static bool start_thread(seat *own) {
+    own->is_asleep = false;
+    own->mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    own->wake = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    /* Signals belong to the program's own threads. */
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_t thread;
+    const bool started = pthread_create(&thread, NULL, serve, own) == 0;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (started) pthread_detach(thread);
+    return started;
+}
+
+/* How many of the wanted threads exist, the caller included. */
+static int available_threads(int wanted) {
+    while (pool.started + 1 < wanted && kn_seconds() >= pool.next_start_time) {
+        if (start_thread(&seats[pool.started + 1])) {
+            pool.started++;
+        } else {
+            kn_log(KN_LOG_WARNING, "only %d of %d threads could start", pool.started + 1, wanted);
+            pool.next_start_time = kn_seconds() + RETRY_START_SECONDS;
+        }
+    }
+    return KN_MIN(wanted, pool.started + 1);
+}
+
+static void run_alone(int64_t tasks, kn_job *job, void *context) {
+    kn_worker worker = {.threads = 1, .end = tasks};
+    job(context, &worker);
+}
+
+static void run_together(int threads, int64_t tasks, kn_job *job, void *context) {
+    const int64_t each = tasks / threads, extra = tasks % threads;
+    for (int i = 0; i < threads; i++) {
+        const int64_t first = i * each + KN_MIN(i, extra);
+        atomic_store_explicit(&seats[i].next_task, first, memory_order_relaxed);
+        seats[i].end_task = first + each + (i < extra);
+    }
+    pool.job = job;
+    pool.context = context;
+    const uint64_t number = (pool.state >> NUMBER_SHIFT) + 1;
+    pool.state = number << NUMBER_SHIFT | (uint64_t)threads << THREADS_SHIFT;
+    for (int i = 1; i < threads; i++) wake(&seats[i]);
+
+    kn_worker worker = worker_at(0, threads);
+    job(context, &worker);
+
+    atomic_fetch_and(&pool.state, ~THREADS_MASK);
+    patience waited = {0};
+    while (pool.state & INSIDE_MASK) {
+        if (!spin(&waited)) nanosleep(&(struct timespec){.tv_nsec = 20000}, NULL);
+    }
+}
+
+static bool take_pool(void) {
+    pthread_once(&fork_handler_once, add_fork_handler);
+    return has_fork_handler && !atomic_exchange(&pool.is_busy, true);
+}
+
+void kn_parallel(int threads, int64_t tasks, kn_job *job, void *context) {
+    threads = (int)KN_MIN(KN_MIN(threads, KN_MAX_THREADS), tasks);
+    if (threads <= 1 || !take_pool()) {
+        run_alone(tasks, job, context);
+        return;
+    }
+    threads = available_threads(threads);
+    if (threads > 1)
+        run_together(threads, tasks, job, context);
+    else
+        run_alone(tasks, job, context);
+    atomic_store_explicit(&pool.is_busy, false, memory_order_release);
+}
+
+bool kn_next_task(kn_worker *worker, int64_t *task) {
+    if (worker->threads == 1) {
+        *task = worker->next++;
+        return *task < worker->end;
+    }
+    for (; worker->shares_left; worker->shares_left--) {
+        seat *share = &seats[worker->share];
+        if (atomic_load_explicit(&share->next_task, memory_order_relaxed) < share->end_task) {
+            *task = atomic_fetch_add_explicit(&share->next_task, 1, memory_order_relaxed);
+            if (*task < share->end_task) return true;
+        }
+        worker->share = (worker->share + 1) % worker->threads;
+    }
+    return false;
+}
