@@ -54,7 +54,7 @@ typedef struct kn_learner_event {
     kn_learner_moment moment;
     int64_t epoch;        /**< The present one, from 1. */
     int64_t updates;      /**< Made so far, before a resume included. */
-    double learning_rate; /**< Of the latest update. */
+    double learning_rate; /**< The optimizer's. */
 } kn_learner_event;
 
 /** Called in a scope of its own, outside any step. KN_INTERRUPTED acts like Ctrl-C; any other
@@ -120,8 +120,9 @@ KN_API void kn_learner_free(kn_learner *learner);
  *  failure here also fails kn_learner_fit and kn_learner_evaluate, so one check is enough. */
 KN_API kn_status kn_learner_add_metric(kn_learner *learner, kn_metric *metric);
 
-/** Trains, validating after each epoch, and writes model.safetensors. `valid` may be NULL. Both
- *  loaders are moved to the run's position. A learner fits once.
+/** Trains, validating after each epoch, and writes model.safetensors. A NULL `valid` means no
+ *  validation, so check that loader when you make it. Both loaders are moved to the run's position.
+ * A learner fits once.
  *
  *  KN_INTERRUPTED: a signal, the stop key or a callback ended it, after a checkpoint.
  *  KN_ERROR_STATE: the folder is in use, holds another run, or holds one with other settings.

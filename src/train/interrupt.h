@@ -1,0 +1,21 @@
+/* Turns the signals that ask a process to end into a flag that a training loop polls. */
+#ifndef KILN_TRAIN_INTERRUPT_H
+#define KILN_TRAIN_INTERRUPT_H
+
+#include <kiln/base.h>
+
+/* Watches may overlap, on any threads; the last to end restores the process's handlers. */
+typedef struct kn_interrupt_watch {
+    bool catches;
+    unsigned signals_before;
+} kn_interrupt_watch;
+
+/* If `catches`, takes SIGINT, SIGTERM and SIGHUP. It always ignores SIGXFSZ, so that a file-size
+ * limit is an error of the write and not the death of the process. */
+kn_interrupt_watch kn_interrupt_begin(bool catches);
+void kn_interrupt_end(const kn_interrupt_watch *watch);
+
+/* "SIGINT" or the like if one came since the watch began, else NULL. */
+const char *kn_interrupt_seen(const kn_interrupt_watch *watch);
+
+#endif

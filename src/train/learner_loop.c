@@ -1,0 +1,378 @@
+/* The training loop. It pauses, checkpoints and resumes only between two updates, where no
+ * accumulated gradient is outstanding. */
+#include "train/learner_state.h"
+
+#include <kiln/elementwise.h>
+#include <kiln/reduce.h>
+#include <kiln/scope.h>
+
+#include <inttypes.h>
+#include <math.h>
+
+/* ---- One batch ---- */
+
+/* The first batch of the update that `batch` belongs to, and the one after its last. */
+static int64_t update_start(const kn_learner *learner, int64_t batch) {
+    return batch - batch % learner->options.accumulate;
+}
+
+static int64_t update_end(const kn_learner *learner, int64_t batch) {
+    const int64_t start = update_start(learner, batch);
+    return start + KN_MIN(learner->options.accumulate, learner->batches - start);
+}
+
+/* The batch's share of its update's items. Only the last batch of an epoch can be short. */
+static double share_of_update(const kn_learner *learner, const kn_batch *batch) {
+    const int64_t index = batch->position.batch;
+    const int64_t start = update_start(learner, index), end = update_end(learner, index);
+    if (end - start == 1) return 1;
+    const bool is_last = index == learner->batches - 1;
+    const int64_t full = is_last ? (learner->items - batch->size) / index : batch->size;
+    return (double)batch->size / (double)(KN_MIN(end * full, learner->items) - start * full);
+}
+
+static kn_status learn(kn_learner *learner, const kn_batch *batch, kn_tensor loss) {
+    if (kn_tensor_count(loss) != 1) loss = kn_mean_all(loss);
+    const double share = share_of_update(learner, batch);
+    const kn_gradients gradients = kn_backward(share < 1 ? kn_mul_scalar(loss, share) : loss);
+    const int64_t index = batch->position.batch;
+    if (index + 1 < update_end(learner, index))
+        return kn_optimizer_accumulate(learner->optimizer, gradients);
+    return kn_optimizer_step(learner->optimizer, gradients);
+}
+
+static kn_status record_batch(kn_learner *learner, kn_loader *loader, kn_phase phase) {
+    const bool training = phase == KN_PHASE_TRAIN;
+    /* Recording goes on in evaluation, for a loss that holds a derivative. kn_step_end closes it.
+     */
+    if (!training) kn_scope_open_with(&(kn_scope_options){.mode = KN_MODE_EVAL});
+    kn_batch batch;
+    KN_TRY(kn_loader_next(loader, &batch));
+    const kn_step_result result = learner->step(learner->options.user, learner->model, &batch);
+    if (kn_is_absent(result.loss))
+        return kn_fail(KN_ERROR_ARGUMENT, "the step function gave no loss");
+    KN_TRY(kn_tensor_status(result.loss));
+
+    const kn_metric_input input = {
+        .loss = result.loss,
+        .output = result.output,
+        .target = result.target,
+        .items = result.items != 0 ? result.items : batch.size,
+        .learning_rate = learner->optimizer ? kn_optimizer_learning_rate(learner->optimizer) : NAN,
+    };
+    for (size_t i = 0; i < learner->metrics.count; i++) {
+        const kn_learner_metric *entry = &learner->metrics.items[i];
+        kn_metric *metric = training ? entry->train : entry->held_out;
+        if (metric) KN_TRY(kn_metric_update(metric, &input));
+    }
+    return training ? learn(learner, &batch, result.loss) : KN_OK;
+}
+
+/* Evaluation uses a step too, so that the model and all metrics make one submission. */
+static kn_status run_batch(kn_learner *learner, kn_loader *loader, kn_phase phase) {
+    const kn_loader_position position = kn_loader_tell(loader);
+    const kn_step step = kn_step_begin();
+    kn_status status = record_batch(learner, loader, phase);
+    if (status == KN_OK) {
+        status = kn_step_end(step);
+    } else {
+        kn_error *cause = kn_error_capture();
+        kn_step_cancel(step);
+        status = kn_error_raise(cause);
+        kn_error_release(cause);
+    }
+    if (status == KN_OK)
+        return kn_report_batch(learner, phase, position.batch + 1, kn_loader_batch_count(loader));
+    return kn_fail(status, "%s batch %" PRId64 " of epoch %" PRId64 ": %s", kn_phase_name(phase),
+                   position.batch + 1, position.epoch + 1, kn_error_message());
+}
+
+/* ---- Passes over the data ---- */
+
+/* What asks the run to pause, or NULL. */
+static const char *interruption(const kn_learner *learner) {
+    if (learner->callback_interrupted) return "a callback";
+    if (kn_dashboard_wants_stop(learner->dashboard)) return "the stop key";
+    return kn_interrupt_seen(&learner->watch);
+}
+
+/* Seeking would drop the batches that workers have read ahead. */
+static kn_status move_loader(kn_loader *loader, int64_t epoch, int64_t batch) {
+    const kn_loader_position now = kn_loader_tell(loader);
+    if (now.epoch == epoch && now.batch == batch) return KN_OK;
+    return kn_loader_seek(loader, (kn_loader_position){epoch, batch});
+}
+
+static kn_status call_back(kn_learner *learner, kn_learner_moment moment) {
+    if (!learner->options.callback) return KN_OK;
+    const kn_learner_event event = {
+        .moment = moment,
+        .epoch = learner->position.epoch + (moment != KN_LEARNER_EPOCH_ENDED),
+        .updates = learner->position.updates,
+        .learning_rate = kn_optimizer_learning_rate(learner->optimizer),
+    };
+    const kn_scope scope = kn_scope_open();
+    const kn_status status = learner->options.callback(learner->options.user, learner, &event);
+    kn_scope_close(scope);
+    if (status == KN_INTERRUPTED) learner->callback_interrupted = true;
+    if (status == KN_OK || status == KN_INTERRUPTED) return KN_OK;
+    return kn_error_status() == status ? status : kn_fail(status, "the learner's callback failed");
+}
+
+static kn_status follow_schedule(kn_learner *learner) {
+    const kn_schedule *schedule = &learner->options.schedule;
+    if (schedule->kind == KN_SCHEDULE_CONSTANT && schedule->warmup_updates == 0) return KN_OK;
+    const double factor = kn_schedule_factor(schedule, learner->position.updates);
+    if (isnan(factor)) return kn_error_status();
+    return kn_optimizer_set_learning_rate(learner->optimizer, learner->base_rate * factor);
+}
+
+static kn_status make_update(kn_learner *learner, kn_loader *train) {
+    kn_run_position *position = &learner->position;
+    KN_TRY(follow_schedule(learner));
+    KN_TRY(move_loader(train, position->epoch, position->batch));
+    const int64_t end = update_end(learner, position->batch);
+    for (int64_t batch = position->batch; batch < end; batch++)
+        KN_TRY(run_batch(learner, train, KN_PHASE_TRAIN));
+    position->batch = end;
+    position->updates++;
+    learner->has_unsaved_progress = true;
+
+    KN_TRY(kn_report_update(learner));
+    KN_TRY(call_back(learner, KN_LEARNER_UPDATED));
+    const int64_t every = learner->options.checkpoint_every;
+    if (every > 0 && position->updates % every == 0) return kn_checkpoint_save(learner);
+    return kn_checkpoint_writer_poll(&learner->writer);
+}
+
+/* Leaves the random stream as it was, so that training does not depend on how often, or how far, a
+ * pass like this has run. */
+static kn_status run_held_out(kn_learner *learner, kn_loader *loader, kn_phase phase,
+                              bool *finished) {
+    const int64_t batches = kn_loader_batch_count(loader);
+    const kn_random_state random = kn_get_random_state();
+    for (size_t i = 0; i < learner->metrics.count; i++)
+        if (learner->metrics.items[i].held_out) kn_metric_reset(learner->metrics.items[i].held_out);
+    kn_status status =
+        move_loader(loader, phase == KN_PHASE_VALID ? learner->position.epoch : 0, 0);
+    int64_t done = 0;
+    for (; status == KN_OK && done < batches && !interruption(learner); done++)
+        status = run_batch(learner, loader, phase);
+    kn_set_random_state(random);
+    KN_TRY(status);
+    *finished = done == batches;
+    return *finished ? kn_measure_pass(learner, phase, batches) : KN_OK;
+}
+
+static void reset_training_metrics(kn_learner *learner) {
+    for (size_t i = 0; i < learner->metrics.count; i++)
+        kn_metric_reset(learner->metrics.items[i].train);
+}
+
+/* An epoch enters the history whole: one that is interrupted in validation repeats just that. */
+static kn_status end_epoch(kn_learner *learner, kn_loader *valid) {
+    KN_TRY(kn_measure_pass(learner, KN_PHASE_TRAIN, learner->batches));
+    bool finished = true;
+    if (valid) KN_TRY(run_held_out(learner, valid, KN_PHASE_VALID, &finished));
+    if (!finished) return KN_OK;
+    KN_TRY(kn_record_pass(learner, KN_PHASE_TRAIN));
+    if (valid) KN_TRY(kn_record_pass(learner, KN_PHASE_VALID));
+
+    learner->position.epoch++;
+    learner->position.batch = 0;
+    KN_TRY(call_back(learner, KN_LEARNER_EPOCH_ENDED));
+    KN_TRY(kn_checkpoint_save(learner));
+    reset_training_metrics(learner);
+    return KN_OK;
+}
+
+static bool is_out_of_patience(const kn_learner *learner) {
+    const int64_t patience = learner->options.patience;
+    if (patience == 0 || learner->position.batch > 0) return false;
+    return learner->position.epoch - kn_learner_best(learner).pass.epoch >= patience;
+}
+
+static kn_status run_epochs(kn_learner *learner, kn_loader *train, kn_loader *valid) {
+    const kn_run_position *position = &learner->position;
+    while (position->epoch < learner->options.epochs && !interruption(learner)) {
+        if (position->batch == learner->batches) {
+            KN_TRY(end_epoch(learner, valid));
+        } else if (atomic_load(&learner->stopped)) {
+            kn_learner_note(learner, "Stopped after %" PRId64 " updates.", position->updates);
+            learner->has_unsaved_progress = true;
+            break;
+        } else if (is_out_of_patience(learner)) {
+            kn_learner_note(learner, "Stopped early: %s %s has not improved in %" PRId64 " epochs.",
+                            kn_phase_name(learner->monitored_phase), learner->options.monitor,
+                            learner->options.patience);
+            break;
+        } else {
+            KN_TRY(make_update(learner, train));
+        }
+    }
+    return KN_OK;
+}
+
+/* ---- The start and end of a run ---- */
+
+static kn_status check_ready(const kn_learner *learner, const kn_loader *loader) {
+    if (!learner) return kn_learner_given_null("the learner");
+    if (learner->failure) return kn_error_raise(learner->failure);
+    if (!loader) return kn_learner_given_null("the loader");
+    if (learner->is_working) return kn_fail(KN_ERROR_STATE, "learner: it is running already");
+    if (kn_is_recording()) return kn_fail(KN_ERROR_STATE, "learner: it cannot run inside a step");
+    return KN_OK;
+}
+
+static kn_status choose_monitor(kn_learner *learner, bool has_validation) {
+    const char *name = learner->options.monitor;
+    const kn_learner_metric *metric = kn_learner_find_metric(learner, name);
+    if (!metric)
+        return kn_fail(KN_ERROR_ARGUMENT, "learner: there is no metric \"%s\" to monitor", name);
+    if (metric->info.goal == KN_GOAL_NONE || metric->info.is_machine_dependent)
+        return kn_fail(KN_ERROR_ARGUMENT, "learner: \"%s\" cannot tell which epoch is best", name);
+    learner->monitored_phase = has_validation ? KN_PHASE_VALID : KN_PHASE_TRAIN;
+    learner->monitored_goal = metric->info.goal;
+    return KN_OK;
+}
+
+/* Everything that can be refused before a file is touched. */
+static kn_status plan_run(kn_learner *learner, const kn_loader *train, const kn_loader *valid) {
+    kn_learner_options *options = &learner->options;
+    if (!learner->optimizer) return kn_fail(KN_ERROR_STATE, "learner: an evaluator cannot fit");
+    if (learner->has_fitted)
+        return kn_fail(KN_ERROR_STATE, "learner: it has fitted already; make a new one to go on");
+    if (train == valid)
+        return kn_fail(KN_ERROR_ARGUMENT, "learner: training and validation need a loader each");
+    KN_TRY(choose_monitor(learner, valid != NULL));
+    learner->batches = kn_loader_batch_count(train);
+    learner->items = kn_loader_item_count(train);
+    learner->base_rate = kn_optimizer_learning_rate(learner->optimizer);
+
+    const int64_t per_epoch = (learner->batches - 1) / options->accumulate + 1;
+    if (options->schedule.total_updates == 0)
+        options->schedule.total_updates =
+            KN_MIN(options->epochs, INT64_MAX / per_epoch) * per_epoch;
+    if (isnan(kn_schedule_factor(&options->schedule, 0))) return kn_error_status();
+    if (options->clip.max_value == 0 && options->clip.max_norm == 0) return KN_OK;
+    return kn_optimizer_set_clipping(learner->optimizer, &options->clip);
+}
+
+static kn_status open_folder(kn_learner *learner) {
+    const kn_learner_options *options = &learner->options;
+    if (!options->folder) return KN_OK;
+    kn_earlier_run earlier = options->resume ? KN_RESUME_RUN : KN_REFUSE_RUN;
+    if (options->overwrite) earlier = KN_DELETE_RUN;
+    learner->folder = kn_run_folder_open(options->folder, earlier);
+    if (!learner->folder) return kn_error_status();
+    learner->model_path = kn_run_folder_file(learner->folder, KN_MODEL_FILE);
+    return KN_OK;
+}
+
+/* Brings the folder's files to the point where the run starts, and drops what came after it. */
+static kn_status start_files(kn_learner *learner) {
+    if (!learner->folder) return KN_OK;
+    bool resumed = false;
+    if (learner->options.resume) KN_TRY(kn_checkpoint_resume(learner, &resumed));
+    KN_TRY(kn_run_folder_begin(learner->folder, learner->config,
+                               kn_text_string(&learner->history.text)));
+    const kn_events_options events = {KN_SET(resumed ? (double)learner->position.updates : -1)};
+    learner->events = kn_events_open(kn_run_folder_name(learner->folder), &events);
+    if (!learner->events) return kn_error_status();
+
+    kn_text line = {0};
+    kn_text_append(&line,
+                   "Kiln %s on %s: %" PRId64 " parameters, %" PRId64 " items in %" PRId64
+                   " batches, settings ",
+                   kn_version(), kn_device_name(kn_default_device()),
+                   kn_module_parameter_count(learner->model), learner->items, learner->batches);
+    for (const char *c = learner->config; *c; c++)
+        if (*c != '\n') kn_text_append(&line, "%c", *c);
+    kn_run_folder_log(learner->folder, kn_text_string(&line));
+    kn_text_free(&line);
+    return KN_OK;
+}
+
+static kn_status report_interruption(const kn_learner *learner, const char *cause) {
+    if (!learner->folder) return kn_fail(KN_INTERRUPTED, "interrupted by %s", cause);
+    return kn_fail(KN_INTERRUPTED, "interrupted by %s after %" PRId64 " updates; %s can be resumed",
+                   cause, learner->position.updates, kn_run_folder_name(learner->folder));
+}
+
+static kn_status finish_run(kn_learner *learner) {
+    const bool finished = !interruption(learner);
+    if (learner->has_unsaved_progress) KN_TRY(kn_checkpoint_save(learner));
+    KN_TRY(kn_checkpoint_writer_wait(&learner->writer));
+    KN_TRY(kn_sync());
+    if (finished && learner->folder) {
+        if (learner->options.restore_best) KN_TRY(kn_checkpoint_restore_best(learner));
+        KN_TRY(kn_module_save(learner->model, learner->model_path.text, NULL));
+        kn_run_folder_log(learner->folder, "Wrote " KN_MODEL_FILE ".");
+    }
+    /* Even a signal that came too late to stop this run must reach the caller, who may have more.
+     */
+    const char *cause = interruption(learner);
+    return cause ? report_interruption(learner, cause) : KN_OK;
+}
+
+static kn_status open_dashboard(kn_learner *learner) {
+    learner->dashboard = kn_dashboard_open(&learner->options.dashboard);
+    return learner->dashboard ? KN_OK : kn_error_status();
+}
+
+static kn_status fit(kn_learner *learner, kn_loader *train, kn_loader *valid) {
+    KN_TRY(open_folder(learner));
+    learner->has_fitted = true;
+    kn_history_free(&learner->history); /* Of a test that came before the run. */
+    KN_TRY(open_dashboard(learner));
+    reset_training_metrics(learner);
+    KN_TRY(start_files(learner));
+    kn_report_history(learner);
+    KN_TRY(call_back(learner, KN_LEARNER_STARTED));
+    KN_TRY(run_epochs(learner, train, valid));
+    return finish_run(learner);
+}
+
+static kn_status evaluate(kn_learner *learner, kn_loader *test) {
+    KN_TRY(open_dashboard(learner));
+    bool finished;
+    KN_TRY(run_held_out(learner, test, KN_PHASE_TEST, &finished));
+    if (finished) KN_TRY(kn_record_pass(learner, KN_PHASE_TEST));
+    const char *cause = interruption(learner);
+    return cause ? kn_fail(KN_INTERRUPTED, "the test was interrupted by %s", cause) : KN_OK;
+}
+
+static void begin_work(kn_learner *learner) {
+    learner->is_working = true;
+    learner->callback_interrupted = false;
+    learner->watch = kn_interrupt_begin(!learner->options.no_signal_handlers);
+}
+
+/* The one way out: whatever happened, no thread, screen or handler stays, and the first cause does.
+ */
+static kn_status end_work(kn_learner *learner, kn_status status) {
+    kn_error *cause = status == KN_OK ? NULL : kn_error_capture();
+    if (cause) kn_run_folder_log(learner->folder, kn_error_message());
+    if (kn_checkpoint_writer_wait(&learner->writer) != KN_OK)
+        kn_run_folder_log(learner->folder, kn_error_message());
+    kn_dashboard_close(learner->dashboard);
+    learner->dashboard = NULL;
+    kn_interrupt_end(&learner->watch);
+    learner->is_working = false;
+    if (cause) status = kn_error_raise(cause);
+    kn_error_release(cause);
+    return status;
+}
+
+kn_status kn_learner_fit(kn_learner *learner, kn_loader *train, kn_loader *valid) {
+    KN_TRY(check_ready(learner, train));
+    KN_TRY(plan_run(learner, train, valid));
+    begin_work(learner);
+    return end_work(learner, fit(learner, train, valid));
+}
+
+kn_status kn_learner_evaluate(kn_learner *learner, kn_loader *test) {
+    KN_TRY(check_ready(learner, test));
+    begin_work(learner);
+    return end_work(learner, evaluate(learner, test));
+}

@@ -1,0 +1,93 @@
+/* The learner as its source files share it. */
+#ifndef KILN_TRAIN_LEARNER_STATE_H
+#define KILN_TRAIN_LEARNER_STATE_H
+
+#include "train/checkpoint_writer.h"
+#include "train/history.h"
+#include "train/interrupt.h"
+
+#include <kiln/create.h>
+#include <kiln/events.h>
+#include <kiln/learner.h>
+
+#define KN_PHASE_COUNT (KN_PHASE_TEST + 1)
+
+typedef struct kn_learner_metric {
+    kn_metric_info info;
+    kn_metric *train;
+    kn_metric *held_out; /* For validation and testing; NULL if it is of training alone. */
+    double latest[KN_PHASE_COUNT]; /* Of the last whole pass in this process, else NaN. */
+} kn_learner_metric;
+
+/* Where a run stands, between two updates. */
+typedef struct kn_run_position {
+    int64_t epoch; /* Epochs finished, with their validation. */
+    int64_t batch; /* Batches of the next one that are trained on; all of them during validation. */
+    int64_t updates;
+} kn_run_position;
+
+struct kn_learner {
+    kn_module *model;
+    kn_optimizer *optimizer;
+    kn_step_function step;
+    kn_learner_options options;           /* With defaults filled in, and texts of its own. */
+    char *config;                         /* The text of config.json. */
+    KN_VECTOR(kn_named_module) state;     /* What a checkpoint holds; the model comes first. */
+    KN_VECTOR(kn_learner_metric) metrics; /* The loss comes first. */
+    kn_error *failure;                    /* Of kn_learner_add_metric. */
+
+    bool has_fitted;
+    int64_t batches, items; /* In an epoch of training. */
+    kn_phase monitored_phase;
+    kn_goal monitored_goal;
+    double base_rate;
+    kn_run_position position;
+    kn_history history;
+    atomic_bool stopped;
+
+    kn_run_folder *folder; /* NULL without one. */
+    kn_path model_path;
+    kn_events *events;
+    kn_checkpoint_writer writer;
+    bool has_unsaved_progress;
+
+    /* During kn_learner_fit and kn_learner_evaluate. */
+    bool is_working;
+    bool callback_interrupted;
+    kn_interrupt_watch watch;
+    kn_dashboard *dashboard;
+};
+
+/* For the NULL of a failed constructor: its cause is still the error. */
+kn_status kn_learner_given_null(const char *what);
+
+const kn_learner_metric *kn_learner_find_metric(const kn_learner *learner, const char *name);
+
+/* The best epoch so far, by the monitored metric. */
+kn_result kn_learner_best(const kn_learner *learner);
+
+/* Says that a batch is done; when the dashboard wants them, reads the training metrics for it. */
+kn_status kn_report_batch(kn_learner *learner, kn_phase phase, int64_t done, int64_t batches);
+
+/* Sends the loss of the latest batch to the event file, every so many updates. */
+kn_status kn_report_update(kn_learner *learner);
+
+/* Reads the metrics of a whole pass into `latest`, and shows them. */
+kn_status kn_measure_pass(kn_learner *learner, kn_phase phase, int64_t batches);
+
+/* Adds those values to the history, metrics.jsonl, the event file and the log. */
+kn_status kn_record_pass(kn_learner *learner, kn_phase phase);
+
+/* Puts the history of a resumed run on the dashboard. */
+void kn_report_history(kn_learner *learner);
+
+/* Hands a snapshot to the background writer, once that has finished the one before. */
+kn_status kn_checkpoint_save(kn_learner *learner);
+
+/* Continues from the newest whole checkpoint, if there is one. */
+kn_status kn_checkpoint_resume(kn_learner *learner, bool *resumed);
+
+/* Gives the model the weights of the best epoch. */
+kn_status kn_checkpoint_restore_best(kn_learner *learner);
+
+#endif
