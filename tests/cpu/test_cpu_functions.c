@@ -1,0 +1,146 @@
+/* The vector forms of f32 functions against the C library's doubles. */
+#include "harness.h"
+
+#include <fenv.h>
+#include <float.h>
+#include <math.h>
+#include <string.h>
+
+#define SAMPLES 60001
+
+typedef struct function {
+    kn_op op;
+    double (*exact)(double);
+    double max_ulp;
+} function;
+
+static double sigmoid(double x) {
+    return 1 / (1 + exp(-x));
+}
+
+static void check_function(const test_kernel *test, const void *context) {
+    const function *f = context;
+    for (int64_t i = 0; i < SAMPLES; i++) {
+        const double x = value_at(test, 0, i), got = value_at(test, 1, i), exact = f->exact(x);
+        const float nearest = (float)exact;
+        bool is_right;
+        if (isnan(exact))
+            is_right = isnan(got);
+        else if (isinf(nearest) || exact == 0)
+            is_right = got == nearest && !signbit(got) == !signbit(exact);
+        else if (fabs(got - exact) < FLT_MIN) /* denormals are flushed */
+            is_right = true;
+        else
+            is_right = fabs(got - exact) <= f->max_ulp * ldexp(FLT_EPSILON, ilogb(exact));
+        if (!is_right) fail_msg("%s(%.9g) gave %.9g, not %.9g", kn_op_name(f->op), x, got, exact);
+    }
+}
+
+/* Special values, then by turns any normal float and one of moderate size. */
+static void fill_with_samples(float *x) {
+    static const float special[] = {0,      INFINITY, NAN,     1,     0.5F,
+                                    1.5F,   2.5F,     88.7F,   88.8F, 87.3F,
+                                    104.5F, FLT_MAX,  FLT_MIN, 20,    8388607.5F};
+    for (size_t i = 0; i < SAMPLES; i++) {
+        const uint32_t bits = (uint32_t)random_between(0x00800000, 0x7F7FFFFF);
+        if (i / 2 < KN_COUNT_OF(special))
+            x[i] = special[i / 2];
+        else if (i % 3 == 0)
+            memcpy(&x[i], &bits, sizeof bits);
+        else
+            x[i] = fabsf(x[i]) * (float)ONE_OF(1, 3, 11, 100) * 1.001F;
+        if (i % 2) x[i] = -x[i];
+    }
+}
+
+static void functions_are_accurate(void **state) {
+    (void)state;
+    static const function functions[] = {
+        {KN_OP_SQRT, sqrt, 0.5}, {KN_OP_EXP, exp, 2},         {KN_OP_EXPM1, expm1, 3},
+        {KN_OP_LOG, log, 2},     {KN_OP_LOG1P, log1p, 2},     {KN_OP_TANH, tanh, 3},
+        {KN_OP_ERF, erf, 2},     {KN_OP_SIGMOID, sigmoid, 3}, {KN_OP_FLOOR, floor, 0},
+        {KN_OP_ROUND, rint, 0},  {KN_OP_SIN, sin, 2},         {KN_OP_COS, cos, 2}};
+    for (size_t i = 0; i < KN_COUNT_OF(functions); i++) {
+        test_kernel test;
+        begin_kernel(&test, KN_KERNEL_MAP, SAMPLES);
+        const int x = add_load(&test, add_buffer(&test, KN_F32, SAMPLES), dense_access(SAMPLES));
+        fill_with_samples(test.data[0]);
+        add_result(&test, add_op(&test, functions[i].op, KN_F32, x, 0), KN_F32, SAMPLES);
+        run_and_check(&test, check_function, &functions[i]);
+        end_kernel(&test);
+    }
+}
+
+static float rounded(kn_op op, float a, float b) {
+    const volatile float result = op == KN_OP_ADD ? a + b : op == KN_OP_SUB ? a - b : a * b;
+    return result;
+}
+
+static void check_chain(const test_kernel *test, const void *context) {
+    (void)context;
+    const int count = test->kernel.instruction_count;
+    for (int64_t i = 0; i < test->kernel.count; i++) {
+        float values[KN_COUNT_OF(test->instructions)] = {0};
+        for (int j = 0; j < count; j++) {
+            const kn_instruction *step = &test->instructions[j];
+            values[j] =
+                step->op == KN_OP_LOAD
+                    ? (float)value_at(test, step->buffer,
+                                      address_of(&test->accesses[step->access], i))
+                    : rounded(step->op, values[step->operands[0]], values[step->operands[1]]);
+        }
+        assert_close(value_at(test, 3, i), values[count - 1], 0);
+    }
+}
+
+static void every_op_of_a_chain_rounds(void **state) {
+    (void)state;
+    for (int round = 0; round < 200; round++) {
+        const int64_t count = ONE_OF(1, 31, 64, 700);
+        test_kernel test;
+        begin_kernel(&test, KN_KERNEL_MAP, count);
+        for (int i = 0; i < 3; i++) {
+            kn_access access = dense_access(count);
+            access.stride[0] = i < 2;
+            add_load(&test, add_buffer(&test, KN_F32, count), access);
+        }
+        for (int last = 2; last < 8; last++) {
+            const kn_op op = (kn_op)ONE_OF(KN_OP_ADD, KN_OP_SUB, KN_OP_MUL, KN_OP_MUL);
+            const int first = (int)random_between(0, last);
+            add_op(&test, op, KN_F32, first, (int)random_between(0, last));
+        }
+        add_result(&test, 8, KN_F32, count);
+        run_and_check(&test, check_chain, NULL);
+        end_kernel(&test);
+    }
+}
+
+static void check_mode_is_kept(const test_kernel *test, const void *context) {
+    (void)context;
+    const volatile float tiny = FLT_MIN;
+    assert_int_equal(fegetround(), FE_UPWARD);
+    assert_true(tiny / 4 > 0);
+    assert_close(value_at(test, 2, 0), 1, 0);
+}
+
+static void the_callers_float_mode_is_neither_used_nor_changed(void **state) {
+    (void)state;
+    test_kernel test;
+    begin_kernel(&test, KN_KERNEL_MAP, 1);
+    for (int i = 0; i < 2; i++) {
+        add_load(&test, add_buffer(&test, KN_F32, 1), dense_access(1));
+        *(float *)test.data[i] = i ? 1e-10F : 1;
+    }
+    add_result(&test, add_op(&test, KN_OP_ADD, KN_F32, 0, 1), KN_F32, 1);
+    fesetround(FE_UPWARD);
+    run_and_check(&test, check_mode_is_kept, NULL);
+    fesetround(FE_TONEAREST);
+    end_kernel(&test);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(functions_are_accurate), cmocka_unit_test(every_op_of_a_chain_rounds),
+        cmocka_unit_test(the_callers_float_mode_is_neither_used_nor_changed)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,235 @@
+/* Matmul and the three convolutions, with a bias epilogue, against plain loops. */
+#include "harness.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+typedef struct expectation {
+    double *values;
+    double tolerance;
+    int result;
+} expectation;
+
+static void check_product(const test_kernel *test, const void *context) {
+    const expectation *expected = context;
+    for (int64_t i = 0; i < test->kernel.count; i++)
+        assert_close(value_at(test, expected->result, i), expected->values[i], expected->tolerance);
+}
+
+/* Adds the epilogue, runs the kernel and frees everything. */
+static void check_with_bias(test_kernel *test, double *products, int64_t columns, int64_t depth) {
+    const kn_dtype dtype = test->kernel.product_dtype;
+    const int64_t count = test->kernel.count;
+    const int bias = add_buffer(test, dtype, columns);
+    const kn_access periodic = {2, KN_NO_PARAMETER, 0, {count / columns, columns}, {0, 1}, false};
+    const int product = add_instruction(
+        test, (kn_instruction){.op = KN_OP_PRODUCT, .type = dtype, .level = KN_LEVEL_FULL});
+    const int sum = add_op(test, KN_OP_ADD, dtype, product, add_load(test, bias, periodic));
+    for (int64_t i = 0; i < count; i++) products[i] += value_at(test, bias, i % columns);
+    const double tolerance = (dtype == KN_F32 ? 1e-6 : 1e-14) * sqrt((double)depth);
+    run_and_check(test, check_product,
+                  &(expectation){products, tolerance, add_result(test, sum, dtype, count)});
+    free(products);
+    end_kernel(test);
+}
+
+/* Row- or column-major, and now and then with gaps, reversed, or repeated along an axis. */
+static kn_matrix random_matrix(test_kernel *test, int64_t batches, int64_t rows, int64_t columns) {
+    const int64_t step = ONE_OF(1, 1, 1, 1, 1, 2, -1, 0), gap = ONE_OF(0, 0, 0, 3);
+    const bool is_transposed = random_between(0, 1);
+    const int64_t line = (is_transposed ? rows : columns) * llabs(step) + gap;
+    kn_matrix matrix = {.row_stride = is_transposed ? step : line,
+                        .column_stride = is_transposed ? line : step,
+                        .batch = dense_access(batches)};
+    const int64_t down = (rows - 1) * matrix.row_stride,
+                  across = (columns - 1) * matrix.column_stride;
+    const int64_t size = llabs(down) + llabs(across) + 1;
+    matrix.batch.offset = -KN_MIN(down, 0) - KN_MIN(across, 0);
+    matrix.batch.stride[0] = ONE_OF(0, 1, 1) * size;
+    matrix.buffer =
+        add_buffer(test, test->kernel.product_dtype, size + (batches - 1) * matrix.batch.stride[0]);
+    return matrix;
+}
+
+static void check_matmul(kn_dtype dtype, int64_t batches, int64_t m, int64_t n, int64_t k) {
+    test_kernel test;
+    begin_kernel(&test, KN_KERNEL_MATMUL, batches * m * n);
+    test.kernel.product_dtype = dtype;
+    const kn_matrix a = random_matrix(&test, batches, m, k),
+                    b = random_matrix(&test, batches, k, n);
+    test.kernel.matmul = (kn_matmul_shape){batches, m, n, k, a, b};
+    double *products = calloc((size_t)test.kernel.count, sizeof *products);
+    assert_non_null(products);
+    for (int64_t i = 0; i < test.kernel.count; i++) {
+        const int64_t left = address_of(&a.batch, i / (m * n)) + i / n % m * a.row_stride;
+        const int64_t right = address_of(&b.batch, i / (m * n)) + i % n * b.column_stride;
+        for (int64_t p = 0; p < k; p++) {
+            products[i] += value_at(&test, a.buffer, left + p * a.column_stride) *
+                           value_at(&test, b.buffer, right + p * b.row_stride);
+        }
+    }
+    check_with_bias(&test, products, n, k);
+}
+
+static void small_matmuls_of_any_strides(void **state) {
+    (void)state;
+    for (int i = 0; i < 250; i++) {
+        check_matmul(i % 8 ? KN_F32 : KN_F64, ONE_OF(1, 1, 2, 5), random_between(1, 20),
+                     ONE_OF(1, 2, 7, 8, 10, 16, 17, 24, 32, 40, 48, 64, 70),
+                     ONE_OF(1, 2, 5, 9, 33));
+    }
+}
+
+static void matmuls_of_several_blocks(void **state) {
+    (void)state;
+    static const int64_t shapes[][3] = {{260, 40, 70}, {13, 272, 330}, {3, 1100, 50},
+                                        {9, 16, 5000}, {600, 1, 400},  {1, 300, 700}};
+    for (size_t i = 0; i < 4 * KN_COUNT_OF(shapes); i++) {
+        const int64_t *shape = shapes[i / 4];
+        check_matmul(i % 4 ? KN_F32 : KN_F64, 1, shape[0], shape[1], shape[2]);
+    }
+}
+
+static int64_t volume(const int64_t size[3]) {
+    return size[0] * size[1] * size[2];
+}
+
+/* The input pixel under a tap of an output pixel; -1 in the padding. */
+static int64_t pixel_under(const kn_conv_shape *conv, int64_t pixel, int64_t tap, int64_t *weight) {
+    int64_t result = 0, scale = 1;
+    *weight = conv->weight_offset;
+    for (int axis = 2; axis >= 0; axis--) {
+        const int64_t place = tap % conv->kernel_size[axis];
+        const int64_t at = pixel % conv->output_size[axis] * conv->stride[axis] -
+                           conv->padding[axis] + place * conv->dilation[axis];
+        if (at < 0 || at >= conv->input_size[axis]) return -1;
+        result += at * scale;
+        *weight += place * conv->weight_stride[2 + axis];
+        scale *= conv->input_size[axis];
+        pixel /= conv->output_size[axis];
+        tap /= conv->kernel_size[axis];
+    }
+    return result + pixel * scale;
+}
+
+static void plain_conv(const test_kernel *test, double *to) {
+    const kn_conv_shape *conv = &test->kernel.conv;
+    const int64_t taps = volume(conv->kernel_size), inputs = conv->input_channels / conv->groups;
+    const int64_t outputs = conv->output_channels / conv->groups;
+    for (int64_t i = 0; i < conv->batch * volume(conv->output_size) * taps; i++) {
+        int64_t tap_weight;
+        const int64_t under = pixel_under(conv, i / taps, i % taps, &tap_weight);
+        for (int64_t out = 0; out < conv->output_channels && under >= 0; out++) {
+            const int64_t y = i / taps * conv->output_channels + out;
+            const int64_t first = under * conv->input_channels + out / outputs * inputs;
+            for (int64_t in = 0; in < inputs; in++) {
+                const int64_t x = first + in;
+                const int64_t w =
+                    tap_weight + out * conv->weight_stride[0] + in * conv->weight_stride[1];
+                if (conv->output < 0) {
+                    to[y] += value_at(test, conv->input, x) * value_at(test, conv->weight, w);
+                } else if (conv->input < 0) {
+                    to[x] += value_at(test, conv->output, y) * value_at(test, conv->weight, w);
+                } else {
+                    to[(out * taps + i % taps) * inputs + in] +=
+                        value_at(test, conv->input, x) * value_at(test, conv->output, y);
+                }
+            }
+        }
+    }
+}
+
+static void check_conv(kn_dtype dtype, kn_conv_shape conv) {
+    const int64_t inputs = conv.input_channels / conv.groups, taps = volume(conv.kernel_size);
+    const bool channels_last = random_between(0, 1);
+    int64_t tap_stride = channels_last ? inputs : 1;
+    conv.weight_offset = random_between(0, 2);
+    conv.weight_stride[0] = inputs * taps;
+    conv.weight_stride[1] = channels_last ? 1 : taps;
+    for (int axis = 2; axis >= 0; axis--) {
+        const int64_t reach = (conv.kernel_size[axis] - 1) * conv.dilation[axis];
+        conv.output_size[axis] =
+            (conv.input_size[axis] + 2 * conv.padding[axis] - reach - 1) / conv.stride[axis] + 1;
+        conv.weight_stride[2 + axis] = tap_stride;
+        tap_stride *= conv.kernel_size[axis];
+    }
+    const int64_t counts[3] = {conv.batch * volume(conv.output_size) * conv.output_channels,
+                               conv.batch * volume(conv.input_size) * conv.input_channels,
+                               conv.output_channels * taps * inputs};
+    const int64_t columns[3] = {conv.output_channels, conv.input_channels, inputs};
+    const int64_t depths[3] = {taps * inputs, taps * conv.output_channels, counts[0]};
+    for (int computed = 0; computed < 3; computed++) {
+        test_kernel test;
+        begin_kernel(&test, (kn_kernel_kind)(KN_KERNEL_CONV_FORWARD + computed), counts[computed]);
+        conv.output = computed == 0 ? -1 : add_buffer(&test, dtype, counts[0]);
+        conv.input = computed == 1 ? -1 : add_buffer(&test, dtype, counts[1]);
+        conv.weight = computed == 2 ? -1 : add_buffer(&test, dtype, counts[2] + conv.weight_offset);
+        test.kernel.product_dtype = dtype;
+        test.kernel.conv = conv;
+        double *products = calloc((size_t)counts[computed], sizeof *products);
+        assert_non_null(products);
+        plain_conv(&test, products);
+        check_with_bias(&test, products, columns[computed], depths[computed]);
+    }
+}
+
+static kn_conv_shape pointwise_conv(int64_t batch, int64_t groups, int64_t inputs,
+                                    int64_t outputs) {
+    kn_conv_shape conv = {.batch = batch,
+                          .groups = groups,
+                          .input_channels = groups * inputs,
+                          .output_channels = groups * outputs};
+    for (int axis = 0; axis < 3; axis++)
+        conv.input_size[axis] = conv.kernel_size[axis] = conv.stride[axis] = conv.dilation[axis] =
+            1;
+    return conv;
+}
+
+static void convolutions_of_any_geometry(void **state) {
+    (void)state;
+    for (int i = 0; i < 120; i++) {
+        const int64_t batch = random_between(1, 2), axes = ONE_OF(1, 1, 2, 2, 2, 3);
+        const int64_t groups = ONE_OF(1, 1, 2, 3), inputs = ONE_OF(1, 2, 3, 8);
+        kn_conv_shape conv = i % 5 ? pointwise_conv(batch, groups, inputs, ONE_OF(1, 2, 8, 17))
+                                   : pointwise_conv(batch, ONE_OF(3, 16, 20, 48), 1, 1);
+        for (int64_t axis = 3 - axes; axis < 3; axis++) {
+            conv.kernel_size[axis] = random_between(1, 5 - axes);
+            conv.stride[axis] = ONE_OF(1, 1, 2, 3, 4);
+            conv.dilation[axis] = ONE_OF(1, 1, 2, 3);
+            conv.padding[axis] = ONE_OF(0, 0, 1, 3);
+            const int64_t window = (conv.kernel_size[axis] - 1) * conv.dilation[axis] + 1;
+            conv.input_size[axis] = KN_MAX(1, window - 2 * conv.padding[axis]);
+            conv.input_size[axis] += random_between(0, 12 / axes);
+        }
+        check_conv(i % 7 ? KN_F32 : KN_F64, conv);
+    }
+}
+
+static void convolutions_of_several_blocks(void **state) {
+    (void)state;
+    /* batch, groups, inputs and outputs of a group, size, stride, padding */
+    static const int64_t shapes[][7] = {{4, 1, 1, 8, 28, 1, 0},
+                                        {4, 1, 8, 16, 26, 1, 0},
+                                        {1, 1, 40, 36, 9, 2, 1},
+                                        {2, 32, 1, 1, 33, 1, 1},
+                                        {1, 1, 260, 20, 4, 1, 1}};
+    for (size_t i = 0; i < KN_COUNT_OF(shapes); i++) {
+        const int64_t *shape = shapes[i];
+        kn_conv_shape conv = pointwise_conv(shape[0], shape[1], shape[2], shape[3]);
+        for (int axis = 1; axis < 3; axis++) {
+            conv.kernel_size[axis] = 3;
+            conv.input_size[axis] = shape[4];
+            conv.stride[axis] = shape[5];
+            conv.padding[axis] = shape[6];
+        }
+        check_conv(KN_F32, conv);
+    }
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(small_matmuls_of_any_strides),
+                                       cmocka_unit_test(matmuls_of_several_blocks),
+                                       cmocka_unit_test(convolutions_of_any_geometry),
+                                       cmocka_unit_test(convolutions_of_several_blocks)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
