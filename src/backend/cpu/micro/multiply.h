@@ -17,7 +17,7 @@ INLINE void multiply_tile(const kn_product_block *block, int64_t row, int64_t ve
                      (size_t)vector % PANEL_VECTORS * LANES;
     const int64_t b_stride = block->b_row_stride;
     const int64_t *offset = block->depth_offsets, *end = offset + block->depth;
-    _Pragma("GCC unroll 2") for (; offset < end; offset++, b += b_stride) {
+    for (; offset < end; offset++, b += b_stride) {
         floats right[PANEL_VECTORS];
         UNROLLED for (int j = 0; j < vectors; j++) right[j] = ((const floats *)b)[j];
         UNROLLED for (int i = 0; i < rows; i++) {
