@@ -1,0 +1,19 @@
+/* Runs a program through the library and the reference, side by side. */
+#ifndef KILN_TESTS_RANDOM_RUNNER_H
+#define KILN_TESTS_RANDOM_RUNNER_H
+
+#include "random/program.h"
+
+typedef struct verdict {
+    uint64_t compared, sharp; /* elements read, and those among them with a tight bound */
+    int instruction;          /* where the first difference showed */
+    char message[512];
+} verdict;
+
+/* Whether every run agrees and gives back all its memory. Adds to the counts. */
+bool check_program(const program *p, verdict *result);
+
+/* Removes instructions from a failing program for as long as it fails at the same one. */
+void shrink_program(program *p, verdict *result);
+
+#endif

@@ -1,0 +1,21 @@
+/* What the device under test can do. */
+#ifndef KILN_TESTS_SUPPORT_DEFAULT_DEVICE_H
+#define KILN_TESTS_SUPPORT_DEFAULT_DEVICE_H
+
+#include <kiln/base.h>
+
+bool default_device_takes(kn_dtype dtype);
+
+/* Whether each new kernel costs a compilation, which is so on every device but the CPU. */
+bool default_device_compiles(void);
+
+/* Bytes in use once all submitted work is done. */
+uint64_t default_device_live_bytes(void);
+
+/* Whether KILN_FUSION=0 is set. */
+bool fusion_is_off(void);
+
+/* The whole number in an environment variable, or `fallback` if there is none. */
+uint64_t number_from_environment(const char *name, uint64_t fallback);
+
+#endif
