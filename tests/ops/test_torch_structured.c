@@ -1,0 +1,33 @@
+/* Views, indexing, reductions, losses and products against PyTorch. */
+#include "ops/op_case.h"
+#include "support/check.h"
+
+static void test_views_joins_and_indexing(void **state) {
+    (void)state;
+    check_torch_cases("ops/cases/shape.txt", 50, check_op_case);
+}
+
+static void test_reductions(void **state) {
+    (void)state;
+    check_torch_cases("ops/cases/reduce.txt", 45, check_op_case);
+}
+
+static void test_losses(void **state) {
+    (void)state;
+    check_torch_cases("ops/cases/loss.txt", 12, check_op_case);
+}
+
+static void test_products_and_pooling(void **state) {
+    (void)state;
+    check_torch_cases("ops/cases/product.txt", 24, check_op_case);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_views_joins_and_indexing),
+        cmocka_unit_test(test_reductions),
+        cmocka_unit_test(test_losses),
+        cmocka_unit_test(test_products_and_pooling),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,196 @@
+#include "support/torch_cases.h"
+
+#include "support/check.h"
+#include "support/default_device.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static bool is_floating(kn_dtype dtype) {
+    return dtype == KN_F16 || dtype == KN_BF16 || dtype == KN_F32 || dtype == KN_F64;
+}
+
+static case_tensor new_case_tensor(kn_dtype dtype, kn_shape shape) {
+    const size_t count = (size_t)kn_shape_count(shape);
+    const case_tensor result = {dtype, shape, count, calloc(count + 1, sizeof(double)),
+                                calloc(count + 1, sizeof(int64_t))};
+    if (!result.values || !result.integers) abort();
+    return result;
+}
+
+static void free_case_tensor(const case_tensor *tensor) {
+    free(tensor->values);
+    free(tensor->integers);
+}
+
+static void fill_with_pattern(const case_tensor *tensor, size_t pattern) {
+    for (size_t i = 0; i < tensor->count; i++)
+        tensor->values[i] = ((double)((i * i * 7 + i * 23 + pattern * 17) % 62) * 2 - 61) / 32;
+}
+
+kn_tensor case_to_tensor(const case_tensor *source) {
+    const kn_tensor_options options = {.dtype = source->dtype};
+    if (source->dtype == KN_DTYPE_DEFAULT) return KN_ABSENT;
+    if (is_floating(source->dtype)) return kn_from_f64(source->values, source->shape, &options);
+    return kn_from_i64(source->integers, source->shape, &options);
+}
+
+kn_tensor pattern_tensor(kn_dtype dtype, kn_shape shape, int pattern) {
+    const case_tensor source = new_case_tensor(dtype, shape);
+    fill_with_pattern(&source, (size_t)pattern);
+    const kn_tensor result = case_to_tensor(&source);
+    free_case_tensor(&source);
+    return result;
+}
+
+static double tolerance_of(kn_dtype dtype) {
+    switch (dtype) {
+    case KN_BF16: return 2e-2;
+    case KN_F16: return 3e-3;
+    case KN_F32: return 5e-6;
+    default: return 1e-13;
+    }
+}
+
+static bool values_match(const case_tensor *actual, const case_tensor *expected,
+                         const char *label) {
+    bool matches = true;
+    for (size_t i = 0, shown = 0; i < expected->count && shown < 6; i++) {
+        if (is_floating(expected->dtype)) {
+            if (is_close(actual->values[i], expected->values[i], tolerance_of(expected->dtype)))
+                continue;
+            print_error("%s[%zu] is %.9g, not %.9g\n", label, i, actual->values[i],
+                        expected->values[i]);
+        } else {
+            if (actual->integers[i] == expected->integers[i]) continue;
+            print_error("%s[%zu] is %" PRId64 ", not %" PRId64 "\n", label, i, actual->integers[i],
+                        expected->integers[i]);
+        }
+        matches = false;
+        shown++;
+    }
+    return matches;
+}
+
+bool matches_case(kn_tensor actual, const case_tensor *expected, const char *label) {
+    if (kn_tensor_status(actual) != KN_OK) {
+        print_error("%s failed: %s\n", label, kn_error_message());
+        return false;
+    }
+    if (kn_tensor_dtype(actual) != expected->dtype ||
+        !kn_shape_equal(kn_tensor_shape(actual), expected->shape)) {
+        print_error("%s, of type %s, has the wrong type or shape\n", label,
+                    kn_dtype_name(kn_tensor_dtype(actual)));
+        return false;
+    }
+    const case_tensor read = new_case_tensor(expected->dtype, expected->shape);
+    const kn_status status = is_floating(read.dtype)
+                                 ? kn_read_f64(actual, read.values, read.count)
+                                 : kn_read_i64(actual, read.integers, read.count);
+    if (status != KN_OK) print_error("%s cannot be read: %s\n", label, kn_error_message());
+    const bool matches = status == KN_OK && values_match(&read, expected, label);
+    free_case_tensor(&read);
+    return matches;
+}
+
+static char *next_word(char **rest) {
+    return strtok_r(NULL, " \n", rest);
+}
+
+static case_tensor parse_tensor(char *word, char **rest) {
+    char *text = strchr(word, '[');
+    if (!text) return (case_tensor){0};
+    *text++ = '\0';
+    kn_dtype dtype = KN_BOOL;
+    while (dtype < KN_F64 && strcmp(kn_dtype_name(dtype), word) != 0) dtype++;
+    assert_string_equal(kn_dtype_name(dtype), word);
+    kn_shape shape = {0};
+    while (*text != ']' && shape.rank < KN_MAX_RANK)
+        shape.dims[shape.rank++] = strtoll(text + (*text == ','), &text, 10);
+    const case_tensor result = new_case_tensor(dtype, shape);
+    if (text[1] == '~') {
+        fill_with_pattern(&result, strtoul(text + 2, NULL, 10));
+        return result;
+    }
+    for (size_t i = 0; i < result.count; i++) {
+        const char *value = next_word(rest);
+        assert_non_null(value);
+        result.values[i] = strtod(value, NULL);
+        result.integers[i] = strtoll(value, NULL, 10);
+    }
+    return result;
+}
+
+static void parse_case(char *line, torch_case *result) {
+    char *rest = NULL, *word = NULL;
+    *result = (torch_case){.name = strtok_r(line, " ", &rest)};
+    while ((word = next_word(&rest)) && *word != ':' && result->number_count < CASE_MAX_NUMBERS)
+        result->numbers[result->number_count++] = strtod(word, NULL);
+    while ((word = next_word(&rest)) && *word != '=' && result->input_count < CASE_MAX_TENSORS)
+        result->inputs[result->input_count++] = parse_tensor(word, &rest);
+    while ((word = next_word(&rest)) && result->output_count < CASE_MAX_TENSORS)
+        result->outputs[result->output_count++] = parse_tensor(word, &rest);
+    assert_null(word);
+    assert_true(result->output_count > 0);
+}
+
+static bool device_takes_all(const case_tensor *tensors, int count) {
+    for (int i = 0; i < count; i++)
+        if (tensors[i].dtype != KN_DTYPE_DEFAULT && !default_device_takes(tensors[i].dtype))
+            return false;
+    return true;
+}
+
+static size_t count_lines(FILE *stream) {
+    size_t count = 0;
+    for (int letter = 0; (letter = fgetc(stream)) != EOF;) count += letter == '\n';
+    assert_int_equal(fseek(stream, 0, SEEK_SET), 0);
+    return count;
+}
+
+/* Spreads the chosen lines evenly without falling in step with a pattern in the file. */
+static bool is_chosen(size_t line, size_t wanted, size_t total) {
+    return (uint64_t)(uint32_t)(line * 0x9E3779B9U) * total < (uint64_t)wanted << 32;
+}
+
+void check_torch_cases(const char *file, size_t gpu_cases, bool (*check)(const torch_case *)) {
+    char path[4096];
+    snprintf(path, sizeof path, "%s/%s", KILN_TEST_DATA, file);
+    FILE *stream = fopen(path, "r");
+    assert_non_null(stream);
+    const size_t total = count_lines(stream);
+    size_t wanted = total, run = 0, failures = 0, capacity = 0;
+    if (default_device_compiles() && !number_from_environment("KILN_TEST_ALL", 0))
+        wanted = fusion_is_off() ? gpu_cases / 3 : gpu_cases;
+
+    char *line = NULL;
+    for (size_t number = 1; getline(&line, &capacity, stream) > 0; number++) {
+        if (!is_chosen(number, wanted, total)) continue;
+        torch_case item;
+        parse_case(line, &item);
+        if (device_takes_all(item.inputs, item.input_count) &&
+            device_takes_all(item.outputs, item.output_count)) {
+            const kn_scope scope = kn_scope_open();
+            if (!check(&item)) {
+                print_error("%s:%zu: %s differs from PyTorch\n", path, number, item.name);
+                failures++;
+            }
+            assert_ok(kn_scope_close(scope));
+            run++;
+        }
+        for (int i = 0; i < CASE_MAX_TENSORS; i++) {
+            free_case_tensor(&item.inputs[i]);
+            free_case_tensor(&item.outputs[i]);
+        }
+    }
+    free(line);
+    fclose(stream);
+    if (run < total)
+        print_message("Ran %zu of %zu cases: the others take long to compile here (KILN_TEST_ALL=1 "
+                      "runs them) or have types that the device refuses.\n",
+                      run, total);
+    assert_true(run > 0);
+    assert_int_equal(failures, 0);
+}
