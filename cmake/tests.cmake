@@ -17,6 +17,8 @@ target_link_libraries(kiln_test_support PUBLIC kiln_static PkgConfig::KILN_CMOCK
 
 # Mesa warns at every start without XDG_RUNTIME_DIR.
 set(test_environment XDG_RUNTIME_DIR=${PROJECT_BINARY_DIR})
+list(APPEND test_environment
+  LSAN_OPTIONS=suppressions=${PROJECT_SOURCE_DIR}/tests/webgpu/lsan.supp:print_suppressions=0)
 if(KILN_REQUIRE_WEBGPU)
   list(APPEND test_environment KILN_REQUIRE_WEBGPU=1)
 endif()

@@ -128,7 +128,7 @@ static uint64_t expected_integer(kn_op op, kn_dtype dtype, uint64_t a, uint64_t 
     const bool is_signed = !kn_dtype_is_unsigned(dtype);
     const bool a_is_negative = is_signed && (int64_t)a < 0;
     const bool is_less = is_signed ? (int64_t)a < (int64_t)b : a < b;
-    const bool shifts_out = b >= 8 * kn_dtype_size(dtype);
+    const bool shifts_out = b >= (kn_dtype_size(dtype) == 8 ? 64 : 32);
     const uint64_t quotient = b == 0            ? 0
                               : !is_signed      ? a / b
                               : b == UINT64_MAX ? -a
