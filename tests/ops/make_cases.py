@@ -58,8 +58,32 @@ def number(value):
 ORDINARY = [-30, -5.5, -2.5, -1.5, -1, -0.5, -0.125, 0.125, 0.5, 1, 1.5, 2.5, 3.25, 21, 50]
 POSITIVE = [0.015625, 0.125, 0.5, 1, 1.5, 2.5, 7, 21, 50, 1000]
 SPECIAL = [nan, inf, -inf, -100, 100, -1, -2]
-IN_FLOAT = ["reciprocal", "sqrt", "rsqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "erf", "sigmoid"]
-KEEP_TYPE = ["neg", "abs", "sign", "square", "floor", "ceil", "round", "relu", "isnan", "logical_not"]
+IN_FLOAT = [
+    "reciprocal",
+    "sqrt",
+    "rsqrt",
+    "exp",
+    "expm1",
+    "log",
+    "log1p",
+    "sin",
+    "cos",
+    "tanh",
+    "erf",
+    "sigmoid",
+]
+KEEP_TYPE = [
+    "neg",
+    "abs",
+    "sign",
+    "square",
+    "floor",
+    "ceil",
+    "round",
+    "relu",
+    "isnan",
+    "logical_not",
+]
 ACTIVATIONS = {
     "log_sigmoid": F.logsigmoid,
     "softplus": lambda x: F.softplus(x, threshold=40),
@@ -118,7 +142,8 @@ COMPARISONS = {
     "greater_equal": torch.ge,
 }
 OTHER_BINARY = {
-    name: getattr(torch, name) for name in ["atan2", "maximum", "minimum", "logical_and", "logical_or"]
+    name: getattr(torch, name)
+    for name in ["atan2", "maximum", "minimum", "logical_and", "logical_or"]
 }
 BITWISE = {
     "bitwise_and": torch.bitwise_and,
@@ -517,5 +542,6 @@ def promotion_cases():
 
 
 if __name__ == "__main__":
-    for family in ["unary", "binary", "number", "cast", "shape", "reduce", "loss", "product", "promotion"]:
-        write_cases(__file__, family, globals()[f"{family}_cases"]())
+    elementwise = [unary_cases, binary_cases, number_cases, cast_cases, promotion_cases]
+    for cases in [*elementwise, shape_cases, reduce_cases, loss_cases, product_cases]:
+        write_cases(__file__, cases.__name__.removesuffix("_cases"), cases())
