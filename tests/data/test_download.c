@@ -1,0 +1,247 @@
+/* Downloads, from a server on the loopback interface that this program runs. */
+#include "data_support.h"
+
+#include "base/memory.h"
+#include "data/sha256.h"
+
+#include <arpa/inet.h>
+#include <glob.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define ABC_HASH "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad"
+
+static struct {
+    int socket, port;
+    pthread_t thread;
+    atomic_int requests;
+    atomic_bool closing;
+} server;
+
+static void send_all(int client, const char *data, size_t size) {
+    for (ssize_t sent = 0; size > 0; data += sent, size -= (size_t)sent) {
+        sent = send(client, data, size, MSG_NOSIGNAL);
+        if (sent <= 0) return;
+    }
+}
+
+static void respond(int client, const char *status, size_t claimed, const char *body, size_t size) {
+    char head[256];
+    snprintf(head, sizeof head, "HTTP/1.1 %s\r\nContent-Length: %zu\r\nConnection: close\r\n\r\n",
+             status, claimed);
+    send_all(client, head, strlen(head));
+    send_all(client, body, size);
+}
+
+/* A few paths misbehave; the others are files of the working directory. */
+static void answer(int client) {
+    char request[2048] = "", path[256] = "";
+    for (size_t size = 0; !strstr(request, "\r\n\r\n");) {
+        const ssize_t got = recv(client, request + size, sizeof request - 1 - size, 0);
+        if (got <= 0) return;
+        size += (size_t)got;
+    }
+    sscanf(request, "GET /%255s", path);
+    atomic_fetch_add(&server.requests, 1);
+    size_t size;
+    char *body = read_bytes(path, &size);
+    if (body) {
+        respond(client, "200 OK", size, body, size);
+    } else if (strcmp(path, "cut") == 0 || strcmp(path, "stall") == 0) {
+        respond(client, "200 OK", 3, "ab", 2);
+        if (path[0] == 's') recv(client, request, 1, 0);
+    } else if (strcmp(path, "moved") == 0) {
+        respond(client, "302 Found\r\nLocation: /abc", 4, "gone", 4);
+    } else {
+        respond(client, "404 Not Found", 3, "abc", 3);
+    }
+    free(body);
+}
+
+static void *serve(void *unused) {
+    while (!atomic_load(&server.closing)) {
+        const int client = accept(server.socket, NULL, NULL);
+        if (client < 0) continue;
+        answer(client);
+        close(client);
+    }
+    return unused;
+}
+
+static struct sockaddr_in server_address(void) {
+    return (struct sockaddr_in){.sin_family = AF_INET,
+                                .sin_port = htons((uint16_t)server.port),
+                                .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+}
+
+static int start_server(void **state) {
+    (void)state;
+    setenv("no_proxy", "*", 1);
+    struct sockaddr_in address = server_address();
+    socklen_t size = sizeof address;
+    server.socket = socket(AF_INET, SOCK_STREAM, 0);
+    if (bind(server.socket, (struct sockaddr *)&address, size) || listen(server.socket, 4) ||
+        getsockname(server.socket, (struct sockaddr *)&address, &size)) {
+        return -1;
+    }
+    server.port = ntohs(address.sin_port);
+    return pthread_create(&server.thread, NULL, serve, NULL);
+}
+
+static int stop_server(void **state) {
+    (void)state;
+    atomic_store(&server.closing, true);
+    const struct sockaddr_in address = server_address();
+    const int waker = socket(AF_INET, SOCK_STREAM, 0);
+    const int failed = connect(waker, (const struct sockaddr *)&address, sizeof address);
+    close(waker);
+    return failed || pthread_join(server.thread, NULL) || close(server.socket);
+}
+
+static const char *url(const char *path) {
+    static char text[256];
+    snprintf(text, sizeof text, "http://127.0.0.1:%d/%s", server.port, path);
+    return text;
+}
+
+static size_t files_in_out(void) {
+    glob_t found = {0};
+    glob("out/{*,.[!.]*}", GLOB_BRACE, NULL, &found);
+    const size_t count = found.gl_pathc;
+    globfree(&found);
+    return count;
+}
+
+static void assert_holds(const char *path, const char *text) {
+    size_t size;
+    char *data = read_bytes(path, &size);
+    assert_non_null(data);
+    assert_string_equal(data, text);
+    free(data);
+}
+
+static void sha256_matches_the_standard(void **state) {
+    (void)state;
+    const struct {
+        const char *text;
+        int repeats;
+        const char *hash;
+    } cases[] = {
+        {"", 1, "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"},
+        {"abc", 1, ABC_HASH},
+        {"abcdbcdecdefdefgefghfghighijhijkijkljklmklmnlmnomnopnopq", 1,
+         "248d6a61d20638b8e5c026930c3e6039a33ce45964ff2167f6ecedd419db06c1"},
+        {"aaaaaaaaaa", 100000, "cdc76e5c9914fb9281a1c7e284d73e67f1809a48a497200e046d39ccc7112cd0"},
+    };
+    for (size_t i = 0; i < KN_COUNT_OF(cases); i++) {
+        kn_sha256 hash = kn_sha256_begin();
+        for (int n = 0; n < cases[i].repeats; n++) {
+            kn_sha256_add(&hash, cases[i].text, strlen(cases[i].text));
+        }
+        char digits[KN_SHA256_DIGITS + 1];
+        kn_sha256_finish(&hash, digits);
+        assert_string_equal(digits, cases[i].hash);
+    }
+}
+
+static bool note_progress(void *user, const char *from, int64_t received, int64_t total) {
+    (void)from;
+    (void)total;
+    if (user) *(int64_t *)user = received;
+    return user != NULL;
+}
+
+static void a_file_is_fetched_once(void **state) {
+    (void)state;
+    write_text("abc", "abc");
+    int64_t received = 0;
+    const kn_download_options options = {.progress = note_progress, .user = &received};
+    assert_ok(kn_download(url("moved"), "out/deep/file", ABC_HASH, &options));
+    assert_holds("out/deep/file", "abc");
+    assert_int_equal(received, 3);
+    const int requests = atomic_load(&server.requests);
+    assert_ok(kn_download(url("abc"), "out/deep/file", ABC_HASH, NULL));
+    assert_int_equal(atomic_load(&server.requests), requests);
+    write_text("out/deep/file", "damaged");
+    assert_ok(kn_download(url("abc"), "out/deep/file", ABC_HASH, NULL));
+    assert_holds("out/deep/file", "abc");
+}
+
+static void a_failure_changes_nothing(void **state) {
+    (void)state;
+    write_text("abc", "abc");
+    write_text("abd", "abd");
+    mkdir("out", 0777);
+    write_text("out/file", "old");
+    const struct {
+        const char *path;
+        kn_download_options options;
+        kn_status status;
+        const char *words;
+    } cases[] = {
+        {"abd", {0}, KN_ERROR_FORMAT, "not " ABC_HASH},
+        {"cut", {0}, KN_ERROR_IO, "cannot download"},
+        {"missing", {0}, KN_ERROR_IO, "404"},
+        {"stall", {.stall_seconds = 0.2}, KN_ERROR_IO, "no data for"},
+        {"abc", {.progress = note_progress}, KN_INTERRUPTED, "stopped"},
+    };
+    for (size_t i = 0; i < KN_COUNT_OF(cases); i++) {
+        assert_fails(kn_download(url(cases[i].path), "out/file", ABC_HASH, &cases[i].options),
+                     cases[i].status, cases[i].words);
+        assert_holds("out/file", "old");
+        assert_int_equal(files_in_out(), 1);
+    }
+    assert_fails(kn_download(url("abc"), "out/file", "abc", NULL), KN_ERROR_ARGUMENT, "64 hex");
+    assert_fails(kn_download("file:abc", "out/file", ABC_HASH, NULL), KN_ERROR_ARGUMENT, "http");
+    assert_fails(kn_download(url("abc"), "out/file/x", ABC_HASH, NULL), KN_ERROR_IO, "directory");
+}
+
+static void mnist_keeps_only_genuine_files(void **state) {
+    (void)state;
+    const kn_download_mnist_options options = {.base_url = url("")};
+    copy_file(FIXTURE("t10k-labels-idx1-ubyte.gz"), "t10k-labels-idx1-ubyte.gz");
+    copy_file(MNIST_SAMPLE "/train-labels-idx1-ubyte.gz", "train-labels-idx1-ubyte.gz");
+    assert_fails(kn_download_mnist("out", &options), KN_ERROR_FORMAT,
+                 "train-labels-idx1-ubyte.gz: its SHA-256 is");
+    assert_int_equal(files_in_out(), 1);
+    assert_int_equal(access("out/t10k-labels-idx1-ubyte.gz", F_OK), 0);
+
+    write_text("out/t10k-images-idx3-ubyte", "somebody's own");
+    assert_fails(kn_download_mnist("out", &options), KN_ERROR_FORMAT, "is not MNIST's file");
+    assert_holds("out/t10k-images-idx3-ubyte", "somebody's own");
+}
+
+static void all_of_mnist_arrives(void **state) {
+    (void)state;
+    const char *folder = getenv("KILN_TEST_MNIST");
+    if (!folder) {
+        print_message("Set KILN_TEST_MNIST to a folder with MNIST's four .gz files to run this.\n");
+        skip();
+        return;
+    }
+    assert_int_equal(symlink(folder, "mirror"), 0);
+    const kn_download_mnist_options options = {.base_url = url("mirror")};
+    const int requests = atomic_load(&server.requests);
+    for (int attempt = 0; attempt < 2; attempt++) assert_ok(kn_download_mnist("out", &options));
+    assert_int_equal(atomic_load(&server.requests), requests + 4);
+    kn_dataset *train = MADE(kn_dataset_mnist("out", KN_DATA_TRAIN));
+    assert_int_equal(kn_dataset_length(train), 60000);
+    kn_dataset_free(train);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(sha256_matches_the_standard),
+        SCRATCH_TEST(a_file_is_fetched_once),
+        SCRATCH_TEST(a_failure_changes_nothing),
+        SCRATCH_TEST(mnist_keeps_only_genuine_files),
+        SCRATCH_TEST(all_of_mnist_arrives),
+    };
+    return cmocka_run_group_tests(tests, start_server, stop_server);
+}
