@@ -56,6 +56,16 @@ static const char *capability(const char *name) {
     return (intptr_t)text == -1 ? NULL : text;
 }
 
+/* Asked before newterm, which writes to any terminal and leaks on one that it does not know. */
+static bool can_move_cursor(int output) {
+    TERMINAL *previous = set_curterm(NULL);
+    int outcome;
+    const bool can_move = setupterm(NULL, output, &outcome) == OK && capability("cup");
+    if (cur_term) del_curterm(cur_term);
+    set_curterm(previous);
+    return can_move;
+}
+
 /* What endwin would write, for use where it cannot be called. */
 static void plan_rescue(void) {
     static const char *const undoing[] = {"sgr0", "op", "cnorm", "rmkx", "rmcup"};
@@ -71,7 +81,7 @@ static bool start_curses(FILE *stream) {
     sigaction(SIGWINCH, NULL, &on_resize);
     terminal.screen = newterm(NULL, stream, stdin);
     sigaction(SIGWINCH, &on_resize, NULL);
-    if (!terminal.screen || !capability("cup")) return false;
+    if (!terminal.screen) return false;
     plan_rescue();
     cbreak();
     noecho();
@@ -221,7 +231,7 @@ bool kn_terminal_open(FILE *stream, kn_terminal_client client) {
     terminal.output = output;
     terminal.has_input = true;
     terminal.plan = (kn_rescue_plan){.descriptor = output};
-    if (tcgetattr(output, &terminal.plan.modes) != 0 ||
+    if (!can_move_cursor(output) || tcgetattr(output, &terminal.plan.modes) != 0 ||
         pipe2(terminal.wake, O_CLOEXEC | O_NONBLOCK) != 0) {
         atomic_store(&is_taken, false);
         return false;

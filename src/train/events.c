@@ -88,9 +88,9 @@ static kn_status keep_records(kn_events *events, FILE *file, trimmed *kept) {
             }
             kept->points++;
         }
-        if (!KN_RESERVE(kept->bytes, kept->bytes.count + record.size)) return KN_ERROR_MEMORY;
-        memcpy(kept->bytes.items + kept->bytes.count, record.bytes, record.size);
-        kept->bytes.count += record.size;
+        for (size_t i = 0; i < record.size; i++) {
+            if (!KN_PUSH(kept->bytes, record.bytes[i])) return KN_ERROR_MEMORY;
+        }
     }
     return KN_OK;
 }
@@ -114,17 +114,11 @@ static kn_status trim_file(kn_events *events, const char *path) {
 }
 
 static kn_status trim_entry(kn_events *events, const char *folder, const char *name) {
-    const char *suffix = strstr(name, name_suffix);
-    if (!strstr(name, name_prefix) || !suffix) return KN_OK;
+    const char *suffix = strrchr(name, '.');
+    if (strstr(name, name_prefix) != name || strcmp(suffix, name_suffix) != 0) return KN_OK;
     kn_text path = {0};
     kn_text_append(&path, "%s/%s", folder, name);
-    kn_status status = path.failed ? KN_ERROR_MEMORY : KN_OK;
-    if (status == KN_OK && kn_is_temporary_name(name)) {
-        /* A trim that was killed left it, and TensorBoard would read it too. */
-        unlink(path.data);
-    } else if (status == KN_OK && strcmp(suffix, name_suffix) == 0) {
-        status = trim_file(events, path.data);
-    }
+    const kn_status status = path.failed ? KN_ERROR_MEMORY : trim_file(events, path.data);
     kn_text_free(&path);
     return status;
 }

@@ -100,7 +100,7 @@ static kn_tensor any_label(kn_tensor holds) {
 
 static kn_status reduce_matches(kn_metric *metric, const kn_metric_input *input,
                                 kn_metric_batch *batch) {
-    judged seen;
+    judged seen = {0};
     KN_TRY(judge(metric, input, batch, &seen));
     kn_tensor is_right = kn_equal(answers_of(metric, &seen.labelled), seen.labelled.target);
     kn_tensor counts = seen.counts;
@@ -127,7 +127,7 @@ static kn_tensor at_labels(kn_tensor scores, const judged *seen) {
 
 static kn_status reduce_top_k(kn_metric *metric, const kn_metric_input *input,
                               kn_metric_batch *batch) {
-    judged seen;
+    judged seen = {0};
     KN_TRY(judge_classes(metric, input, batch, &seen));
     const kn_tensor scores = seen.labelled.scores, own = at_labels(scores, &seen);
     /* As in argmax, a tie goes to the earlier class and NaN is highest. */
@@ -145,7 +145,7 @@ static kn_status reduce_top_k(kn_metric *metric, const kn_metric_input *input,
 
 static kn_status reduce_perplexity(kn_metric *metric, const kn_metric_input *input,
                                    kn_metric_batch *batch) {
-    judged seen;
+    judged seen = {0};
     KN_TRY(judge_classes(metric, input, batch, &seen));
     const kn_tensor scores = seen.labelled.scores, own = at_labels(scores, &seen);
     const kn_tensor surprise = metric->options.probabilities
@@ -166,7 +166,7 @@ static kn_status finish_perplexity(const kn_metric *metric, const kn_tally *tall
 /* For each class: how often it was rightly answered, answered, and the target. */
 static kn_status reduce_class_counts(kn_metric *metric, const kn_metric_input *input,
                                      kn_metric_batch *batch) {
-    judged seen;
+    judged seen = {0};
     KN_TRY(judge(metric, input, batch, &seen));
     kn_tensor is_answer = answers_of(metric, &seen.labelled), is_target = seen.labelled.target;
     if (!batch->layout.is_yes_no) {
