@@ -16,7 +16,7 @@ static layout random_layout(bool is_injective) {
     const int rank = access->rank = (int)random_between(1, 4);
     int order[4] = {0};
     for (int i = 0; i < rank; i++) {
-        access->size[i] = result.positions > 400 ? ONE_OF(2, 3) : ONE_OF(2, 3, 8, 10, 16, 36, 70);
+        access->size[i] = result.positions > 400 ? ONE_OF(2, 3) : ONE_OF(2, 3, 8, 10, 16, 70, 131);
         result.positions *= access->size[i];
         const int other = (int)ONE_OF(0, 0, random_between(0, i));
         order[i] = order[other];

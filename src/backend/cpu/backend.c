@@ -7,6 +7,7 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 
 /* A row kernel keeps whole rows in registers, which should stay in cache. */
 #define MAX_ROW_EXTENT 65536
@@ -48,10 +49,24 @@ static kn_status cpu_open(int adapter, void **device, kn_limits *limits) {
     return KN_OK;
 }
 
+/* Huge pages make the first touch and every strided walk cheaper. This is only advice. */
+static void prefer_huge_pages(char *memory, size_t bytes) {
+#ifdef MADV_HUGEPAGE
+    const size_t page = (size_t)2 << 20, skipped = -(uintptr_t)memory % page;
+    if (bytes >= skipped + page)
+        madvise(memory + skipped, (bytes - skipped) / page * page, MADV_HUGEPAGE);
+#else
+    (void)memory;
+    (void)bytes;
+#endif
+}
+
 static kn_status cpu_allocate(void *device, size_t bytes, void **memory) {
     (void)device;
     *memory = kn_alloc_aligned(bytes);
-    return *memory ? KN_OK : KN_ERROR_MEMORY;
+    if (!*memory) return KN_ERROR_MEMORY;
+    prefer_huge_pages(*memory, bytes);
+    return KN_OK;
 }
 
 static void cpu_release(void *device, void *memory) {

@@ -19,8 +19,9 @@ static void run_map(kn_launch *launch) {
 kn_status kn_plan_map(kn_plan *plan) {
     KN_TRY(kn_plan_program(plan, KN_TILE));
     const double cycles = plan->program.cost * (double)plan->kernel->count;
-    const int64_t tiles = kn_ceil_div(plan->kernel->count, KN_TILE);
-    plan->task_size = KN_TILE * kn_task_size(tiles, cycles, kn_plan_threads(plan, cycles));
+    const int64_t grain = (int64_t)kn_round_up((size_t)plan->program.grain, KN_BLOCK);
+    plan->task_size = grain * kn_task_size(kn_ceil_div(plan->kernel->count, grain), cycles,
+                                           kn_plan_threads(plan, cycles));
     plan->run = run_map;
     return KN_OK;
 }

@@ -7,6 +7,13 @@
 /* A load that repeats at least this often is expanded once, in the setup. */
 #define MAX_PERIOD 256
 
+/* Rows of a transposed load that are read together, and the longest row for which that is done. */
+#define BAND_ROWS INT64_C(16)
+#define MAX_BAND_ROW 16384
+
+/* Smaller buffers are likely to be in the second cache already. */
+#define MIN_STREAM_POSITIONS 65536
+
 typedef struct builder {
     kn_vector_program *program;
     const kn_kernel *kernel;
@@ -69,6 +76,22 @@ static kn_step step_for(const builder *b, const kn_instruction *source, kn_step_
     return step;
 }
 
+/* Whether the kernel's tiles follow each other, as a band needs. */
+static bool runs_in_order(const kn_kernel *kernel) {
+    return kernel->kind == KN_KERNEL_MAP || kernel->kind == KN_KERNEL_ROW ||
+           (kernel->kind == KN_KERNEL_REDUCE && kernel->reduction.inner <= KN_TILE);
+}
+
+static bool wants_band(const builder *b, const kn_step *load) {
+    const kn_access *access = load->access;
+    const int last = access->rank - 1;
+    if (last == 0 || load->level != KN_LEVEL_FULL || !runs_in_order(b->kernel)) return false;
+    const bool is_transposed = access->stride[last - 1] == 1 && access->stride[last] >= BAND_ROWS;
+    return is_transposed && access->size[last] > KN_TILE / 8 &&
+           access->size[last] <= MAX_BAND_ROW &&
+           b->kernel->count >= 4 * BAND_ROWS * access->size[last];
+}
+
 static int add_load(builder *b, const kn_instruction *source) {
     const kn_dtype stored = b->kernel->buffers[source->buffer].dtype;
     kn_step load = step_for(b, source, kn_step_load);
@@ -89,6 +112,14 @@ static int add_load(builder *b, const kn_instruction *source) {
         kn_step repeat = step_with(kn_step_repeat_period, source->level, load.size, add(b, load));
         repeat.period = period;
         load = repeat;
+    } else if (wants_band(b, &load)) {
+        load.run = kn_step_load_band;
+        load.period = access->size[access->rank - 1];
+        load.length = BAND_ROWS * load.period;
+        kn_step band = step_with(kn_step_begin_band, KN_LEVEL_UNIFORM, load.size, -1);
+        band.length = load.length + KN_ALIGNMENT;
+        load.operands[0] = (int16_t)add(b, band);
+        b->program->grain = KN_MAX(b->program->grain, load.length);
     }
     return widened(b, add(b, load), stored);
 }
@@ -319,9 +350,32 @@ static void estimate_cost(const builder *b) {
     }
 }
 
+static bool is_stream(const builder *b, const kn_step *step) {
+    const bool moves = step->run == kn_step_load || step->run == kn_step_store;
+    return moves && step->level == KN_LEVEL_FULL && step->size == 4 && step->access->rank == 1 &&
+           step->access->stride[0] == 1 && b->kernel->count >= MIN_STREAM_POSITIONS;
+}
+
+/* Memory would idle during arithmetic, so the slowest steps fetch the next tile meanwhile. */
+static void assign_streams(const builder *b) {
+    kn_step *body = b->program->steps + b->program->phase_start[KN_PHASE_BODY];
+    const kn_step *end = b->program->steps + b->program->phase_start[KN_PHASE_FINISH];
+    for (const kn_step *stream = body; stream < end; stream++) {
+        if (!is_stream(b, stream)) continue;
+        if (stream->run == kn_step_store && b->kernel->buffers[stream->buffer].is_read) continue;
+        kn_step *slowest = NULL;
+        for (kn_step *step = body; step < end; step++) {
+            if (step->op > KN_OP_SELECT || step->run == kn_step_scalar) continue;
+            if (step->stream || step->level != KN_LEVEL_FULL) continue;
+            if (!slowest || cost_of(b, step) > cost_of(b, slowest)) slowest = step;
+        }
+        if (slowest) slowest->stream = stream;
+    }
+}
+
 kn_status kn_vector_program_build(kn_vector_program *program, const kn_kernel *kernel,
                                   const kn_isa *isa, int64_t tile) {
-    *program = (kn_vector_program){.kernel = kernel, .isa = isa, .tile = tile};
+    *program = (kn_vector_program){.kernel = kernel, .isa = isa, .tile = tile, .grain = tile};
     builder *b = kn_alloc(1, sizeof *b);
     if (!b) return KN_ERROR_MEMORY;
     b->program = program;
@@ -337,6 +391,7 @@ kn_status kn_vector_program_build(kn_vector_program *program, const kn_kernel *k
         order_steps(b);
         bind_stores(b);
         assign_registers(b);
+        assign_streams(b);
         estimate_cost(b);
     }
     kn_free(b);

@@ -32,6 +32,7 @@ struct kn_step {
     kn_step_function *run;
     size_t home;                       /* of the register, in the scratch */
     const kn_step *store;              /* if set, whole blocks go straight to its buffer */
+    const kn_step *stream;             /* a load or store whose next tile this step prefetches */
     int16_t result;                    /* this and the operands index kn_frame.values */
     int16_t operands[KN_MAX_OPERANDS]; /* -1 after the last */
     int16_t advance[KN_MAX_OPERANDS];  /* bytes from block to block; 0 for a uniform operand */
@@ -44,7 +45,8 @@ struct kn_step {
     const kn_access *access;
     const kn_instruction *instruction;
     kn_fold_function *fold;
-    int64_t period, length; /* of a load that repeats, and how much of it the setup reads */
+    /* Of a load that is read ahead: its period or its row, and the elements that it keeps. */
+    int64_t period, length;
 };
 
 /* Setup runs once in each thread, and the body for each tile. In a reduce kernel the reduced steps
@@ -57,6 +59,7 @@ typedef struct kn_vector_program {
     kn_step *steps;
     int phase_start[KN_PHASE_COUNT + 1];
     int64_t tile;         /* the most positions that a phase can cover at once */
+    int64_t grain;        /* tasks of fewer positions would repeat work */
     size_t scratch_bytes; /* for each thread */
     double cost;          /* rough cycles for each full position */
 } kn_vector_program;
@@ -88,8 +91,8 @@ void kn_frame_map(kn_frame *frame, kn_span span, char *product);
 
 /* Steps that move data or make it, in steps.c. */
 kn_step_function kn_step_constant, kn_step_load, kn_step_load_uniform, kn_step_load_period,
-    kn_step_repeat_period, kn_step_gather, kn_step_iota, kn_step_product, kn_step_fold,
-    kn_step_spread, kn_step_store;
+    kn_step_repeat_period, kn_step_begin_band, kn_step_load_band, kn_step_gather, kn_step_iota,
+    kn_step_product, kn_step_fold, kn_step_spread, kn_step_store;
 
 /* Every op that has no vector form, in scalar.c. */
 kn_step_function kn_step_scalar;

@@ -121,6 +121,31 @@ void kn_step_repeat_period(const kn_step *step, kn_frame *frame) {
     frame->values[step->result] = frame->values[step->operands[0]] + phase * step->size;
 }
 
+/* A band is a span, and then the elements at those positions. */
+void kn_step_begin_band(const kn_step *step, kn_frame *frame) {
+    *(kn_span *)frame->values[step->result] = (kn_span){0, 0};
+}
+
+/* A tile of a transposed load would use one element of each cache line that it touches. So several
+ * rows are read at once, and kept for the tiles that follow. */
+void kn_step_load_band(const kn_step *step, kn_frame *frame) {
+    const kn_span span = frame->spans[step->level];
+    kn_span *band = (kn_span *)frame->values[step->operands[0]];
+    char *elements = (char *)band + KN_ALIGNMENT;
+    const kn_view view = view_of(step, frame, step->size);
+    char *to = frame->values[step->result];
+    for (int64_t at = span.start, end = at + span.count, count; at < end; at += count) {
+        if (at < band->start || at >= band->start + band->count) {
+            band->start = at - at % step->period;
+            band->count = KN_MIN(step->length, frame->program->kernel->count - band->start);
+            frame->program->isa->read(elements, &view, *band);
+        }
+        count = KN_MIN(end, band->start + band->count) - at;
+        memcpy(to + (at - span.start) * step->size, elements + (at - band->start) * step->size,
+               (size_t)count * step->size);
+    }
+}
+
 static inline void gather_as(char *to, const char *from, const int64_t *addresses, int64_t count,
                              int64_t size) {
     for (int64_t i = 0; i < count; i++)

@@ -11,6 +11,7 @@ typedef struct cursor {
     const char *from[KN_MAX_OPERANDS];
     int64_t advance[KN_MAX_OPERANDS];
     char *to, *end;
+    uintptr_t ahead; /* what to prefetch, which may lie past its buffer; 0 for nothing */
 } cursor;
 
 INLINE cursor cursor_begin(const kn_step *step, const kn_frame *frame, int operands) {
@@ -20,10 +21,21 @@ INLINE cursor cursor_begin(const kn_step *step, const kn_frame *frame, int opera
         at.from[i] = frame->values[step->operands[i]];
         at.advance[i] = step->advance[i];
     }
+    if (step->stream) {
+        const kn_span span = frame->spans[step->level];
+        at.ahead = (uintptr_t)frame->buffers[step->stream->buffer] +
+                   4 * (uintptr_t)(step->stream->access->offset + span.start + span.count);
+    }
     return at;
 }
 
 INLINE void cursor_next(cursor *at, int operands, size_t result_size) {
+    if (at->ahead) {
+        UNROLLED for (int i = 0; i < 4 * KN_BLOCK; i += KN_ALIGNMENT) {
+            __builtin_prefetch((const void *)(at->ahead + i)); // NOLINT(performance-no-int-to-ptr)
+        }
+        at->ahead += 4 * (uintptr_t)KN_BLOCK;
+    }
     at->to += KN_BLOCK * result_size;
     UNROLLED for (int i = 0; i < operands; i++) at->from[i] += at->advance[i];
 }
@@ -39,9 +51,9 @@ INLINE void cursor_next(cursor *at, int operands, size_t result_size) {
         typedef type operand;                                                                      \
         for (cursor at = cursor_begin(step, frame, operands); at.to < at.end;                      \
              cursor_next(&at, operands, 4)) {                                                      \
-            _Pragma("GCC unroll 4") for (int i = 0; i < BLOCK_VECTORS; i++) {                      \
-                ((ints *)at.to)[i] = (ints)(expression);                                           \
-            }                                                                                      \
+            ints results[BLOCK_VECTORS];                                                           \
+            UNROLLED for (int i = 0; i < BLOCK_VECTORS; i++) results[i] = (ints)(expression);      \
+            UNROLLED for (int i = 0; i < BLOCK_VECTORS; i++)((ints *)at.to)[i] = results[i];       \
         }                                                                                          \
     }
 

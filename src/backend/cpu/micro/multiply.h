@@ -4,6 +4,9 @@
 
 #include "backend/cpu/micro/vector.h"
 
+#define LINE_FLOATS (KN_ALIGNMENT / 4)
+#define PACK_AHEAD 6
+
 /* `rows`, `vectors` and `channelwise` are constants, so that the sums stay in registers. */
 INLINE void multiply_tile(const kn_product_block *block, int64_t row, int64_t vector,
                           const int rows, const int vectors, const bool channelwise) {
@@ -91,16 +94,26 @@ static void multiply_channelwise(const kn_product_block *block) {
 
 INLINE void pack_strips_of(float *to, const kn_product_block *block, const int strip) {
     const int64_t depth = block->depth, *depth_offsets = block->depth_offsets;
-    for (int64_t row = 0; row < block->rows; row += strip) {
-        const int64_t *row_offsets = block->row_offsets + row;
-        bool is_dense = true;
-        for (int i = 1; i < strip; i++) is_dense &= row_offsets[i] == row_offsets[0] + i;
-        const float *a = block->a + row_offsets[0];
-        for (int64_t p = 0; p < depth && is_dense; p++, to += strip)
-            memcpy(to, a + depth_offsets[p], (size_t)strip * sizeof *to);
-        for (int64_t p = 0; p < depth && !is_dense; p++, to += strip) {
+    const int64_t *row_offsets = block->row_offsets;
+    int64_t dense_rows = 1;
+    while (dense_rows < block->rows && row_offsets[dense_rows] == row_offsets[0] + dense_rows)
+        dense_rows++;
+    dense_rows -= dense_rows % strip;
+    const float *a = block->a + row_offsets[0];
+    for (int64_t p = 0; p < depth && dense_rows; p++) {
+        /* The stride is too long for the processor to foresee. */
+        const float *later = a + depth_offsets[KN_MIN(p + PACK_AHEAD, depth - 1)];
+        for (int64_t row = 0; row < dense_rows; row += LINE_FLOATS) __builtin_prefetch(later + row);
+        __builtin_prefetch(later + dense_rows - 1);
+        const float *from = a + depth_offsets[p];
+        for (int64_t row = 0; row < dense_rows; row += strip)
+            memcpy(to + row * depth + p * strip, from + row, (size_t)strip * sizeof *to);
+    }
+    to += dense_rows * depth;
+    for (int64_t row = dense_rows; row < block->rows; row += strip) {
+        for (int64_t p = 0; p < depth; p++, to += strip) {
             UNROLLED for (int i = 0; i < strip; i++) {
-                to[i] = block->a[row_offsets[i] + depth_offsets[p]];
+                to[i] = block->a[row_offsets[row + i] + depth_offsets[p]];
             }
         }
     }

@@ -6,11 +6,12 @@
 
 #define PHILOX_ROUNDS 10
 #define PHILOX_BATCH 256
+#define LONG_LANES (LANES / 2)
 
 typedef struct philox {
     longs keys[PHILOX_ROUNDS][2];
     longs stream[2];
-    uint64_t counters[PHILOX_BATCH];
+    uint64_t counters[PHILOX_BATCH + LONG_LANES];
     int32_t words[4][PHILOX_BATCH];
 } philox;
 
@@ -26,13 +27,11 @@ static void philox_begin(philox *state, uint64_t key, uint64_t stream) {
 /* Fills `words` for the first `count` counters. A word sits in the low half of a 64-bit lane, and
  * the high half is never looked at. */
 static void philox_run(philox *state, int64_t count) {
-    typedef int32_t half_ints VECTOR_OF(2 * LANES);
-    enum { CHAINS = 3, WIDTH = LANES / 2 };
-    for (int64_t first = 0; first < count; first += CHAINS * WIDTH) {
+    enum { CHAINS = 4 };
+    for (int64_t first = 0; first < count; first += (int64_t)CHAINS * LONG_LANES) {
         longs x[CHAINS][4];
         UNROLLED for (int c = 0; c < CHAINS; c++) {
-            x[c][0] =
-                *(const longs *)&state->counters[KN_MIN(first + c * WIDTH, PHILOX_BATCH - WIDTH)];
+            x[c][0] = ((const longs *)&state->counters[first])[c];
             x[c][1] = x[c][0] >> 32;
             x[c][2] = state->stream[0];
             x[c][3] = state->stream[1];
@@ -47,10 +46,10 @@ static void philox_run(philox *state, int64_t count) {
                 x[c][3] = left;
             }
         }
-        UNROLLED for (int c = 0; c < CHAINS; c++) {
+        UNROLLED for (int c = 0; c < CHAINS; c += 2) {
             UNROLLED for (int word = 0; word < 4; word++) {
-                *(half_ints *)&state->words[word][KN_MIN(first + c * WIDTH, PHILOX_BATCH - WIDTH)] =
-                    __builtin_convertvector(x[c][word], half_ints);
+                ((ints *)&state->words[word][first])[c / 2] =
+                    low_halves(x[c][word], x[c + 1][word]);
             }
         }
     }
@@ -77,6 +76,20 @@ static void random_run(philox *state, int32_t *to, uint64_t address, int64_t cou
     }
 }
 
+/* A vector may spill into the next row, so the columns that it spoils are written after it. */
+INLINE void list_counters(philox *state, uint64_t address, int64_t rows, int64_t columns,
+                          int64_t column_stride) {
+    for (int64_t column = (columns - 1) / LONG_LANES * LONG_LANES; column >= 0;
+         column -= LONG_LANES) {
+        longs counters = {0};
+        UNROLLED for (int i = 0; i < LONG_LANES; i++) {
+            counters[i] = (address + (uint64_t)((column + i) * column_stride)) / 4;
+        }
+        for (int64_t row = 0; row < rows; row++, counters += 1)
+            *(longs *)&state->counters[row * columns + column] = counters;
+    }
+}
+
 /* Addresses that run down the columns, as in channels-last: a counter serves four rows. */
 static void random_columns(philox *state, int32_t *to, kn_patch patch) {
     const int64_t columns = patch.columns;
@@ -85,13 +98,7 @@ static void random_columns(philox *state, int32_t *to, kn_patch patch) {
         const int64_t skipped = (int64_t)(address % 4);
         const int64_t rows = KN_MIN(rows_left, PHILOX_BATCH / columns * 4 - skipped);
         const int64_t groups = kn_ceil_div(skipped + rows, 4);
-        for (int64_t column = 0; column < columns; column++)
-            state->counters[column] = (address + (uint64_t)(column * patch.column_stride)) / 4;
-        for (int64_t group = 1; group < groups; group++) {
-            uint64_t *restrict counters = state->counters + group * columns;
-            for (int64_t column = 0; column < columns; column++)
-                counters[column] = state->counters[column] + (uint64_t)group;
-        }
+        list_counters(state, address, groups, columns, patch.column_stride);
         philox_run(state, groups * columns);
         for (int64_t row = 0; row < KN_MIN(rows, 4); row++) {
             const int64_t place = skipped + row;

@@ -103,6 +103,19 @@ INLINE longs multiply_halves(longs a, longs b) {
 #endif
 }
 
+/* The low halves of a's lanes, then of b's. */
+INLINE ints low_halves(longs a, longs b) {
+#if LANES == 16
+    const ints even = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
+    return (ints)_mm512_permutex2var_epi32((__m512i)a, (__m512i)even, (__m512i)b);
+#elif LANES == 8
+    return (ints)_mm256_permute4x64_epi64((__m256i)_mm256_shuffle_ps((__m256)a, (__m256)b, 0x88),
+                                          0xD8);
+#else
+    return (ints){(int32_t)a[0], (int32_t)a[1], (int32_t)b[0], (int32_t)b[1]};
+#endif
+}
+
 INLINE floats load_f16(const uint16_t *from) {
 #if LANES == 16
     return _mm512_cvtph_ps(_mm256_loadu_si256((const void *)from));
