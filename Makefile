@@ -23,7 +23,7 @@ build:
 demo:
 	@scripts/dependencies.sh build
 	@$(call compile,OFF)
-	"$(BUILD)/examples/mnist" --out "$$(mkdir -p runs && mktemp -d runs/mnist-XXXXXX)"
+	"$(BUILD)/examples/mnist" --out runs/demo --overwrite
 
 test:
 	@scripts/dependencies.sh test
