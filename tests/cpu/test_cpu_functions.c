@@ -48,7 +48,7 @@ static void fill_with_samples(float *x) {
         else if (i % 3 == 0)
             memcpy(&x[i], &bits, sizeof bits);
         else
-            x[i] = fabsf(x[i]) * (float)ONE_OF(1, 3, 11, 100) * 1.001F;
+            x[i] = fabsf(x[i]) * (float)ONE_OF(1, 3, 11, 100, 100, 900000) * 1.001F;
         if (i % 2) x[i] = -x[i];
     }
 }

@@ -76,7 +76,7 @@ static void small_matmuls_of_any_strides(void **state) {
     for (int i = 0; i < 250; i++) {
         check_matmul(i % 8 ? KN_F32 : KN_F64, ONE_OF(1, 1, 2, 5), random_between(1, 20),
                      ONE_OF(1, 2, 7, 8, 10, 16, 17, 24, 32, 40, 48, 64, 70),
-                     ONE_OF(1, 2, 5, 9, 33));
+                     ONE_OF(1, 2, 5, 9, 33, 64, 77));
     }
 }
 
@@ -87,6 +87,16 @@ static void matmuls_of_several_blocks(void **state) {
     for (size_t i = 0; i < 4 * KN_COUNT_OF(shapes); i++) {
         const int64_t *shape = shapes[i / 4];
         check_matmul(i % 4 ? KN_F32 : KN_F64, 1, shape[0], shape[1], shape[2]);
+    }
+}
+
+/* Many tries, since only some layouts take the path that is made for these. */
+static void thin_and_deep_matmuls(void **state) {
+    (void)state;
+    for (int i = 0; i < 60; i++) {
+        const int64_t thin = random_between(1, 4), other = ONE_OF(1, 6, 37);
+        const int64_t depth = i % 3 ? ONE_OF(64, 1001) : 2500;
+        check_matmul(KN_F32, 1, i % 2 ? thin : other, i % 2 ? other : thin, depth);
     }
 }
 
@@ -227,9 +237,9 @@ static void convolutions_of_several_blocks(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(small_matmuls_of_any_strides),
-                                       cmocka_unit_test(matmuls_of_several_blocks),
-                                       cmocka_unit_test(convolutions_of_any_geometry),
-                                       cmocka_unit_test(convolutions_of_several_blocks)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(small_matmuls_of_any_strides), cmocka_unit_test(matmuls_of_several_blocks),
+        cmocka_unit_test(thin_and_deep_matmuls), cmocka_unit_test(convolutions_of_any_geometry),
+        cmocka_unit_test(convolutions_of_several_blocks)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

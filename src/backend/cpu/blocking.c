@@ -20,6 +20,13 @@
 /* Rows this many elements apart fall into few cache sets, so they are copied before use. */
 #define FAR_STRIDE 256
 
+/* Bounds for the two kinds of thin product. */
+#define MAX_STREAMING_ROWS 6
+#define STREAMING_DEPTH 16
+#define MAX_DOT_WIDTH 4
+#define MIN_DOT_DEPTH 64
+#define MAX_DOT_DEPTH 2048
+
 static int64_t magnitude(int64_t x) {
     return x < 0 ? -x : x;
 }
@@ -39,6 +46,24 @@ void kn_contraction_clear(kn_contraction *c) {
     c->a_batch = c->a_rows = c->a_depth = c->b_batch = c->b_depth = c->c_batch = c->c_rows = single;
 }
 
+static bool suits_dots(const kn_contraction *c, size_t size) {
+    const bool a_is_dense = c->a_depth.rank == 1 && c->a_depth.stride[0] == 1;
+    const bool b_is_dense = c->b_depth.rank == 1 && c->b_depth.stride[0] == 1;
+    return size == 4 && !c->is_channelwise && a_is_dense && b_is_dense && c->k >= MIN_DOT_DEPTH &&
+           KN_MIN(c->m, c->n) <= MAX_DOT_WIDTH;
+}
+
+static bool b_is_far(const kn_contraction *c) {
+    return magnitude(c->b_depth.stride[c->b_depth.rank - 1]) >= FAR_STRIDE;
+}
+
+static int64_t deepest_block(const kn_contraction *c) {
+    if (c->uses_dots) return MAX_DOT_DEPTH;
+    /* With few rows each element of `b` is used at once, so it is read along its own rows. */
+    const bool streams_b = c->m <= MAX_STREAMING_ROWS && c->b_column_stride == 1 && b_is_far(c);
+    return streams_b ? STREAMING_DEPTH : MAX_DEPTH_BLOCK;
+}
+
 static void cut_depth(kn_contraction *c) {
     const int64_t depth = KN_MAX(c->k, 1), results = c->batches * c->m * c->n;
     const int64_t most = KN_MIN(MAX_SPLITS, 4 * SPLIT_BELOW_RESULTS / results);
@@ -46,7 +71,7 @@ static void cut_depth(kn_contraction *c) {
     c->split_depth =
         kn_ceil_div(depth, splits ? KN_MAX(1, KN_MIN(most, depth / MIN_SPLIT_DEPTH)) : 1);
     c->splits = kn_ceil_div(depth, c->split_depth);
-    c->depth_block = even_piece(c->split_depth, MAX_DEPTH_BLOCK, 4);
+    c->depth_block = even_piece(c->split_depth, deepest_block(c), 8);
 }
 
 static int64_t task_count(const kn_contraction *c) {
@@ -61,7 +86,8 @@ static bool is_balanced(const kn_contraction *c) {
 
 static void cut_results(kn_contraction *c, const kn_isa *isa) {
     const int64_t panel = (int64_t)isa->lanes * isa->panel_vectors;
-    const int64_t widest = KN_MIN(MAX_COLUMN_BLOCK, B_BLOCK_ELEMENTS / c->depth_block);
+    const int64_t widest =
+        KN_MIN(MAX_COLUMN_BLOCK, B_BLOCK_ELEMENTS / KN_MIN(c->depth_block, MAX_DEPTH_BLOCK));
     c->column_block = even_piece(c->n, widest, c->n < panel ? isa->lanes : panel);
     c->strip = kn_strip_rows(isa, c->column_block / isa->lanes);
     const bool is_one_pass = c->k <= c->depth_block;
@@ -83,8 +109,8 @@ static void cut_results(kn_contraction *c, const kn_isa *isa) {
 static void choose_packing(kn_contraction *c, const kn_isa *isa) {
     const bool b_is_usable =
         c->b_column_stride == 1 && c->b_depth.rank == 1 && c->n % isa->lanes == 0;
-    const bool b_is_near = magnitude(c->b_depth.stride[0]) < FAR_STRIDE;
-    c->packs_b = !b_is_usable || (!b_is_near && c->m > 2 * (int64_t)c->strip);
+
+    c->packs_b = !b_is_usable || (b_is_far(c) && c->m > 2 * (int64_t)c->strip);
     const int64_t a_stride = magnitude(c->a_depth.stride[c->a_depth.rank - 1]);
     c->packs_a = !c->is_channelwise && a_stride >= FAR_STRIDE &&
                  c->column_block > (int64_t)isa->lanes * isa->panel_vectors;
@@ -100,11 +126,12 @@ void kn_contraction_plan(kn_contraction *c, kn_plan *plan) {
     const kn_isa *isa = plan->isa;
     const size_t size = kn_register_size(plan->kernel->product_dtype);
     const double vectors = (double)(c->batches * c->m) * (double)kn_ceil_div(c->n, isa->lanes);
-    const double products = vectors * (double)c->k * (size == 8 ? isa->lanes : 0.5);
+    const double products = vectors * (double)c->k * (size == 8 ? isa->lanes : c->m < 4 ? 2 : 0.5);
     c->threads = kn_plan_threads(plan, products + vectors * isa->lanes * plan->program.cost);
+    c->uses_dots = suits_dots(c, size);
     cut_depth(c);
     cut_results(c, isa);
-    choose_packing(c, isa);
+    if (!c->uses_dots) choose_packing(c, isa);
     c->is_staged = c->is_partial || c->splits > 1 || c->c_column_stride != 1 ||
                    c->c_rows.rank > 1 || (c->m > 1 && c->c_rows.stride[0] != c->n);
 

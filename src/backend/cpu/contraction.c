@@ -99,6 +99,15 @@ static void multiply_f32(multiplier *m, kn_span depth, bool adds) {
                               .depth = depth.count,
                               .strip = c->strip,
                               .adds_to_c = adds};
+    if (c->uses_dots) {
+        block.a += c->a_depth.offset + depth.start;
+        block.b_row_stride = c->b_column_stride;
+        block.b = (const float *)m->b +
+                  (c->b_depth.offset + depth.start + m->columns.start * c->b_column_stride);
+        block.vectors = m->columns.count;
+        m->isa->multiply_by_dots(&block);
+        return;
+    }
     if (c->packs_b) {
         pack_b(m, depth);
         block.b = (const float *)(m->scratch + c->b_at);
@@ -145,7 +154,7 @@ static void compute_tile(multiplier *m, kn_span depth) {
         m->row_offsets[m->rows.count + i] = m->row_offsets[m->rows.count - 1];
     for (int64_t done = 0; done < depth.count; done += c->depth_block) {
         const kn_span part = {depth.start + done, KN_MIN(c->depth_block, depth.count - done)};
-        if (m->listed_depth != part.start)
+        if (m->listed_depth != part.start && !c->uses_dots)
             m->isa->list_addresses(m->depth_offsets, &c->a_depth, c->a_depth.offset, part);
         m->listed_depth = part.start;
         if (m->size == 8)

@@ -69,6 +69,9 @@ struct kn_isa {
     void (*multiply)(const kn_product_block *block);
     /* The same with a[... + j]: each column has its own left operand. */
     void (*multiply_channelwise)(const kn_product_block *block);
+    /* For operands that are dense along the depth: b[p][j] is at p + j * b_row_stride, there are no
+     * depth offsets or panels, and `vectors` counts single columns. */
+    void (*multiply_by_dots)(const kn_product_block *block);
     /* to[strip][p][i] = a[strip's row i, p], for the block's rows. */
     void (*pack_strips)(float *to, const kn_product_block *block);
 };

@@ -11,8 +11,8 @@ typedef union block {
     double f64[KN_BLOCK];
 } block;
 
-#define EACH(statement)                                                                            \
-    for (int i = 0; i < count; i++) statement;                                                     \
+#define EACH(assignment)                                                                           \
+    for (int i = 0; i < count; i++) (assignment);                                                  \
     break
 
 static const block *widened(block *room, const char *from, kn_dtype type, int count) {

@@ -23,13 +23,13 @@ static void find_places(int64_t *places, const kn_launch *launch, kn_span span) 
     const kn_scatter_shape *shape = &launch->plan->kernel->scatter;
     const kn_view index = view_of(launch, shape->index_buffer, &shape->index);
     int32_t short_indices[KN_TILE];
-    launch->plan->isa->read(index.size == 8 ? (void *)places : short_indices, &index, span);
+    const bool is_long = index.size == 8;
+    launch->plan->isa->read(is_long ? (void *)places : short_indices, &index, span);
     const int64_t line = span.start / shape->inner;
     int64_t column = span.start % shape->inner, source = line % shape->sources;
     int64_t first_row = line / shape->sources * shape->extent;
     for (int64_t i = 0; i < span.count; i++) {
-        const int64_t row =
-            kn_clamp_index(index.size == 8 ? places[i] : short_indices[i], shape->extent);
+        const int64_t row = kn_clamp_index(is_long ? places[i] : short_indices[i], shape->extent);
         places[i] = (first_row + row) * shape->inner + column;
         if (++column < shape->inner) continue;
         column = 0;

@@ -19,13 +19,13 @@ INLINE void copy_elements(char *to, const char *from, kn_grid grid, int64_t size
     }
 }
 
-/* Visits a row of at least SHORT_LANES columns by vectors. The last may overlap the one before. */
-#define FOR_EACH_VECTOR(column, columns)                                                           \
-    for (int64_t next = 0, column = 0; next < (columns);                                           \
-         next += SHORT_LANES, column = KN_MIN(next, (columns)-SHORT_LANES))
+/* Moves `column` along a row of SHORT_LANES or more. The last vector may overlap another. */
+#define FOR_EACH_COLUMN(grid)                                                                      \
+    for (int64_t next = 0, column = 0; next < (grid).columns;                                      \
+         next += SHORT_LANES, column = KN_MIN(next, (grid).columns - SHORT_LANES))
 
 INLINE void transpose_words(int32_t *to, const int32_t *from, kn_grid grid) {
-    FOR_EACH_VECTOR(column, grid.columns) {
+    FOR_EACH_COLUMN(grid) {
         for (int64_t next_row = 0; next_row < grid.rows; next_row += 4) {
             const int64_t row = KN_MIN(next_row, grid.rows - 4);
             transpose_four(to + row * grid.to_row + column, grid.to_row,
@@ -49,14 +49,14 @@ INLINE void copy_words(int32_t *to, const int32_t *from, kn_grid grid) {
     } else if (grid.from_column == 0) {
         for (int64_t row = 0; row < grid.rows; row++) {
             const short_ints value = (short_ints){0} + from[row * grid.from_row];
-            FOR_EACH_VECTOR(column, grid.columns) {
+            FOR_EACH_COLUMN(grid) {
                 *(short_ints *)(to + row * grid.to_row + column) = value;
             }
         }
     } else if (grid.from_row == 1 && grid.rows >= 4) {
         transpose_words(to, from, grid);
     } else if (grid.from_row == 0) {
-        FOR_EACH_VECTOR(column, grid.columns) {
+        FOR_EACH_COLUMN(grid) {
             const short_ints value =
                 load_strided(from + column * grid.from_column, grid.from_column);
             for (int64_t row = 0; row < grid.rows; row++)
@@ -64,7 +64,7 @@ INLINE void copy_words(int32_t *to, const int32_t *from, kn_grid grid) {
         }
     } else {
         for (int64_t row = 0; row < grid.rows; row++) {
-            FOR_EACH_VECTOR(column, grid.columns) {
+            FOR_EACH_COLUMN(grid) {
                 *(short_ints *)(to + row * grid.to_row + column) = load_strided(
                     from + row * grid.from_row + column * grid.from_column, grid.from_column);
             }

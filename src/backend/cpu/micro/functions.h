@@ -111,6 +111,36 @@ INLINE floats erf_of(floats x) {
     return with_sign_of(pick(a > 1, large, small), x);
 }
 
+/* sin(x + quarters * pi / 2) for |x| up to TRIG_LIMIT. The reduction is in f64, which keeps the
+ * result accurate near its zeros. */
+#define TRIG_LIMIT 1e6F
+INLINE floats shifted_sin(floats x, uint32_t quarters) {
+    typedef double doubles VECTOR_OF(8 * LANES);
+    static const float sin_series[] = {1.0F / 362880, -1.0F / 5040, 1.0F / 120, -1.0F / 6};
+    static const float cos_series[] = {-1.0F / 3628800, 1.0F / 40320, -1.0F / 720,
+                                       1.0F / 24,       -0.5F,        1};
+    const double two_over_pi = 0x1.45f306dc9c883p-1, rounder = 0x1.8p52;
+    const double half_pi_high = 0x1.921fb544p+0, half_pi_low = 0x1.0b4611a626331p-34;
+    const doubles wide = __builtin_convertvector(x, doubles);
+    const doubles n = (wide * two_over_pi + rounder) - rounder;
+    const floats r = __builtin_convertvector(wide - n * half_pi_high - n * half_pi_low, floats);
+    const words turn = (words) __builtin_convertvector(n, ints) + quarters;
+    const floats square = r * r, sine = multiply_add(r * square, POLYNOMIAL(square, sin_series), r);
+    const floats result = pick((turn & 1) == 0, sine, POLYNOMIAL(square, cos_series));
+    return (floats)((words)result ^ (turn & 2) << 30);
+}
+
+static floats sin_or_cos(floats x, bool is_cos) {
+    const ints is_moderate = magnitude(x) <= TRIG_LIMIT;
+    floats result = shifted_sin(pick(is_moderate, x, splat(0)), is_cos);
+    if (!is_cos) result = pick(x == 0, x, result);
+    if (all_set(is_moderate)) return result;
+    for (int i = 0; i < LANES; i++) {
+        if (!is_moderate[i]) result[i] = is_cos ? cosf(x[i]) : sinf(x[i]);
+    }
+    return result;
+}
+
 INLINE floats round_of(floats x) {
     const floats a = magnitude(x);
     return pick(a < 0x1p23F, with_sign_of((a + 0x1p23F) - 0x1p23F, x), x);

@@ -92,6 +92,41 @@ static void multiply_channelwise(const kn_product_block *block) {
     }
 }
 
+#define DOT_COLUMNS 4
+
+INLINE void dot_tile(const kn_product_block *block, int64_t row, int64_t column, const int rows) {
+    const float *a[2], *b[DOT_COLUMNS];
+    floats sums[2][DOT_COLUMNS] = {0};
+    UNROLLED for (int i = 0; i < rows; i++) a[i] = block->a + block->row_offsets[row + i];
+    UNROLLED for (int j = 0; j < DOT_COLUMNS; j++) {
+        b[j] = block->b + KN_MIN(column + j, block->vectors - 1) * block->b_row_stride;
+    }
+    const int64_t depth = block->depth, whole = depth - depth % LANES;
+    for (int64_t p = 0; p < whole; p += LANES) {
+        UNROLLED for (int j = 0; j < DOT_COLUMNS; j++) {
+            UNROLLED for (int i = 0; i < rows; i++) {
+                sums[i][j] = multiply_add(*(const floats *)(a[i] + p), *(const floats *)(b[j] + p),
+                                          sums[i][j]);
+            }
+        }
+    }
+    UNROLLED for (int i = 0; i < rows; i++) {
+        UNROLLED for (int j = 0; j < DOT_COLUMNS; j++) {
+            float total = sum_of_lanes(sums[i][j]);
+            for (int64_t p = whole; p < depth; p++) total += a[i][p] * b[j][p];
+            float *c = block->c + (row + i) * block->c_row_stride + column + j;
+            *c = block->adds_to_c ? *c + total : total;
+        }
+    }
+}
+
+static void multiply_by_dots(const kn_product_block *block) {
+    for (int64_t column = 0; column < block->vectors; column += DOT_COLUMNS) {
+        for (int64_t row = 0; row + 1 < block->rows; row += 2) dot_tile(block, row, column, 2);
+        if (block->rows % 2) dot_tile(block, block->rows - 1, column, 1);
+    }
+}
+
 INLINE void pack_strips_of(float *to, const kn_product_block *block, const int strip) {
     const int64_t depth = block->depth, *depth_offsets = block->depth_offsets;
     const int64_t *row_offsets = block->row_offsets;

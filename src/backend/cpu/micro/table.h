@@ -22,6 +22,7 @@ const kn_isa ISA_TABLE = {
     .f32 = {[KN_OP_NEG] = f32_neg, [KN_OP_ABS] = f32_abs, [KN_OP_SQRT] = f32_sqrt,
             [KN_OP_EXP] = f32_exp, [KN_OP_EXPM1] = f32_expm1, [KN_OP_LOG] = f32_log,
             [KN_OP_LOG1P] = f32_log1p, [KN_OP_TANH] = f32_tanh, [KN_OP_SIGMOID] = f32_sigmoid,
+            [KN_OP_SIN] = f32_sin, [KN_OP_COS] = f32_cos,
             [KN_OP_ERF] = f32_erf, [KN_OP_FLOOR] = f32_floor, [KN_OP_ROUND] = f32_round,
             [KN_OP_ADD] = f32_add, [KN_OP_SUB] = f32_sub, [KN_OP_MUL] = f32_mul,
             [KN_OP_DIV] = f32_div, [KN_OP_MAX] = f32_max, [KN_OP_MIN] = f32_min,
@@ -47,6 +48,7 @@ const kn_isa ISA_TABLE = {
     .list_addresses = list_addresses,
     .multiply = multiply,
     .multiply_channelwise = multiply_channelwise,
+    .multiply_by_dots = multiply_by_dots,
     .pack_strips = pack_strips,
 };
 // clang-format on

@@ -69,6 +69,24 @@ INLINE floats pick(ints mask, floats yes, floats no) {
     return (floats)pick_ints(mask, (ints)yes, (ints)no);
 }
 
+INLINE bool all_set(ints mask) {
+#if LANES == 16
+    return _mm512_movepi32_mask((__m512i)mask) == 0xFFFF;
+#elif LANES == 8
+    return _mm256_movemask_ps((__m256)mask) == 0xFF;
+#else
+    return mask[0] & mask[1] & mask[2] & mask[3];
+#endif
+}
+
+INLINE float sum_of_lanes(floats x) {
+    short_floats sums = ((const short_floats *)&x)[0];
+    if (LANES > SHORT_LANES) sums += ((const short_floats *)&x)[LANES / SHORT_LANES - 1];
+    float total = 0;
+    UNROLLED for (int i = 0; i < SHORT_LANES; i += 2) total += sums[i] + sums[i + 1];
+    return total;
+}
+
 /* Both give `x` if either is NaN. */
 INLINE floats at_most(floats x, floats limit) {
 #ifdef X86
