@@ -18,7 +18,8 @@
 #define THREADS_MASK (UINT64_C(0xFFFF) << THREADS_SHIFT)
 #define NUMBER_SHIFT 32
 
-#define SPINS_PER_YIELD 256
+#define SPINS_PER_YIELD 1024
+#define CONTEXT_LINES 3
 #define SPIN_SECONDS 200e-6
 #define RETRY_START_SECONDS 1.0
 
@@ -36,7 +37,10 @@ static struct {
     _Alignas(KN_ALIGNMENT) _Atomic uint64_t state;
     kn_job *job;
     void *context;
-    /* The rest belongs to the caller that set `is_busy`. */
+    bool has_task_each;
+    _Atomic uint64_t
+        unclaimed; /* then a bit for each task, in this cache line, replaces the shares */
+                   /* The rest belongs to the caller that set `is_busy`. */
     _Alignas(KN_ALIGNMENT) atomic_bool is_busy;
     int started;
     double next_start_time;
@@ -95,7 +99,11 @@ static void wake(seat *sleeper) {
 }
 
 static kn_worker worker_at(int index, int threads) {
-    return (kn_worker){.index = index, .threads = threads, .share = index, .shares_left = threads};
+    return (kn_worker){.index = index,
+                       .threads = threads,
+                       .share = index,
+                       .shares_left = threads,
+                       .has_task_each = pool.has_task_each};
 }
 
 static void *serve(void *own_seat) {
@@ -110,6 +118,9 @@ static void *serve(void *own_seat) {
         } else if (atomic_compare_exchange_weak(&pool.state, &state, state + 1)) {
             last_job = state >> NUMBER_SHIFT;
             kn_worker worker = worker_at(index, threads_of(state));
+            /* Lines that the caller just wrote are slow to get, so get them all at once. */
+            for (int line = 0; line < CONTEXT_LINES; line++)
+                __builtin_prefetch((const char *)pool.context + line * KN_ALIGNMENT);
             pool.job(pool.context, &worker);
             atomic_fetch_sub(&pool.state, 1);
         }
@@ -162,13 +173,22 @@ static void run_alone(int64_t tasks, kn_job *job, void *context) {
     job(context, &worker);
 }
 
-static void run_together(int threads, int64_t tasks, kn_job *job, void *context) {
+static void deal_shares(int threads, int64_t tasks) {
     const int64_t each = tasks / threads, extra = tasks % threads;
     for (int i = 0; i < threads; i++) {
         const int64_t first = i * each + KN_MIN(i, extra);
         atomic_store_explicit(&seats[i].next_task, first, memory_order_relaxed);
         seats[i].end_task = first + each + (i < extra);
     }
+}
+
+static void run_together(int threads, int64_t tasks, kn_job *job, void *context) {
+    const bool has_task_each = tasks == threads && threads < 64;
+    if (!has_task_each)
+        deal_shares(threads, tasks);
+    else
+        atomic_store_explicit(&pool.unclaimed, (UINT64_C(1) << threads) - 1, memory_order_relaxed);
+    pool.has_task_each = has_task_each;
     pool.job = job;
     pool.context = context;
     const uint64_t number = (pool.state >> NUMBER_SHIFT) + 1;
@@ -204,11 +224,23 @@ void kn_parallel(int threads, int64_t tasks, kn_job *job, void *context) {
     atomic_store_explicit(&pool.is_busy, false, memory_order_release);
 }
 
+static bool claim_single_task(const kn_worker *worker, int64_t *task) {
+    for (*task = worker->index;;) {
+        const uint64_t bit = UINT64_C(1) << *task;
+        const uint64_t unclaimed =
+            atomic_fetch_and_explicit(&pool.unclaimed, ~bit, memory_order_relaxed);
+        if (unclaimed & bit) return true;
+        if (!unclaimed) return false;
+        *task = __builtin_ctzll(unclaimed);
+    }
+}
+
 bool kn_next_task(kn_worker *worker, int64_t *task) {
     if (worker->threads == 1) {
         *task = worker->next++;
         return *task < worker->end;
     }
+    if (worker->has_task_each) return claim_single_task(worker, task);
     for (; worker->shares_left; worker->shares_left--) {
         seat *share = &seats[worker->share];
         if (atomic_load_explicit(&share->next_task, memory_order_relaxed) < share->end_task) {

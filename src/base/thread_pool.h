@@ -8,6 +8,7 @@
 typedef struct kn_worker {
     int index; /* below the job's `threads`, and unique in the job; the caller has 0 */
     int threads, share, shares_left;
+    bool has_task_each;
     int64_t next, end; /* used when the caller works alone */
 } kn_worker;
 

@@ -25,7 +25,7 @@ static void count_tasks(void *context, kn_worker *worker) {
 
 static bool each_task_runs_once(int rounds) {
     for (int round = 0; round < rounds; round++) {
-        const int tasks = round % MAX_TASKS;
+        const int tasks = round % (round % 2 ? MAX_TASKS : 9);
         tally counts = {.threads = 1 + round % 7};
         kn_parallel(counts.threads, tasks, count_tasks, &counts);
         for (int i = 0; i < MAX_TASKS; i++) {

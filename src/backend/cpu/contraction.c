@@ -8,11 +8,6 @@
 /* Positions of one task of the staged epilogue. */
 #define FINISH_TASK (8 * (int64_t)KN_TILE)
 
-typedef struct operands {
-    const kn_contraction *contraction;
-    const char *a, *b;
-} operands;
-
 /* One thread's state. */
 typedef struct multiplier {
     const kn_contraction *c;
@@ -202,8 +197,7 @@ static int64_t batch_address(const kn_access *access, const kn_launch *launch, i
 }
 
 static void multiply_tasks(const kn_launch *launch, kn_worker *worker) {
-    const operands *given = launch->argument;
-    const kn_contraction *c = given->contraction;
+    const kn_contraction *c = launch->argument;
     const kn_plan *plan = launch->plan;
     char *scratch = kn_scratch_of(launch, worker);
     multiplier m = {.c = c,
@@ -225,8 +219,8 @@ static void multiply_tasks(const kn_launch *launch, kn_worker *worker) {
         m.rows = kn_piece(task % down, c->row_block, c->m);
         m.columns = kn_piece(task / down % across, c->column_block, c->n);
         m.tile_stride = (int64_t)kn_round_up((size_t)m.columns.count, (size_t)m.isa->lanes);
-        m.a = given->a + batch_address(&c->a_batch, launch, batch) * m.size;
-        m.b = given->b + batch_address(&c->b_batch, launch, batch) * m.size;
+        m.a = launch->left + batch_address(&c->a_batch, launch, batch) * m.size;
+        m.b = launch->right + batch_address(&c->b_batch, launch, batch) * m.size;
         compute_tile(&m, kn_piece(split, c->split_depth, c->k));
         const int64_t first = batch_address(&c->c_batch, launch, batch) + c->c_rows.offset +
                               m.columns.start * c->c_column_stride;
@@ -238,11 +232,12 @@ static void multiply_tasks(const kn_launch *launch, kn_worker *worker) {
 }
 
 void kn_contraction_run(const kn_contraction *c, kn_launch *launch, const char *a, const char *b) {
-    const operands given = {c, a, b};
+
     const int64_t tiles = kn_ceil_div(c->m, c->row_block) * kn_ceil_div(c->n, c->column_block);
-    launch->argument = &given;
+    launch->argument = c;
+    launch->left = a;
+    launch->right = b;
     kn_launch_job(launch, c->threads, c->batches * c->splits * tiles, multiply_tasks);
-    launch->argument = NULL;
 }
 
 static void finish_tasks(const kn_launch *launch, kn_worker *worker) {

@@ -6,6 +6,7 @@
 #define MIN_THREAD_CYCLES 6000.0
 
 /* Tasks are small enough that a late thread delays the others little. */
+#define MIN_DIVIDED_CYCLES 40000.0
 #define TASKS_PER_THREAD 4
 #define MAX_TASK_CYCLES 100000.0
 
@@ -23,6 +24,7 @@ int kn_plan_threads(kn_plan *plan, double cycles) {
 
 int64_t kn_task_size(int64_t count, double cycles, int threads) {
     if (threads == 1) return count;
+    if (cycles < threads * MIN_DIVIDED_CYCLES) return kn_ceil_div(count, threads);
     const double tasks = KN_MAX(threads * TASKS_PER_THREAD, cycles / MAX_TASK_CYCLES);
     return kn_ceil_div(count, (int64_t)tasks);
 }

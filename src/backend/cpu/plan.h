@@ -37,7 +37,8 @@ struct kn_launch {
     char *scratch, *shared;
     size_t scratch_stride;
     void (*work)(const kn_launch *launch, kn_worker *worker);
-    const void *argument; /* for `work` */
+    const void *argument; /* for `work`, as are the operands of a contraction */
+    const char *left, *right;
     char *buffers[KN_MAX_BUFFERS];
 };
 

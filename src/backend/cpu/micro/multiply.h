@@ -76,8 +76,10 @@ static tile_function *const tiles[PANEL_VECTORS][KN_MAX_STRIP / 2] = {
 
 /* A strip of `a` stays in the first cache while the panels of `b` stream from the second. */
 static void multiply(const kn_product_block *block) {
-    for (int64_t row = 0; row < block->rows; row += block->strip) {
-        const int64_t pairs = (KN_MIN(block->strip, block->rows - row) + 1) / 2;
+    for (int64_t row = 0, pairs; row < block->rows; row += 2 * pairs) {
+        /* One pair alone has too few sums to keep busy, so 6 + 2 rows run as 4 + 4. */
+        const int64_t left = (block->rows - row + 1) / 2, most = block->strip / 2;
+        pairs = left == most + 1 ? most - 1 : KN_MIN(left, most);
         for (int64_t vector = 0; vector < block->vectors; vector += PANEL_VECTORS) {
             const int64_t vectors = KN_MIN(PANEL_VECTORS, block->vectors - vector);
             tiles[vectors - 1][pairs - 1](block, row, vector);
