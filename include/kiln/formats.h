@@ -1,8 +1,8 @@
 /* Data sets from files.
  *
  * Each function returns NULL on failure: KN_ERROR_IO with the system's reason, or KN_ERROR_FORMAT
- * with the file, the place and the cause. None depends on the C locale. Every file but an image or
- * a sound may be gzip-compressed, and is read into memory at once. */
+ * with the file, the place and the cause. None depends on the C locale. Images and sounds are read
+ * when their item is; every other file is read into memory at once, and may be gzip-compressed. */
 #ifndef KILN_FORMATS_H
 #define KILN_FORMATS_H
 
@@ -20,6 +20,104 @@ typedef enum kn_data_part { KN_DATA_TRAIN = 0, KN_DATA_TEST = 1 } kn_data_part;
  *  for the test part) in `folder`, each with or without .gz.
  *  Fields: "image", u8 [1, height, width], and "label", one i64. */
 KN_API kn_dataset *kn_dataset_mnist(const char *folder, kn_data_part part);
+
+/** CIFAR-10's binary version, from data_batch_1.bin to data_batch_5.bin or test_batch.bin.
+ *  Fields: "image", u8 [3, 32, 32], and "label", one i64, named by batches.meta.txt if present. */
+KN_API kn_dataset *kn_dataset_cifar10(const char *folder, kn_data_part part);
+
+/** CIFAR-100's binary version, from train.bin or test.bin. Fields: "image", "label" (100 classes)
+ *  and "coarse_label" (20), named by fine_label_names.txt and coarse_label_names.txt if present. */
+KN_API kn_dataset *kn_dataset_cifar100(const char *folder, kn_data_part part);
+
+/** A NumPy .npy file as one field, named `field`, whose items lie along the first axis. It may hold
+ *  bools, integers or floats, in either byte order and either layout. */
+KN_API kn_dataset *kn_dataset_npy(const char *path, const char *field);
+
+/** A list of names; a zeroed one is empty. */
+typedef struct kn_names {
+    const char *const *items;
+    int64_t count;
+} kn_names;
+
+/** Which columns of a table become which field. A name matches exactly, or else in another case.
+ *  A field with no column is left out. Each field's `names` are its columns or its classes. */
+typedef struct kn_table_options {
+    /** Field "features", f32 [columns]. Default: every named column that has no other role. */
+    kn_names features;
+    kn_names targets;  /**< Field "target", f32 [columns]. */
+    const char *label; /**< Field "label", one i64: the position of the cell among the classes. */
+    /** Such as those of the training file. Default: the distinct cells, sorted; whole numbers by
+     *  value. */
+    kn_names classes;
+    kn_names ignore; /**< Columns that are not features. */
+    bool
+        allow_missing; /**< A number that is empty, NA, n/a, NaN, null or ? is NaN, not an error. */
+} kn_table_options;
+
+/** The columns to take from a CSV file, and what need not be detected. */
+typedef struct kn_csv_options {
+    kn_table_options table;
+    char delimiter;     /**< Default: a comma, semicolon, tab or |, whichever the rows agree on. */
+    char decimal_mark;  /**< '.' or ','. Default: as the numbers show; in doubt, an error. */
+    int64_t first_line; /**< Where the table starts, from 1. Default: below any title. */
+    bool no_header;     /**< The table starts with data; its columns are "1", "2" and so on. */
+} kn_csv_options;
+
+/** One item for each row of a CSV file that is not blank, in UTF-8, UTF-16 or Windows-1252. A cell
+ *  that is no finite number, true or false is an error that names its line and column. */
+KN_API kn_dataset *kn_dataset_csv(const char *path, const kn_csv_options *options);
+
+/** One item for each line that is not blank, each a JSON object. The keys of the first are the
+ *  columns; an array of numbers, equally long in every line, gives several values. */
+KN_API kn_dataset *kn_dataset_json_lines(const char *path, const kn_table_options *options);
+
+/** One item for each byte of a file. Field: "text", one u8. kn_dataset_window makes sequences. */
+KN_API kn_dataset *kn_dataset_text(const char *path);
+
+/** One item for each line of a text file, blank ones too. Fields: "text", u8 [length], the line
+ *  without its end, cut or padded with zeros, and "length", one i64, the bytes that are text. */
+KN_API kn_dataset *kn_dataset_text_lines(const char *path, int64_t length);
+
+/** How a folder's files get the field "label", one i64. Each subfolder is a class, and holds its
+ *  files at any depth. Hidden files and folders are skipped, and names are sorted by their bytes.
+ */
+typedef struct kn_folder_options {
+    kn_names classes; /**< Such as those of the training folder. Default: the subfolders. */
+    bool unlabeled;   /**< Take every file below the folder, with no label. */
+} kn_folder_options;
+
+/** What kn_dataset_image_folder makes of each image. */
+typedef struct kn_image_folder_options {
+    kn_folder_options folder;
+    int channels; /**< 1 for grey, or 3 for RGB, the default. Transparency is dropped. */
+    /** With `width`, the size that images are scaled to, as by kn_dataset_resize. Default: all
+     *  must be the size of the first. */
+    int64_t height;
+    int64_t width;
+} kn_image_folder_options;
+
+/** The .png, .jpg and .jpeg files of a folder; photos are turned upright by their EXIF tag.
+ *  Fields: "image", u8 [channels, height, width], and "label". */
+KN_API kn_dataset *kn_dataset_image_folder(const char *folder,
+                                           const kn_image_folder_options *options);
+
+/** What kn_dataset_wav_folder makes of each sound. */
+typedef struct kn_wav_folder_options {
+    kn_folder_options folder;
+    int channels;      /**< What every file must have. Default: any, averaged into one. */
+    int sample_rate;   /**< What every file must have. Default: that of the first. */
+    bool random_start; /**< Cut a longer sound at a random place. Default: at its start. */
+} kn_wav_folder_options;
+
+/** The .wav files of a folder. Fields: "audio", f32 [channels, length] with full scale at 1, cut or
+ *  padded with zeros; then one i64 each: "length", the samples that are sound, "sample_rate" and
+ *  "label". */
+KN_API kn_dataset *kn_dataset_wav_folder(const char *folder, int64_t length,
+                                         const kn_wav_folder_options *options);
+
+/** The path of an item of an image or WAV folder, valid while the data set lives. NULL for a bad
+ *  index, and for any other data set, also one that was made from such a folder. */
+KN_API const char *kn_dataset_item_path(const kn_dataset *dataset, int64_t index);
 
 KN_END_DECLS
 

@@ -7,6 +7,7 @@
 #include "base/shape.h"
 #include "data/dataset.h"
 #include "data/input.h"
+#include "store/byte_order.h"
 
 #include <inttypes.h>
 
@@ -25,18 +26,6 @@ static kn_dtype dtype_of_code(unsigned char code) {
     case 0x0d: return KN_F32;
     case 0x0e: return KN_F64;
     default: return KN_DTYPE_DEFAULT;
-    }
-}
-
-static void from_big_endian(char *data, size_t bytes, size_t element) {
-    const uint16_t one = 1;
-    if (element == 1 || *(const unsigned char *)&one == 0) return;
-    for (char *value = data; value < data + bytes; value += element) {
-        for (size_t i = 0; i < element / 2; i++) {
-            const char low = value[i];
-            value[i] = value[element - 1 - i];
-            value[element - 1 - i] = low;
-        }
     }
 }
 
@@ -60,7 +49,7 @@ static kn_status parse(kn_input *input, idx_array *array) {
                        input->path, KN_SHAPE_TEXT(array->shape));
     }
     KN_TRY(kn_input_read_body(input, (size_t)count * element, &array->values));
-    from_big_endian(array->values.data, array->values.size, element);
+    if (kn_host_is_little_endian()) kn_swap_bytes(array->values.data, array->values.size, element);
     return KN_OK;
 }
 

@@ -1,8 +1,10 @@
 #include "data_support.h"
 
 #include "base/dtype.h"
+#include "base/text.h"
 
 #include <ftw.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -118,4 +120,38 @@ void check_field(const kn_dataset *dataset, const char *field, const double *exp
             check_close(values[i], *expected++, tolerance, file, line);
     }
     free(values);
+}
+
+static const kn_field *field_named(const kn_dataset *dataset, const char *field) {
+    return MADE((void *)kn_dataset_field(dataset, kn_dataset_find_field(dataset, field)));
+}
+
+void assert_same_items(kn_dataset *actual, kn_dataset *expected, const char *field,
+                       double difference) {
+    const kn_shape shape = field_named(expected, field)->shape;
+    assert_true(kn_shape_equal(field_named(actual, field)->shape, shape));
+    assert_int_equal(kn_dataset_length(actual), kn_dataset_length(expected));
+    const size_t count = (size_t)kn_shape_count(shape);
+    double *values = calloc(2 * count, sizeof *values), *wanted = values + count;
+    for (int index = 0; index < kn_dataset_length(expected); index++) {
+        read_values(actual, index, 0, field, values, count);
+        read_values(expected, index, 0, field, wanted, count);
+        for (size_t i = 0; i < count; i++) {
+            if (fabs(values[i] - wanted[i]) <= difference) continue;
+            fail_msg("item %d, element %zu is %g, not %g", index, i, values[i], wanted[i]);
+        }
+    }
+    free(values);
+    kn_dataset_free(actual);
+    kn_dataset_free(expected);
+}
+
+void assert_names(const kn_dataset *dataset, const char *field, const char *expected) {
+    const kn_field *found = field_named(dataset, field);
+    kn_text names = {0};
+    for (int64_t i = 0; i < found->name_count; i++) {
+        kn_text_append(&names, "%s%s", i ? " " : "", found->names[i]);
+    }
+    assert_string_equal(kn_text_string(&names), expected);
+    kn_text_free(&names);
 }

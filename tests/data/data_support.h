@@ -6,6 +6,7 @@
 
 #include "support/check.h"
 
+#define BYTES(text) text, sizeof(text) - 1
 #define FIXTURE(name) KILN_TEST_DATA "/data/fixtures/" name
 #define MNIST_SAMPLE KILN_TEST_DATA "/../examples/data/mnist"
 
@@ -46,5 +47,12 @@ void read_values(const kn_dataset *dataset, int64_t index, uint64_t seed, const 
                 sizeof((const double[]){__VA_ARGS__}) / sizeof(double), 1e-7, __FILE__, __LINE__)
 void check_field(const kn_dataset *dataset, const char *field, const double *expected, size_t count,
                  double tolerance, const char *file, int line);
+
+/* The field has the same shape and values in two data sets. Frees both. */
+void assert_same_items(kn_dataset *actual, kn_dataset *expected, const char *field,
+                       double difference);
+
+/* The field's names, joined by spaces. */
+void assert_names(const kn_dataset *dataset, const char *field, const char *expected);
 
 #endif

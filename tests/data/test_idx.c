@@ -6,8 +6,6 @@
 #include <stdlib.h>
 #include <zlib.h>
 
-#define BYTES(text) text, sizeof(text) - 1
-
 static const char *write_gzip(const char *path, const void *data, size_t size) {
     gzFile file = gzopen(path, "wb");
     assert_int_equal(gzfwrite(data, 1, size, file), size);
