@@ -12,7 +12,7 @@
 #define PNG IMAGES "/png/mode_rgb.png"
 #define JPEG IMAGES "/jpeg/turn_1.jpg"
 #define JPEG_COUNT 11
-#define IMAGE_COUNT 20
+#define IMAGE_COUNT 21
 
 static void images_decode_as_in_pillow(void **state) {
     (void)state;
@@ -43,7 +43,7 @@ static void workers_decode_side_by_side(void **state) {
             kn_batch expected, actual;
             assert_ok(kn_loader_next_host(alone, &expected));
             assert_ok(kn_loader_next_host(team, &actual));
-            assert_memory_equal(actual.arrays[0], expected.arrays[0], 2 * 180);
+            assert_memory_equal(actual.arrays[0], expected.arrays[0], (size_t)expected.size * 180);
         }
         kn_loader_free(alone);
         kn_loader_free(team);

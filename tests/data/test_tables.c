@@ -33,11 +33,9 @@ static void every_dialect_reads_like_the_clean_file(void **state) {
         "a,b,y\n1.5,-2,1\n1234.25,4,0\n",
         "\xef\xbb\xbf\"a\",\"b\",\"y\"\r\n\"1.5\",\"-2\",\"1\"\r\n\"1,234.25\",\"4\",\"0\"",
         "a;b;y\r1,5;-2;1\r1.234,25;4;0\r",
-        "a\tb\ty\n1,5\t\xe2\x88\x92"
-        "2\tTRUE\n1\xc2\xa0"
-        "234,25\t+4\tfalse\n",
+        "a\tb\ty\n1,5\t\u22122\tTRUE\n1\u00a0234,25\t+4\tfalse\n",
         "sep=|\na|b|y\n15e-1|-2.|1\n1'234.25|.4E+1|0\n",
-        "\n A , B , Y ,\n\n 1.5 , -2\xc2\xa0, 1,\n   \n,,,\n1234.25, \"4\" , 0,\n,,,\n",
+        "\n A , B , Y ,\n\n 1.5 , -2\u00a0, 1,\n   \n,,,\n1234.25, \"4\" , 0,\n,,,\n",
         "Sales; \"Q1\" 2024\n\"unclosed\" title\n\na,b,y\n1.5,-2,1\n1234.25,4,0\n",
         "Report, final;;\nTarget;y;\n;;\ninputs;;output\na;b;y\n1,5;-2;1\n1234,25;4;0\n",
         ",y,note,b,a\n0,1,\"x, \"\"y\"\";\nz\",-2,1.5\n1,0,5\" disk,4,1234.25\n",
