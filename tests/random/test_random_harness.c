@@ -41,7 +41,8 @@ static void test_the_usual_seeds_reach_every_op(void **state) {
 /* Runs programs with `run` in place of the op's own function until one fails with these words. */
 static void assert_noticed(const char *name, kn_tensor (*run)(const call *), const char *words) {
     const op *row = op_named(name);
-    op faulty = *row;
+    static op faulty;
+    faulty = *row;
     faulty.run = run;
     for (uint64_t seed = 0; seed < SEEDS; seed++) {
         generate_program(seed, &current);
