@@ -16,10 +16,10 @@ static kn_status load_status(const char *path, const kn_load_options *options) {
 
 static void write_raw(const char *header, size_t data_bytes) {
     const uint64_t length = strlen(header);
-    char *bytes = kn_alloc(sizeof length + length + data_bytes, 1);
+    char *bytes = kn_alloc(sizeof length + length + data_bytes + 1, 1);
     assert_non_null(bytes);
     memcpy(bytes, &length, sizeof length);
-    memcpy(bytes + sizeof length, header, length);
+    memcpy(bytes + sizeof length, header, length + 1);
     memset(bytes + sizeof length + length, 2, data_bytes);
     write_bytes("raw", bytes, sizeof length + length + data_bytes);
     kn_free(bytes);
