@@ -38,6 +38,10 @@ static void *open_library(void) {
     return library ? library : kn_library_open(KN_WGPU_NAME);
 }
 
+static void find(void *library, const char *name, void *function, const char **missing) {
+    if (!kn_library_function(library, name, function)) *missing = name;
+}
+
 static kn_status load(void) {
     void *library = open_library();
     if (!library) {
@@ -45,10 +49,8 @@ static kn_status load(void) {
                        "cannot load wgpu-native (%s); set KILN_WGPU_LIBRARY to its path",
                        kn_error_message());
     }
-#define FIND(name)                                                                                 \
-    if (!kn_library_function(library, "wgpu" #name, (void *)&kn_wgpu.name)) missing = "wgp"        \
-                                                                                      "u" #name;
     const char *missing = NULL;
+#define FIND(name) find(library, "wgpu" #name, (void *)&kn_wgpu.name, &missing);
     KN_WGPU_FUNCTIONS(FIND)
 #undef FIND
     if (missing) {
