@@ -58,7 +58,8 @@ work=$(mktemp -d "$root/.deps/fetch-XXXXXX")
 trap 'rm -rf "$work"' EXIT
 cd "$work"
 if ! { by_conda || by_url; } >log 2>&1 || ! is_there env; then
-    echo "Going on without the WebGPU back end: cannot fetch wgpu-native ($(tail -n 1 log))" >&2
+    reason=$(grep -m 1 '^curl:' log || tail -n 1 log)
+    echo "Going on without the WebGPU back end: cannot fetch wgpu-native ($reason)" >&2
     exit 1
 fi
 
