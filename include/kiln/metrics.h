@@ -113,7 +113,7 @@ KN_API kn_metric_info kn_metric_get_info(const kn_metric *metric);
 /** Adds a batch, inside a step or outside; it needs no scope. It waits for the device only when 64
  *  batches or 16 MiB are unread. Wrong shapes are an error now. A label that is no class, or a
  *  failure of the work behind the batch, is reported once by whichever call reads it, and that
- *  batch counts for nothing. */
+ *  batch counts for nothing, unless the failure is a bad index that a GPU reports late. */
 KN_API kn_status kn_metric_update(kn_metric *metric, const kn_metric_input *input);
 
 /** The value over all batches since the last reset; NaN if there is none or it is undefined. It

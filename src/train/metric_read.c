@@ -96,11 +96,12 @@ static void note_failure(const kn_metric *metric, kn_status status, kn_error **f
 
 static void take_group(kn_metric *metric, const kn_metric_batch *batches, size_t length,
                        kn_error **failure) {
-    /* If the group fails, its members are read alone, so that the sound ones still count. */
-    const kn_status together = length > 1 ? read_group(metric, batches, length) : KN_OK;
-    note_failure(metric, together, failure);
-    const bool is_read = length > 1 && together == KN_OK;
     const size_t count = count_of(batches);
+    const kn_status together = length > 1 ? read_group(metric, batches, length)
+                                          : read_values(metric, batches->summary, count);
+    note_failure(metric, together, failure);
+    /* The failure may be one member's, or a GPU's late word on other work: read each again. */
+    const bool is_read = together == KN_OK;
     for (size_t i = 0; i < length; i++) {
         kn_status status = is_read ? KN_OK : read_values(metric, batches[i].summary, count);
         if (status == KN_OK) {

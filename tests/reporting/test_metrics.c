@@ -141,11 +141,16 @@ static void a_failed_step_spoils_only_its_batch(void **state) {
     kn_metric_input input = answers_for(0, 7);
     input.loss = kn_cross_entropy(input.output, input.target, NULL);
     assert_ok(kn_metric_update(loss, &input));
-    if (kn_step_end(step) == KN_OK) assert_int_equal(kn_sync(), KN_ERROR_INDEX);
-    add_loss(loss, 3, 1);
+    const bool is_reported_late = kn_step_end(step) == KN_OK;
     double value;
-    assert_fails(kn_metric_value(loss, &value), KN_ERROR_INDEX, "metric 'loss'");
-    assert_close(value_of(loss), 2, 0);
+    if (is_reported_late) {
+        assert_fails(kn_metric_value(loss, &value), KN_ERROR_INDEX, "out of range");
+        assert_true(isfinite(value_of(loss)));
+    } else {
+        add_loss(loss, 3, 1);
+        assert_fails(kn_metric_value(loss, &value), KN_ERROR_INDEX, "metric 'loss'");
+        assert_close(value_of(loss), 2, 0);
+    }
     kn_metric_free(loss);
 }
 
@@ -178,6 +183,7 @@ static void wrong_input_is_refused_at_the_call(void **state) {
     input.target = KN_ABSENT;
     assert_fails(kn_metric_update(metric, &input), KN_ERROR_ARGUMENT, "metric 'f1': needs both");
     assert_ok(kn_step_end(step));
+    input = answers_for(0, 2);
     input.target = kn_tensor_fail(KN_ERROR_IO, "the cause");
     assert_fails(kn_metric_update(metric, &input), KN_ERROR_IO, "the cause");
     assert_close(value_of(metric), 1, 0);
@@ -284,6 +290,31 @@ static void host_metrics_say_what_they_are(void **state) {
     }
 }
 
+static void every_allocation_may_fail(void **state) {
+    (void)state;
+    static const kn_metric_kind kinds[] = {KN_METRIC_RECALL, KN_METRIC_AUROC};
+    const kn_metric_input input = answers_for(0, 2);
+    for (size_t i = 0; i < KN_COUNT_OF(kinds); i++) {
+        /* Once beforehand, so that the sweep compiles nothing. */
+        kn_metric *warm = kn_metric_new(kinds[i], NULL);
+        assert_ok(kn_metric_update(warm, &input));
+        assert_close(value_of(warm), 1, 0);
+        kn_metric_free(warm);
+        int allowed = 0;
+        for (kn_status status = KN_ERROR_MEMORY; status != KN_OK; allowed++) {
+            kn_fail_allocation_after(allowed);
+            kn_metric *metric = kn_metric_new(kinds[i], NULL);
+            double value = 0;
+            status = metric ? kn_metric_update(metric, &input) : kn_error_status();
+            if (status == KN_OK) status = kn_metric_value(metric, &value);
+            kn_fail_allocation_after(-1);
+            assert_true(status == KN_OK ? value == 1 : status == KN_ERROR_MEMORY);
+            kn_metric_free(metric);
+        }
+        assert_true(allowed > 4);
+    }
+}
+
 #define scoped_test(test) cmocka_unit_test_setup_teardown(test, open_scope, close_scope)
 
 int main(void) {
@@ -297,6 +328,7 @@ int main(void) {
         scoped_test(wrong_input_is_refused_at_the_call),
         scoped_test(a_damaged_state_changes_nothing),
         scoped_test(a_users_own_metric_accumulates),
+        scoped_test(every_allocation_may_fail),
         scoped_test(host_metrics_say_what_they_are),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
