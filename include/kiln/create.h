@@ -56,7 +56,7 @@ typedef struct kn_random_state {
     uint64_t draws; /**< Draws made since the seed was set. */
 } kn_random_state;
 
-/** Restarts this context's stream. Without it, the first context has seed 0, the next seed 1. */
+/** Restarts this context's stream. Without it, the first context to draw has seed 0, the next 1. */
 KN_API void kn_set_seed(uint64_t seed);
 
 /** Where this context's stream stands. */

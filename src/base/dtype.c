@@ -144,3 +144,11 @@ void kn_convert(void *to, kn_dtype to_dtype, const void *from, kn_dtype from_dty
         memcpy((char *)to + i * to_size, &value, to_size);
     }
 }
+
+uint64_t kn_scalar_bits(double number, kn_dtype dtype) {
+    if (dtype == KN_F32) return bits_of((float)number);
+    const kn_dtype compute = kn_compute_dtype(dtype);
+    const element value =
+        converted(converted((element){.f64 = number}, KN_F64, dtype), dtype, compute);
+    return compute == KN_BOOL ? value.u8 : dtypes[compute].size == 4 ? value.u32 : value.u64;
+}

@@ -42,4 +42,8 @@ uint16_t kn_f32_to_bf16(float value);
 /* Neither side needs alignment. Integers wrap; a float out of a 64-bit range saturates. */
 void kn_convert(void *to, kn_dtype to_dtype, const void *from, kn_dtype from_dtype, size_t count);
 
+/* A number as `dtype` holds it, in the bits of its compute type; a 32-bit type is in the low half.
+ */
+uint64_t kn_scalar_bits(double number, kn_dtype dtype);
+
 #endif

@@ -1,0 +1,193 @@
+#include "autodiff/sweep.h"
+
+#include "autodiff/terms.h"
+#include "tensor/submit.h"
+
+static const char op[] = "kn_backward";
+
+static kn_gradient_rule *const rules[KN_PRIMITIVE_COUNT] = {
+    [KN_IDENTITY] = kn_view_gradient,
+    [KN_RESHAPE] = kn_view_gradient,
+    [KN_PERMUTE] = kn_view_gradient,
+    [KN_EXPAND] = kn_view_gradient,
+    [KN_SLICE] = kn_slice_gradient,
+    [KN_WINDOW] = kn_slice_gradient,
+    [KN_REDUCE] = kn_reduce_gradient,
+    [KN_GATHER] = kn_index_gradient,
+    [KN_SCATTER] = kn_index_gradient,
+    [KN_MATMUL] = kn_matmul_gradient,
+    [KN_CONV] = kn_conv_gradient,
+    [KN_CONV_INPUT_GRADIENT] = kn_conv_gradient,
+    [KN_CONV_WEIGHT_GRADIENT] = kn_conv_gradient,
+    [KN_TRANSFER] = kn_transfer_gradient,
+};
+
+bool kn_is_target(const kn_targets *targets, const kn_node *node) {
+    const kn_cell *cell = kn_node_cell(node);
+    if (cell &&
+        (cell == targets->cell || (targets->all_trainable && atomic_load(&cell->is_trainable))))
+        return true;
+    for (int i = 0; i < targets->node_count; i++) {
+        if (targets->nodes[i] == node) return true;
+    }
+    return false;
+}
+
+static bool is_listed(const kn_context *context, const kn_node *node) {
+    return kn_node_index(&context->sweep, node) >= 0;
+}
+
+static bool enlist(kn_context *context, kn_node *node) {
+    return is_listed(context, node) ||
+           (KN_PUSH(context->first_terms, -1) && kn_node_enlist(&context->sweep, node));
+}
+
+static kn_status list_dependents(kn_context *context, size_t first_taped,
+                                 const kn_targets *targets) {
+    for (size_t i = first_taped; i < context->tape.count; i++) {
+        kn_node *node = context->tape.items[i];
+        bool depends = false;
+        for (int j = 0; j < kn_node_source_count(node); j++) {
+            kn_node *source = kn_node_sources(node)[j];
+            if (kn_is_target(targets, source) && !enlist(context, source)) return KN_ERROR_MEMORY;
+            depends |= is_listed(context, source);
+        }
+        if (depends && !enlist(context, node)) return KN_ERROR_MEMORY;
+    }
+    return KN_OK;
+}
+
+/* Gives the gradient the source's shape and type, and adds it to the source's terms. */
+static kn_status pass_to(kn_context *context, const kn_node *source, kn_tensor gradient,
+                         const kn_node *user) {
+    if (kn_is_absent(gradient) || !is_listed(context, source)) return KN_OK;
+    const kn_node *given = kn_input(op, gradient);
+    if (!given) return kn_error_status();
+    if (given->shape != source->shape || given->dtype != source->dtype) {
+        const kn_shape shape = kn_ints_shape(source->shape);
+        gradient =
+            kn_cast(given->shape == source->shape ? gradient : kn_sum_to_shape(gradient, &shape),
+                    source->dtype);
+    }
+    return kn_add_term(context, (int)source->mark, gradient, user) ? KN_OK : KN_ERROR_MEMORY;
+}
+
+/* For a composite without a rule: records its decomposition, and sweeps over that alone. */
+static kn_status differentiate_decomposition(kn_context *context, const kn_node *node,
+                                             const kn_composite_call *call,
+                                             const kn_tensor *output_gradients,
+                                             kn_tensor *input_gradients) {
+    kn_tensor inputs[KN_MAX_COMPOSITE_INPUTS], outputs[KN_MAX_COMPOSITE_OUTPUTS] = {{0}};
+    kn_node *wanted[KN_MAX_COMPOSITE_INPUTS] = {NULL};
+    for (int i = 0; i < call->input_count; i++) {
+        kn_node *source = node->source_list[i];
+        inputs[i] = call->inputs[i];
+        if (!is_listed(context, source)) continue;
+        inputs[i] = kn_emit(&(kn_node_spec){.primitive = KN_IDENTITY,
+                                            .dtype = source->dtype,
+                                            .sources = &source,
+                                            .source_count = 1});
+        wanted[i] = kn_input(op, inputs[i]);
+        if (!wanted[i]) return kn_error_status();
+    }
+    const size_t first_taped = context->tape.count, listed = context->sweep.count;
+    kn_node_composite(node)->decompose(
+        &(kn_composite_call){inputs, call->input_count, call->settings}, outputs);
+    const kn_targets targets = {.nodes = wanted, .node_count = call->input_count};
+    KN_TRY(kn_sweep(context, first_taped, &targets, outputs, output_gradients,
+                    (int)node->output_count));
+    for (int i = 0; i < call->input_count; i++) {
+        if (wanted[i] && is_listed(context, wanted[i]))
+            input_gradients[i] = kn_sum_terms(context, (int)wanted[i]->mark);
+    }
+    context->sweep.count = context->first_terms.count = listed;
+    return KN_OK;
+}
+
+static kn_status visit_composite(kn_context *context, kn_node *node) {
+    kn_tensor inputs[KN_MAX_COMPOSITE_INPUTS], input_gradients[KN_MAX_COMPOSITE_INPUTS] = {{0}};
+    kn_tensor outputs[KN_MAX_COMPOSITE_OUTPUTS], output_gradients[KN_MAX_COMPOSITE_OUTPUTS] = {{0}};
+    double settings[KN_MAX_COMPOSITE_SETTINGS] = {0};
+    if (node->output_count == 1) {
+        outputs[0] = kn_handle_for(node);
+        output_gradients[0] = kn_sum_terms(context, (int)node->mark);
+    } else {
+        for (int64_t i = 0; i < node->output_count; i++) {
+            outputs[i] = kn_emit(&(kn_node_spec){.primitive = KN_OUTPUT,
+                                                 .dtype = node->dtype,
+                                                 .attributes = &i,
+                                                 .attribute_count = 1,
+                                                 .sources = &node,
+                                                 .source_count = 1});
+        }
+        for (int i = context->first_terms.items[node->mark]; i >= 0;
+             i = context->terms.items[i].next) {
+            kn_tensor *sum = &output_gradients[kn_node_attribute(context->terms.items[i].user, 0)];
+            *sum = kn_accumulate(*sum, context->terms.items[i].value);
+        }
+    }
+    for (int i = 0; i < (int)node->listed_sources; i++) inputs[i] = kn_source_handle(node, i);
+    const kn_composite_call call = kn_composite_call_of(node, inputs, settings);
+    const kn_composite *definition = kn_node_composite(node);
+    if (definition->backward)
+        definition->backward(&call, outputs, output_gradients, input_gradients);
+    else
+        KN_TRY(
+            differentiate_decomposition(context, node, &call, output_gradients, input_gradients));
+    for (int i = 0; i < call.input_count; i++)
+        KN_TRY(pass_to(context, node->source_list[i], input_gradients[i], NULL));
+    return KN_OK;
+}
+
+static kn_status visit_concat(kn_context *context, const kn_node *node, kn_tensor g) {
+    const int axis = (int)kn_node_attribute(node, 0);
+    int64_t start = 0;
+    for (uint32_t i = 0; i < node->listed_sources; i++) {
+        const kn_node *part = node->source_list[i];
+        if (is_listed(context, part))
+            KN_TRY(
+                pass_to(context, part, kn_narrow(g, axis, start, part->shape->items[axis]), NULL));
+        start += part->shape->items[axis];
+    }
+    return KN_OK;
+}
+
+static kn_status visit(kn_context *context, kn_node *node) {
+    if (node->primitive == KN_COMPOSITE) return visit_composite(context, node);
+    const kn_tensor g = kn_sum_terms(context, (int)node->mark);
+    if (node->primitive == KN_CONCAT) return visit_concat(context, node, g);
+    if (node->primitive == KN_OUTPUT || kn_is_plain_slice(node)) {
+        return kn_add_term(context, (int)node->first_source->mark, g, node) ? KN_OK
+                                                                            : KN_ERROR_MEMORY;
+    }
+    kn_gradient_rule *rule =
+        node->primitive < KN_LEAF ? kn_elementwise_gradient : rules[node->primitive];
+    for (int i = 0; i < kn_node_source_count(node); i++) {
+        const kn_node *source = node->fixed_sources[i];
+        if (!is_listed(context, source)) continue;
+        const kn_tensor gradient = rule(node, i, g);
+        /* Moving between devices is a submission, which has used the marks. */
+        for (size_t j = 0; node->primitive == KN_TRANSFER && j < context->sweep.count; j++)
+            context->sweep.items[j]->mark = (uint32_t)j;
+        KN_TRY(pass_to(context, source, gradient, node));
+    }
+    return KN_OK;
+}
+
+kn_status kn_sweep(kn_context *context, size_t first_taped, const kn_targets *targets,
+                   const kn_tensor *outputs, const kn_tensor *seeds, int count) {
+    const size_t first = context->sweep.count;
+    KN_TRY(list_dependents(context, first_taped, targets));
+    for (int i = 0; i < count; i++) {
+        kn_node *output = kn_input(op, outputs[i]);
+        if (!output) return kn_error_status();
+        if (kn_is_target(targets, output) && !enlist(context, output)) return KN_ERROR_MEMORY;
+        KN_TRY(pass_to(context, output, seeds[i], NULL));
+    }
+    for (size_t i = context->sweep.count; i-- > first;) {
+        kn_node *node = context->sweep.items[i];
+        const bool is_passed_on = (node->flags & KN_NODE_TAPED) && !kn_is_target(targets, node);
+        if (is_passed_on && context->first_terms.items[i] >= 0) KN_TRY(visit(context, node));
+    }
+    return KN_OK;
+}

@@ -1,0 +1,23 @@
+/* Reverse-mode differentiation over the step's tape. */
+#ifndef KILN_AUTODIFF_SWEEP_H
+#define KILN_AUTODIFF_SWEEP_H
+
+#include "tensor/context.h"
+
+/* What gradients are wanted for. */
+typedef struct kn_targets {
+    bool all_trainable;
+    const kn_cell *cell;
+    kn_node *const *nodes;
+    int node_count;
+} kn_targets;
+
+bool kn_is_target(const kn_targets *targets, const kn_node *node);
+
+/* Appends to the context's `sweep` list the targets and what depends on them, from `first_taped`
+ * on, and passes each seed back from its output. Afterwards the targets have their terms. An absent
+ * seed is skipped. */
+kn_status kn_sweep(kn_context *context, size_t first_taped, const kn_targets *targets,
+                   const kn_tensor *outputs, const kn_tensor *seeds, int count);
+
+#endif

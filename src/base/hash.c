@@ -1,0 +1,70 @@
+#include "base/hash.h"
+
+#include "base/memory.h"
+
+#include <string.h>
+
+struct kn_pointer_entry {
+    const void *key;
+    int index;
+    uint32_t epoch; /* in use if it is the map's */
+};
+
+uint64_t kn_hash_bytes(const void *data, size_t bytes) {
+    /* Two lanes, since each word waits for a multiplication. */
+    uint64_t lanes[2] = {bytes, 1};
+    for (size_t i = 0; i < bytes / 8; i++) {
+        uint64_t word;
+        memcpy(&word, (const char *)data + 8 * i, 8);
+        const uint64_t mixed = kn_hash_word(lanes[0], word);
+        lanes[0] = lanes[1];
+        lanes[1] = mixed;
+    }
+    return kn_hash_word(kn_hash_word(0, lanes[0]), lanes[1]);
+}
+
+static struct kn_pointer_entry *place_of(const kn_pointer_map *map, const void *key) {
+    for (size_t i = (size_t)(kn_hash_word(0, (uintptr_t)key) >> 8);; i++) {
+        struct kn_pointer_entry *entry = &map->entries[i & (map->capacity - 1)];
+        if (entry->epoch != map->epoch || entry->key == key) return entry;
+    }
+}
+
+int kn_pointer_map_get(const kn_pointer_map *map, const void *key) {
+    if (!map->count) return -1;
+    const struct kn_pointer_entry *entry = place_of(map, key);
+    return entry->epoch == map->epoch ? entry->index : -1;
+}
+
+static bool grow(kn_pointer_map *map) {
+    kn_pointer_map larger = {NULL, KN_MAX(map->capacity * 2, 32), map->count, 1};
+    larger.entries = kn_alloc(larger.capacity, sizeof *larger.entries);
+    if (!larger.entries) return false;
+    for (size_t i = 0; i < map->capacity; i++) {
+        const struct kn_pointer_entry *old = &map->entries[i];
+        if (old->epoch != map->epoch) continue;
+        *place_of(&larger, old->key) = (struct kn_pointer_entry){old->key, old->index, 1};
+    }
+    kn_free(map->entries);
+    *map = larger;
+    return true;
+}
+
+bool kn_pointer_map_put(kn_pointer_map *map, const void *key, int index) {
+    if (2 * (map->count + 1) > map->capacity && !grow(map)) return false;
+    struct kn_pointer_entry *entry = place_of(map, key);
+    map->count += entry->epoch != map->epoch;
+    *entry = (struct kn_pointer_entry){key, index, map->epoch};
+    return true;
+}
+
+void kn_pointer_map_clear(kn_pointer_map *map) {
+    if (!map->count) return;
+    map->count = 0;
+    if (++map->epoch == 0) kn_pointer_map_free(map);
+}
+
+void kn_pointer_map_free(kn_pointer_map *map) {
+    kn_free(map->entries);
+    *map = (kn_pointer_map){0};
+}

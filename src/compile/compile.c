@@ -1,0 +1,85 @@
+#include "base/settings.h"
+#include "base/text.h"
+#include "compile/passes.h"
+
+static void log_kernel(const kn_kernel *kernel, int number) {
+    kn_text text = {0};
+    kn_text_append(&text, "kernel %d: %s over %lld", number, kn_kernel_kind_name(kernel->kind),
+                   (long long)kernel->count);
+    if (kernel->kind == KN_KERNEL_REDUCE || kernel->kind == KN_KERNEL_ROW) {
+        kn_text_append(&text, " (extent %lld, inner %lld)", (long long)kernel->reduction.extent,
+                       (long long)kernel->reduction.inner);
+    } else if (kernel->kind == KN_KERNEL_MATMUL) {
+        kn_text_append(&text, " (m %lld, n %lld, k %lld)", (long long)kernel->matmul.m,
+                       (long long)kernel->matmul.n, (long long)kernel->matmul.k);
+    }
+    kn_text_append(&text, ", %d buffers, %d stores:", kernel->buffer_count, kernel->store_count);
+    for (int i = 0; i < kernel->instruction_count; i++) {
+        const kn_instruction *instruction = &kernel->instructions[i];
+        if (instruction->level == KN_LEVEL_UNIFORM) continue;
+        const bool is_strided = instruction->access >= 0 &&
+                                !kn_access_is_identity(&kernel->accesses[instruction->access]);
+        kn_text_append(&text, " %s%s", kn_op_name(instruction->op), is_strided ? "*" : "");
+    }
+    kn_log(KN_LOG_DEBUG, "%s", kn_text_string(&text));
+    kn_text_free(&text);
+}
+
+static kn_status run_passes(kn_compiler *compiler) {
+    /* Composites expand to many values, so there are buckets to spare. */
+    compiler->bucket_count = 8 * compiler->request->nodes.count + 61;
+    compiler->buckets = kn_alloc(compiler->bucket_count, sizeof(kn_value *));
+    if (!compiler->buckets) return KN_ERROR_MEMORY;
+    KN_TRY(kn_lower(compiler));
+    KN_TRY(kn_choose_results(compiler));
+    KN_TRY(kn_choose_units(compiler));
+    KN_TRY(kn_fuse(compiler));
+    KN_TRY(kn_plan_memory(compiler));
+    kn_program *program = &compiler->plan->program;
+    program->parameter_count = compiler->graph_parameters + (int)compiler->plan->derived.count;
+    kn_log(KN_LOG_INFO, "new plan on %s: %zu nodes in %d kernels", compiler->target->name,
+           compiler->request->nodes.count, program->kernel_count);
+    for (int i = 0; i < program->kernel_count && kn_log_enabled(KN_LOG_DEBUG); i++)
+        log_kernel(&program->kernels[i], i);
+    return KN_OK;
+}
+
+kn_status kn_compile(kn_request *request, const kn_target *target, kn_plan *plan) {
+    *plan = (kn_plan){0};
+    kn_compiler compiler = {.request = request, .target = target, .plan = plan};
+    const kn_status status = run_passes(&compiler);
+    kn_free_groups(&compiler);
+    for (size_t i = 0; i < compiler.values.count; i++) {
+        kn_value *value = compiler.values.items[i];
+        kn_free(value->writes.items);
+        kn_free(value->reads.items);
+        kn_free(value->readers.items);
+        kn_free(value);
+    }
+    for (size_t i = 0; i < compiler.kernel_buffers.count; i++)
+        kn_free(compiler.kernel_buffers.items[i].items);
+    kn_free(compiler.kernel_buffers.items);
+    kn_free(compiler.values.items);
+    kn_free(compiler.buckets);
+    kn_free(compiler.of_node.items);
+    kn_free(compiler.commits.items);
+    kn_free(compiler.checks.items);
+    return status;
+}
+
+void kn_plan_free(kn_plan *plan) {
+    for (int i = 0; i < plan->program.kernel_count; i++) {
+        const kn_kernel *kernel = &plan->program.kernels[i];
+        kn_free(kernel->instructions);
+        kn_free(kernel->accesses);
+        kn_free(kernel->stores);
+        kn_free(kernel->buffers);
+    }
+    kn_free(plan->program.kernels);
+    kn_free(plan->program.slots);
+    kn_free(plan->fresh_bytes.items);
+    kn_free(plan->derived.items);
+    kn_free(plan->results.items);
+    kn_free(plan->commits);
+    kn_free(plan->check_regions);
+}

@@ -1,0 +1,229 @@
+/* The second half of fusion: units join into groups, and each group becomes a kernel.
+ *
+ * Every group has a time, later than the groups that it reads. Two groups merge only if one of them
+ * can move to the other's time, so there is never a cycle. */
+#include "base/shape.h"
+#include "compile/draft.h"
+#include "compile/passes.h"
+
+#include <stdlib.h>
+
+#define MAX_MEMBERS 64
+#define MAX_CANDIDATES 12
+
+typedef struct kn_group {
+    kn_value_list members; /* in rising order; none once it has merged into another group */
+    int64_t time;
+    struct kn_group *merged_into;
+} kn_group;
+
+/* Finds what a unit's expression reads from memory. */
+static bool collect_reads(kn_value *unit, kn_value *value, uint32_t stamp) {
+    for (size_t i = 0; i < value->writes.count; i++) {
+        kn_value *write = value->writes.items[i];
+        if (!kn_value_list_push(&unit->reads, write) || !kn_value_list_push(&write->readers, unit))
+            return false;
+    }
+    for (int i = 0; value->is.operands[i]; i++) {
+        kn_value *base = kn_value_base(value->is.operands[i]);
+        if (base->visit_stamp == stamp || base->is.kind == KN_VALUE_GENERATOR) continue;
+        base->visit_stamp = stamp;
+        const bool is_inlined = base->is.kind == KN_VALUE_MAP && !base->is_unit;
+        if (is_inlined ? !collect_reads(unit, base, stamp)
+                       : !kn_value_list_push(&unit->reads, base) ||
+                             !kn_value_list_push(&base->readers, unit)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* Assigns run last: then the old values have no other readers left, and index checks are known. */
+static void mark_late(const kn_compiler *compiler) {
+    for (size_t i = compiler->values.count; i-- > 0;) {
+        kn_value *unit = compiler->values.items[i];
+        if (!unit->is_unit || unit->is.kind != KN_VALUE_MAP) continue;
+        unit->is_late = unit->is_commit || !unit->is_result;
+        for (size_t j = 0; j < unit->readers.count; j++)
+            unit->is_late &= unit->readers.items[j]->is_late;
+    }
+}
+
+static bool can_move_earlier(const kn_group *group, const kn_group *to) {
+    for (size_t i = 0; i < group->members.count; i++) {
+        const kn_value_list *reads = &group->members.items[i]->reads;
+        for (size_t j = 0; j < reads->count; j++) {
+            const kn_group *source = reads->items[j]->group;
+            if (source && source != group && source->time > to->time) return false;
+        }
+    }
+    return true;
+}
+
+static bool can_move_later(const kn_group *group, const kn_group *to) {
+    for (size_t i = 0; i < group->members.count; i++) {
+        const kn_value_list *readers = &group->members.items[i]->readers;
+        if (readers->count > MAX_MEMBERS) return false;
+        for (size_t j = 0; j < readers->count; j++) {
+            const kn_group *reader = readers->items[j]->group;
+            if (reader && reader != group && reader->time < to->time) return false;
+        }
+    }
+    return true;
+}
+
+/* Merges `other` into `group` if that is legal. False only when memory ran out. */
+static bool try_merge(kn_compiler *compiler, kn_draft *draft, kn_group *group, kn_group *other) {
+    const kn_value_list *a = &group->members, *b = &other->members;
+    const size_t count = a->count + b->count;
+    if (other == group || !b->count || count > MAX_MEMBERS) return true;
+    if (a->items[0]->is_late != b->items[0]->is_late) return true;
+    const kn_group *early = group->time < other->time ? group : other;
+    const kn_group *late = early == group ? other : group;
+    const bool moves_earlier = can_move_earlier(late, early);
+    if (!moves_earlier && !can_move_later(early, late)) return true;
+
+    kn_value *members[MAX_MEMBERS];
+    for (size_t i = 0, j = 0; i + j < count;) {
+        const bool takes_a =
+            j == b->count || (i < a->count && a->items[i]->number < b->items[j]->number);
+        members[i + j] = takes_a ? a->items[i] : b->items[j];
+        *(takes_a ? &i : &j) += 1;
+    }
+    if (!kn_draft_kernel(draft, compiler, members, count)) return true;
+    group->time = moves_earlier ? early->time : late->time;
+    group->members.count = other->members.count = 0;
+    other->merged_into = group;
+    for (size_t i = 0; i < count; i++) {
+        members[i]->group = group;
+        if (!kn_value_list_push(&group->members, members[i])) return false;
+    }
+    return true;
+}
+
+static int earliest_first(const void *left, const void *right) {
+    const int64_t a = (*(kn_group *const *)left)->time, b = (*(kn_group *const *)right)->time;
+    return (a > b) - (a < b);
+}
+
+static kn_group *current(kn_group **group) {
+    while (*group && (*group)->merged_into) *group = (*group)->merged_into;
+    return *group;
+}
+
+/* Tries the groups that the unit reads from, latest first; then those that read or write the same
+ * large buffer, which saves a pass over it. */
+static bool join_neighbours(kn_compiler *compiler, kn_draft *draft, kn_value *unit) {
+    kn_group *group = unit->group, *producers[MAX_CANDIDATES];
+    size_t count = 0;
+    for (size_t i = 0; i < unit->reads.count && count < MAX_CANDIDATES; i++) {
+        if (unit->reads.items[i]->group) producers[count++] = unit->reads.items[i]->group;
+    }
+    qsort(producers, count, sizeof(kn_group *), earliest_first);
+    while (count--) {
+        if (count && producers[count] == producers[count - 1]) continue;
+        if (!try_merge(compiler, draft, group, producers[count])) return false;
+    }
+    for (size_t i = 0; i <= unit->reads.count; i++) {
+        kn_value *shared = i < unit->reads.count ? unit->reads.items[i] : unit->whole;
+        if (!shared || shared->count < unit->count) continue;
+        kn_group *sibling = current(&shared->latest_reader);
+        if (sibling && !try_merge(compiler, draft, group, sibling)) return false;
+        shared->latest_reader = group;
+    }
+    return true;
+}
+
+static bool place_unit(kn_compiler *compiler, kn_draft *draft, kn_value *unit) {
+    const size_t count = compiler->groups.count;
+    if (count == compiler->groups.capacity &&
+        !kn_grow(&compiler->groups.items, &compiler->groups.capacity, count + 1,
+                 sizeof(kn_group *))) {
+        return false;
+    }
+    unit->group = kn_alloc(1, sizeof(kn_group));
+    if (!unit->group) return false;
+    compiler->groups.items[compiler->groups.count++] = unit->group;
+    unit->group->time = (int64_t)count;
+    if (!kn_value_list_push(&unit->group->members, unit)) return false;
+    const bool joins = unit->is.kind == KN_VALUE_MAP || unit->is.kind == KN_VALUE_REDUCE ||
+                       unit->is.kind == KN_VALUE_WRITE;
+    return !joins || !compiler->target->fuses || join_neighbours(compiler, draft, unit);
+}
+
+static void *copy_of(const void *items, int count, size_t size) {
+    void *copy = kn_alloc((size_t)count, size);
+    return copy ? memcpy(copy, items, (size_t)count * size) : NULL;
+}
+
+static kn_status write_kernel(kn_compiler *compiler, kn_draft *draft, const kn_group *group) {
+    const kn_target *target = compiler->target;
+    if (!kn_draft_kernel(draft, compiler, group->members.items, group->members.count) ||
+        draft->kernel.count > target->limits.max_positions) {
+        return kn_fail(
+            KN_ERROR_UNSUPPORTED,
+            "an op with a result of shape %s exceeds the limits of %s: use a smaller batch",
+            KN_SHAPE_TEXT(group->members.items[0]->is), target->name);
+    }
+    if (!KN_PUSH(compiler->kernel_buffers, (kn_value_list){0})) return KN_ERROR_MEMORY;
+    kn_program *program = &compiler->plan->program;
+    kn_value_list *values = &compiler->kernel_buffers.items[program->kernel_count];
+    kn_kernel *kernel = &program->kernels[program->kernel_count++];
+    *kernel = draft->kernel;
+    kernel->instructions =
+        copy_of(draft->instructions, kernel->instruction_count, sizeof(kn_instruction));
+    kernel->accesses = copy_of(draft->accesses, kernel->access_count, sizeof(kn_access));
+    kernel->stores = copy_of(draft->stores, kernel->store_count, sizeof(kn_store));
+    kernel->buffers = copy_of(draft->buffers, kernel->buffer_count, sizeof(kn_kernel_buffer));
+    if (!kernel->instructions || !kernel->accesses || !kernel->stores || !kernel->buffers)
+        return KN_ERROR_MEMORY;
+    for (int i = 0; i < kernel->buffer_count; i++) {
+        if (!kn_value_list_push(values, draft->buffer_values[i])) return KN_ERROR_MEMORY;
+    }
+    return KN_OK;
+}
+
+static bool is_kernel(const kn_group *group) {
+    return group->members.count && group->members.items[0]->is.kind != KN_VALUE_CONCAT;
+}
+
+static kn_status fuse(kn_compiler *compiler, kn_draft *draft) {
+    const kn_value_list *values = &compiler->values;
+    for (size_t i = 0; i < values->count; i++) {
+        kn_value *unit = values->items[i];
+        if (unit->is_unit && !collect_reads(unit, unit, ++compiler->stamp)) return KN_ERROR_MEMORY;
+    }
+    mark_late(compiler);
+    for (int late = 0; late < 2; late++) {
+        for (size_t i = 0; i < values->count; i++) {
+            kn_value *unit = values->items[i];
+            if (unit->is_unit && unit->is_late == late && !place_unit(compiler, draft, unit))
+                return KN_ERROR_MEMORY;
+        }
+    }
+    kn_group **groups = compiler->groups.items;
+    size_t kernels = 0;
+    for (size_t i = 0; i < compiler->groups.count; i++) kernels += is_kernel(groups[i]);
+    if (kernels) qsort(groups, compiler->groups.count, sizeof(kn_group *), earliest_first);
+    compiler->plan->program.kernels = kn_alloc(kernels, sizeof(kn_kernel));
+    if (!compiler->plan->program.kernels) return KN_ERROR_MEMORY;
+    for (size_t i = 0; i < compiler->groups.count; i++) {
+        if (is_kernel(groups[i])) KN_TRY(write_kernel(compiler, draft, groups[i]));
+    }
+    return KN_OK;
+}
+
+kn_status kn_fuse(kn_compiler *compiler) {
+    kn_draft *draft = kn_alloc(1, sizeof *draft);
+    const kn_status status = draft ? fuse(compiler, draft) : KN_ERROR_MEMORY;
+    kn_free(draft);
+    return status;
+}
+
+void kn_free_groups(kn_compiler *compiler) {
+    for (size_t i = 0; i < compiler->groups.count; i++) {
+        kn_free(compiler->groups.items[i]->members.items);
+        kn_free(compiler->groups.items[i]);
+    }
+    kn_free(compiler->groups.items);
+}

@@ -1,0 +1,226 @@
+#include "compile/layout.h"
+#include "compile/passes.h"
+#include "compile/view.h"
+
+#include <stdlib.h>
+
+typedef struct lowering {
+    kn_compiler *compiler;
+    size_t request_count; /* later nodes belong to expansions, and their words are constants */
+    int *parameter_of;    /* for each node of the request: its first word's parameter */
+    int *tuple_of;        /* for each node in `of_node`: where its outputs begin in `tuples` */
+    size_t tuple_capacity;
+    kn_value_list tuples, sources;
+    kn_walk_stack stack;
+} lowering;
+
+static kn_status lower_node(lowering *state, kn_node *node);
+
+static kn_value *value_of(const lowering *state, const kn_node *node) {
+    return state->compiler->of_node.items[node->mark];
+}
+
+static bool cover_nodes(lowering *state) {
+    kn_value_list *of_node = &state->compiler->of_node;
+    const size_t count = state->compiler->request->nodes.count;
+    return (count <= of_node->capacity ||
+            kn_grow(&of_node->items, &of_node->capacity, count, sizeof(kn_value *))) &&
+           (count <= state->tuple_capacity ||
+            kn_grow(&state->tuple_of, &state->tuple_capacity, count, sizeof(int)));
+}
+
+static kn_status lower_expansion(lowering *state, const kn_node *node,
+                                 const kn_expansion *expansion) {
+    kn_node_list *nodes = &state->compiler->request->nodes;
+    const size_t first = nodes->count, inputs = node->listed_sources;
+    for (size_t i = 0; i < inputs; i++) {
+        if (!kn_node_enlist(nodes, expansion->placeholders[i])) return KN_ERROR_MEMORY;
+    }
+    for (uint32_t i = 0; i < node->output_count; i++) {
+        KN_TRY(kn_graph_walk(expansion->outputs[i], nodes, &state->stack));
+    }
+    if (!cover_nodes(state)) return KN_ERROR_MEMORY;
+    for (size_t i = 0; i < inputs; i++) {
+        state->compiler->of_node.items[first + i] = value_of(state, node->source_list[i]);
+    }
+    for (size_t i = first + inputs; i < nodes->count; i++)
+        KN_TRY(lower_node(state, nodes->items[i]));
+    state->tuple_of[node->mark] = (int)state->tuples.count;
+    for (uint32_t i = 0; i < node->output_count; i++) {
+        if (!kn_value_list_push(&state->tuples, value_of(state, expansion->outputs[i]))) {
+            return KN_ERROR_MEMORY;
+        }
+    }
+    return KN_OK;
+}
+
+static kn_value *lower_composite(lowering *state, const kn_node *node) {
+    kn_request *request = state->compiler->request;
+    const size_t count = request->nodes.count;
+    kn_expansion expansion = {0};
+    kn_status status = request->expand(node, &expansion);
+    if (status == KN_OK) status = lower_expansion(state, node, &expansion);
+    request->nodes.count = count;
+    for (size_t i = 0; i < KN_MAX_COMPOSITE_INPUTS; i++) {
+        kn_node_release(request->graph, expansion.placeholders[i]);
+    }
+    for (size_t i = 0; i < KN_MAX_COMPOSITE_OUTPUTS; i++) {
+        kn_node_release(request->graph, expansion.outputs[i]);
+    }
+    return status == KN_OK ? state->tuples.items[state->tuple_of[node->mark]] : NULL;
+}
+
+static kn_value *lower_input(const lowering *state, const kn_node *node, const kn_shape *shape) {
+    kn_compiler *compiler = state->compiler;
+    if (node->mark >= state->request_count || !node->stored) {
+        kn_fail(KN_ERROR_UNSUPPORTED, "a decomposition may use only its own inputs");
+        return NULL;
+    }
+    kn_definition definition = kn_define(KN_VALUE_INPUT, 0, node->dtype, shape);
+    definition.bits = (uint64_t)compiler->request->facts.items[node->mark].input;
+    kn_value *value = kn_value_intern(compiler, &definition, NULL);
+    if (!value) return NULL;
+    value->order = kn_order_from_layout(node->stored->layout);
+    value->preference = KN_PREFERS_AS_STORED;
+    return value;
+}
+
+static kn_value *lower_slice(const lowering *state, const kn_node *node, kn_value *source,
+                             const kn_shape *shape, int parameter) {
+    /* A window on nothing is all overhang. */
+    if (source->count == 0)
+        return kn_value_filled(state->compiler, KN_OP_CONSTANT, 0, node->dtype, shape);
+    const int axis = (int)kn_node_attribute(node, 0);
+    const kn_slicing slicing = {.axis = axis,
+                                .length = shape->dims[axis],
+                                .step = kn_node_attribute(node, 1),
+                                .start = (int64_t)node->words[0],
+                                .start_parameter = parameter,
+                                .may_overhang = node->primitive == KN_WINDOW};
+    return kn_view_slice(state->compiler, source, &slicing);
+}
+
+static kn_value *lower_generator(kn_compiler *compiler, const kn_node *node, const kn_shape *shape,
+                                 int parameter) {
+    const bool is_baked = parameter == KN_NO_PARAMETER;
+    if (node->primitive == KN_SCALAR) {
+        return kn_value_filled(compiler, is_baked ? KN_OP_CONSTANT : KN_OP_PARAMETER,
+                               is_baked ? node->words[0] : (uint64_t)parameter, node->dtype, shape);
+    }
+    const bool is_random = node->primitive == KN_RANDOM;
+    if (is_random && is_baked) {
+        kn_fail(KN_ERROR_UNSUPPORTED, "a decomposition may not draw random numbers");
+        return NULL;
+    }
+    kn_definition definition =
+        kn_define(KN_VALUE_GENERATOR, is_random ? KN_OP_RANDOM : KN_OP_IOTA, node->dtype, shape);
+    definition.bits = is_random ? (uint64_t)parameter : 0;
+    return kn_value_intern(compiler, &definition, NULL);
+}
+
+static kn_value *lower_pending(lowering *state, const kn_node *node, const kn_shape *shape) {
+    kn_compiler *compiler = state->compiler;
+    const int parameter =
+        node->mark < state->request_count ? state->parameter_of[node->mark] : KN_NO_PARAMETER;
+    state->sources.count = 0;
+    for (int i = 0; i < kn_node_source_count(node); i++) {
+        if (!kn_value_list_push(&state->sources, value_of(state, kn_node_sources(node)[i])))
+            return NULL;
+    }
+    kn_value *const *sources = state->sources.items;
+    if (node->primitive == KN_OP_CAST) return kn_value_cast(compiler, sources[0], node->dtype);
+    if (node->primitive < KN_LEAF) {
+        return kn_value_map(compiler, (kn_op)node->primitive, node->dtype, shape, sources);
+    }
+    switch (node->primitive) {
+    case KN_SCALAR:
+    case KN_IOTA:
+    case KN_RANDOM: return lower_generator(compiler, node, shape, parameter);
+    case KN_IDENTITY:
+    case KN_STAGED:
+    case KN_CHECKED: return sources[0];
+    case KN_RESHAPE: return kn_view_reshape(compiler, sources[0], shape);
+    case KN_PERMUTE: return kn_view_permute(compiler, sources[0], node->attributes->items);
+    case KN_EXPAND: return kn_view_expand(compiler, sources[0], shape);
+    case KN_SLICE:
+    case KN_WINDOW: return lower_slice(state, node, sources[0], shape, parameter);
+    case KN_OUTPUT:
+        return state->tuples
+            .items[state->tuple_of[node->first_source->mark] + kn_node_attribute(node, 0)];
+    default: return kn_lower_structured(compiler, node, sources);
+    }
+}
+
+static kn_status lower_node(lowering *state, kn_node *node) {
+    kn_compiler *compiler = state->compiler;
+    const kn_shape shape = kn_ints_shape(node->shape);
+    if (!compiler->target->limits.storage_bytes[node->dtype]) {
+        return kn_fail(KN_ERROR_UNSUPPORTED, "%s has no %s: cast to f32, or use the cpu",
+                       compiler->target->name, kn_dtype_name(node->dtype));
+    }
+    kn_value *value;
+    if (node->primitive == KN_COMPOSITE && !node->stored) {
+        value = lower_composite(state, node);
+    } else if (node->shape->product == 0) {
+        const kn_definition empty = kn_define(KN_VALUE_EMPTY, 0, node->dtype, &shape);
+        value = kn_value_intern(compiler, &empty, NULL);
+    } else if (node->stored || node->primitive == KN_LEAF) {
+        value = lower_input(state, node, &shape);
+    } else {
+        value = lower_pending(state, node, &shape);
+    }
+    compiler->of_node.items[node->mark] = value;
+    return value ? KN_OK : kn_error_status();
+}
+
+typedef struct aged_node {
+    uint32_t age;
+    kn_node *node;
+} aged_node;
+
+static int oldest_first(const void *left, const void *right) {
+    const uint32_t a = ((const aged_node *)left)->age, b = ((const aged_node *)right)->age;
+    return (a < b) - (a > b);
+}
+
+/* The order of the user's calls frees gradients sooner than the order of a walk does. */
+static void sort_by_age(const kn_request *request, aged_node *schedule) {
+    const size_t count = request->nodes.count;
+    for (size_t i = 0; i < count; i++) {
+        kn_node *node = request->nodes.items[i];
+        uint32_t age = request->graph->births - node->birth;
+        /* Births wrap, so make sure that sources come first. */
+        for (int j = 0; !node->stored && j < kn_node_source_count(node); j++) {
+            age = KN_MIN(age, schedule[kn_node_sources(node)[j]->mark].age - 1);
+        }
+        schedule[i] = (aged_node){age, node};
+    }
+    qsort(schedule, count, sizeof *schedule, oldest_first);
+}
+
+kn_status kn_lower(kn_compiler *compiler) {
+    const kn_request *request = compiler->request;
+    const size_t count = request->nodes.count;
+    lowering state = {.compiler = compiler, .request_count = count};
+    aged_node *schedule = kn_alloc(count, sizeof *schedule);
+    state.parameter_of = kn_alloc(count, sizeof(int));
+    kn_status status = KN_ERROR_MEMORY;
+    if (schedule && state.parameter_of && cover_nodes(&state)) {
+        for (size_t i = 0; i < count; i++) {
+            const kn_node *node = request->nodes.items[i];
+            state.parameter_of[i] = compiler->graph_parameters;
+            if (!node->stored) compiler->graph_parameters += kn_primitives[node->primitive].words;
+        }
+        sort_by_age(request, schedule);
+        status = KN_OK;
+        for (size_t i = 0; i < count && status == KN_OK; i++)
+            status = lower_node(&state, schedule[i].node);
+    }
+    kn_free(schedule);
+    kn_free(state.parameter_of);
+    kn_free(state.tuple_of);
+    kn_free(state.tuples.items);
+    kn_free(state.sources.items);
+    kn_free(state.stack.items);
+    return status;
+}

@@ -1,0 +1,227 @@
+/* Lowering of the primitives that fix a layout: reductions, products, indexing and joining. */
+#include "compile/layout.h"
+#include "compile/passes.h"
+#include "compile/view.h"
+
+static kn_value *constant(kn_compiler *compiler, double number, kn_dtype dtype,
+                          const kn_shape *shape) {
+    return kn_value_filled(compiler, KN_OP_CONSTANT, kn_scalar_bits(number, dtype), dtype, shape);
+}
+
+/* One reduction for each run of reduced axes that are neighbours in memory, innermost first. */
+static kn_value *reduce(kn_compiler *compiler, kn_op combine, kn_value *value,
+                        const kn_shape *shape) {
+    if (value && value->count == 0) {
+        return constant(compiler, combine == KN_OP_MUL, (kn_dtype)value->is.dtype, shape);
+    }
+    while (value && value->count != kn_shape_count(*shape)) {
+        kn_preference preference;
+        const kn_order order = kn_order_of(value, &preference);
+        kn_shape smaller = kn_value_shape(value);
+        int64_t inner = 1, extent = 1;
+        for (int position = shape->rank - 1; position >= 0; position--) {
+            const int axis = order.axes[position];
+            if (shape->dims[axis] == 1) {
+                extent *= smaller.dims[axis];
+                smaller.dims[axis] = 1;
+            } else if (extent == 1) {
+                inner *= smaller.dims[axis];
+            } else {
+                break;
+            }
+        }
+        kn_definition definition =
+            kn_define(KN_VALUE_REDUCE, (int)combine, (kn_dtype)value->is.dtype, &smaller);
+        definition.operands[0] = value;
+        definition.reduction = (kn_reduction_shape){value->count / (extent * inner), extent, inner};
+        value->is_pinned = true;
+        value = kn_value_intern(compiler, &definition, NULL);
+        if (!value) break;
+        value->order = order;
+        value->preference = preference;
+    }
+    return value;
+}
+
+static kn_value *swap_last_axes(kn_compiler *compiler, kn_value *value) {
+    int64_t axes[KN_MAX_RANK] = {0, 1, 2, 3, 4, 5, 6, 7};
+    if (!value) return NULL;
+    axes[value->is.rank - 1]--;
+    axes[value->is.rank - 2]++;
+    return kn_view_permute(compiler, value, axes);
+}
+
+static kn_value *product(kn_compiler *compiler, kn_definition *definition, kn_value *first,
+                         kn_value *second, kn_order order, kn_preference preference) {
+    definition->operands[0] = kn_value_in_memory(compiler, first);
+    definition->operands[1] = kn_value_in_memory(compiler, second);
+    if (!definition->operands[0] || !definition->operands[1]) return NULL;
+    kn_value *value = kn_value_intern(compiler, definition, NULL);
+    if (!value) return NULL;
+    value->order = order;
+    value->preference = preference;
+    return value;
+}
+
+/* Integers have no tiled kernel: they are multiplied as [batch, m, k, n] and summed over k. */
+static kn_value *integer_matmul(kn_compiler *compiler, kn_value *a, kn_value *b,
+                                const kn_shape *shape) {
+    const int64_t m = shape->dims[shape->rank - 2], n = shape->dims[shape->rank - 1];
+    const int64_t k = a->is.dims[a->is.rank - 1], batch = kn_shape_count(*shape) / (m * n);
+    const kn_dtype dtype = (kn_dtype)a->is.dtype;
+    kn_value *factors[] = {kn_view_reshape(compiler, a, &(kn_shape){4, {batch, m, k, 1}}),
+                           kn_view_reshape(compiler, b, &(kn_shape){4, {batch, 1, k, n}})};
+    kn_value *terms =
+        kn_value_map(compiler, KN_OP_MUL, dtype, &(kn_shape){4, {batch, m, k, n}}, factors);
+    kn_value *sums = reduce(compiler, KN_OP_ADD, terms, &(kn_shape){4, {batch, m, 1, n}});
+    return kn_view_reshape(compiler, sums, shape);
+}
+
+static kn_value *lower_matmul(kn_compiler *compiler, const kn_node *node, kn_value *const *sources,
+                              const kn_shape *shape) {
+    const kn_dtype dtype = kn_compute_dtype(node->dtype);
+    kn_value *sides[2];
+    for (int i = 0; i < 2; i++) {
+        kn_value *side = kn_value_cast(compiler, sources[i], dtype);
+        side = kn_view_unsplit(compiler, side, 3U << (sources[i]->is.rank - 2));
+        if (kn_node_attribute(node, i)) side = swap_last_axes(compiler, side);
+        if (!side) return NULL;
+        kn_shape batched = *shape;
+        for (int back = 1; back <= 2; back++) {
+            batched.dims[batched.rank - back] = side->is.dims[side->is.rank - back];
+        }
+        sides[i] = kn_view_expand(compiler, side, &batched);
+        if (!sides[i]) return NULL;
+    }
+    kn_definition definition = kn_define(KN_VALUE_PRODUCT, KN_KERNEL_MATMUL, dtype, shape);
+    kn_value *result = kn_dtype_is_float(dtype)
+                           ? product(compiler, &definition, sides[0], sides[1], kn_row_major(),
+                                     KN_PREFERS_AS_MATMUL)
+                           : integer_matmul(compiler, sides[0], sides[1], shape);
+    return kn_value_cast(compiler, result, node->dtype);
+}
+
+static kn_value *channels_last(kn_compiler *compiler, kn_value *value) {
+    if (!value) return NULL;
+    const kn_order order = kn_channels_last(value->is.rank);
+    kn_suggest_order(value, &order, KN_PREFERS_AS_CONV);
+    if (!kn_value_is_aligned(value, &order)) return kn_value_copy(compiler, value, order);
+    value->is_pinned = true;
+    return value;
+}
+
+static kn_value *strided_weight(kn_compiler *compiler, kn_value *weight) {
+    weight = kn_view_unsplit(compiler, weight, ~0U);
+    if (!weight || kn_view_of(weight).offset_parameter == KN_NO_PARAMETER) return weight;
+    return kn_value_copy(compiler, weight, kn_channels_last(weight->is.rank));
+}
+
+static kn_value *lower_conv(kn_compiler *compiler, const kn_node *node, kn_value *const *sources,
+                            const kn_shape *shape) {
+    const kn_dtype dtype = kn_compute_dtype(node->dtype);
+    const int kind = KN_KERNEL_CONV_FORWARD + node->primitive - KN_CONV;
+    kn_definition definition = kn_define(KN_VALUE_PRODUCT, kind, dtype, shape);
+    memcpy(definition.conv, node->attributes->items, sizeof definition.conv);
+    kn_value *first = channels_last(compiler, kn_value_cast(compiler, sources[0], dtype));
+    kn_value *second = kn_value_cast(compiler, sources[1], dtype);
+    second = kind == KN_KERNEL_CONV_WEIGHT_GRADIENT ? channels_last(compiler, second)
+                                                    : strided_weight(compiler, second);
+    kn_value *result = product(compiler, &definition, first, second, kn_channels_last(shape->rank),
+                               KN_PREFERS_AS_CONV);
+    return kn_value_cast(compiler, result, node->dtype);
+}
+
+static kn_value *lower_gather(kn_compiler *compiler, const kn_node *node, kn_value *const *sources,
+                              const kn_shape *shape) {
+    const int axis = (int)kn_node_attribute(node, 0);
+    kn_value *data =
+        kn_value_in_memory(compiler, kn_view_unsplit(compiler, sources[0], 1U << axis));
+    if (!data) return NULL;
+    const kn_view view = kn_view_of(data);
+    kn_definition definition = kn_define(KN_VALUE_MAP, KN_OP_GATHER, node->dtype, shape);
+    definition.index_stride = kn_view_stride(&view, axis);
+    definition.index_limit = data->is.dims[axis];
+    /* Operand 1 addresses the first element of each lane; the index moves along it. */
+    const kn_slicing first = {
+        .axis = axis, .length = 1, .step = 1, .start_parameter = KN_NO_PARAMETER};
+    kn_value *lanes = kn_view_slice(compiler, data, &first);
+    definition.operands[0] = sources[1];
+    definition.operands[1] = kn_view_expand(compiler, lanes, shape);
+    if (!definition.operands[1]) return NULL;
+    if (kn_value_base(definition.operands[1]) != kn_value_base(data)) {
+        /* Expanding ran out of parts and copied the lanes' first elements alone. */
+        kn_value *dense[] = {kn_value_copy(compiler, data, kn_row_major()), sources[1]};
+        return dense[0] ? lower_gather(compiler, node, dense, shape) : NULL;
+    }
+    bool is_new;
+    kn_value *value = kn_value_intern(compiler, &definition, &is_new);
+    if (is_new) kn_adopt_order(value, definition.operands, 1);
+    return value;
+}
+
+static kn_value *lower_scatter(kn_compiler *compiler, const kn_node *node, kn_value *const *sources,
+                               const kn_shape *shape) {
+    if (sources[1]->count == 0) return sources[0];
+    const kn_dtype dtype = node->dtype == KN_BOOL ? KN_I32 : kn_compute_dtype(node->dtype);
+    kn_definition definition =
+        kn_define(KN_VALUE_SCATTER, (int)kn_node_attribute(node, 1), dtype, shape);
+    definition.bits = (uint64_t)kn_node_attribute(node, 0);
+    for (int i = 0; i < 3; i++) {
+        kn_value *operand = i == 1 ? sources[i] : kn_value_cast(compiler, sources[i], dtype);
+        definition.operands[i] = kn_value_in_memory(compiler, operand);
+        if (!definition.operands[i]) return NULL;
+    }
+    kn_value *value = kn_value_intern(compiler, &definition, NULL);
+    if (value) value->preference = KN_PREFERS_AS_STORED;
+    return kn_value_cast(compiler, value, node->dtype);
+}
+
+/* Each part is written into the whole by the kernel that computes it. */
+static kn_value *lower_concat(kn_compiler *compiler, const kn_node *node, kn_value *const *sources,
+                              const kn_shape *shape) {
+    const int axis = (int)kn_node_attribute(node, 0);
+    const size_t first_write = compiler->values.count;
+    for (uint32_t i = 0; i < node->listed_sources; i++) {
+        if (sources[i]->count == 0) continue;
+        const kn_shape part = kn_value_shape(sources[i]);
+        kn_definition definition = kn_define(KN_VALUE_WRITE, 0, node->dtype, &part);
+        definition.operands[0] = sources[i];
+        if (!kn_value_intern(compiler, &definition, NULL)) return NULL;
+    }
+    const kn_definition definition = kn_define(KN_VALUE_CONCAT, 0, node->dtype, shape);
+    kn_value *whole = kn_value_intern(compiler, &definition, NULL);
+    if (!whole) return NULL;
+    kn_adopt_order(whole, sources, node->listed_sources);
+    const kn_view dense = kn_view_of(whole);
+    int64_t start = 0;
+    for (size_t i = first_write; i < (size_t)whole->number; i++) {
+        kn_value *write = compiler->values.items[i];
+        write->whole = whole;
+        write->order = whole->order;
+        kn_view window = kn_view_of(write);
+        for (int part = 0; part < window.part_count; part++) {
+            window.stride[part] = kn_view_stride(&dense, window.axis[part]);
+        }
+        window.offset = start * kn_view_stride(&dense, axis);
+        write->is.view = window;
+        start += write->is.dims[axis];
+        if (!kn_value_list_push(&whole->writes, write)) return NULL;
+    }
+    return whole;
+}
+
+kn_value *kn_lower_structured(kn_compiler *compiler, const kn_node *node,
+                              kn_value *const *sources) {
+    const kn_shape shape = kn_ints_shape(node->shape);
+    switch (node->primitive) {
+    case KN_CONCAT: return lower_concat(compiler, node, sources, &shape);
+    case KN_REDUCE: return reduce(compiler, (kn_op)kn_node_attribute(node, 0), sources[0], &shape);
+    case KN_GATHER: return lower_gather(compiler, node, sources, &shape);
+    case KN_SCATTER: return lower_scatter(compiler, node, sources, &shape);
+    default: break;
+    }
+    if (sources[0]->count == 0 || sources[1]->count == 0)
+        return constant(compiler, 0, node->dtype, &shape);
+    return node->primitive == KN_MATMUL ? lower_matmul(compiler, node, sources, &shape)
+                                        : lower_conv(compiler, node, sources, &shape);
+}

@@ -1,0 +1,29 @@
+/* The compiler's passes, in the order that they run. */
+#ifndef KILN_COMPILE_PASSES_H
+#define KILN_COMPILE_PASSES_H
+
+#include "compile/value.h"
+
+/* Expands composites and turns each node of the request into a value. */
+kn_status kn_lower(kn_compiler *compiler);
+
+/* A primitive that is neither elementwise nor a view, from its sources' values. */
+kn_value *kn_lower_structured(kn_compiler *compiler, const kn_node *node, kn_value *const *sources);
+
+/* Decides which nodes get stored: the plan's results, commits and checks. */
+kn_status kn_choose_results(kn_compiler *compiler);
+
+/* Sets `is_needed` on what the results need, and `is_unit` on what cannot be inlined. */
+void kn_mark_needed(kn_compiler *compiler);
+
+/* Chooses the remaining units, so that each one's expression fits a kernel. */
+kn_status kn_choose_units(kn_compiler *compiler);
+
+/* Groups the units into kernels, and writes the program's kernels in order. */
+kn_status kn_fuse(kn_compiler *compiler);
+void kn_free_groups(kn_compiler *compiler);
+
+/* Gives each stored value a slot, and the plan its regions. */
+kn_status kn_plan_memory(kn_compiler *compiler);
+
+#endif

@@ -1,0 +1,82 @@
+/* The compiler's input and output: a piece of the graph in, a plan out. */
+#ifndef KILN_COMPILE_PLAN_H
+#define KILN_COMPILE_PLAN_H
+
+#include "graph/node.h"
+#include "kernel/backend.h"
+
+enum kn_role {
+    KN_ROLE_ROOT = 1,   /* must be stored */
+    KN_ROLE_LIVE = 2,   /* something outside the request refers to it */
+    KN_ROLE_PASSED = 4, /* an earlier submission computed it without storing it */
+};
+
+typedef struct kn_request_node {
+    uint32_t uses; /* by other nodes of the request */
+    int input;     /* of a stored node; nodes of one buffer and shape share it */
+    uint8_t roles;
+    bool is_held;    /* live, or a source of what may stay pending */
+    bool is_checked; /* depends on an index check */
+} kn_request_node;
+
+typedef struct kn_request_commit {
+    int value, old; /* nodes */
+    bool owns_old;  /* nothing else holds the old buffer, so it may be overwritten */
+} kn_request_commit;
+
+typedef struct kn_expansion {
+    kn_node *placeholders[KN_MAX_COMPOSITE_INPUTS];
+    kn_node *outputs[KN_MAX_COMPOSITE_OUTPUTS];
+} kn_expansion;
+
+/* One submission's work, on one device. */
+typedef struct kn_request {
+    kn_graph *graph;
+    kn_node_list nodes; /* sources first */
+    KN_VECTOR(kn_request_node) facts;
+    KN_VECTOR(kn_request_commit) commits;
+    KN_VECTOR(int) inputs, checks; /* nodes: the first one of each input; each KN_CHECKED */
+    /* Runs a composite's decomposition. The caller releases the nodes that it gets. */
+    kn_status (*expand)(const kn_node *composite, kn_expansion *expansion);
+} kn_request;
+
+typedef struct kn_target {
+    const char *name;
+    kn_limits limits;
+    bool fuses;
+    /* The host cannot look at index checks in mid-plan, so each commit keeps the old value if one
+     * failed. */
+    bool guards_commits;
+} kn_target;
+
+/* Where a result is after a run. */
+typedef struct kn_placement {
+    int node; /* of the request */
+    int region;
+    kn_layout layout;
+    bool is_written; /* by this plan; otherwise it is an input as it came */
+} kn_placement;
+
+/* parameter = (base is KN_NO_PARAMETER ? 0 : parameters[base]) + parameters[start] * stride */
+typedef struct kn_derived_parameter {
+    int base, start;
+    int64_t stride;
+} kn_derived_parameter;
+
+/* The regions are the request's inputs, then those in `fresh_bytes`: results, then scratch.
+ * The parameters are the words of the request's pending nodes in order, then the derived ones. */
+typedef struct kn_plan {
+    kn_program program;
+    KN_VECTOR(size_t) fresh_bytes;
+    KN_VECTOR(kn_derived_parameter) derived;
+    KN_VECTOR(kn_placement) results; /* nodes that get stored */
+    kn_placement *commits;           /* one for each of the request's */
+    int *check_regions;              /* likewise */
+    int checked_kernels; /* after so many, the checks are known and no input is overwritten yet */
+} kn_plan;
+
+/* On failure the plan must still be freed. */
+kn_status kn_compile(kn_request *request, const kn_target *target, kn_plan *plan);
+void kn_plan_free(kn_plan *plan);
+
+#endif

@@ -1,0 +1,147 @@
+/* The compiler's form of a computation: values with a layout, and views that address them.
+ *
+ * Every value but a view is dense in its own order of axes. Two values are *aligned* when a
+ * position in one's memory is the same position in the other's; aligned values can share a loop.
+ * Functions that return a value give NULL on failure, and pass a NULL operand on. */
+#ifndef KILN_COMPILE_VALUE_H
+#define KILN_COMPILE_VALUE_H
+
+#include "compile/plan.h"
+
+typedef enum kn_value_kind {
+    KN_VALUE_EMPTY,
+    KN_VALUE_INPUT,
+    KN_VALUE_GENERATOR, /* constant, parameter, iota or random: a function of its address */
+    KN_VALUE_VIEW,
+    KN_VALUE_MAP, /* an elementwise op, a copy (a cast to the same type) or a gather */
+    KN_VALUE_REDUCE,
+    KN_VALUE_PRODUCT, /* matmul or convolution */
+    KN_VALUE_SCATTER,
+    KN_VALUE_WRITE, /* stores its operand in a window of a concatenation */
+    KN_VALUE_CONCAT
+} kn_value_kind;
+
+/* How much a value's order matters to the values computed from it. */
+typedef enum kn_preference {
+    KN_PREFERS_NOTHING,
+    KN_PREFERS_AS_STORED,
+    KN_PREFERS_AS_MATMUL,
+    KN_PREFERS_AS_CONV
+} kn_preference;
+
+typedef struct kn_order {
+    uint8_t axes[KN_MAX_RANK]; /* outermost first */
+} kn_order;
+
+/* An axis has no part if its size is 1, and several if a reshape merged axes that are apart. */
+typedef struct kn_view {
+    int64_t size[KN_MAX_PARTS], stride[KN_MAX_PARTS];
+    int64_t offset;
+    uint8_t axis[KN_MAX_PARTS];
+    int32_t part_count, offset_parameter, guarded;
+} kn_view;
+
+typedef struct kn_value kn_value;
+typedef KN_VECTOR(kn_value *) kn_value_list;
+
+/* What a value is. Equal definitions are one value, so there is no padding to compare. */
+typedef struct kn_definition {
+    int32_t kind, op, dtype, rank; /* op: a kn_op, or a product's kn_kernel_kind */
+    int64_t dims[KN_MAX_RANK];
+    uint64_t bits; /* a constant's bits, a parameter's or input's number, a scatter's axis */
+    union {
+        kn_view view; /* of operand 0; of a write, the window in `whole` */
+        kn_reduction_shape reduction;
+        int64_t conv[KN_CONV_ATTRIBUTE_COUNT];
+        struct {
+            int64_t index_stride, index_limit;
+        };
+    };
+    kn_value *operands[4]; /* NULL after the last */
+} kn_definition;
+
+struct kn_value {
+    kn_definition is;
+    int64_t count;
+    int number; /* operands have smaller ones */
+    kn_value *same_hash;
+
+    kn_order order;
+    kn_preference preference;
+    bool is_pinned;       /* something relies on its order */
+    bool is_uniform;      /* one number, computed from constants and parameters alone */
+    kn_value *whole;      /* of a write */
+    kn_value_list writes; /* of a concatenation */
+
+    /* Which values get memory. */
+    bool is_needed, is_result, is_commit;
+    bool is_unit;   /* computed once, in one kernel; other maps are inlined into their users */
+    bool is_shared; /* inlined into more than one unit */
+    kn_value *owner;
+    int instruction_bound, read_bound, cost; /* of its inlined expression */
+
+    /* Which units share a kernel. */
+    kn_value_list reads, readers;
+    struct kn_group *group, *latest_reader;
+    bool is_late;
+
+    /* While a kernel is drafted. */
+    uint32_t emitted_stamp, member_stamp, visit_stamp;
+    int instruction, inside_readers;
+
+    /* Where it is stored. */
+    int slot, first_kernel, last_kernel;
+};
+
+typedef struct kn_compiler {
+    kn_request *request;
+    const kn_target *target;
+    kn_plan *plan;
+    kn_value_list values;
+    kn_value **buckets;
+    size_t bucket_count;
+    int graph_parameters;
+    uint32_t stamp;
+    kn_value_list of_node; /* parallel to the request's nodes */
+    kn_value_list commits, checks;
+    KN_VECTOR(struct kn_group *) groups;
+    KN_VECTOR(kn_value_list) kernel_buffers; /* for each kernel, the value in each of its buffers */
+} kn_compiler;
+
+/* As KN_PUSH; false when memory ran out. */
+bool kn_value_list_push(kn_value_list *list, kn_value *value);
+
+kn_definition kn_define(kn_value_kind kind, int op, kn_dtype dtype, const kn_shape *shape);
+
+/* The value with this definition, made row-major if it is new. Writes and concatenations are always
+ * new. `is_new` may be NULL. */
+kn_value *kn_value_intern(kn_compiler *compiler, const kn_definition *definition, bool *is_new);
+
+kn_shape kn_value_shape(const kn_value *value);
+
+static inline kn_value *kn_value_base(kn_value *value) {
+    return value->is.kind == KN_VALUE_VIEW ? value->is.operands[0] : value;
+}
+
+/* Whether a value computes this operand inside its own loop, rather than reading it from memory. */
+static inline bool kn_value_inlines(const kn_value *value, int operand) {
+    if (value->is.kind == KN_VALUE_MAP) return value->is.op != KN_OP_GATHER || operand == 0;
+    return value->is.kind == KN_VALUE_REDUCE || value->is.kind == KN_VALUE_WRITE;
+}
+
+/* `bits` in every element; op is KN_OP_CONSTANT, or KN_OP_PARAMETER with its number. */
+kn_value *kn_value_filled(kn_compiler *compiler, kn_op op, uint64_t bits, kn_dtype dtype,
+                          const kn_shape *shape);
+
+/* An elementwise op on operands that broadcast to `shape`. `operands` ends with NULL. */
+kn_value *kn_value_map(kn_compiler *compiler, kn_op op, kn_dtype dtype, const kn_shape *shape,
+                       kn_value *const *operands);
+kn_value *kn_value_cast(kn_compiler *compiler, kn_value *value, kn_dtype dtype);
+
+/* A dense copy in this order. */
+kn_value *kn_value_copy(kn_compiler *compiler, kn_value *value, kn_order order);
+
+/* The same value, addressing something that can be stored: a generator is written out. */
+kn_value *kn_value_in_memory(kn_compiler *compiler, kn_value *value);
+
+#endif

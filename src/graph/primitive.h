@@ -1,0 +1,57 @@
+/* The primitives that a graph is made of. */
+#ifndef KILN_GRAPH_PRIMITIVE_H
+#define KILN_GRAPH_PRIMITIVE_H
+
+#include "kernel/kernel.h"
+
+/* Below KN_LEAF, a primitive is the elementwise kn_op of that number; its sources broadcast.
+ * "a0, a1" are the node's attributes, and "w0, w1" its words, which may change from run to run
+ * without a new plan. */
+typedef enum kn_primitive {
+    KN_LEAF = KN_OP_SELECT + 1, /* a stored value, or a variable that is read at submission */
+    KN_FAILED,
+    KN_SCALAR, /* every element has the bits w0 */
+    KN_IOTA,   /* 0, 1, 2 ... along its one axis */
+    KN_RANDOM, /* u32 words of seed w0 and draw w1 */
+    KN_IDENTITY,
+    KN_STAGED,  /* the source, as the next value of a variable */
+    KN_CHECKED, /* source 0; fails if the i32 source 1 is not KN_NO_BAD_INDEX. a: the message */
+    KN_RESHAPE,
+    KN_PERMUTE, /* a: the axes */
+    KN_EXPAND,
+    KN_SLICE,   /* along a0, from w0, in steps of a1 */
+    KN_WINDOW,  /* a slice that may overhang; what lies outside is undefined */
+    KN_CONCAT,  /* along a0 */
+    KN_REDUCE,  /* with the kn_op a0, over the axes whose size becomes 1 */
+    KN_GATHER,  /* (data, index) along a0; the other sizes are equal */
+    KN_SCATTER, /* (base, index, source) along a0, combined with the kn_op a1 */
+    KN_MATMUL,  /* a0 and a1: whether each source is transposed. Leading axes broadcast. */
+    KN_CONV,    /* (input, weight); a: kn_conv_attribute */
+    KN_CONV_INPUT_GRADIENT,  /* (output, weight) */
+    KN_CONV_WEIGHT_GRADIENT, /* (output, input) */
+    KN_TRANSFER,             /* a stored copy of the source, which is on another device */
+    KN_COMPOSITE,            /* a0: its kn_composite; the rest are its own */
+    KN_OUTPUT,               /* output a0 of a composite that has several */
+    KN_GRADIENTS,            /* not a tensor: pairs of variable and gradient */
+    KN_PRIMITIVE_COUNT
+} kn_primitive;
+
+typedef enum kn_conv_attribute {
+    KN_CONV_STRIDE = 0,
+    KN_CONV_PADDING = 3,
+    KN_CONV_DILATION = 6,
+    KN_CONV_GROUPS = 9,
+    KN_CONV_ATTRIBUTE_COUNT = 10
+} kn_conv_attribute;
+
+#define KN_NO_BAD_INDEX INT32_MIN
+#define KN_ANY_SOURCES (-1)
+
+typedef struct kn_primitive_row {
+    int8_t sources, words;
+    bool is_cheap; /* need not be stored for a live handle, since it can be computed again */
+} kn_primitive_row;
+
+extern const kn_primitive_row kn_primitives[KN_PRIMITIVE_COUNT];
+
+#endif

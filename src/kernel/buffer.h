@@ -1,0 +1,42 @@
+/* A counted block of device memory that holds one dense value. */
+#ifndef KILN_KERNEL_BUFFER_H
+#define KILN_KERNEL_BUFFER_H
+
+#include <kiln/base.h>
+#include <stdatomic.h>
+
+/* The order of a value's axes in memory. Nibble i, xor i, is the i-th outermost axis, so 0 is
+ * row-major at any rank. */
+typedef uint32_t kn_layout;
+
+static inline int kn_layout_axis(kn_layout layout, int position) {
+    return (int)((layout >> (4 * position)) & 15U) ^ position;
+}
+
+typedef struct kn_buffer {
+    atomic_int references;
+    void *memory; /* the back end's; NULL for an empty tensor */
+    size_t bytes;
+    kn_layout layout;
+    /* Known for integers that came from the host, which spares index checks on the device. */
+    bool has_range;
+    int64_t lowest, highest;
+    struct kn_verdict *verdict; /* index checks that the value depends on and nobody has read */
+    struct kn_pool *pool;
+    void (*recycle)(struct kn_buffer *buffer);
+    struct kn_buffer *newer, *older; /* while pooled */
+    uint64_t pooled_at;
+} kn_buffer;
+
+static inline kn_buffer *kn_buffer_retain(kn_buffer *buffer) {
+    if (buffer) atomic_fetch_add_explicit(&buffer->references, 1, memory_order_relaxed);
+    return buffer;
+}
+
+static inline void kn_buffer_release(kn_buffer *buffer) {
+    if (buffer && atomic_fetch_sub_explicit(&buffer->references, 1, memory_order_acq_rel) == 1) {
+        buffer->recycle(buffer);
+    }
+}
+
+#endif

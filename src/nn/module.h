@@ -1,0 +1,42 @@
+/* The inside of a module, for layers and optimizers. */
+#ifndef KILN_NN_MODULE_H
+#define KILN_NN_MODULE_H
+
+#include "base/error.h"
+#include "base/memory.h"
+#include <kiln/module.h>
+
+typedef struct kn_module_member {
+    char *name;
+    kn_tensor variable;
+    bool is_parameter;
+} kn_module_member;
+
+struct kn_module {
+    kn_module *parent;
+    char *path;                 /* from the root's name on */
+    const char *name;           /* the end of `path` */
+    char *type;                 /* with the layer's settings, as printing shows it */
+    KN_VECTOR(void *) children; /* each a kn_module */
+    KN_VECTOR(kn_module_member) members;
+    kn_forward_function forward;
+    void *data;
+    kn_mode mode;
+    kn_error *error;
+};
+
+/* Makes the last error the failure of the module and of those above it. Returns its status. */
+kn_status kn_module_fail(kn_module *module);
+
+/* Ends a constructor: the module, or if it has failed, NULL, with the module freed. */
+kn_module *kn_module_finish(kn_module *module);
+
+/* Adds a variable, whose name may hold dots. */
+kn_tensor kn_module_add(kn_module *module, const char *name, kn_tensor initial, bool is_parameter);
+
+/* The distinct parameters, in the order of a visit. Free `items` and each name. */
+typedef KN_VECTOR(kn_module_member) kn_member_list;
+kn_status kn_module_distinct_parameters(const kn_module *module, kn_member_list *list);
+void kn_member_list_free(kn_member_list *list);
+
+#endif

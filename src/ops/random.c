@@ -1,0 +1,109 @@
+#include "ops/support.h"
+
+#include <math.h>
+
+static kn_random_state *stream(void) {
+    static atomic_uint_fast64_t next_seed;
+    kn_context *context = kn_current_context();
+    if (!context->is_seeded) kn_set_seed(atomic_fetch_add(&next_seed, 1));
+    return &context->random;
+}
+
+void kn_set_seed(uint64_t seed) {
+    kn_set_random_state((kn_random_state){seed, 0});
+}
+
+kn_random_state kn_get_random_state(void) {
+    return *stream();
+}
+
+void kn_set_random_state(kn_random_state state) {
+    kn_context *context = kn_current_context();
+    context->random = state;
+    context->is_seeded = true;
+}
+
+kn_tensor kn_random_words(int device, const kn_shape *shape) {
+    kn_random_state *state = stream();
+    return kn_emit(&(kn_node_spec){.primitive = KN_RANDOM,
+                                   .dtype = KN_U32,
+                                   .device = device,
+                                   .shape = shape,
+                                   .words = {state->seed, state->draws++}});
+}
+
+static bool resolve_floating(const char *op, const kn_shape *shape,
+                             const kn_tensor_options *options, kn_tensor_options *place) {
+    return kn_resolve_options(op, shape, options, KN_F32, place) &&
+           kn_check_floating(op, &(kn_node){.dtype = (uint8_t)place->dtype});
+}
+
+/* In [0, 1), with as many bits as the compute type holds exactly. */
+static kn_tensor unit_uniform(const kn_tensor_options *place, const kn_shape *shape) {
+    const kn_tensor words = kn_random_words(place->device.id, shape);
+    if (place->dtype == KN_F64) return kn_mul_scalar(kn_cast(words, KN_F64), 0x1p-32);
+    return kn_mul_scalar(
+        kn_cast(kn_cast(kn_shift_right(words, kn_number_like(words, 8)), KN_I32), KN_F32), 0x1p-24);
+}
+
+kn_tensor kn_random_uniform(kn_shape shape, double low, double high,
+                            const kn_tensor_options *options) {
+    kn_tensor_options place;
+    if (!resolve_floating(__func__, &shape, options, &place)) return kn_failed();
+    if (!(low <= high) || !isfinite(high - low))
+        return KN_REFUSE(__func__, KN_ERROR_ARGUMENT, "[%g, %g) is not a range", low, high);
+    const kn_scope scope = kn_enter_op(__func__);
+    const kn_tensor y = kn_cast(
+        kn_add_scalar(kn_mul_scalar(unit_uniform(&place, &shape), high - low), low), place.dtype);
+    /* Rounding can reach the open end. */
+    return kn_scope_return(scope, kn_where(kn_less_scalar(y, high), y, kn_number_like(y, low)));
+}
+
+kn_tensor kn_random_normal(kn_shape shape, double mean, double deviation,
+                           const kn_tensor_options *options) {
+    kn_tensor_options place;
+    if (!resolve_floating(__func__, &shape, options, &place)) return kn_failed();
+    if (!(deviation >= 0))
+        return KN_REFUSE(__func__, KN_ERROR_ARGUMENT, "the deviation is %g, but must be 0 or more",
+                         deviation);
+    const kn_scope scope = kn_enter_op(__func__);
+    /* Box and Muller's method. */
+    const kn_tensor first = unit_uniform(&place, &shape);
+    const kn_tensor second = unit_uniform(&place, &shape);
+    const kn_tensor radius = kn_sqrt(kn_mul_scalar(kn_log1p(kn_neg(first)), -2));
+    const kn_tensor y = kn_mul(radius, kn_cos(kn_mul_scalar(second, 2 * M_PI)));
+    return kn_scope_return(scope,
+                           kn_cast(kn_add_scalar(kn_mul_scalar(y, deviation), mean), place.dtype));
+}
+
+kn_tensor kn_random_bernoulli(kn_shape shape, double probability,
+                              const kn_tensor_options *options) {
+    kn_tensor_options place;
+    if (!kn_resolve_options(__func__, &shape, options, KN_F32, &place)) return kn_failed();
+    if (!(probability >= 0 && probability <= 1)) {
+        return KN_REFUSE(__func__, KN_ERROR_ARGUMENT,
+                         "the probability is %g, but must be from 0 to 1", probability);
+    }
+    const kn_scope scope = kn_enter_op(__func__);
+    const kn_tensor words = kn_random_words(place.device.id, &shape);
+    const double threshold = ceil(probability * 0x1p32);
+    if (threshold > UINT32_MAX) return kn_scope_return(scope, kn_ones(shape, &place));
+    return kn_scope_return(scope, kn_cast(kn_less_scalar(words, threshold), place.dtype));
+}
+
+kn_tensor kn_random_integers(kn_shape shape, int64_t low, int64_t high,
+                             const kn_tensor_options *options) {
+    kn_tensor_options place;
+    if (!kn_resolve_options(__func__, &shape, options, KN_I64, &place)) return kn_failed();
+    const uint64_t range = (uint64_t)high - (uint64_t)low;
+    if (high <= low || range > (uint64_t)1 << 31) {
+        return KN_REFUSE(__func__, KN_ERROR_ARGUMENT,
+                         "[%lld, %lld) must hold from 1 to 2^31 integers", (long long)low,
+                         (long long)high);
+    }
+    const kn_scope scope = kn_enter_op(__func__);
+    const kn_tensor offsets =
+        kn_cast(kn_fmod_scalar(kn_random_words(place.device.id, &shape), (double)range), KN_I64);
+    const kn_tensor first = kn_arange(low, low + 1, 1, &(kn_tensor_options){KN_I64, place.device});
+    return kn_scope_return(scope, kn_cast(kn_add(offsets, kn_squeeze(first, 0)), place.dtype));
+}

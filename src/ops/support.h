@@ -1,0 +1,74 @@
+/* What the op families share. Functions that can refuse set the error and return false. */
+#ifndef KILN_OPS_SUPPORT_H
+#define KILN_OPS_SUPPORT_H
+
+#include "base/shape.h"
+#include "tensor/call.h"
+#include <kiln/core.h>
+
+#define KN_NODE_SHAPE_TEXT(node) (kn_describe_dims((node)->shape->items, (node)->shape->count).text)
+
+static inline kn_tensor_options kn_options_like(const kn_node *node, kn_dtype dtype) {
+    return (kn_tensor_options){dtype, {node->device}};
+}
+
+/* The type of a result "in floating point". */
+static inline kn_dtype kn_floating_dtype(kn_dtype dtype) {
+    return kn_dtype_is_float(dtype) ? dtype : KN_F32;
+}
+
+/* Counts a negative axis from the end. As in PyTorch, a single number takes axis 0 and -1. */
+bool kn_check_axis(const char *op, int rank, int64_t axis, int *result);
+
+/* The axes as a bit set. */
+bool kn_check_axes(const char *op, int rank, const kn_axes *axes, unsigned *result);
+bool kn_check_shape(const char *op, const kn_shape *shape);
+bool kn_check_floating(const char *op, const kn_node *node);
+bool kn_check_dtype(const char *op, int device, kn_dtype dtype);
+
+/* Checks a new tensor's shape and options, and fills in the defaults. */
+bool kn_resolve_options(const char *op, const kn_shape *shape, const kn_tensor_options *options,
+                        kn_dtype fallback, kn_tensor_options *result);
+
+/* A bias has the type of its weight, and one element for each of its rows. */
+bool kn_check_bias(const char *op, kn_tensor bias, const kn_node *weight);
+
+/* A single number with the type and device of `like`. */
+kn_tensor kn_number_like(kn_tensor like, double value);
+
+/* 0, 1, 2 ... along `axis` of a shape of this rank whose other sizes are 1. */
+kn_tensor kn_positions(int device, int rank, int axis, int64_t size);
+
+/* Sums the axes along which a tensor of `shape` was broadcast to `x`. */
+kn_tensor kn_sum_to_shape(kn_tensor x, const kn_shape *shape);
+
+/* u32 words of the next draw. */
+kn_tensor kn_random_words(int device, const kn_shape *shape);
+
+/* Integers as i32 or i64 that fail the work unless they are in [0, limit) or equal `ignored`. */
+kn_tensor kn_checked_indices(const char *op, kn_tensor index, int64_t limit, kn_optional ignored);
+
+/* Whether the host already knows that these integers are all in [0, limit). */
+bool kn_is_known_in_range(const kn_node *index, int64_t limit);
+
+/* kn_gather for an index that is known to be valid and has the other sizes of `x`. */
+kn_tensor kn_gather_unchecked(kn_tensor x, int axis, kn_tensor index);
+
+/* A KN_MATMUL of matrices, or batches of them, that are known to fit. */
+kn_tensor kn_product(kn_tensor a, kn_tensor b, bool transposes_a, bool transposes_b);
+
+/* Records a composite. Every output has the device of the inputs, and this shape and type. */
+typedef struct kn_composite_use {
+    const kn_composite *definition;
+    const kn_tensor *inputs;
+    int input_count;
+    const double *settings;
+    int setting_count, output_count;
+    const kn_shape *shape; /* NULL: that of the first input */
+    kn_dtype dtype;        /* 0: that of the first input */
+} kn_composite_use;
+
+void kn_apply_composite(const kn_composite_use *use, kn_tensor *outputs);
+kn_tensor kn_composite_result(kn_composite_use use);
+
+#endif

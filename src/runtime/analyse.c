@@ -1,0 +1,119 @@
+/* The work of every submission before the plan cache. The key holds all that a plan depends on. */
+#include "base/settings.h"
+#include "runtime/execute.h"
+
+static void count_uses(kn_request *request) {
+    kn_request_node *facts = request->facts.items;
+    for (size_t i = 0; i < request->nodes.count; i++) {
+        const kn_node *node = request->nodes.items[i];
+        if (node->stored) continue;
+        kn_node *const *sources = kn_node_sources(node);
+        facts[i].is_checked = node->primitive == KN_CHECKED;
+        for (int j = kn_node_source_count(node); j-- > 0;) {
+            facts[sources[j]->mark].uses++;
+            facts[i].is_checked |= facts[sources[j]->mark].is_checked;
+        }
+    }
+}
+
+static void find_liveness(kn_request *request) {
+    kn_request_node *facts = request->facts.items;
+    for (size_t i = 0; i < request->commits.count; i++) {
+        const int value = request->commits.items[i].value;
+        /* It cannot stay pending on a variable that is about to change. */
+        if (request->nodes.items[value]->references > facts[value].uses)
+            facts[value].roles |= KN_ROLE_ROOT;
+    }
+    for (size_t i = request->nodes.count; i-- > 0;) {
+        const kn_node *node = request->nodes.items[i];
+        const bool is_live = node->references > facts[i].uses;
+        facts[i].is_held |= is_live;
+        if (node->stored || !facts[i].is_held || (facts[i].roles & KN_ROLE_ROOT)) continue;
+        facts[i].roles |=
+            (is_live ? KN_ROLE_LIVE : 0) | (node->flags & KN_NODE_PASSED ? KN_ROLE_PASSED : 0);
+        if (!kn_node_is_cheap(node)) continue;
+        for (int j = kn_node_source_count(node); j-- > 0;)
+            facts[kn_node_sources(node)[j]->mark].is_held = true;
+    }
+}
+
+static bool number_input(kn_request *request, kn_execution *execution, int index) {
+    const kn_node *node = request->nodes.items[index];
+    int input = kn_pointer_map_get(&execution->input_of_buffer, node->stored);
+    const kn_node *first = input < 0 ? NULL : request->nodes.items[request->inputs.items[input]];
+    if (!first || first->shape != node->shape || first->dtype != node->dtype) {
+        input = (int)request->inputs.count;
+        if (!KN_PUSH(request->inputs, index) || !KN_PUSH(execution->dying_holders, 0) ||
+            (!first && !kn_pointer_map_put(&execution->input_of_buffer, node->stored, input))) {
+            return false;
+        }
+    }
+    request->facts.items[index].input = input;
+    execution->dying_holders.items[input] += !request->facts.items[index].is_held;
+    return true;
+}
+
+static uint64_t *write_ints(uint64_t *word, const kn_ints *ints) {
+    *word++ = (uint64_t)ints->count;
+    for (int i = 0; i < ints->count; i++) *word++ = (uint64_t)ints->items[i];
+    return word;
+}
+
+static bool describe_node(kn_request *request, kn_execution *execution, int index) {
+    const kn_node *node = request->nodes.items[index];
+    const kn_request_node *facts = &request->facts.items[index];
+    const int primitive = node->stored ? KN_LEAF : node->primitive;
+    const int source_count = node->stored ? 0 : kn_node_source_count(node);
+    const kn_ints *attributes = node->stored || primitive == KN_CHECKED ? NULL : node->attributes;
+    kn_plan_key *key = &execution->key;
+    const size_t most =
+        4 + KN_MAX_RANK + (size_t)source_count + (attributes ? (size_t)attributes->count : 0);
+    if (!KN_RESERVE(*key, key->count + most)) return false;
+    if (node->stored && !number_input(request, execution, index)) return false;
+    if (primitive == KN_CHECKED && !KN_PUSH(request->checks, index)) return false;
+
+    uint64_t *word = key->items + key->count;
+    *word++ = (uint64_t)primitive | (uint64_t)node->dtype << 8 |
+              (uint64_t)(node->stored ? 0 : facts->roles) << 16 |
+              (uint64_t)(attributes != NULL) << 24 | (uint64_t)source_count << 32;
+    if (node->stored) *word++ = (uint64_t)facts->input << 32 | node->stored->layout;
+    kn_node *const *sources = kn_node_sources(node);
+    for (int i = 0; i < source_count; i++) *word++ = sources[i]->mark;
+    /* An elementwise op's shape follows from its sources'. */
+    if (primitive >= KN_LEAF) word = write_ints(word, node->shape);
+    if (attributes) word = write_ints(word, attributes);
+    key->count = (size_t)(word - key->items);
+    for (int i = 0; i < kn_primitives[primitive].words; i++) {
+        if (!KN_PUSH(execution->parameters, node->words[i])) return false;
+    }
+    return true;
+}
+
+kn_status kn_analyse_request(kn_request *request, kn_execution *execution,
+                             const kn_target *target) {
+    kn_plan_key *key = &execution->key;
+    key->count = execution->parameters.count = execution->dying_holders.count = 0;
+    request->inputs.count = request->checks.count = 0;
+    kn_pointer_map_clear(&execution->input_of_buffer);
+    count_uses(request);
+    find_liveness(request);
+
+    const uint64_t settings = (uint64_t)target->fuses | (uint64_t)target->limits.max_bindings << 8 |
+                              (uint64_t)kn_threads() << 40;
+    if (!KN_PUSH(*key, settings) || !KN_PUSH(*key, request->nodes.count)) return KN_ERROR_MEMORY;
+    for (int i = 0; i < (int)request->nodes.count; i++) {
+        if (!describe_node(request, execution, i)) return KN_ERROR_MEMORY;
+    }
+    for (size_t i = 0; i < request->commits.count; i++) {
+        kn_request_commit *commit = &request->commits.items[i];
+        const kn_buffer *old = request->nodes.items[commit->old]->stored;
+        /* The variable is busy, so no other thread can come to hold its buffer through it. */
+        const int holders = atomic_load_explicit(&old->references, memory_order_acquire);
+        commit->owns_old =
+            holders == 1 + execution->dying_holders.items[request->facts.items[commit->old].input];
+        if (!KN_PUSH(*key,
+                     (uint64_t)commit->value << 33 | (uint64_t)commit->old << 1 | commit->owns_old))
+            return KN_ERROR_MEMORY;
+    }
+    return KN_OK;
+}

@@ -1,0 +1,170 @@
+#include "runtime/execute.h"
+
+#include "base/settings.h"
+
+static kn_buffer *region(const kn_execution *execution, int index) {
+    return execution->buffers.items[index];
+}
+
+/* All allocation comes first, so that nothing can fail once a variable is overwritten. */
+static kn_status gather_regions(kn_open_device *device, const kn_request *request,
+                                kn_execution *execution, const kn_cached_plan *cached) {
+    const kn_plan *plan = &cached->plan;
+    const size_t inputs = request->inputs.count, count = (size_t)plan->program.region_count;
+    if (!KN_RESERVE(execution->buffers, count + 1) || !KN_RESERVE(execution->memories, count + 1) ||
+        !KN_RESERVE(execution->committed, request->commits.count) ||
+        !KN_RESERVE(execution->parameters, (size_t)plan->program.parameter_count)) {
+        return KN_ERROR_MEMORY;
+    }
+    /* The back end's workspace follows the regions. */
+    for (size_t i = 0; i <= count; i++) {
+        kn_buffer *buffer = NULL;
+        if (i < inputs) {
+            buffer = kn_buffer_retain(request->nodes.items[request->inputs.items[i]]->stored);
+        } else if (i < count || cached->workspace_bytes) {
+            buffer = kn_pool_take(&device->pool, i < count ? plan->fresh_bytes.items[i - inputs]
+                                                           : cached->workspace_bytes);
+            if (!buffer) return kn_error_status();
+        }
+        execution->buffers.items[execution->buffers.count++] = buffer;
+        execution->memories.items[i] = buffer ? buffer->memory : NULL;
+    }
+    uint64_t *parameters = execution->parameters.items;
+    for (size_t i = 0; i < plan->derived.count; i++) {
+        const kn_derived_parameter *derived = &plan->derived.items[i];
+        const uint64_t base = derived->base == KN_NO_PARAMETER ? 0 : parameters[derived->base];
+        parameters[execution->parameters.count++] =
+            base + parameters[derived->start] * (uint64_t)derived->stride;
+    }
+    return KN_OK;
+}
+
+static kn_status run_kernels(kn_open_device *device, const kn_execution *execution,
+                             const kn_cached_plan *cached, int first, int end) {
+    if (first == end) return KN_OK;
+    const kn_run run = {execution->memories.items, execution->parameters.items,
+                        execution->memories.items[cached->plan.program.region_count], first, end};
+    atomic_fetch_add_explicit(&device->kernels, (uint64_t)(end - first), memory_order_relaxed);
+    return device->backend->run(device->handle, cached->executable, &run);
+}
+
+static kn_status read_checks(kn_request *request, const kn_execution *execution,
+                             const kn_plan *plan) {
+    for (size_t i = 0; i < request->checks.count; i++) {
+        kn_node *node = request->nodes.items[request->checks.items[i]];
+        const kn_status status =
+            kn_read_check(region(execution, plan->check_regions[i]), node->attributes->items);
+        if (status == KN_OK) continue;
+        kn_error *error = kn_error_capture();
+        kn_node_poison(request->graph, node, error);
+        kn_error_release(error);
+        return status;
+    }
+    return KN_OK;
+}
+
+static kn_status run_plan(kn_open_device *device, kn_request *request, kn_execution *execution,
+                          const kn_cached_plan *cached, bool waits) {
+    const kn_plan *plan = &cached->plan;
+    const int end = plan->program.kernel_count;
+    if (device->backend->is_host || waits) {
+        const int middle = device->backend->is_host ? plan->checked_kernels : end;
+        KN_TRY(run_kernels(device, execution, cached, 0, middle));
+        KN_TRY(read_checks(request, execution, plan));
+        return run_kernels(device, execution, cached, middle, end);
+    }
+    for (size_t i = 0; i < request->checks.count; i++) {
+        const kn_node *node = request->nodes.items[request->checks.items[i]];
+        execution->verdict = kn_verdict_new(region(execution, plan->check_regions[i]),
+                                            node->attributes, execution->verdict);
+        if (!execution->verdict) return KN_ERROR_MEMORY;
+    }
+    return run_kernels(device, execution, cached, 0, end);
+}
+
+static kn_buffer *take_result(const kn_execution *execution, const kn_placement *placement) {
+    kn_buffer *buffer = region(execution, placement->region);
+    if (placement->is_written) {
+        buffer->layout = placement->layout;
+        buffer->has_range = false;
+    }
+    return kn_buffer_retain(buffer);
+}
+
+static bool is_check_flag(const kn_request *request, const kn_plan *plan, int index) {
+    for (size_t i = 0; i < request->checks.count; i++) {
+        if (plan->check_regions[i] == index) return true;
+    }
+    return false;
+}
+
+static void store_results(kn_open_device *device, kn_request *request, kn_execution *execution,
+                          const kn_plan *plan) {
+    uint64_t in_place = 0;
+    for (size_t i = 0; i < request->commits.count; i++) {
+        kn_buffer *buffer = take_result(execution, &plan->commits[i]);
+        execution->committed.items[execution->committed.count++] = buffer;
+        in_place += buffer == request->nodes.items[request->commits.items[i].old]->stored;
+    }
+    atomic_fetch_add_explicit(&device->updates_in_place, in_place, memory_order_relaxed);
+    atomic_fetch_add_explicit(&device->updates_moved, request->commits.count - in_place,
+                              memory_order_relaxed);
+
+    kn_node **nodes = request->nodes.items;
+    for (size_t i = 0; i < request->nodes.count; i++) nodes[i]->flags |= KN_NODE_PASSED;
+    for (size_t i = 0; i < plan->results.count; i++) {
+        const kn_placement *result = &plan->results.items[i];
+        kn_buffer *buffer = take_result(execution, result);
+        kn_node_retain(nodes[result->node])->stored = buffer;
+        const bool is_fresh = result->region >= (int)request->inputs.count;
+        if (is_fresh && !buffer->verdict && request->facts.items[result->node].is_checked &&
+            !is_check_flag(request, plan, result->region)) {
+            buffer->verdict = kn_verdict_retain(execution->verdict);
+        }
+    }
+    /* Cutting frees nodes, so it waits until every result is attached. */
+    for (size_t i = 0; i < plan->results.count; i++) {
+        kn_node *node = nodes[plan->results.items[i].node];
+        if (!(node->flags & KN_NODE_TAPED)) kn_node_cut(request->graph, node);
+        kn_node_release(request->graph, node);
+    }
+}
+
+kn_status kn_execute(kn_open_device *device, kn_request *request, kn_execution *execution,
+                     bool waits) {
+    kn_target target = {device->name, device->limits, kn_fusion_enabled(),
+                        !device->backend->is_host};
+    const int bindings = kn_max_bindings();
+    if (bindings) target.limits.max_bindings = KN_MIN(target.limits.max_bindings, bindings);
+    execution->committed.count = 0;
+    execution->verdict = NULL;
+    KN_TRY(kn_analyse_request(request, execution, &target));
+    kn_cached_plan *cached = kn_plan_cache_get(&device->plans, &execution->key, request, &target,
+                                               device->backend, device->handle);
+    if (!cached) return kn_error_status();
+    atomic_fetch_add_explicit(&device->submissions, 1, memory_order_relaxed);
+
+    kn_status status = gather_regions(device, request, execution, cached);
+    if (status == KN_OK) status = run_plan(device, request, execution, cached, waits);
+    if (status == KN_OK) {
+        store_results(device, request, execution, &cached->plan);
+    } else {
+        kn_verdict_release(execution->verdict);
+        execution->verdict = NULL;
+    }
+    /* In reverse, so that the pool hands the same buffers out again next time. */
+    while (execution->buffers.count)
+        kn_buffer_release(execution->buffers.items[--execution->buffers.count]);
+    kn_cached_plan_release(cached);
+    return status;
+}
+
+void kn_execution_free(kn_execution *execution) {
+    kn_free(execution->key.items);
+    kn_pointer_map_free(&execution->input_of_buffer);
+    kn_free(execution->dying_holders.items);
+    kn_free(execution->parameters.items);
+    kn_free(execution->buffers.items);
+    kn_free(execution->memories.items);
+    kn_free(execution->committed.items);
+}

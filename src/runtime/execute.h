@@ -1,0 +1,33 @@
+/* Running a request: find or build its plan, allocate, run, and store the results in its nodes. */
+#ifndef KILN_RUNTIME_EXECUTE_H
+#define KILN_RUNTIME_EXECUTE_H
+
+#include "base/hash.h"
+#include "runtime/device.h"
+#include "runtime/verdict.h"
+
+/* Reused from one submission to the next, so that a repeated one allocates nothing. */
+typedef struct kn_execution {
+    kn_plan_key key;
+    kn_pointer_map input_of_buffer;
+    KN_VECTOR(int) dying_holders; /* for each input: nodes that go away with this submission */
+    KN_VECTOR(uint64_t) parameters;
+    KN_VECTOR(void *) buffers, memories; /* for each region: its kn_buffer, and that one's memory */
+
+    /* The caller takes these references over. */
+    KN_VECTOR(void *) committed; /* a kn_buffer for each commit */
+    kn_verdict *verdict;         /* checks that nobody waited for */
+} kn_execution;
+
+/* The request needs its nodes and commits, and facts with the root roles and with one use for each
+ * reference that the caller will drop. With `waits`, a bad index fails this call on any device; its
+ * node is poisoned. A failure stores nothing and overwrites nothing. */
+kn_status kn_execute(kn_open_device *device, kn_request *request, kn_execution *execution,
+                     bool waits);
+void kn_execution_free(kn_execution *execution);
+
+/* Finds liveness, inputs, checks and sole ownership, and writes the key and the graph's parameters.
+ */
+kn_status kn_analyse_request(kn_request *request, kn_execution *execution, const kn_target *target);
+
+#endif

@@ -1,0 +1,183 @@
+#include "tensor/call.h"
+
+#include "tensor/binding.h"
+#include "tensor/submit.h"
+
+#include <stdio.h>
+
+/* Pending work is submitted past these, which no ordinary step reaches. */
+#define MAX_PENDING_NODES (1U << 20)
+#define MAX_PENDING_UPLOAD_BYTES ((size_t)1 << 30)
+
+static const char no_scope[] =
+    "an op was called outside any scope; call kn_scope_open or kn_step_begin first";
+
+void kn_describe_place(const char *op, char *text, size_t capacity) {
+    const kn_context *context = kn_current_context();
+    const kn_frame *frame = kn_innermost_frame(context);
+    const char *path = frame && frame->module_depth
+                           ? context->frames.items[frame->module_depth - 1].module_path
+                           : "";
+    snprintf(text, capacity, "%s%s%s", frame && frame->op ? frame->op : op, *path ? " in " : "",
+             path);
+}
+
+kn_status kn_report(const char *op, kn_status status, const char *format, ...) {
+    char place[KN_MODULE_PATH_CAPACITY + 64];
+    va_list arguments;
+    va_start(arguments, format);
+    kn_vfail(status, format, arguments);
+    va_end(arguments);
+    kn_describe_place(op, place, sizeof place);
+    return kn_fail(status, "%s: %s", place, kn_error_message());
+}
+
+/* Where no slot can be had, a failure is a handle with slot 0 and the status as its generation. */
+static void report_slotless(const char *op, kn_tensor x) {
+    const kn_status status = (kn_status)x.generation;
+    if (status == KN_OK)
+        kn_report(op, KN_ERROR_HANDLE, "a tensor that is needed is absent (a zeroed handle)");
+    else if (x.generation > KN_INTERRUPTED)
+        kn_report(op, KN_ERROR_HANDLE, "the tensor handle is invalid");
+    else if (status == KN_ERROR_STATE)
+        kn_fail(status, "%s", no_scope);
+    else if (status != kn_error_status())
+        kn_report(op, status, "the tensor comes from a call that failed");
+}
+
+static kn_node *shared_input(kn_context *context, const char *op, kn_tensor x,
+                             const kn_slot_entry *entry) {
+    /* A binding holds its cell, so if the handle still stands, the cell is the right one. */
+    const kn_binding *binding =
+        kn_find_binding(context, atomic_load_explicit(&entry->target, memory_order_acquire));
+    if (binding && atomic_load_explicit(&entry->generation, memory_order_acquire) == x.generation)
+        return binding->node;
+    kn_cell *cell = kn_cell_of(x);
+    if (!cell) kn_report(op, KN_ERROR_HANDLE, "the tensor handle is stale: it was released");
+    kn_node *node = cell ? kn_node_of_cell(context, cell, op) : NULL;
+    kn_cell_release(cell);
+    return node;
+}
+
+kn_node *kn_lookup(const char *op, kn_tensor x) {
+    kn_context *context = kn_current_context();
+    const kn_slot_owner *owner = NULL;
+    const kn_slot_entry *entry = kn_slot_find(x, &owner);
+    kn_node *node = NULL;
+    if (entry && owner == &context->slots) {
+        node = atomic_load_explicit(&entry->target, memory_order_relaxed);
+    } else if (entry && owner == &kn_shared_slots) {
+        node = shared_input(context, op, x, entry);
+    } else if (entry) {
+        kn_report(
+            op, KN_ERROR_HANDLE,
+            "the tensor belongs to a scope of another thread or context; pass a kn_keep of it");
+    } else if (x.slot == 0) {
+        report_slotless(op, x);
+    } else {
+        kn_report(op, KN_ERROR_HANDLE,
+                  "the tensor handle is stale: its scope or step has ended, or it was "
+                  "released; use kn_scope_return or kn_keep to hold on to a tensor");
+    }
+    if (!node || node->primitive != KN_FAILED) return node;
+    kn_error_raise(node->error);
+    return NULL;
+}
+
+kn_node *kn_input(const char *op, kn_tensor x) {
+    kn_node *node = kn_lookup(op, x);
+    if (!node || node->primitive != KN_GRADIENTS) return node;
+    kn_report(op, KN_ERROR_HANDLE, "the handle is a kn_gradients, not a tensor");
+    return NULL;
+}
+
+static kn_ints *shape_for(kn_graph *graph, const kn_node_spec *spec) {
+    if (spec->shape) return kn_ints_intern(&graph->ints, spec->shape->dims, spec->shape->rank);
+    spec->sources[0]->shape->references++;
+    return spec->sources[0]->shape;
+}
+
+kn_node *kn_record(const kn_node_spec *spec) {
+    kn_context *context = kn_current_context();
+    kn_graph *graph = &context->graph;
+    kn_ints *shape = shape_for(graph, spec);
+    if (!shape) return NULL;
+    kn_ints *attributes = spec->attribute_count ? kn_ints_intern(&graph->ints, spec->attributes,
+                                                                 spec->attribute_count)
+                                                : NULL;
+    if (spec->attribute_count && !attributes) {
+        shape->references--;
+        return NULL;
+    }
+    const int device = spec->device ? spec->device : spec->sources[0]->device;
+    kn_node *node = kn_node_new(graph, spec->primitive, spec->dtype, device, shape, attributes,
+                                spec->sources, spec->source_count);
+    if (!node) return NULL;
+    for (int i = 0; i < kn_primitives[spec->primitive].words; i++) node->words[i] = spec->words[i];
+    const kn_frame *frame = kn_innermost_frame(context);
+    if (!frame || !frame->records || !spec->source_count || !kn_dtype_is_float(spec->dtype))
+        return node;
+    if (!kn_node_list_push(&context->tape, node)) {
+        kn_node_release(graph, node);
+        return NULL;
+    }
+    node->flags |= KN_NODE_TAPED;
+    return kn_node_retain(node);
+}
+
+static kn_tensor give_to_scope(kn_context *context, kn_node *node) {
+    kn_tensor handle = {0};
+    if (node && KN_RESERVE(context->handles, context->handles.count + 1))
+        handle = kn_slot_take(&context->slots, node);
+    if (handle.slot) {
+        context->handles.items[context->handles.count++] = (kn_owned_handle){node, handle.slot};
+        return handle;
+    }
+    kn_node_release(&context->graph, node);
+    return (kn_tensor){0, kn_fail_step(context)};
+}
+
+kn_tensor kn_failed(void) {
+    kn_context *context = kn_current_context();
+    const kn_status status = kn_fail_step(context);
+    if (!context->frames.count) return (kn_tensor){0, status == KN_OK ? KN_ERROR_ARGUMENT : status};
+    kn_error *error = kn_error_capture();
+    kn_node *node =
+        kn_node_new(&context->graph, KN_FAILED, KN_DTYPE_DEFAULT, 0, NULL, NULL, NULL, 0);
+    if (node)
+        node->error = error;
+    else
+        kn_error_release(error);
+    return give_to_scope(context, node);
+}
+
+static bool has_too_much_pending(const kn_context *context, const kn_node *node) {
+    if (context->graph.births - context->births_at_submission < MAX_PENDING_NODES &&
+        context->uploaded_bytes < MAX_PENDING_UPLOAD_BYTES) {
+        return false;
+    }
+    /* A view would be copied, and a window has no value of its own. */
+    return !context->marks_in_use && !node->stored && node->primitive < KN_LEAF;
+}
+
+kn_tensor kn_adopt(kn_node *node) {
+    if (!node) return kn_failed();
+    kn_context *context = kn_current_context();
+    if (!context->frames.count) {
+        kn_node_release(&context->graph, node);
+        return (kn_tensor){0, kn_fail(KN_ERROR_STATE, "%s", no_scope)};
+    }
+    if (has_too_much_pending(context, node) &&
+        kn_submit(context, &node, 1, KN_SUBMIT_WAITS) != KN_OK) {
+        kn_node_release(&context->graph, node);
+        return kn_failed();
+    }
+    return give_to_scope(context, node);
+}
+
+bool kn_same_device(const char *op, const kn_node *a, const kn_node *b) {
+    if (a->device == b->device) return true;
+    kn_report(op, KN_ERROR_DEVICE, "the tensors are on %s and on %s; move one with kn_to",
+              kn_device_name((kn_device){a->device}), kn_device_name((kn_device){b->device}));
+    return false;
+}

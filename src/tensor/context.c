@@ -1,0 +1,81 @@
+#include "tensor/context.h"
+
+#include "tensor/binding.h"
+
+static _Thread_local kn_context own_context;
+static _Thread_local kn_context *current;
+static pthread_once_t key_once = PTHREAD_ONCE_INIT;
+static pthread_key_t exit_key;
+static bool has_exit_key;
+
+static void tear_down(void *argument) {
+    kn_context *context = argument, *previous = current;
+    current = context;
+    if (context->step_depth) kn_finish_step(context, false);
+    kn_drop_frames(context, 0);
+    if (context->staged_count) kn_sync();
+    kn_drop_frames(context, 0);
+    while (context->verdicts.count)
+        kn_verdict_release(context->verdicts.items[--context->verdicts.count]);
+    void *const arrays[] = {context->handles.items,        context->frames.items,
+                            context->tape.items,           context->bindings.items,
+                            context->unread.items,         context->request.nodes.items,
+                            context->request.facts.items,  context->request.commits.items,
+                            context->request.inputs.items, context->request.checks.items,
+                            context->walk.items,           context->roots.items,
+                            context->old_values.items,     context->verdicts.items,
+                            context->sweep.items,          context->first_terms.items,
+                            context->terms.items,          context->sorted_terms.items,
+                            context->pieces.items,         context->operands.items};
+    for (size_t i = 0; i < KN_COUNT_OF(arrays); i++) kn_free(arrays[i]);
+    kn_pointer_map_free(&context->binding_of_cell);
+    kn_execution_free(&context->execution);
+    kn_slot_owner_free(&context->slots);
+    kn_graph_free(&context->graph);
+    *context = (kn_context){0};
+    current = previous == context ? NULL : previous;
+}
+
+static void create_exit_key(void) {
+    has_exit_key = pthread_key_create(&exit_key, tear_down) == 0;
+}
+
+kn_context *kn_current_context(void) {
+    if (current) return current;
+    pthread_once(&key_once, create_exit_key);
+    if (has_exit_key) pthread_setspecific(exit_key, &own_context);
+    current = &own_context;
+    return current;
+}
+
+kn_context *kn_context_new(void) {
+    return kn_alloc(1, sizeof(kn_context));
+}
+
+kn_context *kn_context_swap(kn_context *context) {
+    kn_context *previous = current == &own_context ? NULL : current;
+    current = context;
+    kn_error_redirect(context ? &context->error : NULL);
+    return previous;
+}
+
+void kn_context_free(kn_context *context) {
+    if (!context) return;
+    if (context == current) kn_context_swap(NULL);
+    tear_down(context);
+    kn_free(context);
+}
+
+bool kn_node_list_push(kn_node_list *list, kn_node *node) {
+    if (list->count == list->capacity &&
+        !kn_grow(&list->items, &list->capacity, list->count + 1, sizeof(kn_node *))) {
+        return false;
+    }
+    list->items[list->count++] = node;
+    return true;
+}
+
+kn_status kn_fail_step(kn_context *context) {
+    if (context->step_depth && !context->step_error) context->step_error = kn_error_capture();
+    return kn_error_status();
+}

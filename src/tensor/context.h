@@ -1,0 +1,107 @@
+/* What a context holds. A zeroed one is ready to use. */
+#ifndef KILN_TENSOR_CONTEXT_H
+#define KILN_TENSOR_CONTEXT_H
+
+#include "runtime/execute.h"
+#include "tensor/slots.h"
+#include <kiln/create.h>
+#include <kiln/scope.h>
+
+#define KN_MODULE_PATH_CAPACITY 104
+
+typedef struct kn_frame {
+    uint32_t serial;
+    uint32_t module_depth; /* of the frame whose `module_path` applies; 0 outside modules */
+    size_t first_handle;
+    const char *op; /* the outermost library function that is running, for messages */
+    bool records;
+    kn_mode mode;
+    char module_path[KN_MODULE_PATH_CAPACITY];
+} kn_frame;
+
+typedef struct kn_owned_handle {
+    kn_node *node;
+    uint32_t slot;
+} kn_owned_handle;
+
+typedef enum kn_binding_kind {
+    KN_BINDING_READ,   /* a leaf; dropped at the next submission */
+    KN_BINDING_STAGED, /* the variable's next value */
+    KN_BINDING_KEPT    /* a tensor that the open step has kept */
+} kn_binding_kind;
+
+/* The node that a cell stands for in this context. It holds a reference to both. */
+typedef struct kn_binding {
+    kn_cell *cell;
+    kn_node *node;
+    kn_binding_kind kind;
+    int64_t note;
+} kn_binding;
+
+/* One term of a node's gradient, during a backward sweep. */
+typedef struct kn_gradient_term {
+    kn_tensor value;
+    const kn_node *user; /* the node whose rule gave it */
+    int next;
+} kn_gradient_term;
+
+struct kn_context {
+    kn_graph graph;
+    kn_slot_owner slots;
+    KN_VECTOR(kn_owned_handle) handles;
+    KN_VECTOR(kn_frame) frames;
+    uint32_t serials;
+
+    uint32_t step_depth; /* of the step's frame; 0 outside a step */
+    kn_error *step_error;
+    kn_node_list tape; /* holds references; the marks are not its own */
+
+    KN_VECTOR(kn_binding) bindings;
+    kn_node_list unread; /* leaves of variables, which get their values at the next submission */
+    kn_pointer_map binding_of_cell;
+    size_t staged_count;
+
+    kn_request request;
+    kn_execution execution;
+    kn_walk_stack walk;
+    kn_node_list roots, old_values;
+    KN_VECTOR(void *) verdicts; /* each a kn_verdict that no call has waited for */
+    uint64_t used_devices;
+    uint32_t births_at_submission;
+    size_t uploaded_bytes;
+    int marks_in_use; /* while positive, no submission may start */
+
+    kn_node_list sweep;
+    KN_VECTOR(int) first_terms;
+    KN_VECTOR(kn_gradient_term) terms, sorted_terms;
+    KN_VECTOR(kn_tensor) pieces;
+    kn_node_list operands; /* of an op with any number of them */
+
+    kn_random_state random;
+    bool is_seeded;
+    kn_device default_device;
+    kn_error_slot error;
+};
+
+kn_context *kn_current_context(void);
+
+static inline kn_frame *kn_innermost_frame(const kn_context *context) {
+    return context->frames.count ? &context->frames.items[context->frames.count - 1] : NULL;
+}
+
+/* Appends to a list whose nodes' marks belong to another. */
+bool kn_node_list_push(kn_node_list *list, kn_node *node);
+
+/* Closes scopes until `depth` are left; a step among them must have ended. */
+void kn_drop_frames(kn_context *context, size_t depth);
+
+/* Ends the open step. */
+kn_status kn_finish_step(kn_context *context, bool commits);
+
+/* If a step is open, the last error becomes its failure, unless it has one. Returns its status. */
+kn_status kn_fail_step(kn_context *context);
+
+/* The open device that a handle means, with its id; NULL with the error set. */
+kn_open_device *kn_resolve_device(kn_device device, int *id);
+
+#endif

@@ -1,0 +1,78 @@
+/* Questions about a handle. None of them runs work or needs a scope. */
+#include "tensor/binding.h"
+#include "tensor/call.h"
+
+typedef struct description {
+    kn_status status;
+    kn_shape shape;
+    kn_dtype dtype;
+    int device;
+} description;
+
+static description describe(const char *op, kn_tensor x) {
+    description result = {KN_OK, {.rank = -1}, KN_DTYPE_DEFAULT, KN_INVALID_DEVICE};
+    kn_cell *cell = kn_cell_of(x);
+    if (cell) {
+        kn_cells_lock();
+        if (cell->error)
+            result.status = kn_error_raise(cell->error);
+        else
+            result = (description){KN_OK, cell->shape, cell->dtype, cell->device};
+        kn_cells_unlock();
+        kn_cell_release(cell);
+        return result;
+    }
+    const kn_node *node = kn_input(op, x);
+    if (node) return (description){KN_OK, kn_ints_shape(node->shape), node->dtype, node->device};
+    result.status = kn_error_status();
+    return result;
+}
+
+kn_tensor kn_absent(void) {
+    return (kn_tensor){0};
+}
+
+bool kn_is_absent(kn_tensor x) {
+    return x.slot == 0 && x.generation == 0;
+}
+
+kn_status kn_tensor_status(kn_tensor x) {
+    return describe(__func__, x).status;
+}
+
+kn_tensor kn_tensor_fail(kn_status status, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    kn_vfail(status == KN_OK ? KN_ERROR_ARGUMENT : status, format, arguments);
+    va_end(arguments);
+    return kn_failed();
+}
+
+kn_shape kn_tensor_shape(kn_tensor x) {
+    return describe(__func__, x).shape;
+}
+
+int kn_tensor_rank(kn_tensor x) {
+    return describe(__func__, x).shape.rank;
+}
+
+int64_t kn_tensor_size(kn_tensor x, int axis) {
+    const kn_shape shape = describe(__func__, x).shape;
+    if (shape.rank < 0) return -1;
+    if (axis >= -shape.rank && axis < shape.rank)
+        return shape.dims[axis < 0 ? axis + shape.rank : axis];
+    kn_report(__func__, KN_ERROR_ARGUMENT, "a tensor of rank %d has no axis %d", shape.rank, axis);
+    return -1;
+}
+
+int64_t kn_tensor_count(kn_tensor x) {
+    return kn_shape_count(describe(__func__, x).shape);
+}
+
+kn_dtype kn_tensor_dtype(kn_tensor x) {
+    return describe(__func__, x).dtype;
+}
+
+kn_device kn_tensor_device(kn_tensor x) {
+    return (kn_device){describe(__func__, x).device};
+}

@@ -1,0 +1,160 @@
+/* Owned handles: kept tensors and variables. */
+#include "base/shape.h"
+#include "tensor/binding.h"
+#include "tensor/call.h"
+#include "tensor/submit.h"
+
+#include <kiln/variable.h>
+
+/* A handle that takes the reference to `cell` over. */
+static kn_tensor own(kn_cell *cell) {
+    if (!cell) return (kn_tensor){0, KN_ERROR_MEMORY};
+    kn_cells_lock();
+    const kn_tensor handle = kn_slot_take(&kn_shared_slots, cell);
+    kn_cells_unlock();
+    if (handle.slot) return handle;
+    kn_cell_release(cell);
+    return (kn_tensor){0, KN_ERROR_MEMORY};
+}
+
+static kn_tensor own_failure(void) {
+    kn_error *error = kn_error_capture();
+    kn_fail_step(kn_current_context());
+    kn_cell *cell = kn_cell_new();
+    if (cell)
+        cell->error = error;
+    else
+        kn_error_release(error);
+    return own(cell);
+}
+
+static kn_cell *cell_for(const kn_node *node) {
+    kn_cell *cell = kn_cell_new();
+    if (!cell) return NULL;
+    cell->shape = kn_ints_shape(node->shape);
+    cell->dtype = node->dtype;
+    cell->device = node->device;
+    cell->buffer = kn_buffer_retain(node->stored);
+    return cell;
+}
+
+static kn_tensor keep_node(kn_context *context, kn_node *node) {
+    /* After a failed submission, each tensor gets its value if it can, and else its own cause. */
+    if (!context->step_depth && !node->stored && kn_evaluate(context, &node, 1, true) != KN_OK)
+        return own_failure();
+    kn_cell *cell = cell_for(node);
+    if (cell && context->step_depth && !kn_bind(context, cell, node, KN_BINDING_KEPT, 0)) {
+        kn_cell_release(cell);
+        cell = NULL;
+    }
+    return cell ? own(cell) : own_failure();
+}
+
+kn_status kn_keep_many(const kn_tensor *tensors, size_t count, kn_tensor *kept) {
+    if (count && (!tensors || !kept))
+        return kn_report(__func__, KN_ERROR_ARGUMENT, "an array is NULL");
+    kn_context *context = kn_current_context();
+    kn_node_list *nodes = &context->roots;
+    const bool is_flushed = kn_flush_assigns(context) == KN_OK;
+    bool reads_variables = false;
+    nodes->count = 0;
+    /* Until it has its own handle, a usable tensor is marked with this impossible one. */
+    const kn_tensor waiting = {0, UINT32_MAX};
+    for (size_t i = 0; i < count; i++) {
+        const bool is_absent = kn_is_absent(tensors[i]);
+        kn_node *node = is_absent || !is_flushed ? NULL : kn_input("kn_keep", tensors[i]);
+        if (node && kn_node_list_push(nodes, node)) {
+            reads_variables |= kn_node_retain(node)->primitive == KN_LEAF && !node->stored;
+            kept[i] = waiting;
+        } else {
+            kept[i] = is_absent ? kn_absent() : own_failure();
+        }
+    }
+    kn_error *error = NULL;
+    if (context->step_depth && reads_variables) kn_read_variables(context, false);
+    if (!context->step_depth && kn_evaluate(context, nodes->items, nodes->count, false) != KN_OK)
+        error = kn_error_capture();
+    for (size_t i = 0, next = 0; i < count; i++) {
+        if (!kept[i].slot && kept[i].generation == waiting.generation)
+            kept[i] = keep_node(context, nodes->items[next++]);
+        if (!error && !kn_is_absent(kept[i]) && kn_tensor_status(kept[i]) != KN_OK)
+            error = kn_error_capture();
+    }
+    while (nodes->count) kn_node_release(&context->graph, nodes->items[--nodes->count]);
+    if (error) kn_error_raise(error);
+    const kn_status status = error ? kn_fail_step(context) : KN_OK;
+    kn_error_release(error);
+    return status;
+}
+
+kn_tensor kn_keep(kn_tensor x) {
+    kn_tensor kept;
+    kn_keep_many(&x, 1, &kept);
+    return kept;
+}
+
+kn_status kn_release(kn_tensor x) {
+    if (x.slot == 0) return KN_OK;
+    const kn_slot_owner *owner = NULL;
+    kn_cells_lock();
+    const kn_slot_entry *entry = kn_slot_find(x, &owner);
+    kn_cell *cell = entry && owner == &kn_shared_slots ? entry->target : NULL;
+    if (cell) kn_slot_give(&kn_shared_slots, x.slot);
+    kn_cells_unlock();
+    kn_cell_release(cell);
+    if (cell) return KN_OK;
+    return kn_report(
+        __func__, KN_ERROR_HANDLE, "%s",
+        entry ? "the tensor belongs to a scope; only kept tensors and variables are released"
+              : "the tensor handle is stale: it was released already");
+}
+
+kn_tensor kn_variable_new(kn_tensor initial, const kn_variable_options *options) {
+    kn_context *context = kn_current_context();
+    const bool is_trainable = options && options->trainable;
+    kn_node *node = kn_input(__func__, initial);
+    if (!node) return own_failure();
+    if (is_trainable && !kn_dtype_is_float(node->dtype)) {
+        kn_report(__func__, KN_ERROR_TYPE,
+                  "a trainable variable needs a floating-point type, not %s",
+                  kn_dtype_name(node->dtype));
+        return own_failure();
+    }
+    kn_node_retain(node);
+    kn_cell *cell = kn_evaluate(context, &node, 1, true) == KN_OK ? cell_for(node) : NULL;
+    kn_node_release(&context->graph, node);
+    if (!cell) return own_failure();
+    cell->is_variable = true;
+    atomic_store(&cell->is_trainable, is_trainable);
+    return own(cell);
+}
+
+kn_tensor kn_variable_share(kn_tensor variable) {
+    kn_cell *cell = kn_cell_of(variable);
+    if (cell) return own(cell);
+    kn_report(__func__, KN_ERROR_HANDLE, "the handle is not a variable");
+    return own_failure();
+}
+
+kn_status kn_variable_redirect(kn_tensor handle, kn_tensor variable) {
+    kn_cell *from = kn_cell_of(handle), *to = kn_cell_of(variable);
+    kn_status status = KN_OK;
+    if (!from || !to || !to->is_variable) {
+        status = kn_fail(KN_ERROR_HANDLE, "only a variable can be tied");
+    } else if (!kn_shape_equal(from->shape, to->shape) || from->dtype != to->dtype ||
+               from->device != to->device) {
+        status = kn_fail(KN_ERROR_SHAPE, "%s %s on %s cannot be tied to %s %s on %s",
+                         kn_dtype_name(from->dtype), KN_SHAPE_TEXT(from->shape),
+                         kn_device_name((kn_device){from->device}), kn_dtype_name(to->dtype),
+                         KN_SHAPE_TEXT(to->shape), kn_device_name((kn_device){to->device}));
+    } else {
+        const kn_slot_owner *owner;
+        kn_cells_lock();
+        kn_slot_entry *entry = kn_slot_find(handle, &owner);
+        if (entry) to = atomic_exchange(&entry->target, to);
+        kn_cells_unlock();
+    }
+    kn_cell_release(from);
+    kn_cell_release(to);
+    return status;
+}

@@ -1,0 +1,104 @@
+#include "tensor/binding.h"
+#include "tensor/call.h"
+#include "tensor/submit.h"
+
+/* A GPU may run this many steps ahead of their index checks. */
+#define MAX_UNREAD_VERDICTS 32
+
+kn_step kn_step_begin(void) {
+    kn_context *context = kn_current_context();
+    const bool is_nested = context->step_depth != 0;
+    const kn_status flushed = kn_flush_assigns(context);
+    const kn_scope scope = kn_scope_open();
+    if (is_nested) {
+        kn_report(__func__, KN_ERROR_STATE,
+                  "a step is open already, and steps do not nest; end it with kn_step_end");
+        kn_fail_step(context);
+    } else if (scope.depth) {
+        context->step_depth = scope.depth;
+        kn_innermost_frame(context)->records = true;
+        if (flushed != KN_OK) kn_fail_step(context);
+    }
+    return (kn_step){scope.depth, scope.serial};
+}
+
+static void drop_tape(kn_context *context) {
+    while (context->tape.count) {
+        kn_node *node = context->tape.items[--context->tape.count];
+        node->flags &= (uint8_t)~KN_NODE_TAPED;
+        if (node->stored && node->references > 1) kn_node_cut(&context->graph, node);
+        kn_node_release(&context->graph, node);
+    }
+}
+
+/* Whether a kept tensor still has a handle, besides its binding here. */
+static bool is_wanted(const kn_binding *binding) {
+    return binding->kind == KN_BINDING_KEPT && atomic_load(&binding->cell->references) > 1;
+}
+
+static kn_status submit_step(kn_context *context) {
+    kn_node_list *roots = &context->roots;
+    roots->count = 0;
+    for (size_t i = 0; i < context->bindings.count; i++) {
+        const kn_binding *binding = &context->bindings.items[i];
+        if (is_wanted(binding) && !kn_node_list_push(roots, binding->node)) return KN_ERROR_MEMORY;
+    }
+    return kn_submit(context, roots->items, roots->count, KN_SUBMIT_COMMITS);
+}
+
+/* After a failure, each kept tensor gets its value if it can, and else its own cause. */
+static void rescue_kept(kn_context *context) {
+    kn_drop_bindings(context, KN_BINDING_STAGED);
+    kn_read_variables(context, false);
+    for (size_t i = 0; i < context->bindings.count; i++) {
+        const kn_binding binding = context->bindings.items[i];
+        if (!is_wanted(&binding) || kn_submit(context, &binding.node, 1, KN_SUBMIT_WAITS) == KN_OK)
+            continue;
+        kn_error *error = kn_error_capture();
+        kn_cells_lock();
+        binding.cell->error = error;
+        kn_cells_unlock();
+    }
+}
+
+kn_status kn_finish_step(kn_context *context, bool commits) {
+    kn_drop_frames(context, context->step_depth - 1);
+    drop_tape(context);
+    if (commits && context->verdicts.count > MAX_UNREAD_VERDICTS &&
+        kn_settle_verdicts(context, MAX_UNREAD_VERDICTS / 2) != KN_OK) {
+        kn_fail_step(context);
+    }
+    if (commits && !context->step_error && submit_step(context) != KN_OK) kn_fail_step(context);
+    kn_error *error = context->step_error;
+    if (error || !commits) rescue_kept(context);
+    kn_publish_kept(context);
+    kn_drop_bindings(context, KN_BINDING_KEPT);
+    context->step_depth = 0;
+    context->step_error = NULL;
+    kn_drop_frames(context, context->frames.count);
+    const kn_status status = error ? kn_error_raise(error) : KN_OK;
+    kn_error_release(error);
+    return status;
+}
+
+static kn_status end_step(kn_step step, bool commits, const char *op) {
+    kn_context *context = kn_current_context();
+    if (!step.depth && kn_error_status() == KN_ERROR_MEMORY) return KN_ERROR_MEMORY;
+    if (!step.depth || step.depth > context->frames.count ||
+        context->frames.items[step.depth - 1].serial != step.serial) {
+        return kn_fail(KN_ERROR_HANDLE, "%s: the step has ended already, or is another context's",
+                       op);
+    }
+    if (step.depth == context->step_depth) return kn_finish_step(context, commits);
+    kn_scope_close((kn_scope){step.depth, step.serial});
+    if (context->step_error) return kn_error_raise(context->step_error);
+    return kn_fail(KN_ERROR_HANDLE, "%s: this is a scope, not a step", op);
+}
+
+kn_status kn_step_end(kn_step step) {
+    return end_step(step, true, __func__);
+}
+
+kn_status kn_step_cancel(kn_step step) {
+    return end_step(step, false, __func__);
+}

@@ -1,0 +1,211 @@
+#include "tensor/submit.h"
+
+#include "tensor/binding.h"
+#include "tensor/call.h"
+
+/* Outside steps, this many submissions may have unread index checks. */
+#define MAX_UNREAD_VERDICTS 256
+
+static bool is_staged(const kn_binding *binding) {
+    return binding->kind == KN_BINDING_STAGED;
+}
+
+static uint64_t bit_of(int device) {
+    return (uint64_t)1 << device;
+}
+
+static kn_status build_request(kn_context *context, int device, kn_node *const *roots, size_t count,
+                               bool commits) {
+    kn_request *request = &context->request;
+    kn_node_list *nodes = &request->nodes;
+    request->graph = &context->graph;
+    request->expand = kn_expand_composite;
+    nodes->count = request->commits.count = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (roots[i]->device == device && !roots[i]->stored)
+            KN_TRY(kn_graph_walk(roots[i], nodes, &context->walk));
+    }
+    for (size_t i = 0; commits && i < context->bindings.count; i++) {
+        if (!is_staged(&context->bindings.items[i])) continue;
+        kn_node *value = context->bindings.items[i].node,
+                *old = context->old_values.items[request->commits.count];
+        KN_TRY(kn_graph_walk(value, nodes, &context->walk));
+        if (!kn_node_enlist(nodes, old) ||
+            !KN_PUSH(request->commits,
+                     (kn_request_commit){(int)value->mark, (int)old->mark, false})) {
+            return KN_ERROR_MEMORY;
+        }
+    }
+    if (!KN_RESERVE(request->facts, nodes->count + 1)) return KN_ERROR_MEMORY;
+    kn_request_node *facts = request->facts.items;
+    memset(facts, 0, nodes->count * sizeof *facts);
+    for (size_t i = 0; i < count; i++) {
+        const int index = kn_node_index(nodes, roots[i]);
+        if (index >= 0) facts[index].roles = KN_ROLE_ROOT;
+    }
+    for (size_t i = 0; i < request->commits.count; i++) {
+        facts[request->commits.items[i].value].uses++;
+        facts[request->commits.items[i].old].uses++;
+    }
+    return KN_OK;
+}
+
+static kn_status submit_to(kn_context *context, int device, kn_node *const *roots, size_t count,
+                           unsigned flags) {
+    KN_TRY(build_request(context, device, roots, count, flags & KN_SUBMIT_COMMITS));
+    if (!KN_RESERVE(context->verdicts, context->verdicts.count + 1)) return KN_ERROR_MEMORY;
+    context->used_devices |= bit_of(device);
+    context->marks_in_use++;
+    const kn_status status = kn_execute(kn_device_by_id(device), &context->request,
+                                        &context->execution, flags & KN_SUBMIT_WAITS);
+    context->marks_in_use--;
+    if (status == KN_OK && context->execution.verdict)
+        context->verdicts.items[context->verdicts.count++] = context->execution.verdict;
+    return status;
+}
+
+static kn_status submit_to_each(kn_context *context, uint64_t devices, kn_node *const *roots,
+                                size_t count, unsigned flags) {
+    for (int device = 1; devices >> device; device++) {
+        if (devices & bit_of(device)) KN_TRY(submit_to(context, device, roots, count, flags));
+    }
+    return KN_OK;
+}
+
+/* Commits on several devices are computed in full first, so that a failure on one spares all. */
+static kn_status compute_staged(kn_context *context) {
+    for (size_t i = 0; i < context->bindings.count; i++) {
+        const kn_binding *binding = &context->bindings.items[i];
+        if (!is_staged(binding) || binding->node->stored) continue;
+        KN_TRY(submit_to(context, binding->node->device, &binding->node, 1, KN_SUBMIT_WAITS));
+    }
+    return KN_OK;
+}
+
+/* Replaces the values at one instant. `computed` is NULL if the staged nodes are stored themselves.
+ */
+static void end_commit(kn_context *context, bool succeeded, void *const *computed) {
+    kn_cells_lock();
+    for (size_t i = 0, next = 0; i < context->bindings.count; i++) {
+        const kn_binding *binding = &context->bindings.items[i];
+        if (!is_staged(binding)) continue;
+        binding->cell->is_busy = false;
+        if (!succeeded) continue;
+        /* The old value's leaf still holds it, so this does not enter the pool under the lock. */
+        kn_buffer_release(binding->cell->buffer);
+        binding->cell->buffer =
+            computed ? computed[next++] : kn_buffer_retain(binding->node->stored);
+        binding->cell->note = binding->note;
+    }
+    kn_cells_wake();
+    kn_cells_unlock();
+}
+
+static kn_status commit(kn_context *context, uint64_t root_devices, kn_node *const *roots,
+                        size_t count) {
+    uint64_t devices = 0;
+    for (size_t i = 0; i < context->bindings.count; i++) {
+        const kn_binding *binding = &context->bindings.items[i];
+        if (!is_staged(binding)) continue;
+        kn_node *old = kn_leaf_like(context, binding->cell);
+        if (!old || !kn_node_list_push(&context->old_values, old)) {
+            kn_node_release(&context->graph, old);
+            return KN_ERROR_MEMORY;
+        }
+        devices |= bit_of(binding->cell->device);
+    }
+    kn_read_variables(context, true);
+    const bool is_one_plan = !(devices & (devices - 1));
+    const uint64_t others = is_one_plan ? root_devices & ~devices : root_devices;
+    kn_status status = submit_to_each(context, others, roots, count, KN_SUBMIT_WAITS);
+    if (status == KN_OK) {
+        status = is_one_plan ? submit_to_each(context, devices, roots, count, KN_SUBMIT_COMMITS)
+                             : compute_staged(context);
+    }
+    end_commit(context, status == KN_OK, is_one_plan ? context->execution.committed.items : NULL);
+    return status;
+}
+
+kn_status kn_submit(kn_context *context, kn_node *const *roots, size_t count, unsigned flags) {
+    context->births_at_submission = context->graph.births;
+    context->uploaded_bytes = 0;
+    uint64_t devices = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (roots[i]->primitive == KN_FAILED) return kn_error_raise(roots[i]->error);
+        if (!roots[i]->stored && roots[i]->primitive != KN_LEAF)
+            devices |= bit_of(roots[i]->device);
+    }
+    if (!(flags & KN_SUBMIT_COMMITS) || !context->staged_count) {
+        kn_read_variables(context, false);
+        return submit_to_each(context, devices, roots, count, flags & KN_SUBMIT_WAITS);
+    }
+    const kn_status status = commit(context, devices, roots, count);
+    while (context->old_values.count)
+        kn_node_release(&context->graph, context->old_values.items[--context->old_values.count]);
+    kn_drop_bindings(context, KN_BINDING_STAGED);
+    return status;
+}
+
+kn_status kn_flush_assigns(kn_context *context) {
+    return context->staged_count && !context->step_depth
+               ? kn_submit(context, NULL, 0, KN_SUBMIT_COMMITS)
+               : KN_OK;
+}
+
+kn_status kn_evaluate(kn_context *context, kn_node *const *roots, size_t count, bool waits) {
+    KN_TRY(kn_flush_assigns(context));
+    if (context->verdicts.count > MAX_UNREAD_VERDICTS)
+        KN_TRY(kn_settle_verdicts(context, MAX_UNREAD_VERDICTS / 2));
+    /* A step's commit is guarded only by the checks of its own plan, so earlier ones are read now.
+     */
+    const unsigned flags = waits || context->step_depth ? KN_SUBMIT_WAITS : 0;
+    if (kn_submit(context, roots, count, flags) != KN_OK) return kn_fail_step(context);
+    kn_publish_kept(context);
+    return KN_OK;
+}
+
+kn_status kn_settle_verdicts(kn_context *context, size_t left) {
+    void **verdicts = context->verdicts.items;
+    kn_status status = KN_OK;
+    size_t done = 0;
+    for (; status == KN_OK && done + left < context->verdicts.count; done++) {
+        status = kn_verdict_resolve(verdicts[done], true);
+        kn_verdict_release(verdicts[done]);
+    }
+    context->verdicts.count -= done;
+    if (done) memmove(verdicts, verdicts + done, context->verdicts.count * sizeof *verdicts);
+    return status;
+}
+
+kn_status kn_eval_many(const kn_tensor *tensors, size_t count) {
+    kn_context *context = kn_current_context();
+    if (count && !tensors) return kn_report(__func__, KN_ERROR_ARGUMENT, "`tensors` is NULL");
+    kn_node_list *roots = &context->roots;
+    kn_status status = kn_flush_assigns(context);
+    roots->count = 0;
+    for (size_t i = 0; i < count && status == KN_OK; i++) {
+        kn_node *node = kn_input("kn_eval", tensors[i]);
+        if (node && kn_node_list_push(roots, node))
+            kn_node_retain(node);
+        else
+            status = kn_error_status();
+    }
+    if (status == KN_OK) status = kn_evaluate(context, roots->items, roots->count, false);
+    while (roots->count) kn_node_release(&context->graph, roots->items[--roots->count]);
+    return status;
+}
+
+kn_status kn_eval(kn_tensor x) {
+    return kn_eval_many(&x, 1);
+}
+
+kn_status kn_sync(void) {
+    kn_context *context = kn_current_context();
+    KN_TRY(kn_flush_assigns(context));
+    for (int id = 1; context->used_devices >> id; id++) {
+        const kn_open_device *device =
+            context->used_devices & bit_of(id) ? kn_device_by_id(id) : NULL;
+        if (device) KN_TRY(device->backend->wait(device->handle));
+    }
+    return kn_settle_verdicts(context, 0);
+}

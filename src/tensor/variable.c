@@ -1,0 +1,109 @@
+#include "base/shape.h"
+#include "tensor/binding.h"
+#include "tensor/call.h"
+
+#include <kiln/variable.h>
+
+/* A new reference, or NULL with the error set. */
+static kn_cell *variable_cell(const char *op, kn_tensor x) {
+    kn_cell *cell = kn_cell_of(x);
+    if (cell && cell->is_variable) return cell;
+    kn_cell_release(cell);
+    if (kn_tensor_status(x) == KN_OK) {
+        kn_report(op, KN_ERROR_ARGUMENT,
+                  "the tensor is not a variable; make one with kn_variable_new");
+    }
+    return NULL;
+}
+
+/* Puts a node that is not on the tape on top of `source`, taking over the reference to that. */
+static kn_node *wrap(kn_graph *graph, int primitive, const kn_cell *cell, const kn_shape *shape,
+                     kn_node *source) {
+    kn_ints *dims = source ? kn_ints_intern(&graph->ints, shape->dims, shape->rank) : NULL;
+    kn_node *node =
+        dims ? kn_node_new(graph, primitive, cell->dtype, cell->device, dims, NULL, &source, 1)
+             : NULL;
+    kn_node_release(graph, source);
+    return node;
+}
+
+static kn_status stage(kn_context *context, kn_cell *cell, kn_tensor value, int64_t note) {
+    const char *op = "kn_assign";
+    kn_node *node = kn_input(op, value);
+    if (!node) return kn_error_status();
+    if (!kn_same_device(op, &(kn_node){.device = (uint8_t)cell->device}, node))
+        return KN_ERROR_DEVICE;
+    const kn_shape shape = kn_ints_shape(node->shape);
+    kn_shape joined;
+    const bool fits = kn_shape_equal(shape, cell->shape);
+    if (!fits && (!kn_broadcast_shapes(&shape, &cell->shape, &joined) ||
+                  !kn_shape_equal(joined, cell->shape))) {
+        return kn_report(op, KN_ERROR_SHAPE,
+                         "a value of shape %s does not fit a variable of shape %s",
+                         KN_SHAPE_TEXT(shape), KN_SHAPE_TEXT(cell->shape));
+    }
+    kn_graph *graph = &context->graph;
+    kn_node_retain(node);
+    if (node->dtype != cell->dtype) node = wrap(graph, KN_OP_CAST, cell, &shape, node);
+    if (!fits) node = wrap(graph, KN_EXPAND, cell, &cell->shape, node);
+    node = wrap(graph, KN_STAGED, cell, &cell->shape, node);
+    if (!node) return KN_ERROR_MEMORY;
+    node->cell = kn_cell_retain(cell);
+    const bool is_bound = kn_bind(context, cell, node, KN_BINDING_STAGED, note);
+    kn_node_release(graph, node);
+    return is_bound ? KN_OK : KN_ERROR_MEMORY;
+}
+
+kn_status kn_assign_with_note(kn_tensor variable, kn_tensor value, int64_t note) {
+    kn_context *context = kn_current_context();
+    kn_cell *cell = variable_cell("kn_assign", variable);
+    const bool is_staged = cell && stage(context, cell, value, note) == KN_OK;
+    kn_cell_release(cell);
+    return is_staged ? KN_OK : kn_fail_step(context);
+}
+
+kn_status kn_assign(kn_tensor variable, kn_tensor value) {
+    return kn_assign_with_note(variable, value, 0);
+}
+
+int64_t kn_variable_note(kn_tensor variable) {
+    kn_cell *cell = kn_cell_of(variable);
+    if (!cell) return 0;
+    const kn_binding *binding = kn_find_binding(kn_current_context(), cell);
+    kn_cells_lock();
+    const int64_t note = binding && binding->kind == KN_BINDING_STAGED ? binding->note : cell->note;
+    kn_cells_unlock();
+    kn_cell_release(cell);
+    return note;
+}
+
+bool kn_is_variable(kn_tensor x) {
+    return kn_same_variable(x, x);
+}
+
+bool kn_same_variable(kn_tensor a, kn_tensor b) {
+    kn_cell *first = kn_cell_of(a), *second = kn_cell_of(b);
+    const bool is_same = first && first == second && first->is_variable;
+    kn_cell_release(first);
+    kn_cell_release(second);
+    return is_same;
+}
+
+bool kn_is_trainable(kn_tensor x) {
+    kn_cell *cell = kn_cell_of(x);
+    const bool is_trainable = cell && atomic_load(&cell->is_trainable);
+    kn_cell_release(cell);
+    return is_trainable;
+}
+
+kn_status kn_set_trainable(kn_tensor variable, bool trainable) {
+    kn_cell *cell = variable_cell(__func__, variable);
+    if (!cell) return kn_error_status();
+    const kn_dtype dtype = cell->dtype;
+    const bool is_allowed = !trainable || kn_dtype_is_float(dtype);
+    if (is_allowed) atomic_store(&cell->is_trainable, trainable);
+    kn_cell_release(cell);
+    return is_allowed ? KN_OK
+                      : kn_report(__func__, KN_ERROR_TYPE,
+                                  "a variable of type %s cannot be trained", kn_dtype_name(dtype));
+}
