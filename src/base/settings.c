@@ -143,7 +143,7 @@ bool kn_log_enabled(kn_log_level level) {
     return (int)level <= log_level;
 }
 
-void kn_log(kn_log_level level, const char *format, ...) {
+void kn_log_line(kn_log_level level, const char *format, ...) {
     if (!kn_log_enabled(level)) return;
     va_list arguments;
     va_start(arguments, format);

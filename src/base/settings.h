@@ -16,6 +16,6 @@ int kn_max_bindings(void);    /* 0: the device's own */
 size_t kn_memory_limit(void); /* 0: none */
 
 bool kn_log_enabled(kn_log_level level);
-void kn_log(kn_log_level level, const char *format, ...) KN_PRINTF(2, 3);
+void kn_log_line(kn_log_level level, const char *format, ...) KN_PRINTF(2, 3);
 
 #endif

@@ -161,7 +161,8 @@ static int available_threads(int wanted) {
         if (start_thread(&seats[pool.started + 1])) {
             pool.started++;
         } else {
-            kn_log(KN_LOG_WARNING, "only %d of %d threads could start", pool.started + 1, wanted);
+            kn_log_line(KN_LOG_WARNING, "only %d of %d threads could start", pool.started + 1,
+                        wanted);
             pool.next_start_time = kn_seconds() + RETRY_START_SECONDS;
         }
     }

@@ -21,7 +21,7 @@ static void log_kernel(const kn_kernel *kernel, int number) {
                                 !kn_access_is_identity(&kernel->accesses[instruction->access]);
         kn_text_append(&text, " %s%s", kn_op_name(instruction->op), is_strided ? "*" : "");
     }
-    kn_log(KN_LOG_DEBUG, "%s", kn_text_string(&text));
+    kn_log_line(KN_LOG_DEBUG, "%s", kn_text_string(&text));
     kn_text_free(&text);
 }
 
@@ -37,8 +37,8 @@ static kn_status run_passes(kn_compiler *compiler) {
     KN_TRY(kn_plan_memory(compiler));
     kn_program *program = &compiler->plan->program;
     program->parameter_count = compiler->graph_parameters + (int)compiler->plan->derived.count;
-    kn_log(KN_LOG_INFO, "new plan on %s: %zu nodes in %d kernels", compiler->target->name,
-           compiler->request->nodes.count, program->kernel_count);
+    kn_log_line(KN_LOG_INFO, "new plan on %s: %zu nodes in %d kernels", compiler->target->name,
+                compiler->request->nodes.count, program->kernel_count);
     for (int i = 0; i < program->kernel_count && kn_log_enabled(KN_LOG_DEBUG); i++)
         log_kernel(&program->kernels[i], i);
     return KN_OK;

@@ -61,7 +61,8 @@ static kn_status open_locked(int backend, int adapter) {
             pthread_mutex_init(&device->pool.lock, NULL);
             pthread_mutex_init(&device->plans.lock, NULL);
             devices[id_of(backend, adapter)] = device;
-            kn_log(KN_LOG_INFO, "opened %s: %s", device->name, list->adapters[adapter].description);
+            kn_log_line(KN_LOG_INFO, "opened %s: %s", device->name,
+                        list->adapters[adapter].description);
             return KN_OK;
         }
         kn_free(device);

@@ -14,7 +14,7 @@ typedef struct kn_frame {
     uint32_t module_depth; /* of the frame whose `module_path` applies; 0 outside modules */
     size_t first_handle;
     const char *op; /* the outermost library function that is running, for messages */
-    bool records;
+    bool records, is_step;
     kn_mode mode;
     char module_path[KN_MODULE_PATH_CAPACITY];
 } kn_frame;

@@ -20,6 +20,7 @@ static kn_frame *push_frame(kn_context *context, kn_scope *scope) {
     frame->module_depth = outer ? outer->module_depth : 0;
     frame->op = outer ? outer->op : NULL;
     frame->records = outer && outer->records;
+    frame->is_step = false;
     frame->mode = outer ? outer->mode : KN_MODE_INHERIT;
     *scope = (kn_scope){(uint32_t)context->frames.count, frame->serial};
     return frame;
@@ -82,7 +83,10 @@ static kn_status close_scope(kn_context *context, kn_scope scope, const char *op
         return kn_fail(KN_ERROR_HANDLE, "%s: the scope is closed already, or is another context's",
                        op);
     }
-    if (context->step_depth >= scope.depth) kn_finish_step(context, false);
+    /* A step that is being submitted has no frame any more. */
+    for (size_t i = scope.depth - 1; i < context->frames.count; i++) {
+        if (context->frames.items[i].is_step) kn_finish_step(context, false);
+    }
     kn_drop_frames(context, scope.depth - 1);
     return KN_OK;
 }

@@ -16,7 +16,8 @@ kn_step kn_step_begin(void) {
         kn_fail_step(context);
     } else if (scope.depth) {
         context->step_depth = scope.depth;
-        kn_innermost_frame(context)->records = true;
+        kn_frame *frame = kn_innermost_frame(context);
+        frame->records = frame->is_step = true;
         if (flushed != KN_OK) kn_fail_step(context);
     }
     return (kn_step){scope.depth, scope.serial};

@@ -240,7 +240,7 @@ static kn_status restore(kn_learner *learner, const kn_weights *checkpoint) {
 static kn_status resume_from(kn_learner *learner, const char *path, bool *resumed) {
     kn_weights *checkpoint = load_checkpoint(path);
     if (!checkpoint && kn_error_status() == KN_ERROR_FORMAT) {
-        kn_log(KN_LOG_WARNING, "skipped a damaged checkpoint: %s", kn_error_message());
+        kn_log_line(KN_LOG_WARNING, "skipped a damaged checkpoint: %s", kn_error_message());
         kn_learner_note(learner, "Skipped a damaged checkpoint: %s", kn_error_message());
         return kn_set_file_aside(path, "damaged");
     }

@@ -119,8 +119,8 @@ static void write_walk(kn_source *source, const folds *open, bool stores) {
             is_needed[instruction->operands[j]] = true;
     }
     kn_text_append(&source->body, "for (r = lane.first; r < lane.end; r += args.lanes) {\n");
-    kn_expand(&source->body, source->dialect->value, "u32", "p", "lane.base + r * args.inner",
-              NULL);
+    kn_source_expand(&source->body, source->dialect->value, "u32", "p",
+                     "lane.base + r * args.inner", NULL);
     for (int i = 0; i < kernel->instruction_count; i++)
         if (is_needed[i]) kn_write_instruction(source, i, "p");
     for (int i = 0; i < open->count; i++) {
@@ -172,8 +172,8 @@ static void write_round(kn_source *source, const schedule *order, int round) {
         open.items[open.count++] = i;
         const kn_term start =
             kn_constant_term(source, fold->type, identity_bits(fold->combine, fold->type));
-        kn_expand(&source->body, source->dialect->variable, fold_type(source, i),
-                  kn_term_of("v%d", i).text, start.text, NULL);
+        kn_source_expand(&source->body, source->dialect->variable, fold_type(source, i),
+                         kn_term_of("v%d", i).text, start.text, NULL);
     }
     const bool may_split = kernel->kind == KN_KERNEL_REDUCE;
     write_walk(source, &open, may_split);
@@ -185,7 +185,7 @@ static void write_round(kn_source *source, const schedule *order, int round) {
 void kn_write_reduction(kn_source *source) {
     const kn_kernel *kernel = source->kernel;
     const schedule order = schedule_of(kernel);
-    kn_expand(&source->body, source->dialect->variable, "u32", "r", "0u", NULL);
+    kn_source_expand(&source->body, source->dialect->variable, "u32", "r", "0u", NULL);
     for (int round = 0; round <= order.rounds; round++) {
         if (round > 0) write_round(source, &order, round);
         for (int i = 0; i < kernel->instruction_count; i++) {

@@ -30,10 +30,10 @@ static void write_access(kn_source *source, const char *name, const kn_access *a
     const kn_dialect *dialect = source->dialect;
     kn_text *text = &source->functions;
     const char *type = is_wide ? "wide" : "u32";
-    kn_expand(text, dialect->function, type, name, NULL, NULL);
+    kn_source_expand(text, dialect->function, type, name, NULL, NULL);
     const kn_term offset =
         is_wide ? wide_word(source, access->offset) : kn_source_word(source, access->offset);
-    kn_expand(text, dialect->variable, type, "address", offset.text, NULL);
+    kn_source_expand(text, dialect->variable, type, "address", offset.text, NULL);
     if (access->offset_parameter != KN_NO_PARAMETER && is_wide) {
         kn_text_append(text, "address = wide_add(address, %s);\n",
                        wide_parameter(source, access->offset_parameter).text);
@@ -41,7 +41,7 @@ static void write_access(kn_source *source, const char *name, const kn_access *a
         kn_text_append(text, "address += %s;\n",
                        kn_source_parameter(source, access->offset_parameter, KN_WORD_LOW).text);
     }
-    kn_expand(text, dialect->variable, "u32", "rest", "p", NULL);
+    kn_source_expand(text, dialect->variable, "u32", "rest", "p", NULL);
     for (int part = access->rank - 1; part > 0; part--) {
         const kn_term size = kn_source_word(source, access->size[part]);
         if (access->stride[part] != 0) {
@@ -92,7 +92,7 @@ void kn_write_op(kn_source *source, kn_op op, kn_dtype dtype, const char *first,
         kn_text_append(&source->body, "%s", kn_op_name(op));
         pattern = calls[kn_op_operand_count(op) - 1];
     }
-    kn_expand(&source->body, pattern, type_name(source, dtype), first, second, third);
+    kn_source_expand(&source->body, pattern, type_name(source, dtype), first, second, third);
 }
 
 static kn_term number_word(kn_source *source, uint64_t bits, int parameter, kn_word_kind kind) {
@@ -130,13 +130,14 @@ static void write_cast(kn_source *source, kn_dtype to, kn_dtype from, const char
         const kn_term resized =
             kn_term_of("%c%zu", kn_dtype_is_unsigned(from) ? 'u' : 'i', 8 * kn_dtype_size(to));
         kn_text inner = {0};
-        kn_expand(&inner, source->dialect->convert, resized.text, operand, NULL, NULL);
-        kn_expand(&source->body, source->dialect->convert, kn_dtype_name(to),
-                  kn_text_string(&inner), NULL, NULL);
+        kn_source_expand(&inner, source->dialect->convert, resized.text, operand, NULL, NULL);
+        kn_source_expand(&source->body, source->dialect->convert, kn_dtype_name(to),
+                         kn_text_string(&inner), NULL, NULL);
         source->is_out_of_memory |= inner.failed;
         kn_text_free(&inner);
     } else {
-        kn_expand(&source->body, source->dialect->convert, kn_dtype_name(to), operand, NULL, NULL);
+        kn_source_expand(&source->body, source->dialect->convert, kn_dtype_name(to), operand, NULL,
+                         NULL);
     }
 }
 
@@ -211,8 +212,8 @@ void kn_write_instruction(kn_source *source, int index, const char *position) {
     write_expression(source, instruction, position);
     kn_text expression = source->body;
     source->body = statements;
-    kn_expand(&source->body, source->dialect->value, type_name(source, instruction->type),
-              kn_term_of("v%d", index).text, kn_text_string(&expression), NULL);
+    kn_source_expand(&source->body, source->dialect->value, type_name(source, instruction->type),
+                     kn_term_of("v%d", index).text, kn_text_string(&expression), NULL);
     source->is_out_of_memory |= expression.failed;
     kn_text_free(&expression);
 }

@@ -23,8 +23,8 @@ kn_term kn_term_of(const char *format, ...) {
     return term;
 }
 
-void kn_expand(kn_text *text, const char *pattern, const char *type, const char *first,
-               const char *second, const char *third) {
+void kn_source_expand(kn_text *text, const char *pattern, const char *type, const char *first,
+                      const char *second, const char *third) {
     const char *const operands[] = {first, second, third};
     for (const char *mark; (mark = strchr(pattern, '$')) != NULL; pattern = mark + 2) {
         kn_text_append(text, "%.*s%s", (int)(mark - pattern), pattern,
@@ -40,7 +40,7 @@ kn_dtype kn_source_dtype(const kn_source *source, kn_dtype dtype) {
 }
 
 void kn_source_named(kn_source *source, const char *name, int64_t value) {
-    kn_expand(&source->fields, source->dialect->field, "u32", name, NULL, NULL);
+    kn_source_expand(&source->fields, source->dialect->field, "u32", name, NULL, NULL);
     if (!KN_PUSH(source->words, (uint32_t)value)) source->is_out_of_memory = true;
 }
 

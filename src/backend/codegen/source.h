@@ -66,8 +66,8 @@ typedef struct kn_term {
 kn_term kn_term_of(const char *format, ...) KN_PRINTF(1, 2);
 
 /* Operands that the pattern does not use may be NULL. */
-void kn_expand(kn_text *text, const char *pattern, const char *type, const char *first,
-               const char *second, const char *third);
+void kn_source_expand(kn_text *text, const char *pattern, const char *type, const char *first,
+                      const char *second, const char *third);
 
 /* The type in which the kernel computes values of `dtype`. */
 kn_dtype kn_source_dtype(const kn_source *source, kn_dtype dtype);

@@ -33,12 +33,12 @@ void kn_shader_prelude(kn_text *text, const kn_shader_target *target) {
     /* The software driver divides exactly, and lacks the fused multiply-add that refining needs. */
     kn_text_append(text, "const REFINES_ESTIMATES = %s;\n%s%s",
                    target->is_software ? "false" : "true", kn_wgsl_words, kn_wgsl_float);
-    kn_expand(text, kn_wgsl_integer, "i32", "32", "true", NULL);
-    kn_expand(text, kn_wgsl_integer, "u32", "32", "false", NULL);
+    kn_source_expand(text, kn_wgsl_integer, "i32", "32", "true", NULL);
+    kn_source_expand(text, kn_wgsl_integer, "u32", "32", "false", NULL);
     if (!target->has_int64) return;
     kn_text_append(text, "%s", kn_wgsl_int64);
-    kn_expand(text, kn_wgsl_integer, "i64", "64", "true", NULL);
-    kn_expand(text, kn_wgsl_integer, "u64", "64", "false", NULL);
+    kn_source_expand(text, kn_wgsl_integer, "i64", "64", "true", NULL);
+    kn_source_expand(text, kn_wgsl_integer, "u64", "64", "false", NULL);
 }
 
 static const char *element_type(const kn_source *source, int buffer) {
