@@ -13,11 +13,6 @@ static kn_status out_of_memory(void) {
     return kn_fail(KN_ERROR_MEMORY, "out of host memory for the metrics of a run");
 }
 
-const char *kn_phase_name(kn_phase phase) {
-    if (phase == KN_PHASE_TRAIN) return "train";
-    return phase == KN_PHASE_VALID ? "valid" : "test";
-}
-
 bool kn_history_reserves(const char *name) {
     return strcmp(name, "epoch") == 0 || strcmp(name, "step") == 0 || strcmp(name, "phase") == 0;
 }

@@ -4,6 +4,7 @@
 #define KILN_TRAIN_HISTORY_H
 
 #include "base/text.h"
+#include "train/dashboard_state.h"
 
 #include <kiln/dashboard.h>
 #include <kiln/metrics.h>
@@ -32,8 +33,6 @@ typedef struct kn_result {
     kn_pass pass;
     double value;
 } kn_result;
-
-const char *kn_phase_name(kn_phase phase);
 
 /* Whether every line has a key of this name already. */
 bool kn_history_reserves(const char *name);

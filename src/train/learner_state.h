@@ -10,8 +10,6 @@
 #include <kiln/events.h>
 #include <kiln/learner.h>
 
-#define KN_PHASE_COUNT (KN_PHASE_TEST + 1)
-
 typedef struct kn_learner_metric {
     kn_metric_info info;
     kn_metric *train;
