@@ -170,7 +170,7 @@ static kn_status request_device(kn_gpu *gpu, const found_adapter *adapter, kn_gp
     const int speed = variant.plans_as_discrete ? DISCRETE : adapter->about.speed_class;
     gpu->target = (kn_shader_target){.has_int64 = has_int64,
                                      .is_software = adapter->about.is_software,
-                                     .busy_threads = speed == DISCRETE     ? 1 << 17
+                                     .busy_threads = speed == DISCRETE     ? 1 << 18
                                                      : speed == INTEGRATED ? 1 << 14
                                                                            : 1 << 10,
                                      .coalesced_threads = speed == SOFTWARE ? 1 : 32,

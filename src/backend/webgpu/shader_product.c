@@ -8,7 +8,7 @@
 #define TILE_DEPTH 16
 #define THIN 3 /* lines, up to which a tile is not worth filling */
 #define TINY_MATRIX 64
-#define LEAST_CHUNK_DEPTH 64
+#define LEAST_CHUNK_DEPTH 32
 #define MOST_USEFUL_CHUNKS 256
 /* Mesa's software driver silently ends a thread's loops after 65,535 passes in all. */
 #define MOST_SOFTWARE_CHUNK_DEPTH 16384

@@ -5,14 +5,24 @@
 // a column of B) and its depth along k. Each kind of product supplies a_line, a_depth, a_load,
 // b_line, b_depth and b_load. Generated: read_a(address), read_b(address), epilogue(p, product).
 //
-// With several chunks of k, stage 0 saves each one's sums, and stage 1 adds them in order.
+// With several chunks of k, stage 0 saves each one's sums, and stage 1 adds them in a fixed order.
 
 alias Half = vec4<u32>; // an address, and three spatial coordinates
 
+fn four_parts(p: u32, first: u32) -> vec4<f32> {
+    let chunks = first + vec4(0u, 1u, 2u, 3u);
+    let at = min(chunks, vec4(args.chunks - 1u)) * args.count + p;
+    let parts = vec4(workspace[at.x], workspace[at.y], workspace[at.z], workspace[at.w]);
+    return select(vec4(0.0), parts, chunks < vec4(args.chunks));
+}
+
+// Eight loads at a time, since the few threads here spend their time waiting for memory.
 fn sum_of_parts(p: u32) -> f32 {
-    var sum = 0.0;
-    for (var chunk = 0u; chunk < args.chunks; chunk++) { sum += workspace[chunk * args.count + p]; }
-    return sum;
+    var sums = vec4(0.0);
+    for (var chunk = 0u; chunk < args.chunks; chunk += 8u) {
+        sums += four_parts(p, chunk) + four_parts(p, chunk + 4u);
+    }
+    return (sums.x + sums.y) + (sums.z + sums.w);
 }
 
 fn deliver(p: u32, chunk: u32, sum: f32) {
