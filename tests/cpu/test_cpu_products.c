@@ -1,4 +1,4 @@
-/* Matmul and the three convolutions, with a bias epilogue, against plain loops. */
+/* Matmul and the three convolutions, with and without a bias, against plain loops. */
 #include "harness.h"
 
 #include <math.h>
@@ -16,16 +16,20 @@ static void check_product(const test_kernel *test, const void *context) {
         assert_close(value_at(test, expected->result, i), expected->values[i], expected->tolerance);
 }
 
-/* Adds the epilogue, runs the kernel and frees everything. */
-static void check_with_bias(test_kernel *test, double *products, int64_t columns, int64_t depth) {
+/* Adds an epilogue, runs the kernel and frees everything. */
+static void check_with_epilogue(test_kernel *test, double *products, int64_t columns,
+                                int64_t depth) {
     const kn_dtype dtype = test->kernel.product_dtype;
     const int64_t count = test->kernel.count;
-    const int bias = add_buffer(test, dtype, columns);
-    const kn_access periodic = {2, KN_NO_PARAMETER, 0, {count / columns, columns}, {0, 1}, false};
-    const int product = add_instruction(
+    int sum = add_instruction(
         test, (kn_instruction){.op = KN_OP_PRODUCT, .type = dtype, .level = KN_LEVEL_FULL});
-    const int sum = add_op(test, KN_OP_ADD, dtype, product, add_load(test, bias, periodic));
-    for (int64_t i = 0; i < count; i++) products[i] += value_at(test, bias, i % columns);
+    if (random_between(0, 1)) {
+        const int bias = add_buffer(test, dtype, columns);
+        const kn_access periodic = {2,    KN_NO_PARAMETER, 0, {count / columns, columns}, {0, 1},
+                                    false};
+        sum = add_op(test, KN_OP_ADD, dtype, sum, add_load(test, bias, periodic));
+        for (int64_t i = 0; i < count; i++) products[i] += value_at(test, bias, i % columns);
+    }
     const double tolerance = (dtype == KN_F32 ? 1e-6 : 1e-14) * sqrt((double)depth);
     run_and_check(test, check_product,
                   &(expectation){products, tolerance, add_result(test, sum, dtype, count)});
@@ -68,7 +72,7 @@ static void check_matmul(kn_dtype dtype, int64_t batches, int64_t m, int64_t n, 
                            value_at(&test, b.buffer, right + p * b.row_stride);
         }
     }
-    check_with_bias(&test, products, n, k);
+    check_with_epilogue(&test, products, n, k);
 }
 
 static void small_matmuls_of_any_strides(void **state) {
@@ -82,8 +86,9 @@ static void small_matmuls_of_any_strides(void **state) {
 
 static void matmuls_of_several_blocks(void **state) {
     (void)state;
-    static const int64_t shapes[][3] = {{260, 40, 70}, {13, 272, 330}, {3, 1100, 50},
-                                        {9, 16, 5000}, {600, 1, 400},  {1, 300, 700}};
+    static const int64_t shapes[][3] = {{260, 40, 70}, {50, 288, 200}, {13, 272, 330},
+                                        {3, 1100, 50}, {9, 16, 5000},  {600, 1, 400},
+                                        {1, 300, 700}};
     for (size_t i = 0; i < 4 * KN_COUNT_OF(shapes); i++) {
         const int64_t *shape = shapes[i / 4];
         check_matmul(i % 4 ? KN_F32 : KN_F64, 1, shape[0], shape[1], shape[2]);
@@ -179,7 +184,7 @@ static void check_conv(kn_dtype dtype, kn_conv_shape conv) {
         double *products = calloc((size_t)counts[computed], sizeof *products);
         assert_non_null(products);
         plain_conv(&test, products);
-        check_with_bias(&test, products, columns[computed], depths[computed]);
+        check_with_epilogue(&test, products, columns[computed], depths[computed]);
     }
 }
 

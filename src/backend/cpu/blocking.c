@@ -116,6 +116,18 @@ static void choose_packing(kn_contraction *c, const kn_isa *isa) {
                  c->column_block > (int64_t)isa->lanes * isa->panel_vectors;
 }
 
+static bool can_write_directly(const kn_contraction *c, const kn_plan *plan) {
+    const kn_kernel *kernel = plan->kernel;
+    if (kernel->instruction_count != 1 || kernel->store_count != 1) return false;
+    const kn_store *store = &kernel->stores[0];
+    const bool is_plain = kernel->instructions[0].op == KN_OP_PRODUCT &&
+                          kernel->buffers[store->buffer].dtype == KN_F32 &&
+                          kn_access_is_identity(&kernel->accesses[store->access]);
+    /* Micro-kernels write pairs of rows and whole vectors. */
+    const bool has_no_edge = !c->is_channelwise && c->m % 2 == 0 && c->n % plan->isa->lanes == 0;
+    return is_plain && has_no_edge && !c->is_staged && c->k > 0 && c->k <= c->depth_block;
+}
+
 static size_t take(kn_contraction *c, int64_t elements, size_t size) {
     const size_t at = c->scratch_bytes;
     c->scratch_bytes += kn_round_up((size_t)elements * size, KN_ALIGNMENT);
@@ -134,6 +146,8 @@ void kn_contraction_plan(kn_contraction *c, kn_plan *plan) {
     if (!c->uses_dots) choose_packing(c, isa);
     c->is_staged = c->is_partial || c->splits > 1 || c->c_column_stride != 1 ||
                    c->c_rows.rank > 1 || (c->m > 1 && c->c_rows.stride[0] != c->n);
+
+    c->is_direct = can_write_directly(c, plan);
 
     c->scratch_bytes = plan->program.scratch_bytes;
     const int64_t rows = c->row_block + KN_MAX_STRIP;

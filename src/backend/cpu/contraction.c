@@ -90,7 +90,7 @@ static void multiply_f32(multiplier *m, kn_span depth, bool adds) {
                               .depth_offsets = m->depth_offsets,
                               .c_row_stride = m->tile_stride,
                               .rows = m->rows.count,
-                              .vectors = m->tile_stride / m->isa->lanes,
+                              .vectors = kn_ceil_div(m->columns.count, m->isa->lanes),
                               .depth = depth.count,
                               .strip = c->strip,
                               .adds_to_c = adds};
@@ -210,7 +210,7 @@ static void multiply_tasks(const kn_launch *launch, kn_worker *worker) {
     m.depth_offsets = m.row_offsets + c->row_block + KN_MAX_STRIP;
     m.more_offsets = m.depth_offsets + c->depth_block;
     kn_frame frame;
-    if (!c->is_staged) kn_launch_frame(launch, worker, &frame);
+    if (!c->is_staged && !c->is_direct) kn_launch_frame(launch, worker, &frame);
     const int64_t down = kn_ceil_div(c->m, c->row_block),
                   across = kn_ceil_div(c->n, c->column_block);
     for (int64_t task; kn_next_task(worker, &task);) {
@@ -221,12 +221,18 @@ static void multiply_tasks(const kn_launch *launch, kn_worker *worker) {
         m.tile_stride = (int64_t)kn_round_up((size_t)m.columns.count, (size_t)m.isa->lanes);
         m.a = launch->left + batch_address(&c->a_batch, launch, batch) * m.size;
         m.b = launch->right + batch_address(&c->b_batch, launch, batch) * m.size;
-        compute_tile(&m, kn_piece(split, c->split_depth, c->k));
+
         const int64_t first = batch_address(&c->c_batch, launch, batch) + c->c_rows.offset +
                               m.columns.start * c->c_column_stride;
+        if (c->is_direct) {
+            m.tile = launch->buffers[plan->kernel->stores[0].buffer] +
+                     (first + m.rows.start * c->n) * m.size;
+            m.tile_stride = c->n;
+        }
+        compute_tile(&m, kn_piece(split, c->split_depth, c->k));
         if (c->is_staged)
             stage_tile(&m, launch->shared + split * plan->kernel->count * m.size, first);
-        else
+        else if (!c->is_direct)
             run_epilogue(&m, &frame, first);
     }
 }

@@ -21,6 +21,7 @@ struct kn_contraction {
     int threads, strip;
     bool packs_a, packs_b;
     bool uses_dots; /* too thin to repay packing, and dense along the depth */
+    bool is_direct; /* the epilogue is a plain store, so tiles are computed in its buffer */
     bool is_staged; /* results wait in shared memory for kn_contraction_finish */
     size_t tile_at, b_at, a_at, offsets_at, scratch_bytes;
 

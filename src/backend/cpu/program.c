@@ -102,6 +102,7 @@ static int add_load(builder *b, const kn_instruction *source) {
         if (access->stride[i] != 0) period = positions;
     }
     load.may_alias = true;
+    load.is_identity = kn_access_is_identity(access);
     if (period == 1) {
         load.run = kn_step_load_uniform;
         load.level = KN_LEVEL_UNIFORM;
@@ -195,6 +196,7 @@ static void add_stores(builder *b) {
         kn_step step = step_with(kn_step_store, store->level, source->size, value);
         step.buffer = store->buffer;
         step.access = &b->kernel->accesses[store->access];
+        step.is_identity = kn_access_is_identity(step.access);
         add(b, step);
     }
 }

@@ -38,6 +38,7 @@ struct kn_step {
     int16_t advance[KN_MAX_OPERANDS];  /* bytes from block to block; 0 for a uniform operand */
     uint8_t size;                      /* bytes of an element; a bool is a 32-bit mask */
     bool may_alias;                    /* a load may point into its buffer and copy nothing */
+    bool is_identity;                  /* of a load or store: the address is the position */
     kn_level level;
     kn_op op;
     kn_dtype type, operand_type;

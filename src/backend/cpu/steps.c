@@ -19,10 +19,11 @@ static int64_t dense_address(const kn_access *access, int64_t origin, kn_span sp
     return walk.digit[last] + span.count <= access->size[last] ? walk.address : -1;
 }
 
-static char *destination_of(const kn_step *step, const kn_frame *frame) {
+static inline char *destination_of(const kn_step *step, const kn_frame *frame) {
     const kn_step *store = step->store;
     const kn_span span = frame->spans[step->level];
     if (store && span.count % KN_BLOCK == 0) {
+        if (store->is_identity) return frame->buffers[store->buffer] + span.start * step->size;
         const int64_t origin = kn_access_origin(store->access, frame->parameters);
         const int64_t address = dense_address(store->access, origin, span);
         if (address >= 0) return frame->buffers[store->buffer] + address * step->size;
@@ -93,6 +94,10 @@ void kn_step_constant(const kn_step *step, kn_frame *frame) {
 
 void kn_step_load(const kn_step *step, kn_frame *frame) {
     const kn_span span = frame->spans[step->level];
+    if (step->is_identity && step->may_alias && span.count % KN_BLOCK == 0) {
+        frame->values[step->result] = frame->buffers[step->buffer] + span.start * step->size;
+        return;
+    }
     const kn_view view = view_of(step, frame, step->size);
     const int64_t address = step->may_alias ? dense_address(view.access, view.origin, span) : -1;
     /* Users read whole blocks. What lies past the span must exist, and must not be changing. */
@@ -216,8 +221,9 @@ void kn_step_spread(const kn_step *step, kn_frame *frame) {
 
 void kn_step_store(const kn_step *step, kn_frame *frame) {
     const kn_span span = frame->spans[step->level];
-    const kn_view view = view_of(step, frame, step->size);
     const char *from = frame->values[step->operands[0]];
+    if (step->is_identity && from == frame->buffers[step->buffer] + span.start * step->size) return;
+    const kn_view view = view_of(step, frame, step->size);
     const int64_t address = dense_address(view.access, view.origin, span);
     if (address < 0) {
         frame->program->isa->write(&view, span, from);
