@@ -1,0 +1,30 @@
+/* Small helpers of the engine's tests. */
+#ifndef KILN_TESTS_ENGINE_PROBE_H
+#define KILN_TESTS_ENGINE_PROBE_H
+
+#include "support/check.h"
+
+#include <kiln/core.h>
+
+/* The default device's counters. */
+kn_device_stats counters(void);
+
+/* Reads a tensor of one element. */
+double value_of(kn_tensor x);
+
+/* Stored uniform numbers, so that making them is no part of what a test counts. */
+kn_tensor stored_noise(kn_shape shape);
+
+kn_tensor variable_of(kn_shape shape, double value, bool trainable);
+
+/* Indices whose range the host does not know, so that the device must check them. */
+kn_tensor computed_index(int64_t value);
+
+/* Linear, ReLU, linear: 16 to 4. */
+kn_module *small_network(void);
+kn_status train_small_network(const kn_module *model, kn_optimizer *optimizer);
+
+/* A cmocka setup that turns fusion on, for tests that count kernels. */
+int with_fusion(void **state);
+
+#endif
