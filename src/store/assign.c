@@ -3,6 +3,7 @@
 #include "base/shape.h"
 #include "base/text.h"
 #include "store/weights.h"
+#include "tensor/context.h"
 
 #include <kiln/elementwise.h>
 #include <kiln/variable.h>
@@ -152,7 +153,7 @@ static kn_status commit(const assignment *work) {
 kn_status kn_weights_assign(const kn_weights *weights, const kn_named_module *modules, size_t count,
                             const kn_load_options *options) {
     KN_TRY(kn_weights_status(weights));
-    if (kn_is_recording()) {
+    if (kn_current_context()->step_depth) {
         return kn_fail(KN_ERROR_STATE, "weights cannot be loaded inside a step; end it first");
     }
     assignment work = {
