@@ -42,6 +42,7 @@ int leave_scratch_folder(void **state) {
 }
 
 const char *write_bytes(const char *path, const void *data, size_t size) {
+    unlink(path); /* Some file systems flush a file that is truncated and rewritten. */
     FILE *file = fopen(path, "wb");
     assert_non_null(file);
     assert_int_equal(fwrite(data, 1, size, file), size);
