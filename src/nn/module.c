@@ -140,8 +140,25 @@ void kn_module_free(kn_module *module) {
     kn_free(module);
 }
 
+/* A module that is called directly still inherits from those above it. The one that is running has
+ * already given its mode to the scope. */
+static kn_scope enter(const kn_module *module) {
+    const kn_context *context = kn_current_context();
+    const kn_frame *frame = kn_innermost_frame(context);
+    const char *running = frame && frame->module_depth
+                              ? context->frames.items[frame->module_depth - 1].module_path
+                              : NULL;
+    kn_mode mode = module->mode;
+    for (const kn_module *above = module->parent; above && mode == KN_MODE_INHERIT;
+         above = above->parent) {
+        if (above == &root || (running && strcmp(above->path, running) == 0)) break;
+        mode = above->mode;
+    }
+    return kn_enter_module(module->path, mode);
+}
+
 kn_scope kn_module_enter(const kn_module *module) {
-    if (kn_module_status(module) == KN_OK) return kn_enter_module(module->path, module->mode);
+    if (kn_module_status(module) == KN_OK) return enter(module);
     kn_fail_step(kn_current_context());
     return kn_scope_open();
 }
@@ -152,7 +169,7 @@ kn_tensor kn_forward(const kn_module *module, kn_tensor x) {
         return KN_REFUSE(__func__, KN_ERROR_STATE,
                          "%s has no forward function; give it one with kn_module_define",
                          module->path);
-    const kn_scope scope = kn_enter_module(module->path, module->mode);
+    const kn_scope scope = enter(module);
     return kn_scope_return(scope, module->forward(module->data, x));
 }
 
