@@ -54,5 +54,7 @@ kn_tensor kn_clamp(kn_tensor x, double low, double high) {
                                                 : dtype);
     if (low > -INFINITY) y = kn_where(kn_less_scalar(y, low), kn_number_like(y, low), y);
     if (high < INFINITY) y = kn_where(kn_greater_scalar(y, high), kn_number_like(y, high), y);
+    /* NaN is not within the limits, so it passes no gradient. */
+    if (kn_is_recording() && kn_dtype_is_float(dtype)) y = kn_where(kn_isnan(y), kn_detach(y), y);
     return kn_scope_return(scope, y);
 }

@@ -91,6 +91,23 @@ kn_tensor kn_random_bernoulli(kn_shape shape, double probability,
     return kn_scope_return(scope, kn_cast(kn_less_scalar(words, threshold), place.dtype));
 }
 
+/* u32 below `range`. The remainder of one word favours the small values of a large range, so bits
+ * of a second word are shifted in until 16 are to spare. No step needs more than 32 bits. */
+static kn_tensor words_below(int device, const kn_shape *shape, uint32_t range) {
+    kn_tensor y = kn_fmod_scalar(kn_random_words(device, shape), range);
+    int bits = 0;
+    while ((range - 1) >> bits) bits++;
+    if (bits <= 16 || (range & (range - 1)) == 0) return y;
+    const kn_tensor more = kn_random_words(device, shape);
+    const int room = 32 - bits;
+    for (int used = 0; used < bits - 16; used += room) {
+        const kn_tensor fresh = kn_bitwise_and(kn_shift_right(more, kn_number_like(more, used)),
+                                               kn_number_like(more, (1 << room) - 1));
+        y = kn_fmod_scalar(kn_bitwise_or(kn_shift_left(y, kn_number_like(y, room)), fresh), range);
+    }
+    return y;
+}
+
 kn_tensor kn_random_integers(kn_shape shape, int64_t low, int64_t high,
                              const kn_tensor_options *options) {
     kn_tensor_options place;
@@ -103,7 +120,7 @@ kn_tensor kn_random_integers(kn_shape shape, int64_t low, int64_t high,
     }
     const kn_scope scope = kn_enter_op(__func__);
     const kn_tensor offsets =
-        kn_cast(kn_fmod_scalar(kn_random_words(place.device.id, &shape), (double)range), KN_I64);
+        kn_cast(words_below(place.device.id, &shape, (uint32_t)range), KN_I64);
     const kn_tensor first = kn_arange(low, low + 1, 1, &(kn_tensor_options){KN_I64, place.device});
     return kn_scope_return(scope, kn_cast(kn_add(offsets, kn_squeeze(first, 0)), place.dtype));
 }
