@@ -24,7 +24,8 @@ KN_API kn_tensor kn_gradient(kn_gradients gradients, kn_tensor variable);
  *  in the step. It has the shape of `x`, and is zero if `y` does not depend on `x`. */
 KN_API kn_tensor kn_grad(kn_tensor y, kn_tensor x);
 
-/** The value of `x`, with no gradient flowing back through it. */
+/** The value of `x`, with no gradient flowing back through it. An op that changes nothing, such as
+ *  a cast to the same type, may return `x` itself, even under `no_grad`; this never does. */
 KN_API kn_tensor kn_detach(kn_tensor x);
 
 KN_END_DECLS

@@ -32,7 +32,7 @@ typedef struct kn_cross_entropy_options {
 
 /** Logits [classes] or [batch, classes, ...] against integer labels without the class axis, or
  *  against probabilities of the logits' shape. A label that is neither a class nor ignored is
- *  KN_ERROR_INDEX once the work runs. */
+ *  KN_ERROR_INDEX once the work runs. The class weights get no gradient. */
 KN_API kn_tensor kn_cross_entropy(kn_tensor logits, kn_tensor target,
                                   const kn_cross_entropy_options *options);
 

@@ -66,9 +66,9 @@ typedef struct kn_clip_options {
 /** Sets the clipping of later updates; NULL turns it off. */
 KN_API kn_status kn_optimizer_set_clipping(kn_optimizer *optimizer, const kn_clip_options *options);
 
-/** The state as a module of buffers, for saving and loading: "steps", and for each parameter
- *  entries such as "conv1.weight.exp_avg". Accumulated gradients are not in it. The optimizer owns
- *  it. */
+/** The state as a module of buffers, for saving and loading: "steps", which counts each
+ *  parameter's updates, and for each parameter entries such as "conv1.weight.exp_avg". Accumulated
+ *  gradients are not in it. The optimizer owns it. */
 KN_API kn_module *kn_optimizer_state(kn_optimizer *optimizer);
 
 KN_END_DECLS

@@ -130,7 +130,7 @@ static void test_the_last_accumulated_batch_counts(void **state) {
     assert_ok(kn_optimizer_step(p.optimizer, (kn_gradients){0}));
     assert_ok(kn_step_end(step));
     assert_holds(p.a, 0, -15);
-    assert_holds(kn_module_variable(kn_optimizer_state(p.optimizer), "steps"), 0, 3);
+    assert_holds(kn_module_variable(kn_optimizer_state(p.optimizer), "steps"), 0, 3, 3);
     free_pair(p);
 }
 
@@ -143,7 +143,7 @@ static void test_a_cancelled_step_neither_adds_to_the_sum_nor_spends_it(void **s
     assert_holds(p.a, 0, 0);
     assert_ok(kn_step_end(begin_batch(p, kn_optimizer_step)));
     assert_holds(p.a, 0, -6);
-    assert_holds(kn_module_variable(kn_optimizer_state(p.optimizer), "steps"), 0, 1);
+    assert_holds(kn_module_variable(kn_optimizer_state(p.optimizer), "steps"), 0, 1, 1);
     free_pair(p);
 }
 

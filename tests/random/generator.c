@@ -8,6 +8,8 @@
 /* Sizes of the tape past which nothing new begins, and no gradient. They bound the time. */
 enum { TAPE_BUDGET = 900000, GRADIENT_BUDGET = 600000 };
 
+enum { MAX_ORDER = 2 }; /* of derivative */
+
 static void emit_simple(generator *g, statement kind, int value) {
     instruction in = new_statement(kind);
     if (value != NO_VALUE) add_operand(&in, value);
@@ -138,8 +140,7 @@ static bool is_fair_target(const generator *g, int x, int y) {
     if (!is_available(g, x) || !is_float(value->now.dtype)) return false;
     if (in->statement == DO_VARIABLE) return value->writer == x || value->writer < g->model->step;
     if (in->statement == DO_KEEP) return x < g->model->step;
-    if (in->statement != DO_OP || (value->is_unchanged && !(in->op->traits & NO_GRADIENT)))
-        return false;
+    if (in->statement != DO_OP || value->may_be_operand) return false;
     for (int i = x + 1; i <= y && in->operand_count > 0 && x > g->model->step; i++) {
         const statement kind = g->program->instructions[i].statement;
         if (kind == DO_GRAD || kind == DO_GRADIENT) return false;
@@ -183,8 +184,9 @@ static int pick_differentiable(generator *g) {
 }
 
 static void add_grad(generator *g, int y) {
-    for (int order = 1; order <= 2 && tape_size() < GRADIENT_BUDGET; order++) {
+    for (int order = 1; order <= MAX_ORDER && tape_size() < GRADIENT_BUDGET; order++) {
         const int objective = weighted(g, y);
+        if (g->model->values[objective].order >= MAX_ORDER) return;
         for (int targets = 1 + below(g, 3); targets > 0 && tape_size() < TAPE_BUDGET; targets--) {
             const int x = pick_target(g, objective);
             if (x == NO_VALUE) return;
@@ -196,6 +198,7 @@ static void add_grad(generator *g, int y) {
 
 static void add_backward(generator *g, int y) {
     const int loss = emit_unary(g, "sum_all", weighted(g, y));
+    if (g->model->values[loss].order >= MAX_ORDER) return;
     const int gradients = emit_gradient(g, DO_BACKWARD, loss, NO_VALUE);
     bool upstream[MAX_INSTRUCTIONS];
     model_mark_upstream(g->model, loss, upstream);

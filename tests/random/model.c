@@ -50,7 +50,6 @@ void model_mark_upstream(const model *m, int y, bool marks[MAX_INSTRUCTIONS]) {
     }
 }
 
-/* `y` is the instruction that asks, or one that it follows from. */
 static array gradient_of(const model *m, array y, int y_writer, int x) {
     bool marks[MAX_INSTRUCTIONS];
     tape_range ranges[MAX_INSTRUCTIONS];
@@ -72,14 +71,14 @@ static void set_result(model *m, int index, array result, bool passes_gradient) 
         value->now.items[i] = real_carried(result.dtype, value_of(item), error_of(item),
                                            passes_gradient ? item : NO_REAL);
     }
-    for (int i = 0; passes_gradient && i < in->operand_count; i++)
-        if (in->operands[i] != NO_VALUE)
-            value->sources[value->source_count++] = m->values[in->operands[i]].writer;
-}
-
-static bool has_same_items(array a, array b) {
-    return a.items && kn_shape_equal(a.shape, b.shape) && a.dtype == b.dtype &&
-           memcmp(a.items, b.items, (size_t)a.count * sizeof *a.items) == 0;
+    for (int i = 0; passes_gradient && i < in->operand_count; i++) {
+        if (in->operands[i] == NO_VALUE) continue;
+        const model_value *source = &m->values[m->values[in->operands[i]].writer];
+        value->sources[value->source_count++] = m->values[in->operands[i]].writer;
+        if (m->values[in->operands[i]].writer > m->step && source->order > value->order)
+            value->order = source->order;
+    }
+    value->order += in->statement == DO_GRAD || in->statement == DO_GRADIENT;
 }
 
 static void remember_for_cancel(model_value *value) {
@@ -111,7 +110,8 @@ void model_execute(model *m, int index) {
     switch (in->statement) {
     case DO_OP: {
         const array result = in->op->reference(&c);
-        value->is_unchanged = has_same_items(c.x[0], result);
+        value->may_be_operand = (in->op->traits & MAY_PASS) && result.dtype == c.x[0].dtype &&
+                                kn_shape_equal(result.shape, c.x[0].shape);
         set_result(m, index, result, !(in->op->traits & NO_GRADIENT));
         break;
     }

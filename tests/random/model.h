@@ -13,7 +13,8 @@ typedef struct model_value {
     int writer_before_step;
     tape_range range;
     int sources[MAX_OPERANDS], source_count; /* writers that a gradient flows back to */
-    bool is_unchanged;                       /* it holds the very numbers of its first operand */
+    int order;                               /* of derivative */
+    bool may_be_operand;                     /* see MAY_PASS */
 } model_value;
 
 typedef struct model {

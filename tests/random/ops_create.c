@@ -241,6 +241,6 @@ const op create_ops[] = {
     ROW("random_normal", 2, FLOATS, choose_range, normal),
     ROW("random_integers", 1, INTEGERS, choose_range, integers),
     ROW("random_bernoulli", 2, ANY, choose_bernoulli, bernoulli),
-    ROW("dropout", 6, FLOATS, choose_dropout, dropout),
+    ROW("dropout", 6, FLOATS | MAY_PASS, choose_dropout, dropout),
     {0},
 };

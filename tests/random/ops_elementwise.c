@@ -260,10 +260,10 @@ const op elementwise_ops[] = {
     UNARY(silu, 2, ANY | IN_FLOAT),
     UNARY(gelu, 3, ANY | IN_FLOAT),
     UNARY(gelu_tanh, 2, ANY | IN_FLOAT),
-    {"clamp", 3, NUMBERS, choose_clamp, reference_clamp, run_clamp, {NULL}, {NULL}},
+    {"clamp", 3, NUMBERS | MAY_PASS, choose_clamp, reference_clamp, run_clamp, {NULL}, {NULL}},
     {"where", 6, ANY, choose_where, reference_where, run_where, {NULL}, {NULL}},
-    {"cast", 8, ANY, choose_cast, reference_cast, run_cast, {NULL}, {NULL}},
-    {"to", 1, ANY, choose_unary, reference_same, run_to_cpu_and_back, {NULL}, {NULL}},
+    {"cast", 8, ANY | MAY_PASS, choose_cast, reference_cast, run_cast, {NULL}, {NULL}},
+    {"to", 1, ANY | MAY_PASS, choose_unary, reference_same, run_to_cpu_and_back, {NULL}, {NULL}},
     {"detach", 2, ANY | NO_GRADIENT, choose_unary, reference_same, run_unary, {kn_detach}, {NULL}},
     {0},
 };

@@ -158,6 +158,10 @@ static kn_tensor run_scatter_add(const call *c) {
 }
 
 const op index_ops[] = {
-    OWN_ROW(cat, 4, ANY),          OWN_ROW(stack, 2, ANY),           OWN_ROW(gather, 3, ANY),
-    OWN_ROW(index_select, 3, ANY), OWN_ROW(scatter_add, 3, NUMBERS), {0},
+    OWN_ROW(cat, 4, ANY | MAY_PASS),
+    OWN_ROW(stack, 2, ANY),
+    OWN_ROW(gather, 3, ANY),
+    OWN_ROW(index_select, 3, ANY),
+    OWN_ROW(scatter_add, 3, NUMBERS | MAY_PASS),
+    {0},
 };

@@ -23,10 +23,10 @@ static real fold_prod(const real *items, int64_t count, kn_dtype dtype) {
         const double size = fabs(value_of(items[i])), error = error_of(items[i]);
         largest *= fmax(1, size + error);
         if (size + error > 0) smallest *= fmin(1, fmax(0, size - error));
-        /* A gradient may divide by the element, so none is claimed to be exact. */
-        const real factor =
-            is_float(dtype) ? real_within(dtype, 1, unit_of(dtype)) : real_number(dtype, 1);
-        product = real_mul(real_mul(product, items[i]), factor);
+        product = real_mul(product, items[i]);
+        /* A gradient may divide the product by the element, with the rounding that this brings. */
+        if (is_float(dtype) && size > error)
+            product = real_mul(product, real_div(items[i], items[i]));
     }
     const double limit = dtype == KN_F16 ? 1e4 : 1e18;
     if (!is_float(dtype) || (largest < limit && smallest > 1 / limit)) return product;
@@ -270,16 +270,15 @@ static bool choose_cross_entropy(generator *g, instruction *in) {
         add_operand(in, new_indices(g, without_axis(x.shape, axis), classes + is_outside));
     }
     add_operand(in, NO_VALUE);
-    if (chance(g, 40)) /* PyTorch has no gradient for the weights */
-        in->operands[2] = emit_unary(
-            g, "detach", emit_unary(g, "sigmoid", pick_shaped(g, x.dtype, KN_SHAPE(classes))));
+    if (chance(g, 40))
+        in->operands[2] = emit_unary(g, "sigmoid", pick_shaped(g, x.dtype, KN_SHAPE(classes)));
     const bool is_smoothed = chance(g, 40);
     for (int run = 0; run < RUNS && is_smoothed; run++) in->numbers[run][0] = below(g, 6) / 5.0;
     return true;
 }
 
 static real class_weight(const call *c, int64_t label) {
-    return c->x[2].items ? c->x[2].items[label] : real_number(c->x[0].dtype, 1);
+    return c->x[2].items ? real_detach(c->x[2].items[label]) : real_number(c->x[0].dtype, 1);
 }
 
 static array reference_cross_entropy(const call *c) {
@@ -323,11 +322,11 @@ static kn_tensor run_cross_entropy(const call *c) {
 
 /* clang-format off */
 #define REDUCE(name, weight, traits) \
-    {#name, weight, traits, choose_reduce, reference_reduce, run_reduce, \
+    {#name, weight, (traits) | MAY_PASS, choose_reduce, reference_reduce, run_reduce, \
      {.reduce = kn_##name}, {.fold = fold_##name}}
 #define BOTH(name, weight, traits) \
     REDUCE(name, weight, traits), \
-    {#name "_all", 1, traits, choose_all, reference_all, run_all, \
+    {#name "_all", 1, (traits) | MAY_PASS, choose_all, reference_all, run_all, \
      {.unary = kn_##name##_all}, {.fold = fold_##name}}
 #define SEARCH(name, weight) \
     {#name, weight, NUMBERS | NOT_EMPTY, choose_along_axis, reference_search, run_search, \

@@ -316,12 +316,14 @@ static kn_tensor run_pad(const call *c) {
                   c->in->flag ? &options : NULL);
 }
 
+#define VIEW(name, weight) OWN_ROW(name, weight, ANY | MAY_PASS)
+
 const op view_ops[] = {
-    OWN_ROW(reshape, 6, ANY), OWN_ROW(flatten, 3, ANY),
-    OWN_ROW(squeeze, 2, ANY), OWN_ROW(unsqueeze, 2, ANY),
-    OWN_ROW(permute, 5, ANY), OWN_ROW(transpose, 4, ANY),
-    OWN_ROW(expand, 4, ANY),  OWN_ROW(slice, 6, ANY),
-    OWN_ROW(narrow, 3, ANY),  OWN_ROW(select, 2, ANY),
-    OWN_ROW(chunk, 2, ANY),   OWN_ROW(flip, 3, ANY),
-    OWN_ROW(pad, 5, ANY),     {0},
+    VIEW(reshape, 6), VIEW(flatten, 3),
+    VIEW(squeeze, 2), VIEW(unsqueeze, 2),
+    VIEW(permute, 5), VIEW(transpose, 4),
+    VIEW(expand, 4),  VIEW(slice, 6),
+    VIEW(narrow, 3),  VIEW(select, 2),
+    VIEW(chunk, 2),   VIEW(flip, 3),
+    VIEW(pad, 5),     {0},
 };

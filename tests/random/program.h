@@ -80,7 +80,8 @@ enum {
     TO_I64 = 32,   /* integers and bool become i64 */
     POSITIVE = 64, /* most of the time, the first operand should be above 0 */
     NO_GRADIENT = 128,
-    NOT_EMPTY = 256 /* the reduced axes need elements */
+    NOT_EMPTY = 256, /* the reduced axes need elements */
+    MAY_PASS = 512   /* it may return its operand itself where shape and type stay the same */
 };
 
 typedef struct op {

@@ -88,6 +88,13 @@ static kn_tensor gradient_or_zeros(kn_gradients gradients, kn_tensor variable) {
     return kn_is_absent(gradient) ? kn_zeros_like(variable) : gradient;
 }
 
+/* Where nothing records, only kn_detach is sure to give a tensor apart from its operand. */
+static kn_tensor run_op(const runner *r, const call *c) {
+    const kn_tensor result = c->in->op->run(c);
+    const bool may_be_operand = r->model->values[r->index].may_be_operand;
+    return may_be_operand && !model_is_recording(r->model) ? kn_detach(result) : result;
+}
+
 static bool execute(runner *r) {
     call c = model_call(r->model, r->index);
     const instruction *in = c.in;
@@ -95,7 +102,7 @@ static bool execute(runner *r) {
         if (in->operands[i] != NO_VALUE) c.t[i] = r->results[in->operands[i]].tensor;
     model_execute(r->model, r->index);
     switch (in->statement) {
-    case DO_OP: return expect_result(r, in->op->run(&c));
+    case DO_OP: return expect_result(r, run_op(r, &c));
     case DO_READ: return expect_values(r, c.t[0], c.x[0]);
     case DO_EVAL:
         return expect_ok(r, in->operand_count == 1 ? kn_eval(c.t[0])
