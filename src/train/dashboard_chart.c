@@ -20,6 +20,7 @@ typedef struct cell {
 typedef struct canvas {
     kn_area area;
     range x, y;
+    bool is_logarithmic; /* Then `y` is a range of logarithms. */
     cell *cells;
 } canvas;
 
@@ -30,13 +31,20 @@ static void include(range *span, double value) {
 
 static void fit(canvas *plot, const kn_series *series) {
     plot->x = plot->y = (range){INFINITY, -INFINITY};
+    double sum = 0, count = 0;
     for (int phase = 0; phase < KN_PHASE_COUNT; phase++) {
         const kn_curve *curve = &series->curves[phase];
         for (size_t i = 0; i < curve->count; i++) {
             include(&plot->x, curve->points[i].x);
             include(&plot->y, curve->points[i].y);
+            sum += curve->points[i].y;
+            count++;
         }
     }
+    /* On a linear axis, the first values of a loss would flatten all the later ones. */
+    plot->is_logarithmic =
+        plot->y.low > 0 && plot->y.high > 10 * plot->y.low && sum < count * plot->y.high / 3;
+    if (plot->is_logarithmic) plot->y = (range){log(plot->y.low), log(plot->y.high)};
     /* Whole epochs, growing with the run. */
     plot->x = (range){floor(plot->x.low), ceil(plot->x.high)};
     if (plot->x.low == plot->x.high) plot->x.low -= 1;
@@ -87,6 +95,7 @@ static void plot_curve(canvas *plot, const kn_curve *curve, kn_phase phase) {
             const double weight = 1 / (double)(end - first + 1);
             mean = mean * (1 - weight) + curve->points[end].y * weight;
         }
+        if (plot->is_logarithmic) mean = log(mean);
         const dot next = {x, height - 1 - to_dot(mean, plot->y, height)};
         join(plot, first ? previous : next, next, phase);
         previous = next;
@@ -118,7 +127,8 @@ static void draw_curves(canvas *plot, const kn_series *series, bool has_unicode)
 
 static kn_word label_at(const canvas *plot, int row) {
     const double share = (double)row / (plot->area.height - 1);
-    return kn_word_of_value(plot->y.high * (1 - share) + plot->y.low * share);
+    const double level = plot->y.high * (1 - share) + plot->y.low * share;
+    return kn_word_of_value(plot->is_logarithmic ? exp(level) : level);
 }
 
 static bool has_label(const canvas *plot, int row) {
@@ -139,6 +149,7 @@ static void draw_axes(kn_area area, const canvas *plot, bool has_unicode) {
     for (int column = axis; column < area.width; column++) {
         kn_view_put(area, bottom, column, A_DIM, lines[column == axis ? CORNER : LEVEL]);
     }
+    if (plot->is_logarithmic) kn_view_print(area, bottom, 0, A_DIM, "%*s", axis - 1, "log");
     char last[KN_WORD_CAPACITY];
     const int length = snprintf(last, sizeof last, "epoch %.9g", plot->x.high);
     const int end = kn_view_print(area, bottom + 1, axis + 1, A_DIM, "%.9g", plot->x.low);

@@ -137,6 +137,13 @@ static void any_values_draw_at_any_size(void **state) {
             }
         }
     }
+    assert_false(screen_shows("log"));
+    for (int i = 0; i <= 4; i++) {
+        kn_dashboard_state_record(run, "falling", KN_PHASE_TRAIN, i, pow(10, 2 - i));
+    }
+    kn_view_press(run, 'k');
+    kn_view_draw(run, false);
+    assert_true(screen_shows("log +--") && screen_shows("100.00 +*") && screen_shows("0.0100 +"));
     endwin();
     delscreen(screen);
     fclose(stream);
