@@ -258,7 +258,7 @@ kn_status kn_config_draft_set(kn_config_draft *draft, const kn_config_field *fie
 }
 
 void kn_config_draft_apply(const kn_config_draft *draft, void *config, bool only_given) {
-    for (size_t i = 0; i < draft->schema->count; i++) {
+    for (size_t i = 0; draft->values && i < draft->schema->count; i++) {
         const kn_config_field *field = &draft->schema->fields[i];
         if (only_given && !draft->is_given[i]) continue;
         memcpy((char *)config + field->offset, draft->values + field->offset, field->size);
