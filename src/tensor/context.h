@@ -9,6 +9,9 @@
 
 #define KN_MODULE_PATH_CAPACITY 104
 
+/* The serial of a scope, at depth 0, that could not be opened. */
+#define KN_SCOPE_WITHOUT_MEMORY 1U
+
 typedef struct kn_frame {
     uint32_t serial;
     uint32_t module_depth; /* of the frame whose `module_path` applies; 0 outside modules */

@@ -84,7 +84,10 @@ kn_status kn_finish_step(kn_context *context, bool commits) {
 
 static kn_status end_step(kn_step step, bool commits, const char *op) {
     kn_context *context = kn_current_context();
-    if (!step.depth && kn_error_status() == KN_ERROR_MEMORY) return KN_ERROR_MEMORY;
+    if (!step.depth && step.serial == KN_SCOPE_WITHOUT_MEMORY) {
+        if (!context->step_depth) kn_drop_bindings(context, KN_BINDING_STAGED);
+        return kn_fail(KN_ERROR_MEMORY, "out of host memory: the step could not begin");
+    }
     if (!step.depth || step.depth > context->frames.count ||
         context->frames.items[step.depth - 1].serial != step.serial) {
         return kn_fail(KN_ERROR_HANDLE, "%s: the step has ended already, or is another context's",
