@@ -48,7 +48,7 @@ typedef enum kn_conv_attribute {
 #define KN_ANY_SOURCES (-1)
 
 typedef struct kn_primitive_row {
-    int8_t sources, words;
+    int16_t sources, words;
     bool is_cheap; /* need not be stored for a live handle, since it can be computed again */
 } kn_primitive_row;
 

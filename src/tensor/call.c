@@ -165,9 +165,9 @@ kn_tensor kn_adopt(kn_node *node) {
     kn_context *context = kn_current_context();
     if (!context->frames.count) {
         kn_node_release(&context->graph, node);
-        const bool scope_failed = !context->frames.capacity && kn_error_status() == KN_ERROR_MEMORY;
-        return (kn_tensor){0, scope_failed ? KN_ERROR_MEMORY
-                                           : kn_fail(KN_ERROR_STATE, "%s", no_scope)};
+        if (context->lacks_scope)
+            return (kn_tensor){0, kn_fail(KN_ERROR_MEMORY, "out of host memory")};
+        return (kn_tensor){0, kn_fail(KN_ERROR_STATE, "%s", no_scope)};
     }
     if (has_too_much_pending(context, node) &&
         kn_submit(context, &node, 1, KN_SUBMIT_WAITS) != KN_OK) {

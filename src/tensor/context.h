@@ -54,6 +54,7 @@ struct kn_context {
     KN_VECTOR(kn_owned_handle) handles;
     KN_VECTOR(kn_frame) frames;
     uint32_t serials;
+    bool lacks_scope; /* one could not be opened, and its owner has not closed it yet */
 
     uint32_t step_depth; /* of the step's frame; 0 outside a step */
     kn_error *step_error;

@@ -8,6 +8,7 @@ static _Atomic uint32_t next_serials;
 static kn_frame *push_frame(kn_context *context, kn_scope *scope) {
     *scope = (kn_scope){0, KN_SCOPE_WITHOUT_MEMORY};
     if (!KN_RESERVE(context->frames, context->frames.count + 1)) {
+        context->lacks_scope |= !context->frames.count;
         kn_fail_step(context);
         return NULL;
     }
@@ -78,6 +79,7 @@ void kn_drop_frames(kn_context *context, size_t depth) {
 
 static kn_status close_scope(kn_context *context, kn_scope scope, const char *op) {
     if (!scope.depth && scope.serial == KN_SCOPE_WITHOUT_MEMORY) {
+        context->lacks_scope = false;
         return kn_fail(KN_ERROR_MEMORY, "out of host memory: a scope could not be opened");
     }
     if (!scope.depth || scope.depth > context->frames.count ||

@@ -86,6 +86,7 @@ static kn_status end_step(kn_step step, bool commits, const char *op) {
     kn_context *context = kn_current_context();
     if (!step.depth && step.serial == KN_SCOPE_WITHOUT_MEMORY) {
         if (!context->step_depth) kn_drop_bindings(context, KN_BINDING_STAGED);
+        context->lacks_scope = false;
         return kn_fail(KN_ERROR_MEMORY, "out of host memory: the step could not begin");
     }
     if (!step.depth || step.depth > context->frames.count ||
