@@ -330,6 +330,25 @@ static void memory_at_epoch_50_equals_epoch_2(void **state) {
     toy_close(&run);
 }
 
+static kn_status count_submissions(void *user, kn_learner *learner, const kn_learner_event *event) {
+    (void)learner;
+    kn_device_stats *stats = user;
+    if (event->moment != KN_LEARNER_UPDATED || event->epoch != 2) return KN_OK;
+    return kn_device_get_stats(kn_default_device(),
+                               &stats[event->updates - 1 - TOY_UPDATES_PER_EPOCH]);
+}
+
+static void metrics_and_schedule_add_no_submission_and_no_plan(void **state) {
+    (void)state;
+    kn_device_stats stats[TOY_UPDATES_PER_EPOCH] = {0};
+    kn_learner_options options = toy_options(NULL);
+    options.callback = count_submissions;
+    options.user = stats;
+    assert_ok(toy_fit(&options));
+    assert_int_equal(stats[4].submissions - stats[0].submissions, 4 * options.accumulate);
+    assert_int_equal(stats[4].plans_built, stats[0].plans_built);
+}
+
 /* Whichever allocation fails, the run can be finished, and ends as if none had. */
 static void running_out_of_memory_loses_nothing(void **state) {
     (void)state;
@@ -370,6 +389,7 @@ int main(void) {
         cmocka_unit_test(a_failure_names_its_place_and_cause),
         toy_test(bad_options_are_named_before_a_file_is_made),
         cmocka_unit_test(memory_at_epoch_50_equals_epoch_2),
+        cmocka_unit_test(metrics_and_schedule_add_no_submission_and_no_plan),
         toy_test(running_out_of_memory_loses_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
