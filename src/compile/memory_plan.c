@@ -214,7 +214,8 @@ kn_status kn_plan_memory(kn_compiler *compiler) {
     planner state = {.compiler = compiler};
     state.arena.max_region_bytes =
         (size_t)KN_MIN(compiler->target->limits.max_region_bytes, SIZE_MAX);
-    const kn_status status = plan_memory(&state);
+    const bool has_room = KN_RESERVE(state.slots, compiler->request->inputs.count + 1);
+    const kn_status status = has_room && state.slots.items ? plan_memory(&state) : KN_ERROR_MEMORY;
     kn_program *program = &compiler->plan->program;
     program->slots = state.slots.items;
     program->slot_count = (int)state.slots.count;

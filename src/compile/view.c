@@ -95,7 +95,7 @@ static bool regroup(const kn_value *value, const kn_shape *shape, kn_view *resul
     for (int axis = 0, run = 0; axis < shape->rank; axis++) {
         for (int64_t wanted = shape->dims[axis]; wanted > 1;) {
             const int64_t taken = KN_MIN(wanted, runs.size[run]);
-            if (wanted % taken || runs.size[run] % taken) return false;
+            if (taken < 2 || wanted % taken || runs.size[run] % taken) return false;
             wanted /= taken;
             runs.size[run] /= taken;
             if (!add_part(result, axis, taken, runs.stride[run] * runs.size[run])) return false;

@@ -49,7 +49,8 @@ static bool holds(const kn_ints *ints, const int64_t *items, int count) {
 kn_ints *kn_ints_intern(kn_ints_table *table, const int64_t *items, int count) {
     uint64_t hash = (uint64_t)count + 1;
     for (int i = 0; i < count; i++) hash = kn_hash_word(hash, (uint64_t)items[i]);
-    kn_ints *ints = table->buckets ? table->buckets[hash & (table->bucket_count - 1)] : NULL;
+    if (!table->bucket_count && !make_room(table)) return NULL;
+    kn_ints *ints = table->buckets[hash & (table->bucket_count - 1)];
     for (; ints; ints = ints->next) {
         if (ints->hash != hash || !holds(ints, items, count)) continue;
         ints->references++;

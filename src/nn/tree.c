@@ -31,7 +31,7 @@ kn_module *kn_module_child(const kn_module *module, const char *path) {
 }
 
 static const kn_module_member *find_member(const kn_module *module, const char *path) {
-    if (kn_module_status(module) != KN_OK) return NULL;
+    if (kn_module_status(module) != KN_OK || !module) return NULL;
     const char *rest = path;
     for (const kn_module *owner = module; owner && rest; owner = step_down(owner, &rest)) {
         for (size_t i = 0; i < owner->members.count; i++) {

@@ -20,7 +20,7 @@ static kn_node *cast_node(kn_node *node, kn_dtype dtype) {
 
 /* Casts the operands, except a selection's condition, to `dtype`, and broadcasts them. */
 static kn_tensor apply(const char *name, kn_op op, kn_dtype dtype, kn_node *const *operands) {
-    const int count = kn_op_operand_count(op);
+    const int count = operands[2] ? 3 : operands[1] ? 2 : 1;
     kn_shape shape;
     bool is_first_shape = true;
     for (int i = 1; i < count; i++) {
