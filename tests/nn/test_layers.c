@@ -52,7 +52,7 @@ static bool check_layer(const torch_case *item) {
 
 static void test_layers_agree_with_pytorch(void **state) {
     (void)state;
-    check_torch_cases("nn/cases/layers.txt", 15, check_layer);
+    check_torch_cases("nn/cases/layers.txt", check_layer);
 }
 
 static void test_parameters_have_pytorchs_names(void **state) {

@@ -72,7 +72,7 @@ static bool check_training(const torch_case *item) {
 
 static void test_updates_agree_with_pytorch(void **state) {
     (void)state;
-    check_torch_cases("nn/cases/optimizers.txt", 18, check_training);
+    check_torch_cases("nn/cases/optimizers.txt", check_training);
 }
 
 /* Two numbers that start at 0, under SGD at rate 1: an update subtracts the gradient. */

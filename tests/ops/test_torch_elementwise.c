@@ -5,22 +5,22 @@
 
 static void test_functions_of_one_tensor(void **state) {
     (void)state;
-    check_torch_cases("ops/cases/unary.txt", 100, check_op_case);
+    check_torch_cases("ops/cases/unary.txt", check_op_case);
 }
 
 static void test_functions_of_two_tensors(void **state) {
     (void)state;
-    check_torch_cases("ops/cases/binary.txt", 80, check_op_case);
+    check_torch_cases("ops/cases/binary.txt", check_op_case);
 }
 
 static void test_functions_with_a_number(void **state) {
     (void)state;
-    check_torch_cases("ops/cases/number.txt", 40, check_op_case);
+    check_torch_cases("ops/cases/number.txt", check_op_case);
 }
 
 static void test_casts(void **state) {
     (void)state;
-    check_torch_cases("ops/cases/cast.txt", 30, check_op_case);
+    check_torch_cases("ops/cases/cast.txt", check_op_case);
 }
 
 /* Where PyTorch has no common type, the case asks nothing. */
@@ -43,7 +43,7 @@ static bool check_promotion(const torch_case *item) {
 
 static void test_type_promotion(void **state) {
     (void)state;
-    check_torch_cases("ops/cases/promotion.txt", 1000, check_promotion);
+    check_torch_cases("ops/cases/promotion.txt", check_promotion);
 }
 
 int main(void) {

@@ -4,22 +4,22 @@
 
 static void test_views_joins_and_indexing(void **state) {
     (void)state;
-    check_torch_cases("ops/cases/shape.txt", 50, check_op_case);
+    check_torch_cases("ops/cases/shape.txt", check_op_case);
 }
 
 static void test_reductions(void **state) {
     (void)state;
-    check_torch_cases("ops/cases/reduce.txt", 45, check_op_case);
+    check_torch_cases("ops/cases/reduce.txt", check_op_case);
 }
 
 static void test_losses(void **state) {
     (void)state;
-    check_torch_cases("ops/cases/loss.txt", 12, check_op_case);
+    check_torch_cases("ops/cases/loss.txt", check_op_case);
 }
 
 static void test_products_and_pooling(void **state) {
     (void)state;
-    check_torch_cases("ops/cases/product.txt", 24, check_op_case);
+    check_torch_cases("ops/cases/product.txt", check_op_case);
 }
 
 int main(void) {

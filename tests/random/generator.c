@@ -77,8 +77,9 @@ static void add_eval(generator *g) {
 
 static void add_keep(generator *g, int value) {
     emit_simple(g, DO_KEEP, value);
-    /* Whether a gradient passes from a kept variable to the variable in that step is left open. */
-    g->facts[g->program->count - 1].is_hidden_in_step = is_in_step(g) && is_variable(g, value);
+    /* Whether a gradient passes through these in the rest of the step is left open. */
+    g->facts[g->program->count - 1].is_hidden_in_step =
+        is_in_step(g) && (is_variable(g, value) || !model_is_recording(g->model));
 }
 
 static int pick_owned(generator *g, bool needs_variable) {

@@ -143,31 +143,23 @@ static bool device_takes_all(const case_tensor *tensors, int count) {
     return true;
 }
 
-static size_t count_lines(FILE *stream) {
-    size_t count = 0;
-    for (int letter = 0; (letter = fgetc(stream)) != EOF;) count += letter == '\n';
-    assert_int_equal(fseek(stream, 0, SEEK_SET), 0);
-    return count;
+/* A third of the lines, spread so as not to fall in step with a pattern in the file. */
+static bool is_in_sample(size_t line) {
+    return (uint32_t)(line * 0x9E3779B9U) < UINT32_MAX / 3;
 }
 
-/* Spreads the chosen lines evenly without falling in step with a pattern in the file. */
-static bool is_chosen(size_t line, size_t wanted, size_t total) {
-    return (uint64_t)(uint32_t)(line * 0x9E3779B9U) * total < (uint64_t)wanted << 32;
-}
-
-void check_torch_cases(const char *file, size_t gpu_cases, bool (*check)(const torch_case *)) {
+void check_torch_cases(const char *file, bool (*check)(const torch_case *)) {
     char path[4096];
     snprintf(path, sizeof path, "%s/%s", KILN_TEST_DATA, file);
     FILE *stream = fopen(path, "r");
     assert_non_null(stream);
-    const size_t total = count_lines(stream);
-    size_t wanted = total, run = 0, failures = 0, capacity = 0;
-    if (default_device_compiles() && !number_from_environment("KILN_TEST_ALL", 0))
-        wanted = fusion_is_off() ? gpu_cases / 3 : gpu_cases;
-
+    const bool samples = default_device_compiles() && fusion_is_off() &&
+                         !number_from_environment("KILN_TEST_ALL", 0);
+    size_t number = 0, run = 0, failures = 0, capacity = 0;
     char *line = NULL;
-    for (size_t number = 1; getline(&line, &capacity, stream) > 0; number++) {
-        if (!is_chosen(number, wanted, total)) continue;
+    while (getline(&line, &capacity, stream) > 0) {
+        number++;
+        if (samples && !is_in_sample(number)) continue;
         torch_case item;
         parse_case(line, &item);
         if (device_takes_all(item.inputs, item.input_count) &&
@@ -187,10 +179,10 @@ void check_torch_cases(const char *file, size_t gpu_cases, bool (*check)(const t
     }
     free(line);
     fclose(stream);
-    if (run < total)
-        print_message("Ran %zu of %zu cases: the others take long to compile here (KILN_TEST_ALL=1 "
-                      "runs them) or have types that the device refuses.\n",
-                      run, total);
+    if (run < number)
+        print_message("Ran %zu of %zu cases; the others %s.\n", run, number,
+                      samples ? "would take long to compile"
+                              : "have types that the device refuses");
     assert_true(run > 0);
     assert_int_equal(failures, 0);
 }

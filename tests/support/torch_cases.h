@@ -26,9 +26,9 @@ typedef struct torch_case {
 } torch_case;
 
 /* Runs `check`, inside a scope, on each case of a file below tests/ whose types the default device
- * takes, and fails if it returns false for any. A device that compiles its kernels runs about
- * `gpu_cases` of them, a third of that without fusion, unless KILN_TEST_ALL=1 is set. */
-void check_torch_cases(const char *file, size_t gpu_cases, bool (*check)(const torch_case *));
+ * takes, and fails if it returns false for any. Without fusion, a device that compiles its
+ * kernels runs a third of them, unless KILN_TEST_ALL=1 is set. */
+void check_torch_cases(const char *file, bool (*check)(const torch_case *));
 
 kn_tensor case_to_tensor(const case_tensor *source);
 
