@@ -5,13 +5,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-static kn_device_stats stats_now(void) {
-    kn_device_stats stats;
-    assert_ok(kn_sync());
-    assert_ok(kn_device_get_stats(kn_default_device(), &stats));
-    return stats;
-}
-
 static kn_tensor stored(kn_tensor x) {
     assert_ok(kn_eval(x));
     return x;
@@ -65,11 +58,11 @@ static void test_reading_a_parameter_again_and_again_holds_no_memory(void **stat
         const kn_scope scope = kn_scope_open();
         assert_holds(kn_max_all(kn_abs(w)), 0, 7);
         assert_ok(kn_scope_close(scope));
-        if (i == 2) early = stats_now();
+        if (i == 2) early = default_device_stats();
     }
-    assert_int_equal(stats_now().live_bytes, early.live_bytes);
-    assert_int_equal(stats_now().reserved_bytes, early.reserved_bytes);
-    assert_int_equal(stats_now().plans_built, early.plans_built);
+    assert_int_equal(default_device_stats().live_bytes, early.live_bytes);
+    assert_int_equal(default_device_stats().reserved_bytes, early.reserved_bytes);
+    assert_int_equal(default_device_stats().plans_built, early.plans_built);
     assert_ok(kn_release(w));
 }
 
@@ -121,7 +114,7 @@ static void test_a_second_sweep_of_sizes_builds_nothing(void **state) {
             assert_filled(kn_matmul(kn_ones(KN_SHAPE(m, 64), NULL), weight), (size_t)m * 64, 64);
             assert_ok(kn_scope_close(scope));
         }
-        plans[sweep] = stats_now().plans_built;
+        plans[sweep] = default_device_stats().plans_built;
     }
     assert_int_equal(plans[1], plans[0]);
 }

@@ -145,14 +145,8 @@ real real_leaky_relu(real x, real slope) {
     return real_select(is_positive, x, real_mul(x, slope));
 }
 
-/* x + log(1 + exp(-x)) and log(1 + exp(x)) are one function; each is safe on one side. */
-real real_softplus(real x) {
-    if (value_of(x) <= 0) return real_function(RULE_LOG1P, real_function(RULE_EXP, x));
-    return real_add(x, real_function(RULE_LOG1P, real_function(RULE_EXP, real_neg(x))));
-}
-
 real real_log_sigmoid(real x) {
-    return real_neg(real_softplus(real_neg(x)));
+    return real_neg(real_function(RULE_SOFTPLUS, real_neg(x)));
 }
 
 real real_silu(real x) {

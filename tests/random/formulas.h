@@ -33,7 +33,6 @@ real real_shift_right(real a, real b);
 
 real real_relu(real x);
 real real_leaky_relu(real x, real slope);
-real real_softplus(real x);
 real real_log_sigmoid(real x);
 real real_silu(real x);
 real real_gelu(real x);

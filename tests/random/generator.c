@@ -67,6 +67,30 @@ static void add_wide_sum(generator *g) {
     }
 }
 
+/* Pieces of one tensor that tile it, leave gaps or overlap: their gradients are joined. */
+static void add_split(generator *g) {
+    const int x = pick(g, FLOATS, 1, KN_MAX_RANK);
+    const kn_shape shape = array_at(g, x).shape;
+    if (!fits(g, KN_SHAPE(4, count_of(shape))) || count_of(shape) == 0) return;
+    instruction join = new_op(g, "cat");
+    join.axis = below(g, shape.rank);
+    const int64_t size = shape.dims[join.axis];
+    int64_t next = 0;
+    for (int pieces = (int)between(g, 2, 4); pieces > 0; pieces--) {
+        instruction piece = new_op(g, "narrow");
+        add_operand(&piece, x);
+        piece.axis = join.axis;
+        const int64_t length = piece.ints[0] = between(g, 1, (size + 1) / 2);
+        for (int run = 0; run < RUNS; run++)
+            piece.offsets[run] =
+                next + length <= size && chance(g, 70) ? next : between(g, 0, size - length);
+        next = piece.offsets[0] + length;
+        const int value = emit(g, piece);
+        add_operand(&join, chance(g, 60) ? emit_unary(g, "tanh", value) : value);
+    }
+    emit(g, join);
+}
+
 static void add_eval(generator *g) {
     instruction in = new_statement(DO_EVAL);
     for (int value = g->program->count - 1; value >= 0 && in.operand_count < MAX_OPERANDS; value--)
@@ -288,36 +312,51 @@ static void close_scope(generator *g) {
     emit(g, in);
 }
 
-static void add_statement(generator *g) {
-    int dice = below(g, 400);
-    if ((dice -= 18) < 0)
-        emit_simple(g, DO_READ, pick(g, ANY, 0, KN_MAX_RANK));
-    else if ((dice -= 6) < 0)
-        add_eval(g);
-    else if ((dice -= 2) < 0)
-        emit_simple(g, DO_SYNC, NO_VALUE);
-    else if ((dice -= 7) < 0)
-        add_keep(g, pick(g, ANY, 0, KN_MAX_RANK));
-    else if ((dice -= 4) < 0)
-        add_release(g, pick_owned(g, false));
-    else if ((dice -= 7) < 0)
-        emit_variable(g, pick(g, ANY, 0, KN_MAX_RANK));
-    else if ((dice -= 16) < 0)
-        add_assign(g);
-    else if ((dice -= 12) < 0)
-        open_scope(g, DO_SCOPE_OPEN);
-    else if ((dice -= 24) < 0)
-        close_scope(g);
-    else if ((dice -= 20) < 0)
-        add_gradients(g);
-    else if ((dice -= 2) < 0)
-        add_long_chain(g);
-    else if ((dice -= 2) < 0)
-        add_wide_sum(g);
-    else if (!is_in_step(g) && dice < 55)
-        open_scope(g, DO_STEP_BEGIN);
-    else
+static void add_any_read(generator *g) {
+    emit_simple(g, DO_READ, pick(g, ANY, 0, KN_MAX_RANK));
+}
+
+static void add_sync(generator *g) {
+    emit_simple(g, DO_SYNC, NO_VALUE);
+}
+
+static void add_any_keep(generator *g) {
+    add_keep(g, pick(g, ANY, 0, KN_MAX_RANK));
+}
+
+static void add_any_release(generator *g) {
+    add_release(g, pick_owned(g, false));
+}
+
+static void add_variable(generator *g) {
+    emit_variable(g, pick(g, ANY, 0, KN_MAX_RANK));
+}
+
+static void add_scope(generator *g) {
+    open_scope(g, DO_SCOPE_OPEN);
+}
+
+static void add_step_or_op(generator *g) {
+    if (is_in_step(g))
         add_op(g);
+    else
+        open_scope(g, DO_STEP_BEGIN);
+}
+
+static void add_statement(generator *g) {
+    static const struct {
+        int weight;
+        void (*add)(generator *);
+    } moves[] = {
+        {225, add_op},      {55, add_step_or_op}, {24, close_scope}, {20, add_gradients},
+        {18, add_any_read}, {16, add_assign},     {12, add_scope},   {7, add_any_keep},
+        {7, add_variable},  {6, add_eval},        {6, add_split},    {4, add_any_release},
+        {2, add_sync},      {2, add_long_chain},  {2, add_wide_sum},
+    };
+    int total = 0, move = 0;
+    for (size_t i = 0; i < sizeof moves / sizeof *moves; i++) total += moves[i].weight;
+    for (int rest = below(g, total); rest >= moves[move].weight; move++) rest -= moves[move].weight;
+    moves[move].add(g);
 }
 
 /* Each program leans to some types, sizes and families, so that rare mixtures come up. */

@@ -40,6 +40,7 @@ static real pull_first(real y, real g) {
     case RULE_COS: return real_mul(g, real_neg(real_function(RULE_SIN, a)));
     case RULE_TANH: return real_mul(g, one_minus(real_mul(y, y)));
     case RULE_SIGMOID: return real_mul(g, real_mul(y, one_minus(y)));
+    case RULE_SOFTPLUS: return real_mul(g, real_function(RULE_SIGMOID, a));
     case RULE_ERF:
         return real_mul(g,
                         real_scale(real_function(RULE_EXP, real_neg(real_mul(a, a))), M_2_SQRTPI));

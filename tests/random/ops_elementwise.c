@@ -256,7 +256,7 @@ const op elementwise_ops[] = {
     UNARY(relu, 6, NUMBERS),
     WITH_NUMBER(leaky_relu, leaky_relu, 2, ANY | IN_FLOAT),
     UNARY(log_sigmoid, 2, ANY | IN_FLOAT),
-    UNARY(softplus, 2, ANY | IN_FLOAT),
+    FUNCTION(softplus, 2, 0, RULE_SOFTPLUS),
     UNARY(silu, 2, ANY | IN_FLOAT),
     UNARY(gelu, 3, ANY | IN_FLOAT),
     UNARY(gelu_tanh, 2, ANY | IN_FLOAT),

@@ -270,6 +270,10 @@ static double sigmoid(double x) {
     return 1 / (1 + exp(-x));
 }
 
+static double softplus(double x) {
+    return fmax(x, 0) + log1p(exp(-fabs(x)));
+}
+
 /* The accuracy asked of a device, in units of rounding; `growth` is for each 1 of |x|. */
 static const struct {
     double (*evaluate)(double);
@@ -279,7 +283,8 @@ static const struct {
     [RULE_EXPM1] = {expm1, 4, 1, 0, 0},     [RULE_LOG] = {log, 2, 0, 2, 0},
     [RULE_LOG1P] = {log1p, 8, 0, 0, 0},     [RULE_SIN] = {sin, 2, 0, 2, 1},
     [RULE_COS] = {cos, 2, 0, 2, 1},         [RULE_TANH] = {tanh, 2, 0, 1, 0},
-    [RULE_SIGMOID] = {sigmoid, 4, 1, 0, 0}, [RULE_ERF] = {erf, 2, 0, 2, 0},
+    [RULE_SIGMOID] = {sigmoid, 4, 1, 0, 0}, [RULE_SOFTPLUS] = {softplus, 8, 1, 0, 0},
+    [RULE_ERF] = {erf, 2, 0, 2, 0},
 };
 
 real real_function(rule function, real x) {

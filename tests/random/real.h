@@ -30,6 +30,7 @@ typedef enum rule {
     RULE_COS,
     RULE_TANH,
     RULE_SIGMOID,
+    RULE_SOFTPLUS,
     RULE_ERF
 } rule;
 

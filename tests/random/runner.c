@@ -135,7 +135,7 @@ static bool check_run(const program *p, int run, verdict *result) {
     runner *r = allocate(1, sizeof *r);
     r->model = model_new(p, run);
     r->verdict = result;
-    const uint64_t bytes_before = default_device_live_bytes();
+    const uint64_t bytes_before = default_device_stats().live_bytes;
     const kn_scope scope = kn_scope_open();
     bool agrees = true;
     for (; agrees && r->index < p->count; r->index++)
@@ -146,7 +146,7 @@ static bool check_run(const program *p, int run, verdict *result) {
         if (r->results[i].is_owned) kn_release(r->results[i].tensor);
     const kn_status status = kn_sync();
     agrees = agrees && expect_ok(r, status);
-    const uint64_t bytes_after = default_device_live_bytes();
+    const uint64_t bytes_after = default_device_stats().live_bytes;
     if (agrees && bytes_after != bytes_before)
         agrees =
             reject(r, "live bytes went from %" PRIu64 " to %" PRIu64, bytes_before, bytes_after);
@@ -156,8 +156,13 @@ static bool check_run(const program *p, int run, verdict *result) {
 }
 
 bool check_program(const program *p, verdict *result) {
-    for (int run = 0; run < RUNS; run++)
+    if (!check_run(p, 0, result)) return false;
+    const kn_device_stats before = default_device_stats();
+    for (int run = 1; run < RUNS; run++)
         if (!check_run(p, run, result)) return false;
+    const kn_device_stats after = default_device_stats();
+    result->repeats += after.submissions - before.submissions;
+    result->repeats_planned += after.plans_built - before.plans_built;
     return true;
 }
 

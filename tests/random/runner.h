@@ -6,7 +6,9 @@
 
 typedef struct verdict {
     uint64_t compared, sharp; /* elements read, and those among them with a tight bound */
-    int instruction;          /* where the first difference showed */
+    uint64_t repeats,
+        repeats_planned; /* submissions after the first run; cache misses among them */
+    int instruction;     /* where the first difference showed */
     char message[512];
 } verdict;
 

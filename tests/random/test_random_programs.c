@@ -47,8 +47,12 @@ static void test_programs_agree_with_the_reference(void **state) {
     }
     printf("Compared %" PRIu64 " elements on %s, %" PRIu64 " of them with a tight bound.\n",
            result.compared, kn_device_name(kn_default_device()), result.sharp);
+    printf("Second runs took %" PRIu64 " of their %" PRIu64 " plans from the cache.\n",
+           result.repeats - result.repeats_planned, result.repeats);
     assert_int_equal(failures, 0);
-    if (count >= CPU_PROGRAMS) assert_true(result.sharp > result.compared / 10 * 8);
+    if (count < CPU_PROGRAMS) return;
+    assert_true(result.sharp > result.compared / 10 * 9);
+    assert_true(result.repeats_planned < result.repeats / 2);
 }
 
 static int free_tape(void **state) {

@@ -2,7 +2,6 @@
 
 #include "support/check.h"
 
-#include <kiln/device.h>
 #include <kiln/tensor.h>
 
 #include <stdlib.h>
@@ -30,11 +29,11 @@ bool default_device_compiles(void) {
     return strcmp(kn_device_name(kn_default_device()), "cpu") != 0;
 }
 
-uint64_t default_device_live_bytes(void) {
+kn_device_stats default_device_stats(void) {
     kn_device_stats stats;
     assert_ok(kn_sync());
     assert_ok(kn_device_get_stats(kn_default_device(), &stats));
-    return stats.live_bytes;
+    return stats;
 }
 
 bool fusion_is_off(void) {

@@ -2,15 +2,15 @@
 #ifndef KILN_TESTS_SUPPORT_DEFAULT_DEVICE_H
 #define KILN_TESTS_SUPPORT_DEFAULT_DEVICE_H
 
-#include <kiln/base.h>
+#include <kiln/device.h>
 
 bool default_device_takes(kn_dtype dtype);
 
 /* Whether each new kernel costs a compilation, which is so on every device but the CPU. */
 bool default_device_compiles(void);
 
-/* Bytes in use once all submitted work is done. */
-uint64_t default_device_live_bytes(void);
+/* The counters once all submitted work is done. */
+kn_device_stats default_device_stats(void);
 
 /* Whether KILN_FUSION=0 is set. */
 bool fusion_is_off(void);
