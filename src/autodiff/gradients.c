@@ -44,7 +44,7 @@ static kn_tensor collect_one(kn_context *context, const kn_targets *targets, kn_
 kn_tensor kn_grad(kn_tensor y, kn_tensor x) {
     kn_node *node = differentiable(__func__, y) ? differentiable(__func__, x) : NULL;
     if (!node) return kn_failed();
-    const kn_targets targets = {.cell = kn_node_cell(node), .nodes = &node, .node_count = 1};
+    const kn_targets targets = {.cell = kn_cell_in_step(node), .nodes = &node, .node_count = 1};
     kn_node_retain(node);
     const kn_tensor gradient = differentiate(__func__, y, &targets, x, collect_one);
     kn_node_release(&kn_current_context()->graph, node);

@@ -22,8 +22,16 @@ static kn_gradient_rule *const rules[KN_PRIMITIVE_COUNT] = {
     [KN_TRANSFER] = kn_transfer_gradient,
 };
 
-bool kn_is_target(const kn_targets *targets, const kn_node *node) {
+const kn_cell *kn_cell_in_step(const kn_node *node) {
     const kn_cell *cell = kn_node_cell(node);
+    if (!cell || !cell->is_variable) return cell;
+    const kn_context *context = kn_current_context();
+    const uint32_t first = context->births_at_step;
+    return node->birth - first < context->graph.births - first ? cell : NULL;
+}
+
+bool kn_is_target(const kn_targets *targets, const kn_node *node) {
+    const kn_cell *cell = kn_cell_in_step(node);
     if (cell &&
         (cell == targets->cell || (targets->all_trainable && atomic_load(&cell->is_trainable))))
         return true;

@@ -12,6 +12,9 @@ typedef struct kn_targets {
     int node_count;
 } kn_targets;
 
+/* The variable or kept tensor that the node stands for in the open step, or NULL. */
+const kn_cell *kn_cell_in_step(const kn_node *node);
+
 bool kn_is_target(const kn_targets *targets, const kn_node *node);
 
 /* Appends to the context's `sweep` list the targets and what depends on them, from `first_taped`

@@ -59,6 +59,9 @@ static kn_status ensure_moments(kn_optimizer *optimizer, size_t index) {
                                     : kn_module_add(optimizer->state, name.data,
                                                     kn_zeros_like(parameter->variable), false);
         kn_text_free(&name);
+        /* The state is whole without this moment, so the failure must not stick to it. */
+        kn_error_release(optimizer->state->error);
+        optimizer->state->error = NULL;
         KN_TRY(kn_tensor_status(added));
         *moment = added;
     }
@@ -83,10 +86,11 @@ static kn_status set_up(kn_optimizer *optimizer, const char *op, const kn_module
     optimizer->steps =
         kn_module_add(optimizer->state, "steps",
                       kn_zeros(KN_SHAPE((int64_t)parameters->count), &counters), false);
+    KN_TRY(kn_module_status(optimizer->state));
     for (size_t i = 0; i < parameters->count; i++) {
         if (kn_is_trainable(parameters->items[i].variable)) KN_TRY(ensure_moments(optimizer, i));
     }
-    return kn_module_status(optimizer->state);
+    return KN_OK;
 }
 
 kn_optimizer *kn_optimizer_new(const char *op, const kn_module *module,

@@ -139,6 +139,11 @@ kn_status kn_execute(kn_open_device *device, kn_request *request, kn_execution *
     execution->committed.count = 0;
     execution->verdict = NULL;
     KN_TRY(kn_analyse_request(request, execution, &target));
+    /* A value that came from a bad index must not be used, least of all in a commit. */
+    for (size_t i = 0; i < request->inputs.count; i++) {
+        KN_TRY(kn_verdict_resolve(request->nodes.items[request->inputs.items[i]]->stored->verdict,
+                                  false));
+    }
     kn_cached_plan *cached = kn_plan_cache_get(&device->plans, &execution->key, request, &target,
                                                device->backend, device->handle);
     if (!cached) return kn_error_status();

@@ -157,7 +157,9 @@ static bool has_too_much_pending(const kn_context *context, const kn_node *node)
         return false;
     }
     /* A view would be copied, and a window has no value of its own. */
-    return !context->marks_in_use && !node->stored && node->primitive < KN_LEAF;
+    const bool is_computed = node->primitive < KN_LEAF ||
+                             (node->primitive >= KN_CONCAT && node->primitive != KN_GRADIENTS);
+    return !context->marks_in_use && !node->stored && is_computed;
 }
 
 kn_tensor kn_adopt(kn_node *node) {

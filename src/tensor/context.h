@@ -57,6 +57,7 @@ struct kn_context {
     bool lacks_scope; /* one could not be opened, and its owner has not closed it yet */
 
     uint32_t step_depth; /* of the step's frame; 0 outside a step */
+    uint32_t births_at_step;
     kn_error *step_error;
     kn_node_list tape; /* holds references; the marks are not its own */
 

@@ -121,7 +121,9 @@ kn_tensor kn_variable_new(kn_tensor initial, const kn_variable_options *options)
         return own_failure();
     }
     kn_node_retain(node);
-    kn_cell *cell = kn_evaluate(context, &node, 1, true) == KN_OK ? cell_for(node) : NULL;
+    const bool is_valid = kn_evaluate(context, &node, 1, true) == KN_OK &&
+                          kn_verdict_resolve(node->stored->verdict, false) == KN_OK;
+    kn_cell *cell = is_valid ? cell_for(node) : NULL;
     kn_node_release(&context->graph, node);
     if (!cell) return own_failure();
     cell->is_variable = true;

@@ -15,6 +15,10 @@ kn_step kn_step_begin(void) {
                   "a step is open already, and steps do not nest; end it with kn_step_end");
         kn_fail_step(context);
     } else if (scope.depth) {
+        /* Leaves from before the step hold values; only the step's own stand for their variables.
+         */
+        kn_read_variables(context, false);
+        context->births_at_step = context->graph.births;
         context->step_depth = scope.depth;
         kn_frame *frame = kn_innermost_frame(context);
         frame->records = frame->is_step = true;

@@ -84,21 +84,31 @@ static kn_status compute_staged(kn_context *context) {
 
 /* Replaces the values at one instant. `computed` is NULL if the staged nodes are stored themselves.
  */
-static void end_commit(kn_context *context, bool succeeded, void *const *computed) {
+static void end_commit(kn_context *context, bool has_run, bool has_passed, void *const *computed) {
     kn_cells_lock();
     for (size_t i = 0, next = 0; i < context->bindings.count; i++) {
         const kn_binding *binding = &context->bindings.items[i];
         if (!is_staged(binding)) continue;
         binding->cell->is_busy = false;
-        if (!succeeded) continue;
+        if (!has_run) continue;
         /* The old value's leaf still holds it, so this does not enter the pool under the lock. */
         kn_buffer_release(binding->cell->buffer);
         binding->cell->buffer =
             computed ? computed[next++] : kn_buffer_retain(binding->node->stored);
-        binding->cell->note = binding->note;
+        if (has_passed) binding->cell->note = binding->note;
     }
     kn_cells_wake();
     kn_cells_unlock();
+}
+
+/* The device keeps old values if a check fails, but a note is the host's, so it must know now. */
+static kn_status settle_for_notes(const kn_context *context) {
+    for (size_t i = 0; context->execution.verdict && i < context->bindings.count; i++) {
+        const kn_binding *binding = &context->bindings.items[i];
+        if (is_staged(binding) && binding->note != binding->cell->note)
+            return kn_verdict_resolve(context->execution.verdict, false);
+    }
+    return KN_OK;
 }
 
 static kn_status commit(kn_context *context, uint64_t root_devices, kn_node *const *roots,
@@ -122,7 +132,10 @@ static kn_status commit(kn_context *context, uint64_t root_devices, kn_node *con
         status = is_one_plan ? submit_to_each(context, devices, roots, count, KN_SUBMIT_COMMITS)
                              : compute_staged(context);
     }
-    end_commit(context, status == KN_OK, is_one_plan ? context->execution.committed.items : NULL);
+    const bool has_run = status == KN_OK;
+    if (has_run && is_one_plan) status = settle_for_notes(context);
+    end_commit(context, has_run, status == KN_OK,
+               is_one_plan ? context->execution.committed.items : NULL);
     return status;
 }
 

@@ -128,6 +128,67 @@ static void updates_that_read_other_indices_stay_right(void **state) {
     kn_release(b);
 }
 
+static void a_value_from_a_bad_index_never_reaches_a_variable(void **state) {
+    (void)state;
+    const kn_tensor w = variable_of(KN_SHAPE(4), 7, false);
+    kn_step step = kn_step_begin();
+    const kn_tensor carried = kn_keep(kn_index_select(w, 0, computed_index(9)));
+    kn_step_end(step);
+    step = kn_step_begin();
+    kn_assign(w, kn_add(w, carried));
+    assert_fails(kn_step_end(step), KN_ERROR_INDEX, "index 9");
+    const kn_tensor copy = kn_variable_new(carried, NULL);
+    assert_fails(kn_tensor_status(copy), KN_ERROR_INDEX, "index 9");
+    assert_close(mean_of(w), 7, 0);
+    kn_release(copy);
+    kn_release(carried);
+    kn_release(w);
+}
+
+static void a_failed_update_keeps_the_accumulated_gradients(void **state) {
+    (void)state;
+    kn_module *model = kn_module_new(KN_ROOT, "model", NULL);
+    kn_step step = kn_step_begin();
+    const kn_tensor w = kn_module_add_parameter(model, "w", kn_full(KN_SHAPE(2), 7, NULL));
+    kn_optimizer *sgd = kn_sgd_new(model, &(kn_sgd_options){.learning_rate = 1});
+    kn_optimizer_accumulate(sgd, kn_backward(kn_sum_all(w)));
+    assert_ok(kn_step_end(step));
+    step = kn_step_begin();
+    kn_optimizer_step(sgd, kn_backward(kn_index_select(w, 0, computed_index(2))));
+    assert_fails(kn_step_end(step), KN_ERROR_INDEX, "index 2");
+    assert_ok(kn_optimizer_step(sgd, (kn_gradients){0}));
+    assert_close(mean_of(w), 6, 0);
+    kn_optimizer_free(sgd);
+    kn_module_free(model);
+}
+
+static void an_optimizer_survives_running_out_of_memory(void **state) {
+    (void)state;
+    kn_module *model = small_network();
+    assert_ok(kn_module_set_trainable(model, false));
+    kn_optimizer *adam = kn_adam_new(model, NULL);
+    assert_ok(kn_module_set_trainable(model, true));
+    kn_set_memory_limit(counters().live_bytes + 1024);
+    assert_fails(train_small_network(model, adam), KN_ERROR_MEMORY, "KILN_MEMORY_LIMIT");
+    kn_set_memory_limit(0);
+    assert_ok(train_small_network(model, adam));
+    kn_optimizer_free(adam);
+    kn_module_free(model);
+}
+
+static void an_old_value_of_a_variable_is_a_constant(void **state) {
+    (void)state;
+    const kn_tensor w = variable_of(KN_SHAPE(2), 7, true);
+    const kn_scope scope = kn_scope_open();
+    const kn_tensor old = kn_cast(w, KN_F32);
+    increment(w);
+    const kn_step step = kn_step_begin();
+    assert_close(mean_of(kn_gradient(kn_backward(kn_sum_all(kn_mul(old, w))), w)), 7, 0);
+    assert_ok(kn_step_end(step));
+    kn_scope_close(scope);
+    kn_release(w);
+}
+
 static kn_status build_and_train(void) {
     kn_module *model = small_network();
     kn_optimizer *adam = kn_adam_new(model, NULL);
@@ -169,6 +230,10 @@ int main(void) {
         cmocka_unit_test(steps_do_not_nest),
         cmocka_unit_test(an_update_never_changes_a_value_that_is_held),
         cmocka_unit_test(updates_that_read_other_indices_stay_right),
+        cmocka_unit_test(a_value_from_a_bad_index_never_reaches_a_variable),
+        cmocka_unit_test(a_failed_update_keeps_the_accumulated_gradients),
+        cmocka_unit_test(an_optimizer_survives_running_out_of_memory),
+        cmocka_unit_test(an_old_value_of_a_variable_is_a_constant),
         cmocka_unit_test(any_host_allocation_may_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
