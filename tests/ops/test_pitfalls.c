@@ -261,8 +261,24 @@ static void test_a_lazy_failure_names_its_origin(void **state) {
     assert_holds(first, 0, 2, 4);
 }
 
+static void test_an_op_of_a_value_with_itself_keeps_the_nan_rules(void **state) {
+    (void)state;
+    const kn_tensor x = VECTOR(0, 3, INFINITY, NAN);
+    const double ratios[] = {NAN, 1, NAN, NAN}, differences[] = {0, 0, NAN, NAN};
+    double values[3][4];
+    assert_ok(kn_read_f64(kn_div(x, x), values[0], 4));
+    assert_ok(kn_read_f64(kn_sub(x, x), values[1], 4));
+    assert_ok(kn_read_f64(kn_add(x, kn_neg(x)), values[2], 4));
+    for (int i = 0; i < 4; i++) {
+        assert_close(values[0][i], ratios[i], 0);
+        assert_close(values[1][i], differences[i], 0);
+        assert_close(values[2][i], differences[i], 0);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        scoped_test(test_an_op_of_a_value_with_itself_keeps_the_nan_rules),
         scoped_test(test_a_fused_product_agrees_at_every_width_and_layout),
         scoped_test(test_reading_a_parameter_again_and_again_holds_no_memory),
         scoped_test(test_more_rows_than_workgroups),

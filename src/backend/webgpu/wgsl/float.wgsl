@@ -31,8 +31,15 @@ fn le_f32(a: f32, b: f32) -> bool { return (a <= b) & !either_nan(a, b); }
 fn max_f32(a: f32, b: f32) -> f32 { return nan_if(either_nan(a, b), max(a, b)); }
 fn min_f32(a: f32, b: f32) -> f32 { return nan_if(either_nan(a, b), min(a, b)); }
 
-// Hardware divides through a rough reciprocal. One correction makes exact quotients exact.
+// A compiler may take x - x for 0 and x / x for 1, whatever x is.
+fn sub_f32(a: f32, b: f32) -> f32 { return nan_if((bits_of(a) == bits_of(b)) & !is_finite(a), a - b); }
 fn div_f32(a: f32, b: f32) -> f32 {
+    let has_no_ratio = (magnitude(a) == magnitude(b)) & (!is_finite(a) | !is_true_f32(a));
+    return nan_if(has_no_ratio, quotient(a, b));
+}
+
+// Hardware divides through a rough reciprocal. One correction makes exact quotients exact.
+fn quotient(a: f32, b: f32) -> f32 {
     if !REFINES_ESTIMATES { return a / b; }
     let scale = select(1.0, 0.25, abs(b) > 0x1p125); // the reciprocal must not underflow
     let divisor = b * scale;
