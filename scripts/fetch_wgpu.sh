@@ -39,6 +39,10 @@ by_conda() {
 by_url() {
     local package
     is_pinned || { echo "on $(uname -sm) it needs conda or micromamba" && return 1; }
+    if [ -z "$channel" ]; then
+        echo "it needs micromamba, conda or KILN_CONDA_CHANNEL; see docs/install.md"
+        return 1
+    fi
     for package in "${packages[@]}"; do
         curl -fsSLO --connect-timeout 15 --max-time 300 "$channel/$package" || return
     done
