@@ -25,7 +25,8 @@ KN_API kn_tensor kn_gradient(kn_gradients gradients, kn_tensor variable);
 KN_API kn_tensor kn_grad(kn_tensor y, kn_tensor x);
 
 /** The value of `x`, with no gradient flowing back through it. An op that changes nothing, such as
- *  a cast to the same type, may return `x` itself, even under `no_grad`; this never does. */
+ *  a cast to the same type, may return `x` itself, except under `no_grad` in a step; this never
+ * does. */
 KN_API kn_tensor kn_detach(kn_tensor x);
 
 KN_END_DECLS

@@ -162,6 +162,19 @@ static bool has_too_much_pending(const kn_context *context, const kn_node *node)
     return !context->marks_in_use && !node->stored && is_computed;
 }
 
+kn_node *kn_detached(kn_node *node) {
+    node->shape->references++;
+    return kn_node_new(&kn_current_context()->graph, KN_IDENTITY, node->dtype, node->device,
+                       node->shape, NULL, &node, 1);
+}
+
+/* An op that changes nothing gives its operand back, which under `no_grad` must not pass gradients.
+ */
+static bool is_passed_through_no_grad(const kn_context *context, const kn_node *node) {
+    return node->references > 1 && context->step_depth && !kn_innermost_frame(context)->records &&
+           !context->marks_in_use && kn_dtype_is_float(node->dtype);
+}
+
 kn_tensor kn_adopt(kn_node *node) {
     if (!node) return kn_failed();
     kn_context *context = kn_current_context();
@@ -170,6 +183,11 @@ kn_tensor kn_adopt(kn_node *node) {
         if (context->lacks_scope)
             return (kn_tensor){0, kn_fail(KN_ERROR_MEMORY, "out of host memory")};
         return (kn_tensor){0, kn_fail(KN_ERROR_STATE, "%s", no_scope)};
+    }
+    if (is_passed_through_no_grad(context, node)) {
+        kn_node *detached = kn_detached(node);
+        kn_node_release(&context->graph, node);
+        return give_to_scope(context, detached);
     }
     if (has_too_much_pending(context, node) &&
         kn_submit(context, &node, 1, KN_SUBMIT_WAITS) != KN_OK) {

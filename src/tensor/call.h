@@ -26,6 +26,9 @@ typedef struct kn_node_spec {
 /* A new node with one reference, on the tape if it should be. NULL when memory ran out. */
 kn_node *kn_record(const kn_node_spec *spec);
 
+/* A node with the same value that is not on the tape, or NULL. */
+kn_node *kn_detached(kn_node *node);
+
 /* A handle in the innermost scope that takes the reference over. NULL gives kn_failed(). */
 kn_tensor kn_adopt(kn_node *node);
 

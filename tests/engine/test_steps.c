@@ -189,6 +189,19 @@ static void an_old_value_of_a_variable_is_a_constant(void **state) {
     kn_release(w);
 }
 
+static void an_op_that_changes_nothing_obeys_no_grad(void **state) {
+    (void)state;
+    const kn_tensor w = variable_of(KN_SHAPE(2), 7, true);
+    const kn_step step = kn_step_begin();
+    const kn_scope paused = kn_scope_open_with(&(kn_scope_options){.no_grad = true});
+    kn_tensor same[] = {kn_narrow(w, 0, 0, 2), kn_cast(w, KN_F32), kn_dropout(w, 0.5),
+                        kn_flip(w, (kn_axes){0})};
+    kn_scope_return_many(paused, same, 4);
+    for (int i = 0; i < 4; i++) assert_close(mean_of(kn_grad(kn_mul(same[i], w), w)), 7, 0);
+    assert_ok(kn_step_end(step));
+    kn_release(w);
+}
+
 static kn_status build_and_train(void) {
     kn_module *model = small_network();
     kn_optimizer *adam = kn_adam_new(model, NULL);
@@ -234,6 +247,7 @@ int main(void) {
         cmocka_unit_test(a_failed_update_keeps_the_accumulated_gradients),
         cmocka_unit_test(an_optimizer_survives_running_out_of_memory),
         cmocka_unit_test(an_old_value_of_a_variable_is_a_constant),
+        cmocka_unit_test(an_op_that_changes_nothing_obeys_no_grad),
         cmocka_unit_test(any_host_allocation_may_fail),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
