@@ -5,6 +5,7 @@
 #include "support/default_device.h"
 
 #include <glob.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -21,11 +22,16 @@ static void check_output(kn_tensor got, kn_tensor expected) {
     assert_int_equal(kn_tensor_dtype(got), kn_tensor_dtype(expected));
     double *numbers = read_all(expected);
     const kn_dtype dtype = kn_tensor_dtype(got);
-    check_holds(got, numbers, (size_t)kn_tensor_count(got),
-                dtype == KN_F16            ? 2e-3
-                : kn_dtype_is_float(dtype) ? 5e-5
-                                           : 0,
-                __FILE__, __LINE__);
+    const size_t count = (size_t)kn_tensor_count(got);
+    double tolerance = dtype == KN_F16 ? 2e-3 : kn_dtype_is_float(dtype) ? 5e-5 : 0, largest = 0;
+    for (size_t i = 0; i < count; i++)
+        if (isfinite(numbers[i])) largest = fmax(largest, fabs(numbers[i]));
+    if (largest > 0) {
+        /* However small the answer is, neither zeros nor its negative may pass. */
+        tolerance = fmin(tolerance, largest / 16);
+        assert_false(is_close(0, largest, tolerance) || is_close(-largest, largest, tolerance));
+    }
+    check_holds(got, numbers, count, tolerance, __FILE__, __LINE__);
     free(numbers);
 }
 
