@@ -3,7 +3,9 @@
 #include "support/check.h"
 #include "support/default_device.h"
 
+#include <float.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -45,34 +47,85 @@ kn_tensor pattern_tensor(kn_dtype dtype, kn_shape shape, int pattern) {
     return result;
 }
 
-static double tolerance_of(kn_dtype dtype) {
+/* Looseness stands for the rounding of a long computation. That is done in f32 even for a 16-bit
+ * result, which is rounded once. */
+static double tolerance_of(kn_dtype dtype, double looseness) {
     switch (dtype) {
-    case KN_BF16: return 2e-2;
-    case KN_F16: return 3e-3;
-    case KN_F32: return 5e-6;
-    default: return 1e-13;
+    case KN_BF16: return fmax(2e-2, looseness * 5e-6);
+    case KN_F16: return fmax(3e-3, looseness * 5e-6);
+    case KN_F32: return looseness * 5e-6;
+    default: return looseness * 1e-13;
     }
+}
+
+/* The largest finite value, or 0 if the answer is PyTorch's rounding of zero. In the fixtures, that
+ * is one rounding in f64. Among freshly drawn cases, any sum may happen to cancel. */
+static double size_of_answer(const case_tensor *expected, double tolerance) {
+    double largest = 0;
+    for (size_t i = 0; i < expected->count; i++)
+        if (isfinite(expected->values[i])) largest = fmax(largest, fabs(expected->values[i]));
+    const double noise = getenv("KILN_TEST_CASES")   ? tolerance
+                         : expected->dtype == KN_F64 ? 2 * DBL_EPSILON
+                                                     : 0;
+    return largest > noise ? largest : 0;
+}
+
+/* The position of the first wrong value from `start` on, or the count. An error is measured against
+ * 1 + the value, but never comes near the largest value of a tensor in which all are small. */
+static size_t next_mismatch(const case_tensor *actual, const case_tensor *expected, size_t start,
+                            double looseness) {
+    const double relative = tolerance_of(expected->dtype, looseness);
+    const double largest = size_of_answer(expected, relative);
+    const double absolute = largest > 0 ? fmin(relative, largest / 16) : relative;
+    for (size_t i = start; i < expected->count; i++) {
+        const double value = actual->values[i], wanted = expected->values[i];
+        const bool matches =
+            !is_floating(expected->dtype) ? actual->integers[i] == expected->integers[i]
+            : isfinite(wanted) ? fabs(value - wanted) <= absolute + relative * fabs(wanted)
+                               : is_close(value, wanted, 0);
+        if (!matches) return i;
+    }
+    return expected->count;
 }
 
 static bool values_match(const case_tensor *actual, const case_tensor *expected, const char *label,
                          double looseness) {
-    bool matches = true;
-    for (size_t i = 0, shown = 0; i < expected->count && shown < 6; i++) {
+    size_t shown = 0;
+    for (size_t i = next_mismatch(actual, expected, 0, looseness); i < expected->count && shown < 6;
+         i = next_mismatch(actual, expected, i + 1, looseness), shown++) {
         if (is_floating(expected->dtype)) {
-            if (is_close(actual->values[i], expected->values[i],
-                         looseness * tolerance_of(expected->dtype)))
-                continue;
             print_error("%s[%zu] is %.9g, not %.9g\n", label, i, actual->values[i],
                         expected->values[i]);
         } else {
-            if (actual->integers[i] == expected->integers[i]) continue;
             print_error("%s[%zu] is %" PRId64 ", not %" PRId64 "\n", label, i, actual->integers[i],
                         expected->integers[i]);
         }
-        matches = false;
-        shown++;
     }
-    return matches;
+    return shown == 0;
+}
+
+/* Proves that the comparison can fail. Only finite values are changed, so that a NaN or an infinity
+ * does not stand in for the others. */
+static bool rejects_wrong_answers(const case_tensor *expected, const char *label,
+                                  double looseness) {
+    static const double factors[] = {0, -1, 0.875};
+    if (size_of_answer(expected, tolerance_of(expected->dtype, looseness)) == 0) return true;
+    const case_tensor wrong = new_case_tensor(expected->dtype, expected->shape);
+    bool rejects = true;
+    for (size_t k = 0; k < sizeof factors / sizeof *factors; k++) {
+        for (size_t i = 0; i < wrong.count; i++) {
+            const double value = expected->values[i];
+            wrong.values[i] = isfinite(value) ? value * factors[k] : value;
+            wrong.integers[i] =
+                fabs(wrong.values[i]) < 0x1p63 ? (int64_t)wrong.values[i] : INT64_MAX;
+        }
+        if (next_mismatch(&wrong, expected, 0, looseness) < wrong.count) continue;
+        print_error("the check of %s is too loose: %g times the answer passes\n", label,
+                    factors[k]);
+        rejects = false;
+    }
+    free_case_tensor(&wrong);
+    return rejects;
 }
 
 bool matches_case(kn_tensor actual, const case_tensor *expected, const char *label) {
@@ -98,7 +151,7 @@ bool matches_case_within(kn_tensor actual, const case_tensor *expected, const ch
     if (status != KN_OK) print_error("%s cannot be read: %s\n", label, kn_error_message());
     const bool matches = status == KN_OK && values_match(&read, expected, label, looseness);
     free_case_tensor(&read);
-    return matches;
+    return matches && rejects_wrong_answers(expected, label, looseness);
 }
 
 static char *next_word(char **rest) {

@@ -36,10 +36,11 @@ kn_tensor case_to_tensor(const case_tensor *source);
 /* Small multiples of 1/32, never 0, that every floating-point type holds. */
 kn_tensor pattern_tensor(kn_dtype dtype, kn_shape shape, int pattern);
 
-/* Compares type, shape and values, and prints what differs under this label. */
+/* Compares type, shape and values, and prints what differs under this label. Unless the answer is
+ * zero, it is also false if zeros, the negated answer or 7/8 of the answer would have passed. */
 bool matches_case(kn_tensor actual, const case_tensor *expected, const char *label);
 
-/* The same, with so many times the tolerance. */
+/* The same, with so many times the tolerance of the type that is computed in: f32 or f64. */
 bool matches_case_within(kn_tensor actual, const case_tensor *expected, const char *label,
                          double looseness);
 

@@ -175,7 +175,7 @@ def fixed():
     yield solve(matrices(2, 3, 3, dtype=F64), pattern(1, 2, 3, dtype=F64))
     yield solve(matrices(2, 3, 3, dtype=F64), pattern(1, 3, dtype=F64))
     yield solve(x, pattern(1, 2, 2, 3, dtype=F64), True)
-    yield exactly("det", torch.linalg.det, [x.bfloat16()], gradients=False)
+    yield exactly("det", torch.linalg.det, [x.bfloat16()])
     yield cholesky(matrices(2, 3, 3, dtype=F64) + torch.eye(3) * 5, True)
     for name, function in SIMPLE.items():
         yield second_order(name, function, x)

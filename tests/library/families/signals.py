@@ -67,7 +67,7 @@ def fixed():
         yield fft("rfft", wide(n))
         yield fft("irfft", wide(n // 2 + 1, 2), length=n)
     yield fft("rfft", wide(5, 2), 0, 8, 1)
-    yield fft("rfft", pattern(1, 2, 5, dtype=torch.bfloat16), 1, 4, 2, values_only)
+    yield fft("rfft", pattern(1, 2, 5, dtype=torch.bfloat16), 1, 4, 2)
     yield fft("irfft", wide(3, 2, 2), -2, 0, 2)
     yield fft("fft", wide(2, 3, 2), 0, 3)
     yield from (fft(name, pattern(1, 2, 6, 2)) for name in ("fft", "ifft"))
