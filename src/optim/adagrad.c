@@ -1,6 +1,8 @@
 #include "optim/rule.h"
 
 enum { RATE_DECAY = 1, WEIGHT_DECAY, EPSILON, SETTING_COUNT };
+static const char *const setting_names[SETTING_COUNT] = {
+    [RATE_DECAY] = "rate_decay", [WEIGHT_DECAY] = "weight_decay", [EPSILON] = "epsilon"};
 
 static void decompose(const kn_composite_call *call, kn_tensor *outputs) {
     const double *settings = call->settings;
@@ -23,6 +25,7 @@ kn_optimizer *kn_adagrad_new(const kn_module *module, const kn_adagrad_options *
         .name = "AdaGrad", .is_elementwise = true, .decompose = decompose};
     const kn_adagrad_options chosen = options ? *options : (kn_adagrad_options){0};
     const kn_update_rule rule = {.composite = &composite,
+                                 .setting_names = setting_names,
                                  .moment_names = {"sum"},
                                  .moment_count = 1,
                                  .setting_count = SETTING_COUNT,

@@ -1,6 +1,11 @@
 #include "optim/rule.h"
 
 enum { BETA1 = 1, BETA2, EPSILON, WEIGHT_DECAY, DECOUPLED, SETTING_COUNT };
+static const char *const setting_names[SETTING_COUNT] = {[BETA1] = "beta1",
+                                                         [BETA2] = "beta2",
+                                                         [EPSILON] = "epsilon",
+                                                         [WEIGHT_DECAY] = "weight_decay",
+                                                         [DECOUPLED] = "decoupled weight decay"};
 enum { MEAN, SQUARE, LARGEST_SQUARE };
 
 static void decompose(const kn_composite_call *call, kn_tensor *outputs) {
@@ -33,6 +38,7 @@ static kn_optimizer *adam_new(const char *op, const kn_module *module,
     const kn_adam_options chosen = options ? *options : (kn_adam_options){0};
     const kn_update_rule rule = {
         .composite = &composite,
+        .setting_names = setting_names,
         .moment_names = {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"},
         .moment_count = 2 + chosen.amsgrad,
         .setting_count = SETTING_COUNT,

@@ -1,6 +1,11 @@
 #include "optim/rule.h"
 
 enum { BETA1 = 1, BETA2, BETA3, EPSILON, WEIGHT_DECAY, SETTING_COUNT };
+static const char *const setting_names[SETTING_COUNT] = {[BETA1] = "beta1",
+                                                         [BETA2] = "beta2",
+                                                         [BETA3] = "beta3",
+                                                         [EPSILON] = "epsilon",
+                                                         [WEIGHT_DECAY] = "weight_decay"};
 enum { MEAN, MEAN_CHANGE, SQUARE, LAST_GRADIENT, MOMENT_COUNT };
 
 static kn_tensor corrected_mean(const kn_composite_call *call, kn_tensor *outputs, int moment,
@@ -38,6 +43,7 @@ kn_optimizer *kn_adan_new(const kn_module *module, const kn_adan_options *option
     const kn_adan_options chosen = options ? *options : (kn_adan_options){0};
     const kn_update_rule rule = {
         .composite = &composite,
+        .setting_names = setting_names,
         .moment_names = {"exp_avg", "exp_avg_diff", "exp_avg_sq", "last_grad"},
         .moment_count = MOMENT_COUNT,
         .setting_count = SETTING_COUNT,

@@ -13,6 +13,12 @@ enum {
     QUINTIC,
     SETTING_COUNT
 };
+static const char *const setting_names[SETTING_COUNT] = {
+    [MOMENTUM] = "momentum",     [WEIGHT_DECAY] = "weight_decay",
+    [NESTEROV] = "nesterov",     [MATCH_ADAMW] = "match_adamw",
+    [ITERATIONS] = "iterations", [EPSILON] = "epsilon",
+    [DTYPE] = "dtype",           [LINEAR] = "coefficients[0]",
+    [CUBIC] = "coefficients[1]", [QUINTIC] = "coefficients[2]"};
 
 #define MOST_ITERATIONS 100
 #define ADAMW_UPDATE_SIZE 0.2
@@ -66,6 +72,7 @@ kn_optimizer *kn_muon_new(const kn_module *module, const kn_muon_options *option
     const kn_dtype dtype = chosen.dtype ? chosen.dtype : KN_BF16;
     const kn_update_rule rule = {
         .composite = &composite,
+        .setting_names = setting_names,
         .moment_names = {"momentum_buffer"},
         .moment_count = 1,
         .setting_count = SETTING_COUNT,

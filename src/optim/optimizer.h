@@ -35,6 +35,11 @@ struct kn_optimizer {
     kn_tensor steps;
     bool is_in_use; /* It has more to it than a constructor gives. */
 
+    /* The rate that its latest learner started from, and the one that it left. */
+    struct {
+        kn_optional start, end;
+    } learner_rates;
+
     kn_clip_options clipping;
     kn_optimizer_ranks ranks;
 

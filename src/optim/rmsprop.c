@@ -1,6 +1,11 @@
 #include "optim/rule.h"
 
 enum { ALPHA = 1, EPSILON, WEIGHT_DECAY, MOMENTUM, CENTERED, SETTING_COUNT };
+static const char *const setting_names[SETTING_COUNT] = {[ALPHA] = "alpha",
+                                                         [EPSILON] = "epsilon",
+                                                         [WEIGHT_DECAY] = "weight_decay",
+                                                         [MOMENTUM] = "momentum",
+                                                         [CENTERED] = "centered"};
 
 /* The moments are the mean square, then the mean if centred, then the velocity with momentum. */
 static void decompose(const kn_composite_call *call, kn_tensor *outputs) {
@@ -28,6 +33,7 @@ kn_optimizer *kn_rmsprop_new(const kn_module *module, const kn_rmsprop_options *
         .name = "RMSprop", .is_elementwise = true, .decompose = decompose};
     const kn_rmsprop_options chosen = options ? *options : (kn_rmsprop_options){0};
     kn_update_rule rule = {.composite = &composite,
+                           .setting_names = setting_names,
                            .moment_names = {"square_avg"},
                            .moment_count = 1,
                            .setting_count = SETTING_COUNT,

@@ -23,6 +23,7 @@ enum kn_update_input {
 
 typedef struct kn_update_rule {
     const kn_composite *composite;
+    const char *const *setting_names; /* checkpoints store them, so they never change */
     const char *moment_names[KN_MAX_MOMENTS];
     int moment_count, setting_count;
     double settings[KN_MAX_COMPOSITE_SETTINGS];

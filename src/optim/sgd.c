@@ -1,6 +1,10 @@
 #include "optim/rule.h"
 
 enum { MOMENTUM = 1, DAMPENING, WEIGHT_DECAY, NESTEROV, SETTING_COUNT };
+static const char *const setting_names[SETTING_COUNT] = {[MOMENTUM] = "momentum",
+                                                         [DAMPENING] = "dampening",
+                                                         [WEIGHT_DECAY] = "weight_decay",
+                                                         [NESTEROV] = "nesterov"};
 
 static void decompose(const kn_composite_call *call, kn_tensor *outputs) {
     const double *settings = call->settings;
@@ -35,6 +39,7 @@ kn_optimizer *kn_sgd_new(const kn_module *module, const kn_sgd_options *options)
         return NULL;
     }
     const kn_update_rule rule = {.composite = &composite,
+                                 .setting_names = setting_names,
                                  .moment_names = {"momentum_buffer"},
                                  .moment_count = chosen.momentum != 0,
                                  .setting_count = SETTING_COUNT,
