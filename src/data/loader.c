@@ -262,6 +262,18 @@ kn_device kn_loader_device(const kn_loader *loader) {
     return loader->device;
 }
 
+const kn_dataset *kn_loader_dataset(const kn_loader *loader) {
+    return loader->dataset;
+}
+
+const kn_sampler *kn_loader_sampler(const kn_loader *loader) {
+    return &loader->sampler;
+}
+
+int64_t kn_loader_batch_size(const kn_loader *loader) {
+    return loader->batch_size;
+}
+
 kn_loader_position kn_loader_tell(const kn_loader *loader) {
     return loader ? loader->next : (kn_loader_position){-1, -1};
 }

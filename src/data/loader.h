@@ -2,9 +2,15 @@
 #ifndef KILN_DATA_LOADER_H
 #define KILN_DATA_LOADER_H
 
+#include "data/sampler.h"
+
 #include <kiln/loader.h>
 
 kn_device kn_loader_device(const kn_loader *loader);
+
+const kn_dataset *kn_loader_dataset(const kn_loader *loader);
+const kn_sampler *kn_loader_sampler(const kn_loader *loader);
+int64_t kn_loader_batch_size(const kn_loader *loader);
 
 typedef struct kn_shard {
     int index, count;
