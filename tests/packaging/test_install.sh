@@ -17,6 +17,22 @@ done
 build_consumer -DCMAKE_PREFIX_PATH="$scratch/prefix"
 
 libraries=$(pkg-config --variable=libdir kiln)
+
+# A plug-in that holds Kiln may be closed, however it was linked.
+exits 0 "$CC" -pthread consumer/plugin_host.c -ldl -o plugin_host
+for package in kiln kiln-core; do
+    read -ra flags <<<"$(pkg-config --static --cflags --libs $package)"
+    exits 0 "$CC" -shared -fPIC consumer/plugin.c "${flags[@]/#-l$package/-l:lib$package.a}" \
+        -o "libplugin_$package.so"
+done
+exits 0 "$CC" -shared -fPIC -Iprefix/include consumer/plugin.c "$libraries/libkiln-core.a" -lm \
+    -o libplugin_bare.so
+for plugin in ./libplugin_*.so consumer/build/libplugin_*.so; do
+    exits 0 readelf --dynamic "$plugin"
+    lacks out 'NEEDED.*libkiln'
+    exits 0 env KILN_THREADS=3 ./plugin_host "$plugin"
+done
+
 exits 0 readelf --dynamic "$libraries/libkiln.so"
 holds out "soname: \[libkiln\.so\.${KILN_VERSION%.*}\]"
 lacks out 'NEEDED.*libcurl'

@@ -1,5 +1,6 @@
 #include "base/threads.h"
 
+#include <dlfcn.h>
 #include <sched.h>
 #include <signal.h>
 #include <time.h>
@@ -7,6 +8,17 @@
 static kn_once key_once = KN_ONCE_INIT;
 static pthread_key_t exit_key;
 static bool has_exit_key;
+
+#ifndef __EMSCRIPTEN__
+/* Worker threads and thread-exit handlers outlive a dlclose, so the plug-in that holds their code
+ * must stay mapped, however it was linked. For a program this fails, and is not needed. */
+__attribute__((constructor)) static void stay_loaded(void) {
+    Dl_info kiln;
+    if (dladdr(&exit_key, &kiln) &&
+        !dlopen(kiln.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE))
+        dlerror();
+}
+#endif
 
 void kn_mutex_lock(kn_mutex *mutex) {
     pthread_mutex_lock(mutex);

@@ -7,7 +7,9 @@ FILE *kn_create_stream(const char *path) {
     (void)path;
     errno = ENOSYS;
     return NULL;
+#elif defined(_WIN32)
+    return fopen(path, "wbN");
 #else
-    return fopen(path, "wb");
+    return fopen(path, "wbe");
 #endif
 }
