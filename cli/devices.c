@@ -89,11 +89,14 @@ static int print_json(const kn_device_info *devices, size_t count, const char *d
     return EXIT_SUCCESS;
 }
 
-/* A failure if KILN_DEVICE names a missing device, or another setting has a bad value. */
+/* A failure if there is no default device, or a setting has a bad value. */
 static int check_settings(void) {
     const char *chosen = getenv("KILN_DEVICE");
     kn_device device;
-    if (kn_device_find(chosen && *chosen ? chosen : "cpu", &device) == KN_OK) return EXIT_SUCCESS;
+    if (chosen && *chosen ? kn_device_find(chosen, &device) == KN_OK
+                          : strcmp(kn_device_name((kn_device){0}), "invalid") != 0) {
+        return EXIT_SUCCESS;
+    }
     fflush(stdout);
     return failed(kn_error_message());
 }

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Puts NVIDIA's headers and NVRTC from conda-forge into .deps/cuda, or fails with one line.
 #   --libraries  also cuBLASLt and cuDNN
-#   --check      only tells, by its exit code, whether the headers are there or in a toolkit
+#   --check      only tells, by its exit code, whether they are there or in a toolkit that fits
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 target=$root/.deps/cuda
@@ -18,7 +18,21 @@ has_header() {
     compgen -G "/usr/include/*-linux-gnu/$1" >/dev/null
 }
 
-is_there() { has_header cuda.h && has_header nvrtc.h && has_header cublasLt.h && has_header cudnn.h; }
+# Whether the installed toolkit is older than CUDA 12, or too new for a GPU of this machine.
+toolkit_misfits() {
+    local header=${CUDA_HOME:-/usr/local/cuda}/include/cuda.h version
+    [ -f "$header" ] || header=/usr/include/cuda.h
+    [ -f "$header" ] && [ ! -d "$target" ] || return 1
+    version=$(awk '$1 == "#define" && $2 == "CUDA_VERSION" { print $3 }' "$header")
+    [ "${version:-0}" -ge 12000 ] || return 0
+    [ "$version" -ge 13000 ] &&
+        [[ $(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null) =~ 7\.[02] ]]
+}
+
+is_there() {
+    has_header cuda.h && has_header nvrtc.h && has_header cublasLt.h && has_header cudnn.h &&
+        ! toolkit_misfits
+}
 
 give_up() {
     echo "Cannot fetch NVIDIA's headers and NVRTC for the CUDA back end: $1" >&2

@@ -16,7 +16,9 @@ typedef struct kn_device {
 KN_API kn_status kn_device_find(const char *name, kn_device *device);
 
 /** The device of new tensors in this context: the one set by kn_set_default_device, else
- *  KILN_DEVICE, else the fastest real one. A software GPU is never chosen unasked. */
+ *  KILN_DEVICE, else a discrete GPU, else the CPU. An integrated or software GPU is used only when
+ *  it is named. If there is a discrete GPU and no back end can open it, this is a device that every
+ *  call refuses, and the message says why. */
 KN_API kn_device kn_default_device(void);
 
 /** Sets this context's default device. A zeroed one restores the process's default. */
@@ -42,7 +44,7 @@ typedef struct kn_device_info {
 } kn_device_info;
 
 /** Fills up to `capacity` entries: one for each device, and one for each back end that has none.
- *  Returns how many there are. */
+ *  Returns how many there are. To do so it loads every GPU driver and opens every device. */
 KN_API size_t kn_device_list(kn_device_info *entries, size_t capacity);
 
 /** Counters of one device, over all threads, since the process began. */

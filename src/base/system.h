@@ -36,7 +36,14 @@ bool kn_program_folder(char folder[KN_PATH_CAPACITY]);
 
 long kn_process_id(void);
 
-/* Sets an environment variable unless it is set. */
-void kn_default_environment(const char *name, const char *value);
+/* Calls `function` with "NAME=value" added to the environment, and takes it out again. Unlike
+ * setenv, this is safe beside threads that call getenv. For one use in a process. */
+void kn_call_with_variable(const char *entry, void (*function)(void));
+
+/* False if there surely is none. Loads no driver. */
+bool kn_may_have_discrete_gpu(void);
+
+/* The same, by the `dev` and `sys` folders of Linux that lie under `root`. */
+bool kn_lists_discrete_gpu(const char *root);
 
 #endif

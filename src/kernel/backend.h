@@ -47,11 +47,11 @@ typedef struct kn_run {
 typedef struct kn_adapter {
     char description[160];
     bool is_software;
-    int speed_class; /* the default device has the highest: software 0, CPU 1, integrated 2,
-                        discrete 3 */
+    int speed_class; /* software 0, CPU 1, integrated GPU 2, or KN_DISCRETE_GPU */
 } kn_adapter;
 
 #define KN_MAX_ADAPTERS 16
+#define KN_DISCRETE_GPU 3 /* only such a one replaces the CPU as the default device */
 
 /* `device` is what `open` gave; devices stay open for the life of the process. */
 typedef struct kn_backend {
@@ -60,7 +60,10 @@ typedef struct kn_backend {
     bool is_host;
     bool times_kernels;
 
-    /* Called once. Lists at least one adapter, fastest first, or fails with the reason. */
+    /* Optional, and loads nothing: if false, `enumerate` is not called to choose the default. */
+    bool (*may_have_discrete_gpu)(void);
+    /* Called once. Lists at least one adapter, fastest first, or fails with the reason: with
+     * KN_ERROR_UNSUPPORTED if there is a discrete GPU that it cannot drive. */
     kn_status (*enumerate)(kn_adapter adapters[KN_MAX_ADAPTERS], int *count);
     /* Called once for an adapter. Obeys kn_max_bindings(). */
     kn_status (*open)(int adapter, void **device, kn_limits *limits);
@@ -89,8 +92,8 @@ typedef struct kn_backend {
                          size_t *workspace_bytes);
     void (*discard)(void *device, void *executable);
 
-    /* Queues the kernels first_kernel .. end_kernel - 1 as one submission. It runs all of them, or
-     * fails and runs none. */
+    /* Queues the kernels first_kernel .. end_kernel - 1. It runs all of them, or fails and runs
+     * none, unless the device is lost. */
     kn_status (*run)(void *device, void *executable, const kn_run *run);
     kn_status (*wait)(void *device);
 } kn_backend;

@@ -8,15 +8,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define FASTEST_CLASS 3
-
-/* Among devices of one class, the default is the first. */
+/* The default device is the first discrete GPU of these. */
 static const kn_backend *const backends[KN_BACKEND_COUNT] = {&kn_cpu_backend, &kn_cuda_backend,
                                                              &kn_webgpu_backend};
 
 typedef struct adapter_list {
     bool is_listed;
     int count;
+    kn_status status; /* of listing them */
     char why_none[KN_MESSAGE_CAPACITY];
     kn_adapter adapters[KN_MAX_ADAPTERS];
     char names[KN_MAX_ADAPTERS][24];
@@ -35,7 +34,8 @@ static int id_of(int backend, int adapter) {
 static const adapter_list *adapters_of(int backend) {
     adapter_list *list = &lists[backend];
     kn_mutex_lock(&lock);
-    if (!list->is_listed && backends[backend]->enumerate(list->adapters, &list->count) != KN_OK) {
+    if (!list->is_listed) list->status = backends[backend]->enumerate(list->adapters, &list->count);
+    if (!list->is_listed && list->status != KN_OK) {
         list->count = 0;
         snprintf(list->why_none, sizeof list->why_none, "%s", kn_error_message());
     }
@@ -135,31 +135,52 @@ kn_open_device *kn_device_by_id(int id) {
     kn_open_device *device = id > 0 && id < KN_DEVICE_ID_END
                                  ? atomic_load_explicit(&devices[id], memory_order_acquire)
                                  : NULL;
-    if (!device)
+    /* It may have come from kn_default_device, whose own reason says more. */
+    if (id == KN_INVALID_DEVICE && default_id == id && kn_process_default_device() == id)
+        kn_fail(KN_ERROR_DEVICE, "the device is invalid, as is the default: %s",
+                kn_error_message());
+    else if (!device)
         kn_fail(KN_ERROR_DEVICE,
                 "the device is invalid: kn_device_find did not give it, or failed");
     return device;
 }
 
+/* 0 if none opens. Then `obstacle`, if still empty, gets the reason why one that is there did not.
+ */
+static int open_discrete_gpu(int backend, char obstacle[KN_MESSAGE_CAPACITY]) {
+    if (backends[backend]->may_have_discrete_gpu && !backends[backend]->may_have_discrete_gpu())
+        return 0;
+    const adapter_list *list = adapters_of(backend);
+    if (list->status == KN_ERROR_UNSUPPORTED && !*obstacle)
+        snprintf(obstacle, KN_MESSAGE_CAPACITY, "%s", list->why_none);
+    for (int turn = 0; turn < list->count; turn++) {
+        const int i = (own_adapter(backend) + turn) % list->count;
+        if (list->adapters[i].speed_class != KN_DISCRETE_GPU) continue;
+        if (open_device(backend, i) == KN_OK) return id_of(backend, i);
+        if (!*obstacle) snprintf(obstacle, KN_MESSAGE_CAPACITY, "%s", kn_error_message());
+    }
+    return 0;
+}
+
 static int fastest_device(void) {
     if (open_device(0, 0) != KN_OK) return KN_INVALID_DEVICE;
-    int best = id_of(0, 0), best_class = adapters_of(0)->adapters[0].speed_class;
     /* A missing GPU is no error here, so it must not leave a message behind. */
     const kn_status status = kn_error_status();
-    char message[KN_MESSAGE_CAPACITY];
+    char message[KN_MESSAGE_CAPACITY], obstacle[KN_MESSAGE_CAPACITY] = "";
     snprintf(message, sizeof message, "%s", kn_error_message());
-    for (int backend = 1; backend < KN_BACKEND_COUNT && best_class < FASTEST_CLASS; backend++) {
-        const adapter_list *list = adapters_of(backend);
-        for (int turn = 0; turn < list->count; turn++) {
-            const int i = (own_adapter(backend) + turn) % list->count;
-            if (list->adapters[i].speed_class <= best_class || open_device(backend, i) != KN_OK)
-                continue;
-            best = id_of(backend, i);
-            best_class = list->adapters[i].speed_class;
-        }
+    int gpu = 0;
+    for (int backend = 1; backend < KN_BACKEND_COUNT && !gpu; backend++)
+        gpu = open_discrete_gpu(backend, obstacle);
+    if (!gpu && *obstacle) {
+        kn_fail(KN_ERROR_DEVICE,
+                "there is a GPU, but it cannot be used: %s. To do without it, set KILN_DEVICE=cpu",
+                obstacle);
+        return KN_INVALID_DEVICE;
     }
+    if (gpu && *obstacle)
+        kn_log_line(KN_LOG_WARNING, "the default device is %s: %s", devices[gpu]->name, obstacle);
     kn_fail(status, "%s", message);
-    return best;
+    return gpu ? gpu : id_of(0, 0);
 }
 
 int kn_process_default_device(void) {

@@ -25,7 +25,7 @@ typedef struct kn_open_device {
 /* NULL, with the error set, for an id that kn_device_find did not give. */
 kn_open_device *kn_device_by_id(int id);
 
-/* KILN_DEVICE, or the fastest real device; KN_INVALID_DEVICE with the error set. */
+/* KILN_DEVICE, or a discrete GPU, or the CPU; KN_INVALID_DEVICE with the error set. */
 int kn_process_default_device(void);
 
 #endif

@@ -14,6 +14,9 @@ typedef enum gpu_kind {
     GPU_TUNED /* times every product, so no loop over the kinds reaches it */
 } gpu_kind;
 
+/* Of one submission on GPU_CRAMPED, so that most kernels are cut. */
+#define CRAMPED_WORK 1e6
+
 typedef struct test_gpu {
     void *device;
     kn_limits limits;

@@ -19,10 +19,12 @@ static const char *enumerate_with(const char *name, const char *value) {
     const pid_t child = fork();
     if (child == 0) {
         dup2(fileno(log), STDERR_FILENO);
+        unsetenv("NODEVICE_SELECT");
         value ? setenv(name, value, 1) : unsetenv(name);
         kn_adapter adapters[KN_MAX_ADAPTERS];
         int count;
         if (backend->enumerate(adapters, &count) != KN_OK) fputs(kn_error_message(), stderr);
+        if (getenv("NODEVICE_SELECT")) fputs("NODEVICE_SELECT was left set", stderr);
         _exit(0);
     }
     int status = -1;

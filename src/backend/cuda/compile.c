@@ -31,23 +31,24 @@ struct kn_cuda_modules {
 };
 
 kn_status kn_cuda_open_compiler(kn_cuda *cuda, int capability) {
-    int count = 0, known[256];
-    if (kn_cu.nvrtcGetNumSupportedArchs(&count) != NVRTC_SUCCESS ||
-        count > (int)KN_COUNT_OF(known) || kn_cu.nvrtcGetSupportedArchs(known) != NVRTC_SUCCESS) {
-        count = 0;
+    if (capability < KN_CUDA_OLDEST_ARCHITECTURE) {
+        return kn_fail(KN_ERROR_DEVICE, "its compute capability is %d.%d, and Kiln needs %d.%d",
+                       capability / 10, capability % 10, KN_CUDA_OLDEST_ARCHITECTURE / 10,
+                       KN_CUDA_OLDEST_ARCHITECTURE % 10);
     }
-    int *best = &cuda->target.architecture;
-    for (int i = 0; i < count; i++)
-        if (known[i] <= capability) *best = KN_MAX(*best, known[i]);
-    if (*best < KN_CUDA_OLDEST_ARCHITECTURE) {
-        return kn_fail(KN_ERROR_DEVICE,
-                       "its compute capability, %d.%d, is too old for Kiln or for this NVRTC",
-                       capability / 10, capability % 10);
+    cuda->target.architecture = kn_cuda_architecture_for(capability);
+    if (cuda->target.architecture < KN_CUDA_OLDEST_ARCHITECTURE) {
+        return kn_fail(
+            KN_ERROR_DEVICE,
+            "this NVRTC does not compile for compute capability %d.%d; get libnvrtc.so.%d "
+            "with scripts/fetch_cuda.sh, or set KILN_CUDA_PATH to its folder",
+            capability / 10, capability % 10,
+            kn_cuda_newest_toolkit(cuda->driver_version, capability));
     }
     cuda->modules = kn_alloc(1, sizeof *cuda->modules);
     if (!cuda->modules) return KN_ERROR_MEMORY;
     kn_mutex_init(&cuda->modules->lock);
-    cuda->modules->is_exact = *best == capability;
+    cuda->modules->is_exact = cuda->target.architecture == capability;
     return KN_OK;
 }
 

@@ -4,8 +4,6 @@
 
 #include "backend/cuda/device.h"
 
-#define KN_CUDA_OLDEST_ARCHITECTURE 70
-
 /* Once, as the device opens. Sets its architecture. */
 kn_status kn_cuda_open_compiler(kn_cuda *cuda, int capability);
 

@@ -6,21 +6,11 @@
 
 #include <stdio.h>
 
-#define DISCRETE 3
 #define MOST_ROW_EXTENT (1 << 18) /* one block walks a whole row */
 #define MOST_ROW_REDUCTIONS 8
 #define MOST_POSITIONS ((int64_t)1 << 36)
 
 static int driver_version, compiler_version[2];
-
-kn_status kn_cuda_enter(const kn_cuda *cuda) {
-    return kn_cu_check(kn_cu.cuCtxPushCurrent(cuda->context), "use the GPU");
-}
-
-void kn_cuda_leave(void) {
-    CUcontext left;
-    kn_cu.cuCtxPopCurrent(&left);
-}
 
 static int attribute(CUdevice gpu, CUdevice_attribute which) {
     int value = 0;
@@ -53,12 +43,18 @@ static kn_status enumerate(kn_adapter adapters[KN_MAX_ADAPTERS], int *count) {
     KN_TRY(kn_cu_check(kn_cu.cuDriverGetVersion(&driver_version), "tell its version"));
     KN_TRY(kn_cu_check(kn_cu.cuDeviceGetCount(count), "count the GPUs"));
     if (*count == 0) return kn_fail(KN_ERROR_DEVICE, "NVIDIA's driver finds no GPU");
-    KN_TRY(kn_cuda_load_compiler(driver_version));
-    kn_cu.nvrtcVersion(&compiler_version[0], &compiler_version[1]);
     *count = KN_MIN(*count, KN_MAX_ADAPTERS);
+    int capabilities[KN_MAX_ADAPTERS];
     for (int i = 0; i < *count; i++) {
         CUdevice gpu;
-        adapters[i] = (kn_adapter){.speed_class = DISCRETE};
+        KN_TRY(kn_cu_check(kn_cu.cuDeviceGet(&gpu, i), "find a GPU"));
+        capabilities[i] = capability_of(gpu);
+    }
+    KN_TRY(kn_cuda_load_compiler(driver_version, capabilities, *count));
+    kn_cu.nvrtcVersion(&compiler_version[0], &compiler_version[1]);
+    for (int i = 0; i < *count; i++) {
+        CUdevice gpu;
+        adapters[i] = (kn_adapter){.speed_class = KN_DISCRETE_GPU};
         KN_TRY(describe(i, &gpu, adapters[i].description, sizeof adapters[i].description));
     }
     return KN_OK;
@@ -110,7 +106,7 @@ static kn_status start(kn_cuda *cuda, int adapter) {
         .max_shared_bytes = attribute(gpu, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)};
     KN_TRY(kn_cuda_open_compiler(cuda, capability_of(gpu)));
     cuda->overlaps_launches = cuda->target.architecture >= 90 && driver_version >= 12030;
-    KN_TRY(kn_cu_check(kn_cu.cuDevicePrimaryCtxRetain(&cuda->context, gpu), "open the GPU"));
+    KN_TRY(kn_cuda_open_context(cuda, gpu));
     kn_mutex_init(&cuda->lock);
     KN_TRY(kn_cuda_enter(cuda));
     const kn_status status = create_resources(cuda);
@@ -123,6 +119,7 @@ static kn_status open_device(int adapter, void **device, kn_limits *limits) {
     if (!cuda) return KN_ERROR_MEMORY;
     const kn_status status = start(cuda, adapter);
     if (status != KN_OK) {
+        if (cuda->owns_context && cuda->context) kn_cu.cuCtxDestroy(cuda->context);
         kn_free(cuda->modules);
         kn_free(cuda->staging);
         kn_free(cuda);

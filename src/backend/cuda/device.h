@@ -15,6 +15,7 @@ typedef struct kn_cuda {
     char identity[192]; /* the GPU and the versions of driver and compiler, for cache keys */
     int driver_version; /* 13000 for CUDA 13.0 */
     CUcontext context;
+    bool owns_context; /* else it is the primary one, which the host shares */
 
     kn_mutex lock; /* held while kernels are queued or recorded */
     CUstream stream;
@@ -32,8 +33,14 @@ typedef struct kn_cuda {
     struct kn_cuda_vendor *vendor; /* whatever kn_cuda_vendor_open keeps */
 } kn_cuda;
 
+/* Sets `context`, and leaves the thread's current one as it was. */
+kn_status kn_cuda_open_context(kn_cuda *cuda, CUdevice gpu);
+
 /* Makes the device's context current on this thread, and restores the one before. They nest. */
 kn_status kn_cuda_enter(const kn_cuda *cuda);
 void kn_cuda_leave(void);
+
+/* For cleaning up: a failure leaves the last error as it was. */
+CUresult kn_cuda_enter_quietly(const kn_cuda *cuda);
 
 #endif

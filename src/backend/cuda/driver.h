@@ -7,6 +7,10 @@
 #include <cuda.h>
 #include <nvrtc.h>
 
+#if CUDA_VERSION < 12000
+#error "cuda.h is older than CUDA 12"
+#endif
+
 /* cuda.h turns each name into that of its current version, here and wherever it is called. */
 /* clang-format off */
 #define KN_CU_FUNCTIONS(X) \
@@ -19,7 +23,7 @@
     X(cuEventRecord) X(cuEventRecordWithFlags) X(cuEventSynchronize) X(cuModuleLoadData) \
     X(cuModuleGetFunction) X(cuFuncSetAttribute) X(cuLaunchKernel) X(cuLaunchKernelEx) \
     X(cuGraphInstantiateWithFlags) X(cuGraphLaunch) X(cuGraphExecKernelNodeSetParams) \
-    X(cuGraphExecDestroy) X(cuGraphDestroy)
+    X(cuGraphExecDestroy) X(cuGraphDestroy) X(cuCtxDestroy) X(cuThreadExchangeStreamCaptureMode)
 
 #define KN_NVRTC_FUNCTIONS(X) \
     X(nvrtcVersion) X(nvrtcGetErrorString) X(nvrtcGetNumSupportedArchs) \
@@ -34,6 +38,7 @@ typedef struct kn_cu_functions {
     KN_CU_FUNCTIONS(KN_CU_POINTER)
     KN_NVRTC_FUNCTIONS(KN_CU_POINTER)
     /* The newest versions of these would need a newer driver, so each is taken by its old name. */
+    CUresult (*create_context)(CUcontext *context, unsigned flags, CUdevice gpu);
     CUresult (*elapsed_milliseconds)(float *milliseconds, CUevent start, CUevent end);
     CUresult (*get_capture_info)(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id,
                                  CUgraph *graph, const CUgraphNode **last_nodes, size_t *count);
@@ -44,9 +49,17 @@ typedef struct kn_cu_functions {
 /* Call as kn_cu.cuMemAlloc(...). */
 extern kn_cu_functions kn_cu;
 
-/* Each is called once, before any other thread uses its functions. */
+/* Each is called once, before any other thread uses its functions. KN_ERROR_UNSUPPORTED says that
+ * there is a GPU, which the software at hand cannot drive. */
 kn_status kn_cuda_load_driver(void);
-kn_status kn_cuda_load_compiler(int driver_version);
+/* Takes the newest NVRTC of those that serve the most of these compute capabilities. */
+kn_status kn_cuda_load_compiler(int driver_version, const int *capabilities, int count);
+
+/* The newest architecture that NVRTC knows and such a GPU runs, or 0. */
+int kn_cuda_architecture_for(int capability);
+
+/* The newest major version of CUDA whose libraries this driver and this GPU can both run. */
+int kn_cuda_newest_toolkit(int driver_version, int capability);
 
 /* Opens one of NVIDIA's libraries, such as "libcudnn.so.9": from the folders in KILN_CUDA_PATH,
  * else where the system's loader finds it, else from a toolkit's usual place. NULL if it is

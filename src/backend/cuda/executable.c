@@ -81,7 +81,7 @@ kn_status kn_cuda_prepare(void *device, const kn_program *program, void **result
 
 void kn_cuda_discard(void *device, void *ready) {
     const kn_cuda *cuda = device;
-    const bool has_entered = kn_cu.cuCtxPushCurrent(cuda->context) == CUDA_SUCCESS;
+    const bool has_entered = kn_cuda_enter_quietly(cuda) == CUDA_SUCCESS;
     /* A routine may own memory or code that queued work still needs. */
     kn_cu.cuStreamSynchronize(cuda->stream);
     free_executable(ready);

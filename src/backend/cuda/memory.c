@@ -45,7 +45,7 @@ kn_status kn_cuda_allocate(void *device, size_t bytes, void **memory) {
 
 void kn_cuda_release(void *device, void *memory) {
     const kn_cuda *cuda = device;
-    if (kn_cu.cuCtxPushCurrent(cuda->context) != CUDA_SUCCESS) return;
+    if (kn_cuda_enter_quietly(cuda) != CUDA_SUCCESS) return;
     kn_cu.cuStreamSynchronize(cuda->stream);
     kn_cu.cuMemFree((uintptr_t)memory);
     kn_cuda_leave();

@@ -7,6 +7,8 @@
 /* Blocks that share a sum count their arrivals, so that the last one can finish it. */
 #define KN_CUDA_COUNTERS (1 << 16)
 
+#define KN_CUDA_OLDEST_ARCHITECTURE 70
+
 typedef struct kn_cuda_target {
     int architecture; /* that kernels are compiled for: 90 for compute capability 9.0 */
     int multiprocessors;

@@ -16,7 +16,12 @@
 #define LEAST_WIDE_TILES 256 /* two for each processor of a large GPU */
 #define LEAST_TUNED_TERMS 5e7
 
-enum { SOFTWARE = 0, INTEGRATED = 2, DISCRETE = 3 };
+enum { SOFTWARE = 0, INTEGRATED = 2, DISCRETE = KN_DISCRETE_GPU };
+
+/* Drivers reset a GPU after about two seconds of one submission. The slowest of each class should
+ * need under a second for this many multiply-adds. */
+static const double most_submitted_work[] = {
+    [SOFTWARE] = 0x1p28, [INTEGRATED] = 0x1p33, [DISCRETE] = 0x1p37};
 
 typedef struct found_adapter {
     WGPUAdapter handle;
@@ -65,22 +70,31 @@ static void insert_adapter(found_adapter adapter, int *count) {
     }
 }
 
+/* Not OpenGL, whose adapters repeat the others with fewer features. */
+#define DRIVERS (WGPUInstanceBackend_Vulkan | WGPUInstanceBackend_Metal | WGPUInstanceBackend_DX12)
+
+static void create_instance(void) {
+    const WGPUInstanceExtras extras = {.chain.sType = (WGPUSType)WGPUSType_InstanceExtras,
+                                       .backends = DRIVERS,
+                                       .flags = WGPUInstanceFlag_DiscardHalLabels};
+    instance = kn_wgpu.CreateInstance(&(WGPUInstanceDescriptor){.nextInChain = &extras.chain});
+}
+
+/* With no desktop session, Mesa's layer that looks for the display's GPU prints errors. */
+static bool mesa_would_complain(void) {
+    const char *session = getenv("XDG_RUNTIME_DIR");
+    return (!session || *session != '/') && !getenv("MESA_VK_DEVICE_SELECT") &&
+           !getenv("NODEVICE_SELECT");
+}
+
 static kn_status enumerate(kn_adapter adapters[KN_MAX_ADAPTERS], int *count) {
     *count = 0;
     KN_TRY(kn_wgpu_load());
-    /* With no desktop session, Mesa's layer that looks for the display's GPU prints errors. */
-    const char *session = getenv("XDG_RUNTIME_DIR");
-    if ((!session || *session != '/') && !getenv("MESA_VK_DEVICE_SELECT")) {
-        kn_default_environment("NODEVICE_SELECT", "1");
-    }
-    /* Not OpenGL, whose adapters repeat the others with fewer features. */
-    const WGPUInstanceBackend drivers =
-        WGPUInstanceBackend_Vulkan | WGPUInstanceBackend_Metal | WGPUInstanceBackend_DX12;
-    const WGPUInstanceExtras extras = {.chain.sType = (WGPUSType)WGPUSType_InstanceExtras,
-                                       .backends = drivers,
-                                       .flags = WGPUInstanceFlag_DiscardHalLabels};
-    instance = kn_wgpu.CreateInstance(&(WGPUInstanceDescriptor){.nextInChain = &extras.chain});
-    const WGPUInstanceEnumerateAdapterOptions options = {.backends = drivers};
+    if (mesa_would_complain())
+        kn_call_with_variable("NODEVICE_SELECT=1", create_instance);
+    else
+        create_instance();
+    const WGPUInstanceEnumerateAdapterOptions options = {.backends = DRIVERS};
     const size_t total = instance ? kn_wgpu.InstanceEnumerateAdapters(instance, &options, NULL) : 0;
     /* The second call takes no capacity, so leave room for adapters that appear between the two. */
     WGPUAdapter *handles = (WGPUAdapter *)kn_alloc(total + KN_MAX_ADAPTERS, sizeof(WGPUAdapter));
@@ -181,6 +195,8 @@ static kn_status request_device(kn_gpu *gpu, const found_adapter *adapter, kn_gp
     gpu->target.least_wide_tiles = variant.widens_tiles ? 1
                                    : speed == DISCRETE  ? LEAST_WIDE_TILES
                                                         : 0;
+    gpu->most_submitted_work =
+        variant.most_submitted_work > 0 ? variant.most_submitted_work : most_submitted_work[speed];
     gpu->least_tuned_terms = variant.tunes                ? 0
                              : adapter->about.is_software ? INFINITY
                                                           : LEAST_TUNED_TERMS;
@@ -196,7 +212,7 @@ static void drain_at_exit(void) {
     if (kn_process_id() != opening_process || !kn_mutex_try_lock(&open_lock)) return;
     for (kn_gpu *gpu = open_devices; gpu; gpu = gpu->next) {
         if (!kn_mutex_try_lock(&gpu->lock)) continue;
-        if (!gpu->is_lost) kn_wgpu.DevicePoll(gpu->device, true, NULL);
+        if (!kn_gpu_is_lost(gpu)) kn_wgpu.DevicePoll(gpu->device, true, NULL);
         kn_mutex_unlock(&gpu->lock);
     }
     kn_mutex_unlock(&open_lock);
@@ -233,6 +249,7 @@ static kn_status open_device(int adapter, void **device, kn_limits *limits) {
 
 const kn_backend kn_webgpu_backend = {
     .name = "webgpu",
+    .may_have_discrete_gpu = kn_may_have_discrete_gpu,
     .enumerate = enumerate,
     .open = open_device,
     .allocate = kn_gpu_allocate,

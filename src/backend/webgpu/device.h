@@ -32,7 +32,8 @@ typedef struct kn_gpu {
     kn_limits limits;
     kn_shader_target target;
     size_t argument_alignment;
-    double least_tuned_terms; /* multiply-adds of a product */
+    double least_tuned_terms;   /* multiply-adds of a product */
+    double most_submitted_work; /* in one submission; see kn_shader */
     char description[sizeof(kn_adapter){0}.description];
 
     kn_error_slot error; /* the first since the last kn_gpu_check */
@@ -56,8 +57,12 @@ typedef struct kn_gpu {
 
 /* Fails with what wgpu reported since the last check, or if the device is lost. */
 kn_status kn_gpu_check(kn_gpu *gpu, const char *activity);
-/* Finishes, submits and releases the encoder. Submits nothing if an error is waiting. */
-kn_status kn_gpu_submit(kn_gpu *gpu, WGPUCommandEncoder encoder);
+/* Asks wgpu, which otherwise reports a loss only in the next call that fails. */
+bool kn_gpu_is_lost(kn_gpu *gpu);
+/* Finishes and releases the encoder. */
+WGPUCommandBuffer kn_gpu_finish(WGPUCommandEncoder encoder);
+/* Makes a submission of each, and releases them. Submits none if an error is waiting. */
+kn_status kn_gpu_submit(kn_gpu *gpu, const WGPUCommandBuffer *commands, size_t count);
 kn_status kn_gpu_drain(kn_gpu *gpu);
 kn_status kn_gpu_create_buffer(kn_gpu *gpu, size_t bytes, WGPUBufferUsage usage,
                                WGPUBuffer *buffer);

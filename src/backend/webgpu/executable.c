@@ -1,17 +1,22 @@
-/* A program as a list of dispatches, which one compute pass runs. */
+/* A program as a list of dispatches, which are submitted in batches of bounded work. */
 #include "backend/webgpu/device.h"
 
 #include "kernel/custom.h"
 
+#include <math.h>
 #include <string.h>
 
 /* A repeated step cycles through a few sets of pooled buffers. */
 #define CACHED_GROUPS 4
 
+/* However little they do, each takes the time of a barrier. */
+#define MOST_SUBMITTED_DISPATCHES 8192
+
 typedef struct dispatch {
     int kernel, storage_count;
     WGPUComputePipeline pipeline;
-    uint32_t grid[2];
+    uint32_t stage, first_group, grid[2];
+    double work;
     size_t argument_offset, argument_bytes, workspace_bytes;
     WGPUBindGroup groups[CACHED_GROUPS], current;
     uint64_t *serials; /* [CACHED_GROUPS][storage_count]: the memory that each group binds */
@@ -25,20 +30,22 @@ typedef struct gpu_executable {
     KN_VECTOR(dispatch) dispatches;
     KN_VECTOR(uint32_t) words; /* the arguments of every dispatch */
     KN_VECTOR(kn_patch) patches;
+    WGPUCommandBuffer *batches; /* room for those of one run */
     WGPUBuffer arguments;
     size_t stale_begin, stale_end; /* the words that `arguments` lacks */
     size_t dispatched;             /* so many of the dispatches have run before */
 } gpu_executable;
 
 static kn_status add_arguments(const kn_gpu *gpu, gpu_executable *made, const kn_source *source,
-                               int64_t stage, dispatch *launch) {
+                               dispatch *launch) {
     const size_t first = made->words.count, bytes = source->words.count * sizeof(uint32_t);
     const size_t padded = kn_round_up(bytes, gpu->argument_alignment);
     if (!KN_RESERVE(made->words, first + padded / sizeof(uint32_t))) return KN_ERROR_MEMORY;
     made->words.count += padded / sizeof(uint32_t);
     memset(made->words.items + first, 0, padded);
     memcpy(made->words.items + first, source->words.items, bytes);
-    made->words.items[first + KN_STAGE_WORD] = (uint32_t)stage;
+    made->words.items[first + KN_STAGE_WORD] = launch->stage;
+    made->words.items[first + KN_FIRST_GROUP_WORD] = launch->first_group;
     for (size_t i = 0; i < source->patches.count; i++) {
         kn_patch patch = source->patches.items[i];
         patch.word += first;
@@ -49,8 +56,8 @@ static kn_status add_arguments(const kn_gpu *gpu, gpu_executable *made, const kn
     return KN_OK;
 }
 
-static kn_status add_dispatch(kn_gpu *gpu, gpu_executable *made, int kernel,
-                              const kn_shader *shader, int64_t stage) {
+static kn_status add_dispatch(kn_gpu *gpu, gpu_executable *made, const kn_shader *shader,
+                              dispatch part, int64_t groups) {
     const kn_kernel *described = shader->source.kernel;
     const int storage_count = described->buffer_count + kn_shader_has_workspace(described->kind);
     if (storage_count > gpu->limits.max_bindings) {
@@ -58,24 +65,42 @@ static kn_status add_dispatch(kn_gpu *gpu, gpu_executable *made, int kernel,
                        kn_kernel_kind_name(described->kind), storage_count,
                        gpu->limits.max_bindings);
     }
-    const int64_t groups = stage == 0 ? shader->first_groups : shader->later_groups;
     const int64_t rows = kn_ceil_div(groups, gpu->limits.max_workgroups);
-    if (!KN_PUSH(made->dispatches,
-                 (dispatch){.kernel = kernel,
-                            .storage_count = storage_count,
-                            .grid = {(uint32_t)kn_ceil_div(groups, rows), (uint32_t)rows},
-                            .workspace_bytes = shader->workspace_bytes})) {
-        return KN_ERROR_MEMORY;
-    }
+    part.storage_count = storage_count;
+    part.grid[0] = (uint32_t)kn_ceil_div(groups, rows);
+    part.grid[1] = (uint32_t)rows;
+    part.workspace_bytes = shader->workspace_bytes;
+    if (!KN_PUSH(made->dispatches, part)) return KN_ERROR_MEMORY;
     dispatch *launch = &made->dispatches.items[made->dispatches.count - 1];
     launch->serials = kn_alloc((size_t)storage_count * CACHED_GROUPS, sizeof *launch->serials);
     if (!launch->serials) return KN_ERROR_MEMORY;
-    KN_TRY(add_arguments(gpu, made, &shader->source, stage, launch));
+    KN_TRY(add_arguments(gpu, made, &shader->source, launch));
     kn_mutex_lock(&gpu->lock);
     const kn_status status =
         kn_gpu_find_pipeline(gpu, kn_text_string(&shader->text), storage_count, &launch->pipeline);
     kn_mutex_unlock(&gpu->lock);
     return status;
+}
+
+/* A stage that is too long for one submission is cut into ranges of workgroups. */
+static kn_status add_stage(kn_gpu *gpu, gpu_executable *made, int kernel, const kn_shader *shader,
+                           int64_t stage) {
+    const int64_t groups = stage == 0 ? shader->first_groups : shader->later_groups;
+    const double work = stage == 0 ? shader->first_work : shader->later_work;
+    const double parts = fmin(fmax(ceil(work / gpu->most_submitted_work), 1), (double)groups);
+    int64_t range = kn_ceil_div(groups, (int64_t)parts);
+    /* The spare groups of a grid would repeat those of the next range, so only the last has any. */
+    if (range < groups && range > gpu->limits.max_workgroups)
+        range -= range % gpu->limits.max_workgroups;
+    for (int64_t first = 0; first < groups; first += range) {
+        const int64_t count = KN_MIN(range, groups - first);
+        const dispatch part = {.kernel = kernel,
+                               .stage = (uint32_t)stage,
+                               .first_group = (uint32_t)first,
+                               .work = work * (double)count / (double)groups};
+        KN_TRY(add_dispatch(gpu, made, shader, part, count));
+    }
+    return KN_OK;
 }
 
 static kn_status add_kernel(kn_gpu *gpu, gpu_executable *made, int kernel,
@@ -86,7 +111,7 @@ static kn_status add_kernel(kn_gpu *gpu, gpu_executable *made, int kernel,
     kn_shader shader;
     kn_status status = kn_shader_write(&shader, described, forced ? forced : &tuned);
     for (int64_t stage = 0; status == KN_OK && stage < shader.stages; stage++)
-        status = add_dispatch(gpu, made, kernel, &shader, stage);
+        status = add_stage(gpu, made, kernel, &shader, stage);
     *workspace_bytes = KN_MAX(*workspace_bytes, kn_round_up(shader.workspace_bytes, KN_ALIGNMENT));
     kn_shader_free(&shader);
     if (status != KN_OK && described->kind == KN_KERNEL_CLAIM &&
@@ -107,6 +132,11 @@ kn_status kn_gpu_prepare_for(kn_gpu *gpu, const kn_program *program, const kn_sh
     for (int i = 0; status == KN_OK && i < program->kernel_count; i++)
         status = add_kernel(gpu, made, i, forced, workspace_bytes);
     made->stale_end = made->words.count;
+    if (status == KN_OK) {
+        made->batches =
+            (WGPUCommandBuffer *)kn_alloc(made->dispatches.count + 1, sizeof(WGPUCommandBuffer));
+        if (!made->batches) status = KN_ERROR_MEMORY;
+    }
     if (status == KN_OK && made->words.count > 0) {
         kn_mutex_lock(&gpu->lock);
         status = kn_gpu_create_buffer(gpu, made->words.count * sizeof(uint32_t),
@@ -141,6 +171,7 @@ void kn_gpu_discard(void *device, void *executable) {
     kn_free(held->dispatches.items);
     kn_free(held->words.items);
     kn_free(held->patches.items);
+    kn_free((void *)held->batches);
     kn_free(held);
 }
 
@@ -217,6 +248,25 @@ static kn_status bind(kn_gpu *gpu, const gpu_executable *held, dispatch *launch,
     return KN_OK;
 }
 
+/* Records the dispatches from `*next` on that fit one submission, and at least one. */
+static WGPUCommandBuffer record_batch(kn_gpu *gpu, const dispatch *launches, size_t *next,
+                                      size_t end) {
+    WGPUCommandEncoder encoder = kn_wgpu.DeviceCreateCommandEncoder(gpu->device, NULL);
+    WGPUComputePassEncoder pass = kn_wgpu.CommandEncoderBeginComputePass(encoder, NULL);
+    end = KN_MIN(end, *next + MOST_SUBMITTED_DISPATCHES);
+    double work = 0;
+    do {
+        const dispatch *launch = &launches[(*next)++];
+        kn_wgpu.ComputePassEncoderSetPipeline(pass, launch->pipeline);
+        kn_wgpu.ComputePassEncoderSetBindGroup(pass, 0, launch->current, 0, NULL);
+        kn_wgpu.ComputePassEncoderDispatchWorkgroups(pass, launch->grid[0], launch->grid[1], 1);
+        work += launch->work;
+    } while (*next < end && work + launches[*next].work <= gpu->most_submitted_work);
+    kn_wgpu.ComputePassEncoderEnd(pass);
+    kn_wgpu.ComputePassEncoderRelease(pass);
+    return kn_gpu_finish(encoder);
+}
+
 static kn_status run_locked(kn_gpu *gpu, gpu_executable *held, const kn_run *run) {
     dispatch *launches = held->dispatches.items;
     size_t first = 0, end = held->dispatches.count;
@@ -226,17 +276,11 @@ static kn_status run_locked(kn_gpu *gpu, gpu_executable *held, const kn_run *run
     for (size_t i = first; i < end; i++) KN_TRY(bind(gpu, held, &launches[i], run));
     KN_TRY(write_arguments(gpu, held, run->parameters));
 
-    WGPUCommandEncoder encoder = kn_wgpu.DeviceCreateCommandEncoder(gpu->device, NULL);
-    WGPUComputePassEncoder pass = kn_wgpu.CommandEncoderBeginComputePass(encoder, NULL);
-    for (size_t i = first; i < end; i++) {
-        const dispatch *launch = &launches[i];
-        kn_wgpu.ComputePassEncoderSetPipeline(pass, launch->pipeline);
-        kn_wgpu.ComputePassEncoderSetBindGroup(pass, 0, launch->current, 0, NULL);
-        kn_wgpu.ComputePassEncoderDispatchWorkgroups(pass, launch->grid[0], launch->grid[1], 1);
-    }
-    kn_wgpu.ComputePassEncoderEnd(pass);
-    kn_wgpu.ComputePassEncoderRelease(pass);
-    KN_TRY(kn_gpu_submit(gpu, encoder));
+    /* All are recorded before any is submitted, so that a failure runs none. */
+    size_t count = 0;
+    for (size_t next = first; next < end;)
+        held->batches[count++] = record_batch(gpu, launches, &next, end);
+    KN_TRY(kn_gpu_submit(gpu, held->batches, count));
     /* A software driver compiles at the first dispatch, in a thread of its own. If the process
      * exited meanwhile, the compiler's destructors would run under it, and abort. */
     const bool may_compile = gpu->target.is_software && held->dispatched < end;

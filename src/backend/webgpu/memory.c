@@ -138,7 +138,8 @@ static kn_status map_piece(kn_gpu *gpu, WGPUBuffer buffer, size_t offset, size_t
     KN_TRY(reserve_readback(gpu, bytes));
     WGPUCommandEncoder encoder = kn_wgpu.DeviceCreateCommandEncoder(gpu->device, NULL);
     kn_wgpu.CommandEncoderCopyBufferToBuffer(encoder, buffer, offset, gpu->readback, 0, bytes);
-    KN_TRY(kn_gpu_submit(gpu, encoder));
+    WGPUCommandBuffer copy = kn_gpu_finish(encoder);
+    KN_TRY(kn_gpu_submit(gpu, &copy, 1));
     gpu->is_readback_mapped = false;
     kn_wgpu.BufferMapAsync(gpu->readback, WGPUMapMode_Read, 0, bytes,
                            (WGPUBufferMapCallbackInfo){.mode = WGPUCallbackMode_AllowSpontaneous,

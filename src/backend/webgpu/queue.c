@@ -27,27 +27,50 @@ kn_status kn_gpu_check(kn_gpu *gpu, const char *activity) {
     return kn_fail(status, "WebGPU could not %s: %s", activity, gpu->error.message);
 }
 
-/* The oldest submission is awaited, so that a loop with no reads cannot queue without bound. */
-static void submit(kn_gpu *gpu, size_t count, const WGPUCommandBuffer *commands) {
-    WGPUSubmissionIndex *oldest = &gpu->in_flight[gpu->submissions % KN_GPU_MAX_IN_FLIGHT];
-    if (gpu->submissions++ >= KN_GPU_MAX_IN_FLIGHT) kn_wgpu.DevicePoll(gpu->device, true, oldest);
-    *oldest = kn_wgpu.QueueSubmitForIndex(gpu->queue, count, commands);
-    gpu->staged_bytes = 0;
+bool kn_gpu_is_lost(kn_gpu *gpu) {
+    if (!gpu->is_lost)
+        kn_wgpu.CommandEncoderRelease(kn_wgpu.DeviceCreateCommandEncoder(gpu->device, NULL));
+    return gpu->is_lost;
 }
 
-kn_status kn_gpu_submit(kn_gpu *gpu, WGPUCommandEncoder encoder) {
+/* wgpu aborts the process if it is handed invalid commands, or submits or waits on a lost device.
+ */
+static kn_status check_usable(kn_gpu *gpu, const char *activity) {
+    kn_gpu_is_lost(gpu);
+    return kn_gpu_check(gpu, activity);
+}
+
+/* The oldest submission is awaited, so that a loop with no reads cannot queue without bound. */
+static kn_status submit(kn_gpu *gpu, size_t count, const WGPUCommandBuffer *commands) {
+    WGPUSubmissionIndex *oldest = &gpu->in_flight[gpu->submissions % KN_GPU_MAX_IN_FLIGHT];
+    if (gpu->submissions >= KN_GPU_MAX_IN_FLIGHT) kn_wgpu.DevicePoll(gpu->device, true, oldest);
+    KN_TRY(kn_gpu_check(gpu, "submit its commands"));
+    *oldest = kn_wgpu.QueueSubmitForIndex(gpu->queue, count, commands);
+    gpu->submissions++;
+    gpu->staged_bytes = 0;
+    return KN_OK;
+}
+
+WGPUCommandBuffer kn_gpu_finish(WGPUCommandEncoder encoder) {
     WGPUCommandBuffer commands = kn_wgpu.CommandEncoderFinish(encoder, NULL);
-    /* wgpu aborts the process if it is handed invalid commands. */
-    const kn_status status = kn_gpu_check(gpu, "record its commands");
-    if (status == KN_OK) submit(gpu, 1, &commands);
-    kn_wgpu.CommandBufferRelease(commands);
     kn_wgpu.CommandEncoderRelease(encoder);
+    return commands;
+}
+
+kn_status kn_gpu_submit(kn_gpu *gpu, const WGPUCommandBuffer *commands, size_t count) {
+    /* Finishing the commands has just looked for a loss. */
+    kn_status status = kn_gpu_check(gpu, "record its commands");
+    for (size_t i = 0; i < count; i++) {
+        if (status == KN_OK && i > 0) status = check_usable(gpu, "submit its commands");
+        if (status == KN_OK) status = submit(gpu, 1, &commands[i]);
+        kn_wgpu.CommandBufferRelease(commands[i]);
+    }
     return status;
 }
 
 kn_status kn_gpu_drain(kn_gpu *gpu) {
-    KN_TRY(kn_gpu_check(gpu, "finish its work"));
-    if (gpu->staged_bytes > 0) submit(gpu, 0, NULL);
+    KN_TRY(check_usable(gpu, "finish its work"));
+    if (gpu->staged_bytes > 0) KN_TRY(submit(gpu, 0, NULL));
     kn_wgpu.DevicePoll(gpu->device, true, NULL);
     return kn_gpu_check(gpu, "finish its work");
 }

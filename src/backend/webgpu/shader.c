@@ -7,6 +7,8 @@
 /* Keeps one launch of a scatter short enough for drivers that end long ones. */
 #define SCATTER_STAGE_SOURCES 16384
 
+#define INSTRUCTION_WORK 8.0 /* between an addition and a logarithm */
+
 #define ARITHMETIC [KN_OP_ADD] = "$0 + $1", [KN_OP_MUL] = "$0 * $1"
 #define BITWISE [KN_OP_AND] = "$0 & $1", [KN_OP_OR] = "$0 | $1"
 #define EQUALITY [KN_OP_EQ] = "$0 == $1", [KN_OP_NE] = "$0 != $1"
@@ -46,6 +48,11 @@ static const char *element_type(const kn_source *source, int buffer) {
     return kn_dtype_name(dtype == KN_BOOL ? KN_U32 : kn_source_dtype(source, dtype));
 }
 
+double kn_shader_scalar_work(const kn_kernel *kernel) {
+    return (double)kernel->count *
+           (KN_ACCESS_WORK * kernel->buffer_count + INSTRUCTION_WORK * kernel->instruction_count);
+}
+
 static void write_map(kn_shader *shader) {
     kn_source *source = &shader->source;
     kn_source_named(source, "count", source->kernel->count);
@@ -54,6 +61,7 @@ static void write_map(kn_shader *shader) {
     kn_write_map(source);
     kn_text_append(&source->body, "}\n%s", kn_wgsl_map);
     shader->first_groups = kn_ceil_div(source->kernel->count, KN_SHADER_THREADS);
+    shader->first_work = kn_shader_scalar_work(source->kernel);
 }
 
 static void write_reduction(kn_shader *shader, const kn_shader_target *target) {
@@ -68,6 +76,8 @@ static void write_reduction(kn_shader *shader, const kn_shader_target *target) {
     shader->stages = plan.chunks > 1 ? 2 : 1;
     shader->first_groups = plan.groups * plan.chunks;
     shader->later_groups = plan.groups;
+    shader->first_work = kn_shader_scalar_work(source->kernel);
+    shader->later_work = KN_ACCESS_WORK * (double)plan.workspace_bytes / sizeof(float);
     shader->workspace_bytes = plan.workspace_bytes;
 }
 
@@ -120,6 +130,9 @@ static void write_scatter(kn_shader *shader, const kn_shader_target *target) {
     shader->stages = 1 + kn_ceil_div(shape->sources, SCATTER_STAGE_SOURCES);
     shader->first_groups = KN_MAX(kn_ceil_div(copied, KN_SHADER_THREADS), 1);
     shader->later_groups = kn_ceil_div(lanes * segments, KN_SHADER_THREADS);
+    shader->first_work = 2 * KN_ACCESS_WORK * (double)copied;
+    shader->later_work = KN_ACCESS_WORK * (double)(lanes * segments) *
+                         (double)KN_MIN(shape->sources, SCATTER_STAGE_SOURCES);
 }
 
 bool kn_shader_claims(void *device, const kn_claim *claim) {
@@ -175,6 +188,7 @@ kn_status kn_shader_write(kn_shader *shader, const kn_kernel *kernel,
         return kn_fail(KN_ERROR_UNSUPPORTED, "WebGPU has no f64; cast to f32, or use the CPU");
     }
     kn_source_named(&shader->source, "stage", 0);
+    kn_source_named(&shader->source, "first_group", 0);
     switch (kernel->kind) {
     case KN_KERNEL_MAP: write_map(shader); break;
     case KN_KERNEL_REDUCE:

@@ -13,8 +13,13 @@ extern const char kn_wgsl_words[], kn_wgsl_int64[], kn_wgsl_integer[], kn_wgsl_f
 
 #define KN_SHADER_THREADS 256
 
-/* The argument that tells a kernel's launches apart. */
+/* The arguments that tell a kernel's dispatches apart. */
 #define KN_STAGE_WORD 0
+#define KN_FIRST_GROUP_WORD 1
+
+/* Work is estimated in multiply-adds of a tiled matmul. A read or write of memory takes this many.
+ */
+#define KN_ACCESS_WORK 16.0
 
 typedef struct kn_shader_target {
     bool has_int64, is_software;
@@ -31,6 +36,7 @@ typedef struct kn_shader {
     kn_source source;
     kn_text text; /* to follow the prelude */
     int64_t stages, first_groups, later_groups;
+    double first_work, later_work; /* of all the groups of a stage */
     size_t workspace_bytes;
 } kn_shader;
 
@@ -43,6 +49,9 @@ void kn_shader_prelude(kn_text *text, const kn_shader_target *target);
 kn_status kn_shader_write(kn_shader *shader, const kn_kernel *kernel,
                           const kn_shader_target *target);
 void kn_shader_free(kn_shader *shader);
+
+/* Of the scalar program, over all positions. */
+double kn_shader_scalar_work(const kn_kernel *kernel);
 
 /* The part of kn_shader_write for matmul and convolutions. */
 kn_status kn_shader_write_product(kn_shader *shader, const kn_shader_target *target);

@@ -2,6 +2,8 @@
 #include "backend/webgpu/shader.h"
 #include "kernel/custom.h"
 
+#define ITEM_WORK 1024.0
+
 bool kn_shader_claims_custom(const kn_claim *claim) {
     const kn_custom_kernels *kernels = claim->definition;
     return claim->kind == KN_CLAIM_CUSTOM && kernels->options.wgsl && kn_custom_fits(claim, true);
@@ -43,4 +45,8 @@ void kn_shader_write_custom(kn_shader *shader) {
     kn_text_append(&source->body, "const THREADS = %du;\nfn compute(p: u32) { run(p); }\n%s\n%s",
                    KN_SHADER_THREADS, kernels->options.wgsl, kn_wgsl_map);
     shader->first_groups = kn_ceil_div(items, KN_SHADER_THREADS);
+    /* What an item does is unknown, but together they are likely to touch every element. */
+    shader->first_work = ITEM_WORK * (double)items;
+    for (int i = 0; i < source->kernel->buffer_count; i++)
+        shader->first_work += KN_ACCESS_WORK * (double)source->kernel->buffers[i].count;
 }

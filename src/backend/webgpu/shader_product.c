@@ -160,11 +160,13 @@ static void write_launch(kn_shader *shader, const product *shape, const kn_shade
     kn_source *source = &shader->source;
     const int64_t count = source->kernel->count;
     int64_t group_threads = KN_SHADER_THREADS, chunk_threads = count;
+    double thread_work = 2 * KN_ACCESS_WORK; /* for each step along k */
     if (shape->is_thin) {
         kn_text_append(&source->body, "%s", kn_wgsl_product_direct);
     } else if (takes_wide_tiles(shape, target)) {
         kn_text_append(&source->body, "%s", kn_wgsl_product_wide);
         chunk_threads = name_tiles(source, shape, WIDE_TILE, WIDE_TILE) * group_threads;
+        thread_work = 8 * 8;
     } else {
         const int64_t quads_m =
             quads_for(shape->fits_rows ? shape->m : INT64_MAX, target->halves_rows);
@@ -173,6 +175,7 @@ static void write_launch(kn_shader *shader, const product *shape, const kn_shade
                        (int)quads_m, (int)quads_n, kn_wgsl_product_tiled);
         group_threads = quads_m * quads_n;
         chunk_threads = name_tiles(source, shape, 4 * quads_m, 4 * quads_n) * group_threads;
+        thread_work = 4 * 4;
     }
     kn_text_append(&source->body, "const THREADS = %du;\n", (int)group_threads);
     const int64_t depth = chunk_depth(shape, chunk_threads, target);
@@ -180,8 +183,12 @@ static void write_launch(kn_shader *shader, const product *shape, const kn_shade
     kn_source_named(source, "chunks", chunks);
     kn_source_named(source, "chunk_depth", depth);
     shader->first_groups = kn_ceil_div(chunk_threads * chunks, group_threads);
+    shader->first_work = thread_work * (double)chunk_threads * (double)shape->k +
+                         kn_shader_scalar_work(source->kernel);
     if (chunks == 1) return;
     shader->stages = 2;
+    shader->later_work =
+        KN_ACCESS_WORK * (double)(count * chunks) + kn_shader_scalar_work(source->kernel);
     shader->later_groups = kn_ceil_div(count, group_threads);
     shader->workspace_bytes = (size_t)(count * chunks) * sizeof(float);
 }

@@ -29,4 +29,5 @@ void kn_shader_write_quantized(kn_shader *shader) {
                    tensors[KN_QUANTIZED_WORDS].buffer, tensors[KN_QUANTIZED_SCALES].buffer,
                    tensors[KN_QUANTIZED_Y].buffer, kn_wgsl_quantized);
     shader->first_groups = shape.m * kn_ceil_div(shape.n, KN_SHADER_THREADS / LANES);
+    shader->first_work = KN_ACCESS_WORK * (double)(shape.m * shape.n) * (double)shape.k;
 }

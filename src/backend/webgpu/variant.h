@@ -11,6 +11,7 @@ typedef struct kn_gpu_variant {
     uint32_t max_workgroups;
     bool tunes;        /* although it is software, and small products too */
     bool widens_tiles; /* of every product that fills one */
+    double most_submitted_work;
 } kn_gpu_variant;
 
 /* Like the back end's `open`, but may be called many times. */

@@ -14,9 +14,24 @@ struct _nvrtcProgram { // NOLINT: the name is NVIDIA's
     char log[4096];
 };
 
+/* N if this is a copy named libnvrtc.so.N, else 0. */
+static int version_in_name(void) {
+    static const char stem[] = "libnvrtc.so.";
+    Dl_info self;
+    const char *name = dladdr(stem, &self) ? strstr(self.dli_fname, stem) : NULL;
+    return name ? (int)strtol(name + strlen(stem), NULL, 10) : 0;
+}
+
+/* Like a build of NVRTC that has no run path. */
+static bool finds_builtins(void) {
+    char name[64];
+    snprintf(name, sizeof name, "libnvrtc-builtins.so.%d.9", version_in_name());
+    return !version_in_name() || dlopen(name, RTLD_NOW | RTLD_LOCAL);
+}
+
 nvrtcResult nvrtcVersion(int *major, int *minor) {
-    *major = CUDA_VERSION / 1000;
-    *minor = 0;
+    *major = version_in_name() ? version_in_name() : CUDA_VERSION / 1000;
+    *minor = version_in_name() ? 9 : 0;
     return NVRTC_SUCCESS;
 }
 
@@ -30,7 +45,8 @@ nvrtcResult nvrtcGetNumSupportedArchs(int *numArchs) {
 }
 
 nvrtcResult nvrtcGetSupportedArchs(int *supportedArchs) {
-    *supportedArchs = emulated_capability();
+    *supportedArchs =
+        version_in_name() >= 13 && emulated_capability() < 75 ? 75 : emulated_capability();
     return NVRTC_SUCCESS;
 }
 
@@ -58,6 +74,7 @@ static void *symbol(void *library, const char *name) {
 #define REAL(name) ((__typeof__(name) *)symbol(library, #name))
 
 nvrtcResult nvrtcCompileProgram(nvrtcProgram prog, int numOptions, const char *const *options) {
+    if (!finds_builtins()) return NVRTC_ERROR_BUILTIN_OPERATION_FAILURE;
     const char *path = getenv("KILN_EMULATOR_NVRTC");
     if (!path) return NVRTC_SUCCESS;
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);

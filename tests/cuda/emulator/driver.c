@@ -9,12 +9,6 @@
 #define ALIGNMENT 256
 #define MULTIPROCESSORS 4
 
-static _Thread_local int context_depth;
-
-static CUresult in_context(void) {
-    return context_depth > 0 ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
-}
-
 static void *host(CUdeviceptr address) {
     void *pointer;
     memcpy((void *)&pointer, &address, sizeof pointer);
@@ -40,16 +34,13 @@ int emulated_capability(void) {
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 // NOLINTBEGIN(misc-unused-parameters,readability-inconsistent-declaration-parameter-name)
 ANSWER(cuInit, (unsigned flags), )
-ANSWER(cuDriverGetVersion, (int *version), *version = CUDA_VERSION)
+ANSWER(cuDriverGetVersion, (int *version), *version = setting("KILN_EMULATOR_DRIVER", CUDA_VERSION))
 ANSWER(cuGetErrorString, (CUresult error, const char **text), *text = "the emulator refused")
 ANSWER(cuDeviceGetCount, (int *count), *count = getenv("KILN_EMULATOR_TWO_GPUS") ? 2 : 1)
 ANSWER(cuDeviceGet, (CUdevice * device, int number), *device = number)
 ANSWER(cuDeviceGetName, (char *name, int bytes, CUdevice device),
        snprintf(name, (size_t)bytes, "Emulator"))
 ANSWER(cuDeviceTotalMem, (size_t * bytes, CUdevice device), *bytes = MEMORY_BYTES)
-ANSWER(cuDevicePrimaryCtxRetain, (CUcontext * context, CUdevice device), *context = NULL)
-ANSWER(cuCtxPushCurrent, (CUcontext context), context_depth++)
-ANSWER(cuCtxPopCurrent, (CUcontext * context), context_depth--)
 ANSWER(cuStreamSynchronize, (CUstream stream), )
 ANSWER(cuStreamWaitEvent, (CUstream stream, CUevent event, unsigned flags), )
 ANSWER(cuEventSynchronize, (CUevent event), )
@@ -84,7 +75,8 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice dev
 /* Fresh memory holds NaNs. */
 CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
     void *memory = NULL;
-    if (in_context() != CUDA_SUCCESS) return in_context();
+    const CUresult refusal = check_unsafe_call();
+    if (refusal != CUDA_SUCCESS) return refusal;
     if (bytes > MEMORY_BYTES || posix_memalign(&memory, ALIGNMENT, bytes))
         return CUDA_ERROR_OUT_OF_MEMORY;
     *address = (uintptr_t)memset(memory, 0xFF, bytes);

@@ -4,7 +4,10 @@
  * done when it is queued. It knows nothing of speed, nor of races within a kernel.
  *
  *   KILN_EMULATOR_CAPABILITY   the compute capability that it reports; default 90
+ *   KILN_EMULATOR_DRIVER       the version of the driver; default that of the headers
  *   KILN_EMULATOR_NVRTC        the path of the real NVRTC, which must then accept each kernel too
+ *
+ * A copy of it named libnvrtc.so.N, unlike a link, is as particular as that version of NVRTC.
  */
 #ifndef KILN_TESTS_CUDA_EMULATOR_EMULATOR_H
 #define KILN_TESTS_CUDA_EMULATOR_EMULATOR_H
@@ -39,5 +42,10 @@ extern machine emulated;
 void run_launch(const launch *work);
 _Noreturn void fault(const char *what);
 int emulated_capability(void);
+
+CUcontext current_context(void);
+void count_capture(CUcontext context, CUstreamCaptureMode mode, int change);
+/* For a call that needs a context, and that a capture in the global mode forbids. */
+CUresult check_unsafe_call(void);
 
 #endif

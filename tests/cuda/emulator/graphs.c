@@ -26,6 +26,8 @@ struct CUgraph_st {
 };
 
 struct CUstream_st {
+    CUcontext context;
+    CUstreamCaptureMode mode;
     CUgraph recording;
     CUgraphNode *last;
     size_t last_count;
@@ -83,19 +85,24 @@ static CUgraphNode add_node(CUstream stream) {
 }
 
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
+    if (!current_context()) return CUDA_ERROR_INVALID_CONTEXT;
     *stream = zeroed(sizeof **stream);
+    (*stream)->context = current_context();
     return CUDA_SUCCESS;
 }
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
     if (stream->recording) return CUDA_ERROR_ILLEGAL_STATE;
     stream->recording = zeroed(sizeof *stream->recording);
+    stream->mode = mode;
+    count_capture(stream->context, mode, 1);
     return set_last(stream, NULL, 0, 0);
 }
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
     *graph = stream->recording;
     stream->recording = NULL;
+    count_capture(stream->context, stream->mode, -1);
     return CUDA_SUCCESS;
 }
 

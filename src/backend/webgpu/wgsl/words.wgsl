@@ -44,5 +44,6 @@ fn philox(address: wide, seed: wide, stream: wide) -> u32 {
     return select(pair.x, pair.y, (address.x & 1u) != 0u);
 }
 
-// A launch may need more workgroups than one axis holds, so they are numbered over two.
-fn group_number(id: vec3<u32>, grid: vec3<u32>) -> u32 { return id.y * grid.x + id.x; }
+// A launch may need more workgroups than one axis holds, so they are numbered over two. A long one
+// is cut into several dispatches.
+fn group_number(id: vec3<u32>, grid: vec3<u32>) -> u32 { return args.first_group + id.y * grid.x + id.x; }
