@@ -11,6 +11,7 @@ typedef struct kn_cell {
     atomic_int references;
     atomic_bool is_trainable;
     bool is_variable;
+    atomic_bool is_in_use; /* something has been computed from it */
     kn_dtype dtype;
     int device;
     kn_shape shape;

@@ -1,6 +1,7 @@
 #include "base/optional.h"
 #include "nn/layers.h"
 #include "ops/support.h"
+#include "tensor/former.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -51,8 +52,9 @@ typedef struct embedding {
 
 static kn_tensor embedding_forward(const void *data, kn_tensor x) {
     const embedding *layer = data;
-    if (!kn_is_absent(layer->packed.words))
-        return kn_cast(kn_quantized_embedding(x, layer->packed), layer->dtype);
+    const kn_quantized packed = kn_form_for_request(&layer->packed);
+    if (!kn_is_absent(packed.words))
+        return kn_cast(kn_quantized_embedding(x, packed), layer->dtype);
     return kn_embedding(x, layer->weight, &layer->options);
 }
 

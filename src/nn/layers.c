@@ -1,5 +1,7 @@
 #include "nn/layers.h"
+#include "ops/support.h"
 #include "tensor/call.h"
+#include "tensor/former.h"
 
 #include <kiln/core.h>
 
@@ -83,9 +85,14 @@ kn_weight_and_bias kn_add_weight_and_bias(kn_module *module, kn_shape shape, int
 
 kn_tensor kn_linear_forward(const void *data, kn_tensor x) {
     const kn_weight_and_bias *layer = data;
-    if (!kn_is_absent(layer->packed.words))
-        return kn_quantized_linear(x, layer->packed, layer->bias);
-    return kn_linear(x, layer->weight, layer->bias);
+    const kn_quantized packed = kn_form_for_request(&layer->packed);
+    if (!kn_is_absent(packed.words)) return kn_quantized_linear(x, packed, layer->bias);
+    if (!layer->is_widened) return kn_linear(x, layer->weight, layer->bias);
+    x = kn_autocast_narrow(x);
+    const kn_dtype dtype = kn_tensor_dtype(x), wide = kn_compute_dtype(dtype);
+    if (!kn_dtype_is_float(dtype)) return kn_linear(x, layer->weight, layer->bias);
+    const kn_tensor bias = kn_is_absent(layer->bias) ? KN_ABSENT : kn_cast(layer->bias, wide);
+    return kn_cast(kn_linear(kn_cast(x, wide), kn_cast(layer->weight, wide), bias), dtype);
 }
 
 kn_module *kn_linear_new(kn_module *parent, const char *name, int64_t inputs, int64_t outputs,

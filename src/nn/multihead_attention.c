@@ -1,6 +1,7 @@
 /* The multi-head attention layer. */
 #include "nn/module.h"
 #include "ops/attention.h"
+#include "tensor/former.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -71,7 +72,7 @@ static kn_tensor join_heads(const multihead *layer, kn_tensor x, bool is_batched
 static kn_tensor projected(const multihead *layer, kn_tensor x, int first, int end) {
     const int64_t start = layer->first_row[first], stop = layer->first_row[end];
     const kn_tensor bias = rows_between(layer->bias, start, stop);
-    kn_quantized quantized = layer->quantized;
+    kn_quantized quantized = kn_form_for_request(&layer->quantized);
     if (kn_is_absent(layer->packed_weight)) return kn_linear(x, layer->weights[first], bias);
     if (kn_is_absent(quantized.words))
         return kn_linear(x, rows_between(layer->packed_weight, start, stop), bias);

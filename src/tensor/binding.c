@@ -1,6 +1,7 @@
 #include "tensor/binding.h"
 
 #include "tensor/call.h"
+#include "tensor/former.h"
 
 kn_cell *kn_cell_of(kn_tensor handle) {
     const kn_slot_owner *owner = NULL;
@@ -109,12 +110,15 @@ static bool any_is_busy(const kn_context *context, bool for_commit) {
 }
 
 void kn_read_variables(kn_context *context, bool for_commit) {
+    const kn_frame *frame = kn_innermost_frame(context);
+    const bool is_in_module = frame && frame->module_depth;
     if (context->unread.count || for_commit) {
         kn_cells_lock();
         while (any_is_busy(context, for_commit)) kn_cells_wait();
+        if (is_in_module) kn_begin_request(context);
         for (size_t i = 0; i < context->unread.count; i++) {
             kn_node *leaf = context->unread.items[i];
-            leaf->stored = kn_buffer_retain(leaf->cell->buffer);
+            leaf->stored = kn_buffer_retain(kn_value_for_request(context, leaf->cell));
         }
         for (size_t i = 0, next = 0; for_commit && i < context->bindings.count; i++) {
             const kn_binding *binding = &context->bindings.items[i];
@@ -127,6 +131,7 @@ void kn_read_variables(kn_context *context, bool for_commit) {
     /* Later ops make new leaves, so one submission never mixes an old instant with a new one. */
     kn_drop_unread(context);
     kn_drop_bindings(context, KN_BINDING_READ);
+    if (!is_in_module) kn_end_request(context);
 }
 
 void kn_publish_kept(const kn_context *context) {

@@ -79,6 +79,7 @@ struct kn_context {
     kn_node_list unread; /* leaves of variables, which get their values at the next submission */
     kn_pointer_map binding_of_cell;
     size_t staged_count;
+    uint64_t request_serial; /* see former.h; 0 between requests */
 
     kn_request request;
     kn_execution execution;

@@ -1,5 +1,6 @@
 #include "tensor/binding.h"
 #include "tensor/call.h"
+#include "tensor/former.h"
 #include "tensor/watch.h"
 
 /* So that a scope of one context is not mistaken for one of another. */
@@ -86,6 +87,7 @@ void kn_drop_frames(kn_context *context, size_t depth) {
     if (depth == 0 && !context->staged_count && !context->step_depth) {
         kn_drop_bindings(context, KN_BINDING_READ);
         kn_drop_unread(context);
+        kn_end_request(context);
         kn_graph_shrink(&context->graph);
     }
 }

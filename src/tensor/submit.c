@@ -172,6 +172,10 @@ static kn_status submit(kn_context *context, kn_node *const *roots, size_t count
         if (!roots[i]->stored && roots[i]->primitive != KN_LEAF)
             devices |= bit_of(roots[i]->device);
     }
+    for (size_t i = 0; (devices || context->staged_count) && i < context->unread.count; i++) {
+        atomic_bool *is_in_use = &context->unread.items[i]->cell->is_in_use;
+        if (!atomic_load(is_in_use)) atomic_store(is_in_use, true);
+    }
     if (!(flags & KN_SUBMIT_COMMITS) || !context->staged_count) {
         kn_read_variables(context, false);
         return submit_to_each(context, devices, roots, count, flags & KN_SUBMIT_WAITS);
