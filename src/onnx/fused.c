@@ -1,5 +1,7 @@
 #include "onnx/fused.h"
 
+#include <math.h>
+
 static kn_tensor activation(kn_onnx_call *call) {
     return kn_onnx_row(call)->unary(kn_onnx_input(call, 0));
 }
@@ -40,14 +42,43 @@ static kn_tensor applied(kn_onnx_call *call, kn_tensor (*function)(kn_tensor, kn
     return kn_onnx_has_input(call, index) ? function(x, kn_onnx_input(call, index)) : x;
 }
 
+static bool has_step(kn_onnx_call *call, int step) {
+    return kn_onnx_input_int(call, KN_ATTEND_STEPS, 0) & step;
+}
+
+/* `shown` where the mask leaves a score, and `hidden` where it does not. */
+static kn_tensor by_mask(kn_onnx_call *call, kn_tensor shown, kn_tensor hidden) {
+    return kn_onnx_has_input(call, KN_ATTEND_SEEN)
+               ? kn_where(kn_onnx_input(call, KN_ATTEND_SEEN), shown, hidden)
+               : kn_where(kn_onnx_input(call, KN_ATTEND_HIDDEN), hidden, shown);
+}
+
 static kn_tensor masked(kn_onnx_call *call, kn_tensor scores) {
-    if (kn_onnx_has_input(call, KN_ATTEND_SEEN))
-        scores = kn_where(kn_onnx_input(call, KN_ATTEND_SEEN), scores,
-                          kn_onnx_input(call, KN_ATTEND_FILL));
-    if (kn_onnx_has_input(call, KN_ATTEND_HIDDEN))
-        scores = kn_where(kn_onnx_input(call, KN_ATTEND_HIDDEN),
-                          kn_onnx_input(call, KN_ATTEND_FILL), scores);
+    if (kn_onnx_has_input(call, KN_ATTEND_FILL))
+        scores = by_mask(call, scores, kn_onnx_input(call, KN_ATTEND_FILL));
     return applied(call, kn_add, scores, KN_ATTEND_BIAS);
+}
+
+static kn_tensor attention_as_written(kn_onnx_call *call) {
+    const kn_tensor value = kn_onnx_input(call, KN_ATTEND_VALUE);
+    kn_tensor scores = kn_matmul(
+        applied(call, kn_mul, kn_onnx_input(call, KN_ATTEND_QUERY), KN_ATTEND_QUERY_FACTOR),
+        applied(call, kn_mul, kn_onnx_input(call, KN_ATTEND_TRANSPOSED_KEY), KN_ATTEND_KEY_FACTOR));
+    scores =
+        applied(call, kn_div, applied(call, kn_mul, scores, KN_ATTEND_FACTOR), KN_ATTEND_DIVISOR);
+    if (has_step(call, KN_ATTEND_MASKS_IN_F32)) scores = kn_cast(scores, KN_F32);
+    scores = masked(call, scores);
+    if (has_step(call, KN_ATTEND_SOFTMAX_IN_F32)) scores = kn_cast(scores, KN_F32);
+    kn_tensor weights = kn_onnx_along_axis(call, scores, kn_softmax);
+    if (has_step(call, KN_ATTEND_ZEROES_NAN)) weights = kn_nan_to_num(weights, NULL);
+    return kn_matmul(kn_cast(weights, kn_tensor_dtype(value)), value);
+}
+
+/* The composite adds a bias, and a sum does not hide a score that is NaN or huge. That score can be
+ * made 0 first only if the mask hides a key from all queries. */
+static bool masks_whole_keys(const kn_onnx_call *call, int index) {
+    const kn_shape *shape = &kn_onnx_input_value(call, index)->shape;
+    return shape->rank < 2 || shape->dims[shape->rank - 2] == 1;
 }
 
 static bool fits_composite(kn_onnx_call *call, kn_tensor query, kn_tensor key) {
@@ -59,7 +90,10 @@ static bool fits_composite(kn_onnx_call *call, kn_tensor query, kn_tensor key) {
     bool fits = rank >= 2 && keys.rank == rank && value->shape.rank == rank && value->count &&
                 kn_shape_count(scores) > 0 && (axis == -1 || axis == rank - 1) &&
                 kn_tensor_dtype(query) == value->dtype && kn_tensor_dtype(key) == value->dtype &&
-                is_number(call, KN_ATTEND_FACTOR) && is_number(call, KN_ATTEND_DIVISOR);
+                masks_whole_keys(call, KN_ATTEND_SEEN) && masks_whole_keys(call, KN_ATTEND_HIDDEN);
+    /* The composite's softmax is in f32 or f64, and its bias has the operands' type. */
+    if (has_step(call, KN_ATTEND_MASKS_IN_F32)) fits &= value->dtype == KN_F32;
+    if (has_step(call, KN_ATTEND_SOFTMAX_IN_F32)) fits &= value->dtype != KN_F64;
     if (!fits) return false;
     for (int i = 0; i < rank - 2; i++)
         fits &= keys.dims[i] == value->shape.dims[i] &&
@@ -81,26 +115,47 @@ static kn_tensor operand(kn_onnx_call *call, int index, int factor, double *scal
     return x;
 }
 
-static kn_tensor attention(kn_onnx_call *call) {
-    double scale = 1;
-    const kn_tensor query = operand(call, KN_ATTEND_QUERY, KN_ATTEND_QUERY_FACTOR, &scale),
-                    key = operand(call, KN_ATTEND_TRANSPOSED_KEY, KN_ATTEND_KEY_FACTOR, &scale),
-                    value = kn_onnx_input(call, KN_ATTEND_VALUE);
-    if (fits_composite(call, query, key)) {
-        kn_attention_options options = {
-            .scale = KN_SET(scale * kn_onnx_input_float(call, KN_ATTEND_FACTOR, 1) /
-                            kn_onnx_input_float(call, KN_ATTEND_DIVISOR, 1)),
-            .bias = kn_onnx_optional_input(call, KN_ATTEND_BIAS)};
-        /* The fill is so low that adding a score does not change it. */
-        if (kn_onnx_has_input(call, KN_ATTEND_FILL))
-            options.bias = masked(call, kn_number_like(query, 0));
-        return kn_scaled_dot_product_attention(query, kn_transpose(key, -1, -2), value, &options);
+/* Along the last axis, which stays. */
+static kn_tensor any_in_row(kn_tensor x) {
+    return kn_tensor_rank(x) ? kn_any(x, KN_AXES(-1), &(kn_reduce_options){.keep_dims = true}) : x;
+}
+
+/* The composite gives zeros to a query whose scores are all -infinity, and NaN to one with a NaN
+ * among them. A graph gives NaN to both, or zero weights to both. */
+static kn_tensor with_rows_as_written(kn_onnx_call *call, kn_tensor y, kn_tensor value,
+                                      kn_tensor bias) {
+    if (has_step(call, KN_ATTEND_ZEROES_NAN)) {
+        const kn_tensor weightless = kn_sum(kn_mul_scalar(kn_detach(value), 0), KN_AXES(-2),
+                                            &(kn_reduce_options){.keep_dims = true});
+        return kn_where(kn_isnan(y), weightless, y);
     }
-    kn_tensor scores =
-        applied(call, kn_mul, kn_mul_scalar(kn_matmul(query, key), scale), KN_ATTEND_FACTOR);
-    scores = masked(call, applied(call, kn_div, scores, KN_ATTEND_DIVISOR));
-    const kn_tensor weights = kn_nan_to_num(kn_onnx_along_axis(call, scores, kn_softmax), NULL);
-    return kn_matmul(kn_cast(weights, kn_tensor_dtype(value)), value);
+    if (kn_is_absent(bias)) return y;
+    return kn_where(any_in_row(kn_not_equal_scalar(bias, -INFINITY)), y, kn_number_like(y, NAN));
+}
+
+static kn_tensor attention(kn_onnx_call *call) {
+    double scale = is_number(call, KN_ATTEND_FACTOR) && is_number(call, KN_ATTEND_DIVISOR)
+                       ? kn_onnx_input_float(call, KN_ATTEND_FACTOR, 1) /
+                             kn_onnx_input_float(call, KN_ATTEND_DIVISOR, 1)
+                       : NAN;
+    kn_tensor query = operand(call, KN_ATTEND_QUERY, KN_ATTEND_QUERY_FACTOR, &scale),
+              key = operand(call, KN_ATTEND_TRANSPOSED_KEY, KN_ATTEND_KEY_FACTOR, &scale),
+              bias = kn_onnx_optional_input(call, KN_ATTEND_BIAS);
+    if (!isfinite(scale) || !fits_composite(call, query, key)) return attention_as_written(call);
+    const kn_tensor value = kn_onnx_input(call, KN_ATTEND_VALUE);
+    if (kn_onnx_has_input(call, KN_ATTEND_FILL)) {
+        const kn_tensor zero = kn_number_like(query, 0);
+        const kn_tensor is_seen = kn_onnx_has_input(call, KN_ATTEND_SEEN)
+                                      ? kn_onnx_input(call, KN_ATTEND_SEEN)
+                                      : kn_logical_not(kn_onnx_input(call, KN_ATTEND_HIDDEN));
+        query = kn_where(any_in_row(is_seen), query, zero);
+        key = by_mask(call, key, zero);
+        bias = masked(call, zero);
+    }
+    const kn_tensor y = kn_scaled_dot_product_attention(
+        query, kn_transpose(key, -1, -2), value,
+        &(kn_attention_options){.bias = bias, .scale = KN_SET(scale)});
+    return with_rows_as_written(call, y, value, bias);
 }
 
 const kn_onnx_operator kn_onnx_fused_gelu = {"GELU", .run = activation, .unary = kn_gelu},

@@ -1,5 +1,5 @@
-/* Operators that stand for several nodes of a file. Each also takes the shapes that Kiln's
- * composite does not, so recognising one at load is always safe. */
+/* Operators that stand for several nodes of a file. Each computes those nodes one by one where
+ * Kiln's composite would not give their result, so recognising one at load is always safe. */
 #ifndef KILN_ONNX_FUSED_H
 #define KILN_ONNX_FUSED_H
 
@@ -22,7 +22,14 @@ enum {
     KN_ATTEND_HIDDEN, /* or one that is true where it is replaced */
     KN_ATTEND_FILL,
     KN_ATTEND_BIAS,
+    KN_ATTEND_STEPS, /* a constant with the bits below */
     KN_ATTEND_INPUTS
+};
+
+enum {
+    KN_ATTEND_MASKS_IN_F32 = 1,   /* the scores are cast before the mask */
+    KN_ATTEND_SOFTMAX_IN_F32 = 2, /* or after the bias */
+    KN_ATTEND_ZEROES_NAN = 4      /* a weight that is NaN becomes 0 */
 };
 
 extern const kn_onnx_operator kn_onnx_fused_gelu, kn_onnx_fused_gelu_tanh, kn_onnx_fused_layer_norm,

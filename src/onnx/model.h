@@ -5,7 +5,7 @@
 #include <kiln/onnx.h>
 
 #define KN_ONNX_FIRST_OPSET 7
-#define KN_ONNX_LAST_OPSET 26
+#define KN_ONNX_LAST_OPSET 29
 
 /* TensorProto.DataType, as far as code names it. */
 enum {

@@ -84,9 +84,11 @@ static kn_tensor depth_to_space(kn_onnx_call *call) {
 
 static kn_tensor space_to_depth(kn_onnx_call *call) {
     const int64_t channels = kn_onnx_ranked_shape(call, 0, 4, 4).dims[1], block = block_size(call);
+    const bool has_blocks_first = KN_ONNX_CHOICE(call, "mode", "DCR", "CRD") == 0;
     const kn_tensor x = kn_onnx_input(call, 0);
     if (call->error) return kn_onnx_failed(call);
-    return swapped_channels(kn_pixel_unshuffle(x, block), channels, block * block);
+    const kn_tensor y = kn_pixel_unshuffle(x, block);
+    return has_blocks_first ? swapped_channels(y, channels, block * block) : y;
 }
 
 static kn_tensor center_crop_pad(kn_onnx_call *call) {

@@ -195,8 +195,9 @@ const kn_onnx_operator kn_onnx_index_operators[] = {
     {"OneHot", 9, one_hot, .settings = KN_INPUT(1) | KN_INPUT(2)},
     {"Pad", 2, pad, .settings = KN_INPUT(2)},
     {"Scatter", 9, .run = scatter_elements},
-    {"ScatterElements", 11, .run = scatter_elements},
-    {"ScatterND", 11, .run = scatter_nd},
+    {"ScatterElements", 11, .run = scatter_elements, .limits = "No `mean` reduction."},
+    {"ScatterND", 11, .run = scatter_nd,
+     .limits = "No `mean` reduction, and no empty index tuples."},
     {"Trilu", 14, .run = trilu},
     {0},
 };

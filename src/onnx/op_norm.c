@@ -143,9 +143,13 @@ static kn_tensor mean_variance_normalization(kn_onnx_call *call) {
     const kn_axes axes =
         kn_onnx_axes(call, kn_onnx_has(call, "axes") ? kn_onnx_int_list(call, "axes") : usual,
                      kn_onnx_input_shape(call, 0).rank);
-    const kn_tensor centred = kn_sub(x, kn_mean(x, axes, &(kn_reduce_options){true}));
-    return kn_div(centred,
-                  kn_add_scalar(kn_std(x, axes, &(kn_var_options){true, KN_SET(0)}), 1e-9));
+    const kn_tensor wide = kn_cast(x, kn_compute_dtype(kn_tensor_dtype(x)));
+    const kn_axes used =
+        axes.count ? axes : kn_onnx_axes_from(0, kn_onnx_input_shape(call, 0).rank);
+    const kn_tensor centred = kn_sub(wide, kn_mean(wide, used, &(kn_reduce_options){true}));
+    const kn_tensor spread = kn_std(wide, used, &(kn_var_options){true, KN_SET(0)});
+    return kn_cast(kn_div(centred, kn_add_scalar(spread, kn_onnx_float(call, "epsilon", 1e-9))),
+                   kn_tensor_dtype(x));
 }
 
 static kn_tensor local_response(kn_onnx_call *call) {

@@ -70,6 +70,9 @@ enum { HANN, HAMMING, BLACKMAN };
 static kn_tensor window(kn_onnx_call *call) {
     static const double terms[][3] = {{0.5, 0.5, 0}, {25.0 / 46, 21.0 / 46, 0}, {0.42, 0.5, 0.08}};
     const double *a = terms[kn_onnx_row(call)->variant];
+    const double chosen[] = {kn_onnx_float(call, "alpha", 0.54), kn_onnx_float(call, "beta", 0.46),
+                             0};
+    if (kn_onnx_row(call)->variant == HAMMING && call->opset >= 29) a = chosen;
     const int64_t size = size_input(call, "size", 0, 0);
     const int64_t period = size - !kn_onnx_flag(call, "periodic", true);
     double *values = kn_onnx_scratch(call, (size_t)size + 1, sizeof *values);

@@ -89,6 +89,14 @@ static kn_status replace(const matcher *work, kn_onnx_node *node, const kn_onnx_
     return KN_OK;
 }
 
+static kn_status add_constant(const matcher *work, int64_t number, int *slot) {
+    *slot = (int)work->model->slots.count;
+    const int64_t *kept = kn_onnx_take_copy(&work->model->arena, &number, 1, sizeof number);
+    return kept && KN_PUSH(work->model->slots, kn_onnx_host_value(KN_I64, &(kn_shape){0}, kept))
+               ? KN_OK
+               : KN_ERROR_MEMORY;
+}
+
 /* The GELU whose gate, 1 + erf(..) or 1 + tanh(..) of x, is in `slot`; else NULL. */
 static const kn_onnx_operator *gelu_of(const matcher *work, int slot, int x) {
     const int curve = beside(work, slot, "Add", 1);
@@ -154,11 +162,8 @@ static kn_status find_norm(const matcher *work, kn_onnx_node *node, int x, int r
                   source = uncentred(work, x, axis);
         const bool centres = source && uncentred(work, base, axis) == source;
         if (!base || (!centres && base != x)) continue;
-        const int inputs[KN_NORM_INPUTS] = {centres ? source : x, sum->inputs[1 - i],
-                                            (int)work->model->slots.count};
-        const int64_t *kept = kn_onnx_take_copy(&work->model->arena, &axis, 1, sizeof axis);
-        if (!kept || !KN_PUSH(work->model->slots, kn_onnx_host_value(KN_I64, &(kn_shape){0}, kept)))
-            return KN_ERROR_MEMORY;
+        int inputs[KN_NORM_INPUTS] = {centres ? source : x, sum->inputs[1 - i]};
+        KN_TRY(add_constant(work, axis, &inputs[KN_NORM_AXIS]));
         return replace(work, node, centres ? &kn_onnx_fused_layer_norm : &kn_onnx_fused_rms_norm,
                        inputs, KN_NORM_INPUTS);
     }
@@ -194,13 +199,27 @@ static kn_status extend_norm(const matcher *work, kn_onnx_node *node, int place)
     return KN_OK;
 }
 
-static int before_cast(const matcher *work, int slot) {
+/* The type that a slot was cast to; 0 if no Cast gives it. */
+static kn_dtype cast_type(const matcher *work, int slot) {
     const kn_onnx_node *cast = made_by(work, slot, "Cast", 1);
     const kn_onnx_attribute *to = cast ? kn_onnx_find_attribute(cast, "to") : NULL;
-    return to && to->type == KN_ATTRIBUTE_INT &&
-                   kn_dtype_is_float(kn_onnx_element_of(*to->ints.items).dtype)
-               ? cast->inputs[0]
-               : slot;
+    return to && to->type == KN_ATTRIBUTE_INT ? kn_onnx_element_of(*to->ints.items).dtype
+                                              : KN_DTYPE_DEFAULT;
+}
+
+/* x, for a slot that is x cast to f32, which adds `step` to `steps`; else the slot itself. */
+static int before_f32(const matcher *work, int slot, int step, int *steps) {
+    if (cast_type(work, slot) != KN_F32) return slot;
+    *steps |= step;
+    return input_of(work, slot, "Cast");
+}
+
+/* Weights are cast to the values' type, and perhaps to that before. */
+static int before_casts(const matcher *work, int slot) {
+    const kn_dtype last = cast_type(work, slot);
+    while (kn_dtype_is_float(last) && cast_type(work, slot) == last)
+        slot = input_of(work, slot, "Cast");
+    return slot;
 }
 
 /* x, for a slot that is x times something, which goes to `factor`; else the slot itself. */
@@ -213,13 +232,13 @@ static int before_factor(const matcher *work, int slot, int *factor) {
 }
 
 /* Fills in what leads to the scores before any bias. */
-static bool find_scores(const matcher *work, int slot, int *inputs) {
+static bool find_scores(const matcher *work, int slot, int *inputs, int *steps) {
     const kn_onnx_node *choice = made_by(work, slot, "Where", 3);
     for (int i = 1; choice && i < 3 && !inputs[KN_ATTEND_FILL]; i++) {
         if (!(number_in(work, choice->inputs[i]) <= HIDING_FILL)) continue;
         inputs[i == 1 ? KN_ATTEND_HIDDEN : KN_ATTEND_SEEN] = choice->inputs[0];
         inputs[KN_ATTEND_FILL] = choice->inputs[i];
-        slot = before_cast(work, choice->inputs[3 - i]);
+        slot = before_f32(work, choice->inputs[3 - i], KN_ATTEND_MASKS_IN_F32, steps);
     }
     const kn_onnx_node *quotient = made_by(work, slot, "Div", 2);
     if (quotient) inputs[KN_ATTEND_DIVISOR] = quotient->inputs[1];
@@ -234,21 +253,25 @@ static bool find_scores(const matcher *work, int slot, int *inputs) {
 }
 
 static kn_status find_attention(const matcher *work, kn_onnx_node *product) {
-    int weights = before_cast(work, before_cast(work, product->inputs[0]));
-    /* PyTorch zeroes the weights of a query that sees no key, as the composite does. */
+    int weights = before_casts(work, product->inputs[0]), steps = 0;
+    /* PyTorch zeroes the weights of a query that sees no key. */
     const kn_onnx_node *guard = made_by(work, weights, "Where", 3);
     const kn_onnx_value *zero = guard ? &work->model->slots.items[guard->inputs[1]] : NULL;
     if (guard && input_of(work, guard->inputs[0], "IsNaN") == guard->inputs[2] && zero->floats &&
-        zero->count == 1 && zero->shape.rank <= 1 && *zero->floats == 0)
+        zero->count == 1 && zero->shape.rank <= 1 && *zero->floats == 0) {
         weights = guard->inputs[2];
+        steps = KN_ATTEND_ZEROES_NAN;
+    }
     const kn_onnx_node *softmax = made_by(work, weights, "Softmax", 1);
     if (!softmax) return KN_OK;
-    const int scores = before_cast(work, softmax->inputs[0]);
+    const int scores = before_f32(work, softmax->inputs[0], KN_ATTEND_SOFTMAX_IN_F32, &steps);
     const kn_onnx_node *sum = made_by(work, scores, "Add", 2);
     for (int i = 0; i < (sum ? 2 : 1); i++) {
         int inputs[KN_ATTEND_INPUTS] = {[KN_ATTEND_VALUE] = product->inputs[1],
                                         [KN_ATTEND_BIAS] = sum ? sum->inputs[1 - i] : 0};
-        if (!find_scores(work, sum ? sum->inputs[i] : scores, inputs)) continue;
+        int all_steps = steps;
+        if (!find_scores(work, sum ? sum->inputs[i] : scores, inputs, &all_steps)) continue;
+        KN_TRY(add_constant(work, all_steps, &inputs[KN_ATTEND_STEPS]));
         product->opset = softmax->opset;
         product->attributes = softmax->attributes;
         product->attribute_count = softmax->attribute_count;

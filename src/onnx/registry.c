@@ -10,7 +10,7 @@ const kn_onnx_operator *kn_onnx_find_operator(const char *name, int opset) {
     for (const kn_onnx_operator *const *family = kn_onnx_families; *family; family++) {
         for (const kn_onnx_operator *row = *family; row->name; row++) {
             if (*row->name == *name && strcmp(row->name, name) == 0 && opset >= row->since &&
-                (!row->until || opset <= row->until))
+                opset <= (row->until ? row->until : KN_ONNX_LAST_OPSET))
                 return row;
         }
     }

@@ -15,13 +15,16 @@ from safetensors.numpy import save_file
 HERE = Path(__file__).parent
 
 
+def run(model, inputs):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, inputs)
+
+
 def write(name, case):
     model, inputs = case.build(np.random.default_rng(0))
     onnx.save(model, HERE / f"fixtures/models/{name}.onnx")
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-    outputs = {f"output.{i}": y for i, y in enumerate(session.run(None, inputs))}
+    outputs = {f"output.{i}": y for i, y in enumerate(case.outputs or run(model, inputs))}
     metadata = {"nodes": case.nodes} if case.nodes else {}
     metadata |= {"waits": "yes"} if case.waits else {}
     metadata |= {"large": "yes"} if case.is_large else {}

@@ -19,6 +19,7 @@ class Case:
     nodes: str = ""  # the operators that are left after loading, if that matters
     waits: bool = False  # a value from the device decides a shape or a branch
     is_large: bool = False  # it has many kernels, so it is skipped where they compile
+    outputs: list = field(default_factory=list)  # if ONNX Runtime cannot give them
 
     def build(self, random):
         def array(given):

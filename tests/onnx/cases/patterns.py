@@ -90,3 +90,70 @@ def case_attention_masked():
         p = Softmax(b)  n = IsNaN(p)  z = Where(n, zero, p)  y = MatMul(z, v)
     }}"""
     return Case(text, HEADS | {"seen": np.tri(3, k=-1, dtype=bool)}, nodes="attention")
+
+
+def spoilt(shape, place, value):
+    x = np.random.default_rng(1).standard_normal(shape).astype(np.float32)
+    x[place] = value
+    return x
+
+
+def replacing(mask, **changed):
+    text = """g (float[] q, float[] k, float[] v, bool[] hidden) => (float[] y)
+        <float fill = {-1e9}> {
+        a = MatMul(q, k)  b = Where(hidden, fill, a)  p = Softmax(b)  y = MatMul(p, v)
+    }"""
+    return Case(text, HEADS | changed | {"hidden": np.array(mask, bool)}, nodes="attention")
+
+
+def case_attention_hides_a_nan_key():
+    return replacing([0, 1, 0], k=spoilt(HEADS["k"], np.s_[..., 1], np.nan))
+
+
+def case_attention_hides_a_huge_key():
+    return replacing([0, 1, 0], k=spoilt(HEADS["k"], np.s_[..., 1], 1e30))
+
+
+def case_attention_hides_a_nan_key_from_some():
+    return replacing(1 - np.tri(3), k=spoilt(HEADS["k"], np.s_[..., 2], np.nan))
+
+
+def case_attention_fills_a_row():
+    return replacing(1 - np.tri(3, k=-1), q=spoilt(HEADS["q"], np.s_[..., 0, :], 500))
+
+
+def case_attention_fills_a_sequence():
+    return replacing([[[[1, 1, 1]]], [[[0, 0, 1]]]], q=spoilt(HEADS["q"], 0, np.inf))
+
+
+def case_attention_sees_nothing():
+    return attention(-1, np.where(np.tri(3, k=-1), 0, -np.inf).astype(np.float32))
+
+
+def case_attention_zeroes_nan_weights():
+    text = f"""g (float[] q, float[] k, float[] v) => (float[] y) {NUMBERS} {{
+        a = MatMul(q, k)  p = Softmax(a)  n = IsNaN(p)  z = Where(n, zero, p)  y = MatMul(z, v)
+    }}"""
+    changed = {
+        "q": spoilt(HEADS["q"], (0, 0, 1), np.nan),
+        "v": spoilt(HEADS["v"], (1, 0, 0, 2), np.nan),
+    }
+    return Case(text, HEADS | changed, nodes="attention")
+
+
+def case_attention_over_queries_keeps_nan():
+    case = attention(2, (3, 3))
+    case.inputs["q"] = spoilt(HEADS["q"], (0, 0, 1), np.nan)
+    return case
+
+
+def case_attention_with_rounded_scores():
+    """In f16 the two scores are equal. ONNX Runtime drops such casts on a CPU."""
+    text = """g (float[] q, float[] k, float[] v) => (float[] y) {
+        a = MatMul(q, k)  b = Cast<to = 10>(a)  p = Softmax(b)  c = Cast<to = 1>(p)
+        y = MatMul(c, v)
+    }"""
+    inputs = {"q": [[1]], "k": [[2048, 2049]], "v": [[1], [3]]}
+    return Case(
+        text, {name: np.float32(x) for name, x in inputs.items()}, outputs=[np.float32([[2]])]
+    )
