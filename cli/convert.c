@@ -109,6 +109,8 @@ static int parse(int count, char **arguments, request *asked) {
         char *argument = arguments[i];
         if (is(argument, "--checksum")) {
             asked->save.checksum = true;
+        } else if (is(argument, "--no-checksum")) {
+            asked->save.no_checksum = true;
         } else if (is(argument, "--skip-unknown-objects")) {
             asked->load.skip_unknown_objects = true;
         } else if (argument[0] == '-') {
@@ -158,11 +160,18 @@ static kn_status convert(const request *asked) {
     kn_weights *read = is_onnx_file(asked->in) ? weights_of_model(asked->in)
                                                : kn_weights_load(asked->in, &asked->load);
     kn_weights *weights = kn_weights_select(read, asked->rules, asked->rule_count);
-    const bool is_emptied = weights && kn_weights_count(read) && !kn_weights_count(weights);
+    kn_status status = KN_OK;
+    if (weights && !kn_weights_count(weights)) {
+        status = kn_weights_count(read)
+                     ? kn_fail(KN_ERROR_ARGUMENT, "the patterns leave no tensor")
+                     : kn_fail(KN_ERROR_FORMAT, "the input has no tensor%s",
+                               asked->load.skip_unknown_objects
+                                   ? " outside objects of unknown classes; save a state_dict"
+                                   : "");
+    }
     kn_weights_free(read);
-    if (asked->format) weights = quantized(weights, asked);
-    const kn_status status = is_emptied ? kn_fail(KN_ERROR_ARGUMENT, "the patterns leave no tensor")
-                                        : kn_weights_save(weights, asked->out, &asked->save);
+    if (status == KN_OK && asked->format) weights = quantized(weights, asked);
+    if (status == KN_OK) status = kn_weights_save(weights, asked->out, &asked->save);
     kn_weights_free(weights);
     return status;
 }

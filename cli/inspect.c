@@ -1,4 +1,4 @@
-/* kiln inspect: what a weight file or an ONNX model holds. It reads no values. */
+/* kiln inspect: what a weight file or an ONNX model holds. */
 #include "commands.h"
 
 #include <kiln/kiln.h>
@@ -40,7 +40,8 @@ static void print_weights(const kn_weights *weights) {
     uint64_t values = 0, bytes = 0;
     for (size_t i = 0; i < count; i++) {
         const kn_weight_info info = kn_weights_info(weights, i);
-        printf("%-*s  %s [", column, show(info.name).text, kn_dtype_name(info.dtype));
+        printf("%-*s  %s [", column, show(info.name).text,
+               info.dtype ? kn_dtype_name(info.dtype) : "unsupported");
         for (int axis = 0; axis < info.shape.rank; axis++)
             printf("%s%" PRId64, axis ? ", " : "", info.shape.dims[axis]);
         puts("]");

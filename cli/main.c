@@ -35,7 +35,8 @@ static const command commands[] = {
      "  --block-size N          Columns that share a scale: a multiple of 32. Default 32.\n"
      "  --keep-float PATTERN    Do not quantize these.\n"
      "\nOthers:\n"
-     "  --checksum              Store a checksum in a safetensors file.\n"
+     "  --checksum              Refuse any format but safetensors, which holds a checksum.\n"
+     "  --no-checksum           Write safetensors without one.\n"
      "  --symbol NAME           The table's name in C source. Default embedded_weights.\n"
      "  --skip-unknown-objects  Leave out a pickle's objects of unknown classes.\n"},
     {0},

@@ -24,8 +24,9 @@ typedef struct kn_embedded_weights {
 /** Gives every variable the tensor of its name, all in one commit or none. A tied variable takes
  *  that of the first of its names that the table has. A variable on the cpu that has the tensor's
  *  type uses the data where it lies, as by kn_borrow_data, so the data must never change or go
- * away; any other gets a converted copy. A misshapen tensor is KN_ERROR_SHAPE, and a missing or
- *  unexpected one KN_ERROR_FORMAT. Inside a step it is KN_ERROR_STATE. */
+ *  away; any other gets a converted copy. A misshapen tensor is KN_ERROR_SHAPE, a missing or
+ *  unexpected one KN_ERROR_FORMAT, and a value that its variable's type cannot hold KN_ERROR_TYPE.
+ *  Inside a step it is KN_ERROR_STATE. */
 KN_API kn_status kn_module_load_embedded(kn_module *module, const kn_embedded_weights *weights);
 
 KN_END_DECLS

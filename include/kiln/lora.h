@@ -24,9 +24,13 @@ typedef struct kn_lora_options {
  * memory runs out, the module fails as it would in a constructor. */
 KN_API kn_status kn_lora_attach(kn_module *module, int64_t rank, const kn_lora_options *options);
 
-/** Adds the update of each adapter in the tree to its layer's weight, and so also to anything tied
- *  to that; a quantized weight is quantized anew. It removes the adapters, and unfreezes what
- * kn_lora_attach froze. If there is no adapter, it is KN_ERROR_ARGUMENT. */
+/** Adds the update of each adapter in the tree to its layer's weight, so that the model computes
+ *  what it did with them. It removes the adapters, and unfreezes what kn_lora_attach froze.
+ *
+ *  A tied weight becomes the layer's own. A quantized weight becomes an f32 parameter, and so does
+ *  one of 16 bits whose rounding would err by more than 1/32 of the update; handles to these go
+ *  stale, and the layer's result keeps its type. If there is no adapter, it is KN_ERROR_ARGUMENT.
+ */
 KN_API kn_status kn_lora_merge(kn_module *module);
 
 KN_END_DECLS

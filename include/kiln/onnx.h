@@ -15,9 +15,9 @@ typedef struct kn_onnx_options {
  *  parameters under their names in the file; running statistics, masks and large integer tensors
  *  are buffers. kn_forward calls a model that has one input, and gives its first output.
  *
- *  It is NULL with KN_ERROR_IO if a file cannot be read, KN_ERROR_FORMAT if it is damaged or its
- *  external data lies outside its folder, and KN_ERROR_UNSUPPORTED, which lists them all, for
- *  operators that Kiln lacks. Inside a step it is KN_ERROR_STATE. */
+ *  It is NULL with KN_ERROR_IO if a file cannot be read or changes meanwhile, KN_ERROR_FORMAT if it
+ *  is damaged or its external data lies outside its folder, and KN_ERROR_UNSUPPORTED, which lists
+ *  them all, for operators that Kiln lacks. Inside a step it is KN_ERROR_STATE. */
 KN_API kn_module *kn_onnx_load(kn_module *parent, const char *name, const char *path,
                                const kn_onnx_options *options);
 

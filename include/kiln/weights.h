@@ -11,8 +11,9 @@ KN_BEGIN_DECLS
 
 /** Options of kn_module_save and kn_weights_save. */
 typedef struct kn_save_options {
-    bool checksum;      /**< Store a checksum of the tensors and metadata, which a load verifies. */
+    bool checksum; /**< Refuse any format but safetensors, whose checksum a load can require. */
     const char *symbol; /**< In C source, the table's name. Default "embedded_weights". */
+    bool no_checksum;   /**< Write safetensors without the checksum that every load verifies. */
 } kn_save_options;
 
 /** Changes the tensors whose names match. Rules apply in order, each to the names that the ones
@@ -24,7 +25,7 @@ typedef struct kn_weight_rule {
     bool skip;          /**< Drop these tensors. */
     bool only;          /**< Drop all others. */
     bool transpose;     /**< Swap the last two axes, where there are two. */
-    kn_dtype dtype;     /**< Cast floating-point tensors to this floating-point type. */
+    kn_dtype dtype;     /**< Cast floating-point tensors to this one; none may overflow it. */
 } kn_weight_rule;
 
 /** How a name keeps weights from fitting a model. */
@@ -101,7 +102,7 @@ KN_API size_t kn_weights_count(const kn_weights *weights);
 /** What a tensor of a set is. */
 typedef struct kn_weight_info {
     const char *name; /**< Owned by the set. Print one from a file through kn_escape_name. */
-    kn_dtype dtype;
+    kn_dtype dtype;   /**< KN_DTYPE_DEFAULT for a tensor that Kiln cannot read, as a complex one. */
     kn_shape shape;
 } kn_weight_info;
 
@@ -128,7 +129,7 @@ KN_API const char *kn_weights_metadata_key(const kn_weights *weights, size_t ind
 
 /** Writes the set in the format that the path's extension names: .pt, .pth or .bin for torch.load;
  *  .npz, or .npy for a single tensor, with bf16 as f32; .c for kn_module_load_embedded; and else
- *  safetensors, which alone keeps the metadata.
+ *  safetensors, which alone keeps the metadata, and gets a checksum.
  *
  *  It holds one tensor at a time in host memory, and may run on a background
  *  thread while training goes on. The folder must exist. KN_ERROR_IO holds the system's reason. */
@@ -139,10 +140,13 @@ KN_API kn_status kn_weights_save(const kn_weights *weights, const char *path,
  *  index of shards; or a model's folder. Nested dicts and lists give dotted names, their numbers
  * and texts become metadata, and a lone tensor is called "tensor".
  *
- *  The files stay mapped and values are read when they are needed, so do not overwrite one in place
- *  while the set lives; Kiln's own saves never do. NULL on failure, with kn_error_status()
- *  KN_ERROR_IO if it cannot be read, KN_ERROR_FORMAT if it is damaged, cut short or beyond a limit,
- *  and KN_ERROR_UNSUPPORTED for a type, a rank or a pickled class that Kiln does not take. */
+ *  Floats of 8 bits become bf16. A tensor of any other type, rank or layout that Kiln lacks is
+ *  listed, and only using it is KN_ERROR_UNSUPPORTED.
+ *
+ *  The files stay open and values are read when they are needed; that is KN_ERROR_IO once a file
+ *  has been overwritten in place. NULL on failure, with kn_error_status() KN_ERROR_IO if it cannot
+ *  be read, KN_ERROR_FORMAT if it is damaged, cut short or beyond a limit, and KN_ERROR_UNSUPPORTED
+ *  for a pickled class that Kiln does not take, or if none of its tensors can be used. */
 KN_API kn_weights *kn_weights_load(const char *path, const kn_load_options *options);
 
 /** A new set with the same metadata, and the tensors as the rules leave them. It reads no file.
@@ -153,16 +157,19 @@ KN_API kn_weights *kn_weights_select(const kn_weights *weights, const kn_weight_
 /** Gives the modules' variables the tensors of the same names in one commit, cast to each
  *  variable's type and moved to its device. A tied variable needs one of its names, and the same
  *  values under the others. Misshapen tensors are KN_ERROR_SHAPE, missing and unexpected ones
- *  KN_ERROR_FORMAT; the message names them. Inside a step it is KN_ERROR_STATE. */
+ *  KN_ERROR_FORMAT; the message names them. A floating-point value may be rounded, but any value
+ *  that a variable's type cannot hold is KN_ERROR_TYPE. Other threads may run the modules
+ *  meanwhile. Inside a step it is KN_ERROR_STATE. */
 KN_API kn_status kn_weights_assign(const kn_weights *weights, const kn_named_module *modules,
                                    size_t count, const kn_load_options *options);
 
 /** A new set with the same metadata, in which each floating-point matrix NAME that the options
  *  choose, and whose columns are a multiple of the block size, has become NAME.int8_v1 or
- *  NAME.int4_v1, and NAME.scales. NULL on failure.
+ *  NAME.int4_v1, and NAME.scales. NULL on failure, with KN_ERROR_TYPE if such a matrix holds
+ *  NaN or an infinity.
  *
  *  When such a set is assigned, each layer that kn_module_quantize could change takes the quantized
- *  form, for which no other thread may be using it; any other variable gets the dequantized values.
+ *  form, also while other threads run it; any other variable gets the dequantized values.
  *  A layer that is quantized stays so when it is given a floating-point weight. */
 KN_API kn_weights *kn_weights_quantize(const kn_weights *weights, kn_quantization format,
                                        const kn_quantize_options *options);

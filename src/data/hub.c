@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "data/transfer.h"
 #include "store/atomic_file.h"
+#include "store/beside.h"
 #include "store/shards.h"
 #include "store/weights.h"
 

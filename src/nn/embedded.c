@@ -2,36 +2,44 @@
 
 #include "base/shape.h"
 #include "tensor/call.h"
+#include "tensor/identity.h"
+#include "tensor/narrowing.h"
 #include "tensor/replace.h"
 
 #include <kiln/create.h>
 #include <kiln/variable.h>
+#include <stdlib.h>
 #include <string.h>
 
 static const char op[] = "kn_module_load_embedded";
 
+typedef struct table_row {
+    const kn_embedded_tensor *tensor;
+    bool is_used;
+} table_row;
+
 typedef struct loading {
-    const kn_embedded_weights *weights;
-    bool *is_used;
+    table_row *rows; /* by name */
+    size_t row_count;
     KN_VECTOR(kn_replacement) replacements;
+    kn_pointer_map replaced;
 } loading;
 
+static int by_name(const void *a, const void *b) {
+    return strcmp(((const table_row *)a)->tensor->name, ((const table_row *)b)->tensor->name);
+}
+
 static bool is_replaced(const loading *work, kn_tensor variable) {
-    for (size_t i = 0; i < work->replacements.count; i++) {
-        if (kn_same_variable(work->replacements.items[i].variable, variable)) return true;
-    }
-    return false;
+    return kn_pointer_map_get(&work->replaced, kn_variable_identity(variable)) >= 0;
 }
 
 static kn_status take_tensor(void *user, const kn_module_entry *entry) {
     loading *work = user;
-    size_t index = 0;
-    while (index < work->weights->count &&
-           strcmp(work->weights->tensors[index].name, entry->name) != 0)
-        index++;
-    if (index == work->weights->count) return KN_OK;
-    work->is_used[index] = true;
-    const kn_embedded_tensor *tensor = &work->weights->tensors[index];
+    const table_row key = {.tensor = &(kn_embedded_tensor){.name = entry->name}};
+    table_row *row = bsearch(&key, work->rows, work->row_count, sizeof key, by_name);
+    if (!row) return KN_OK;
+    row->is_used = true;
+    const kn_embedded_tensor *tensor = row->tensor;
     const kn_shape needed = kn_tensor_shape(entry->variable);
     if (!kn_shape_equal(tensor->shape, needed)) {
         return kn_report(op, KN_ERROR_SHAPE, "\"%s\" is %s for a variable of %s", entry->name,
@@ -42,8 +50,12 @@ static kn_status take_tensor(void *user, const kn_module_entry *entry) {
                                     .device = kn_tensor_device(entry->variable)};
     const kn_tensor value = kn_borrow_data(tensor->data, tensor->dtype, needed, NULL, NULL, &like);
     KN_TRY(kn_tensor_status(value));
-    return KN_PUSH(work->replacements,
-                   (kn_replacement){.variable = entry->variable, .value = value})
+    if (kn_check_elements_fit(tensor->data, tensor->dtype, (size_t)kn_shape_count(needed),
+                              like.dtype) != KN_OK)
+        return kn_report(op, KN_ERROR_TYPE, "\"%s\": %s", entry->name, kn_error_message());
+    return kn_pointer_map_put(&work->replaced, kn_variable_identity(entry->variable), 0) &&
+                   KN_PUSH(work->replacements,
+                           (kn_replacement){.variable = entry->variable, .value = value})
                ? KN_OK
                : KN_ERROR_MEMORY;
 }
@@ -53,19 +65,21 @@ static kn_status check_replaced(void *user, const kn_module_entry *entry) {
     return kn_report(op, KN_ERROR_FORMAT, "\"%s\" is missing from the weights", entry->name);
 }
 
-static kn_status load(loading *work, const kn_module *module) {
-    const kn_embedded_weights *weights = work->weights;
+static kn_status load(loading *work, const kn_module *module, const kn_embedded_weights *weights) {
     for (size_t i = 0; i < weights->count; i++) {
+        work->rows[i].tensor = &weights->tensors[i];
         if (weights->tensors[i].name && kn_shape_count(weights->tensors[i].shape) >= 0) continue;
         return kn_report(op, KN_ERROR_ARGUMENT, "tensor %zu has no name or no valid shape", i);
     }
+    qsort(work->rows, work->row_count, sizeof *work->rows, by_name);
     KN_TRY(kn_module_visit(module, take_tensor, work));
     KN_TRY(kn_module_visit(module, check_replaced, work));
     for (size_t i = 0; i < weights->count; i++) {
-        if (work->is_used[i]) continue;
-        return kn_report(op, KN_ERROR_FORMAT, "no variable takes \"%s\"", weights->tensors[i].name);
+        if (work->rows[i].is_used) continue;
+        return kn_report(op, KN_ERROR_FORMAT, "no variable takes \"%s\"",
+                         work->rows[i].tensor->name);
     }
-    return kn_replace_values(work->replacements.items, work->replacements.count);
+    return kn_replace_values(work->replacements.items, work->replacements.count, NULL);
 }
 
 kn_status kn_module_load_embedded(kn_module *module, const kn_embedded_weights *weights) {
@@ -74,12 +88,13 @@ kn_status kn_module_load_embedded(kn_module *module, const kn_embedded_weights *
         return kn_report(op, KN_ERROR_ARGUMENT, "the weights are NULL");
     if (kn_current_context()->step_depth)
         return kn_fail(KN_ERROR_STATE, "weights cannot be loaded inside a step; end it first");
-    loading work = {.weights = weights, .is_used = kn_alloc(weights->count, sizeof(bool))};
-    if (!work.is_used) return KN_ERROR_MEMORY;
+    loading work = {kn_alloc(weights->count, sizeof(table_row)), .row_count = weights->count};
+    if (!work.rows) return KN_ERROR_MEMORY;
     const kn_scope scope = kn_scope_open();
-    const kn_status status = load(&work, module);
+    const kn_status status = load(&work, module, weights);
     kn_scope_close(scope);
     kn_free(work.replacements.items);
-    kn_free(work.is_used);
+    kn_pointer_map_free(&work.replaced);
+    kn_free(work.rows);
     return status;
 }

@@ -1,8 +1,12 @@
 #include "nn/layers.h"
 #include "nn/matrices.h"
+#include "tensor/call.h"
 #include "tensor/submit.h"
 
 #include <math.h>
+
+/* A weight keeps its 16 bits if rounding to them errs by at most this share of the update. */
+#define MAX_ROUNDING_SHARE (1.0 / 32)
 
 typedef struct adapted {
     kn_weight_and_bias base;
@@ -27,16 +31,6 @@ static size_t count_layers(const kn_module *module, kn_forward_function forward)
     return count;
 }
 
-typedef kn_status layer_change(kn_module *layer, const void *request);
-
-static kn_status change_layers(kn_module *module, kn_forward_function forward, layer_change *change,
-                               const void *request) {
-    if (module->forward == forward) return change(module, request);
-    for (size_t i = 0; i < module->children.count; i++)
-        KN_TRY(change_layers(module->children.items[i], forward, change, request));
-    return KN_OK;
-}
-
 static kn_status check_call(const char *op, const kn_module *module) {
     KN_TRY(kn_module_status(module));
     if (!kn_current_context()->step_depth) return KN_OK;
@@ -48,8 +42,7 @@ typedef struct attachment {
     kn_lora_options options;
 } attachment;
 
-static kn_status attach(kn_module *module, const void *request) {
-    const attachment *asked = request;
+static kn_status attach(kn_module *module, const attachment *asked) {
     const double rank = (double)asked->rank;
     adapted layer = {.base = *(const kn_weight_and_bias *)module->data,
                      .scale = kn_value_or(asked->options.alpha, rank) / rank,
@@ -79,6 +72,13 @@ static kn_status attach(kn_module *module, const void *request) {
     return KN_OK;
 }
 
+static kn_status attach_below(kn_module *module, const attachment *asked) {
+    if (module->forward == kn_linear_forward) return attach(module, asked);
+    for (size_t i = 0; i < module->children.count; i++)
+        KN_TRY(attach_below(module->children.items[i], asked));
+    return KN_OK;
+}
+
 kn_status kn_lora_attach(kn_module *module, int64_t rank, const kn_lora_options *options) {
     KN_TRY(check_call(__func__, module));
     attachment request = {.rank = rank};
@@ -96,43 +96,81 @@ kn_status kn_lora_attach(kn_module *module, int64_t rank, const kn_lora_options 
     }
     if (!count_layers(module, kn_linear_forward))
         return kn_report(__func__, KN_ERROR_ARGUMENT, "%s has no linear layer", module->path);
-    return change_layers(module, kn_linear_forward, attach, &request);
+    return attach_below(module, &request);
 }
 
-static kn_status add_to_weight(const kn_weight_and_bias *base, kn_tensor update) {
-    const kn_quantized *packed = &base->packed;
-    if (kn_is_absent(packed->words)) return kn_assign(base->weight, kn_add(base->weight, update));
-    const kn_quantize_options options = {.block_size = kn_tensor_size(update, 1) /
-                                                       kn_tensor_size(packed->scales, 1)};
-    const kn_quantized sum =
-        kn_quantize(kn_add(kn_dequantize(*packed), update), packed->format, &options);
-    KN_TRY(kn_eval_many((kn_tensor[]){sum.words, sum.scales}, 2));
-    KN_TRY(kn_assign(packed->words, sum.words));
-    return kn_assign(packed->scales, sum.scales);
+static kn_status survives_rounding(kn_tensor sum, kn_tensor update, kn_dtype dtype,
+                                   bool *survives) {
+    *survives = dtype == kn_tensor_dtype(sum);
+    if (*survives) return KN_OK;
+    const kn_tensor error = kn_sub(kn_cast(kn_cast(sum, dtype), kn_tensor_dtype(sum)), sum);
+    const kn_tensor allowed = kn_mul_scalar(update, MAX_ROUNDING_SHARE);
+    return kn_read(kn_less_equal(kn_sum_all(kn_square(error)), kn_sum_all(kn_square(allowed))),
+                   KN_BOOL, survives, 1);
 }
 
-/* Nothing can fail after the commit, so no update is ever applied twice. */
-static kn_status merge(kn_module *module, const void *request) {
-    (void)request;
-    const adapted layer = *(const adapted *)module->data;
+/* The layer's handle stays valid, and nothing that was tied to it changes. */
+static kn_status untie(kn_tensor weight, kn_tensor value) {
+    const kn_tensor own = kn_variable_new(kn_cast(value, kn_tensor_dtype(weight)), NULL);
+    kn_status status = kn_tensor_status(own);
+    if (status == KN_OK) status = kn_variable_redirect(weight, own);
+    kn_release(own);
+    return status;
+}
+
+static kn_status widen(kn_layer_matrix *matrix, kn_tensor value) {
+    KN_TRY(kn_prepare_float_matrix(matrix, value, false));
+    kn_weight_and_bias *base = matrix->layer->data;
+    base->weight = matrix->spare[0].variable;
+    base->is_widened = true;
+    kn_exchange_matrices(&(kn_matrix_list){matrix, 1, 1}, NULL);
+    return KN_OK;
+}
+
+static kn_status add_update(kn_layer_matrix *matrix, bool is_tied) {
+    const adapted *layer = matrix->layer->data;
+    const kn_weight_and_bias *base = &layer->base;
+    const kn_tensor update = kn_mul_scalar(kn_matmul(layer->up, layer->down), layer->scale);
+    if (!kn_is_absent(base->packed.words))
+        return widen(matrix, kn_add(kn_dequantize(base->packed), update));
+    const kn_tensor sum = kn_add(kn_cast(base->weight, kn_tensor_dtype(update)), update);
+    bool survives;
+    KN_TRY(kn_tensor_status(sum));
+    KN_TRY(survives_rounding(sum, update, kn_tensor_dtype(base->weight), &survives));
+    if (!survives) return widen(matrix, sum);
+    if (is_tied) return untie(base->weight, sum);
+    KN_TRY(kn_assign(base->weight, sum));
+    return kn_flush_assigns(kn_current_context());
+}
+
+/* Nothing can fail after the update is added, so none is ever added twice. */
+static kn_status merge(kn_layer_matrix *matrix, bool is_tied) {
     const kn_scope scope = kn_scope_open_with(&(kn_scope_options){.autocast = KN_F32});
-    const kn_tensor update = kn_mul_scalar(kn_matmul(layer.up, layer.down), layer.scale);
-    const kn_status staged = add_to_weight(&layer.base, update);
+    const kn_status status = add_update(matrix, is_tied);
     kn_scope_close(scope);
-    KN_TRY(staged);
-    KN_TRY(kn_flush_assigns(kn_current_context()));
+    KN_TRY(status);
+    kn_module *module = matrix->layer;
+    const adapted *layer = module->data;
     /* The data begins with that of a linear layer. */
     module->forward = kn_linear_forward;
     kn_module_free(kn_module_child(module, "lora_A"));
     kn_module_free(kn_module_child(module, "lora_B"));
-    if (layer.trained_weight && kn_is_absent(layer.base.packed.words))
-        KN_TRY(kn_set_trainable(layer.base.weight, true));
-    return layer.trained_bias ? kn_set_trainable(layer.base.bias, true) : KN_OK;
+    if (layer->trained_weight) KN_TRY(kn_set_trainable(layer->base.weight, true));
+    return layer->trained_bias ? kn_set_trainable(layer->base.bias, true) : KN_OK;
 }
 
 kn_status kn_lora_merge(kn_module *module) {
     KN_TRY(check_call(__func__, module));
     if (!count_layers(module, adapted_forward))
         return kn_report(__func__, KN_ERROR_ARGUMENT, "%s has no adapter", module->path);
-    return change_layers(module, adapted_forward, merge, NULL);
+    kn_matrix_list list = {0};
+    kn_status status = kn_list_matrices(module, NULL, &list);
+    if (status == KN_OK) status = kn_link_matrices(&list);
+    for (size_t i = 0; i < list.count && status == KN_OK; i++) {
+        kn_layer_matrix *matrix = &list.items[i];
+        if (matrix->layer->forward == adapted_forward)
+            status = merge(matrix, list.items[matrix->first].names > 1);
+    }
+    kn_matrix_list_free(&list);
+    return status;
 }

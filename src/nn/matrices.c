@@ -2,6 +2,7 @@
 #include "nn/matrices.h"
 
 #include "base/text.h"
+#include "tensor/identity.h"
 
 #include <string.h>
 
@@ -39,13 +40,7 @@ static kn_status list_below(kn_module *module, const char *prefix, size_t skippe
         kn_text name = {0};
         kn_text_append(&name, "%s%s%s%s", prefix, *prefix ? "." : "", below, *below ? "." : "");
         append_weight_name(&name, module);
-        size_t first = 0;
-        while (first < list->count &&
-               !kn_same_variable(first_variable(list->items[first].layer), first_variable(module)))
-            first++;
-        if (name.failed ||
-            !KN_PUSH(*list,
-                     (kn_layer_matrix){.layer = module, .name = name.data, .first = first})) {
+        if (name.failed || !KN_PUSH(*list, (kn_layer_matrix){.layer = module, .name = name.data})) {
             kn_text_free(&name);
             return KN_ERROR_MEMORY;
         }
@@ -72,32 +67,63 @@ void kn_matrix_list_free(kn_matrix_list *list) {
     kn_free(list->items);
 }
 
-static bool lists_ties_below(const kn_matrix_list *list, const kn_module *module,
-                             kn_tensor variable) {
+static void count_names(kn_matrix_list *list, const kn_pointer_map *firsts,
+                        const kn_module *module) {
     for (size_t i = 0; i < module->members.count; i++) {
-        if (!kn_same_variable(module->members.items[i].variable, variable)) continue;
-        size_t found = 0;
-        while (found < list->count && list->items[found].layer != module) found++;
-        if (i > 0 || found == list->count) return false;
+        const int first =
+            kn_pointer_map_get(firsts, kn_variable_identity(module->members.items[i].variable));
+        if (first >= 0) list->items[first].names++;
     }
-    for (size_t i = 0; i < module->children.count; i++) {
-        if (!lists_ties_below(list, module->children.items[i], variable)) return false;
+    for (size_t i = 0; i < module->children.count; i++)
+        count_names(list, firsts, module->children.items[i]);
+}
+
+/* `seen` maps each weight to its first matrix, and holds the trees that were counted. */
+static kn_status link_matrices(kn_matrix_list *list, kn_pointer_map *seen) {
+    for (size_t i = 0; i < list->count; i++) {
+        kn_layer_matrix *matrix = &list->items[i];
+        const void *identity = kn_variable_identity(first_variable(matrix->layer));
+        const int known = kn_pointer_map_get(seen, identity);
+        if (known < 0 && !kn_pointer_map_put(seen, identity, (int)i)) return KN_ERROR_MEMORY;
+        matrix->first = known < 0 ? i : (size_t)known;
+        kn_layer_matrix *first = &list->items[matrix->first];
+        first->listed++;
+        if (first == matrix) continue;
+        matrix->next = first->next;
+        first->next = i;
     }
-    return true;
+    for (size_t i = 0; i < list->count; i++) {
+        const kn_module *top = list->items[i].layer;
+        while (top->parent) top = top->parent;
+        if (kn_pointer_map_get(seen, top) >= 0) continue;
+        if (!kn_pointer_map_put(seen, top, 0)) return KN_ERROR_MEMORY;
+        count_names(list, seen, top);
+    }
+    return KN_OK;
+}
+
+kn_status kn_link_matrices(kn_matrix_list *list) {
+    kn_pointer_map seen = {0};
+    const kn_status status = link_matrices(list, &seen);
+    kn_pointer_map_free(&seen);
+    return status;
 }
 
 bool kn_lists_all_ties(const kn_matrix_list *list, size_t index) {
-    const kn_module *top = list->items[index].layer;
-    while (top->parent) top = top->parent;
-    return lists_ties_below(list, top, first_variable(list->items[index].layer));
+    const kn_layer_matrix *first = &list->items[list->items[index].first];
+    return first->listed == first->names;
+}
+
+const kn_quantized *kn_next_weight_of(const kn_layer_matrix *matrix) {
+    return matrix->spare[0].name ? &matrix->spare_packed : kn_packed_weight_of(matrix->layer);
 }
 
 static kn_status prepare_member(kn_module_member *member, const kn_module *layer,
                                 const char *suffix, kn_tensor variable) {
     kn_text name = {0};
     append_weight_name(&name, layer);
-    kn_text_append(&name, ".%s", suffix);
-    *member = (kn_module_member){name.data, kn_variable_share(variable), false};
+    if (suffix) kn_text_append(&name, ".%s", suffix);
+    *member = (kn_module_member){name.data, kn_variable_share(variable), !suffix};
     return name.failed ? KN_ERROR_MEMORY : kn_tensor_status(member->variable);
 }
 
@@ -122,12 +148,36 @@ kn_status kn_prepare_matrix(kn_matrix_list *list, size_t index, kn_quantized wei
         if (status == KN_OK) status = kn_tensor_status(parts[i]);
     }
     kn_scope_close(scope);
-    for (size_t i = 0; i < list->count && status == KN_OK; i++) {
-        if (list->items[i].first != list->items[index].first) continue;
+    for (size_t i = list->items[index].first; status == KN_OK; i = list->items[i].next) {
         status = prepare_layer(&list->items[i], (kn_quantized){weight.format, parts[0], parts[1]});
+        if (!list->items[i].next) break;
     }
     for (size_t i = 0; i < KN_COUNT_OF(parts); i++) kn_release(parts[i]);
     return status;
+}
+
+kn_status kn_prepare_float_matrix(kn_layer_matrix *matrix, kn_tensor weight, bool is_trainable) {
+    const kn_tensor variable =
+        kn_variable_new(weight, &(kn_variable_options){.trainable = is_trainable});
+    kn_status status = kn_tensor_status(variable);
+    if (status == KN_OK) status = prepare_member(&matrix->spare[0], matrix->layer, NULL, variable);
+    kn_release(variable);
+    return status;
+}
+
+kn_status kn_describe_former_matrices(const kn_matrix_list *list, kn_former_state **former) {
+    for (size_t i = 0; i < list->count; i++) {
+        const kn_module *layer = list->items[i].layer;
+        if (!list->items[i].spare[0].name) continue;
+        if (!*former) *former = kn_alloc(1, sizeof **former);
+        const kn_quantized *packed = kn_packed_weight_of(layer);
+        if (!*former ||
+            !kn_pointer_map_put(&(*former)->places, packed, (int)(*former)->layers.count) ||
+            !KN_PUSH((*former)->layers,
+                     (kn_former_layer){*packed, .next_words = list->items[i].spare_packed.words}))
+            return KN_ERROR_MEMORY;
+    }
+    return KN_OK;
 }
 
 static void exchange(kn_layer_matrix *matrix) {
@@ -146,21 +196,30 @@ static void exchange(kn_layer_matrix *matrix) {
     matrix->spare_packed = old_packed;
 }
 
-void kn_exchange_matrices(kn_matrix_list *list) {
-    for (size_t i = 0; i < list->count; i++) {
-        if (list->items[i].spare[0].name) exchange(&list->items[i]);
+void kn_exchange_matrices(kn_matrix_list *list, kn_former_state *former) {
+    for (size_t i = 0, done = 0; i < list->count; i++) {
+        kn_layer_matrix *matrix = &list->items[i];
+        if (!matrix->spare[0].name) continue;
+        exchange(matrix);
+        if (!former) continue;
+        kn_former_layer *old = &former->layers.items[done++];
+        for (size_t j = 0; j < KN_COUNT_OF(matrix->spare); j++) {
+            old->variables[j] = matrix->spare[j].variable;
+            matrix->spare[j].variable = KN_ABSENT;
+        }
     }
 }
 
 static bool is_chosen(const kn_matrix_list *list, size_t index,
                       const kn_quantize_options *options) {
-    for (size_t i = index; i < list->count; i++) {
-        const kn_layer_matrix *matrix = &list->items[i];
-        if (matrix->first == index &&
-            !kn_is_chosen_matrix(options, matrix->name, first_variable(matrix->layer)))
+    if (list->items[index].first != index || !kn_lists_all_ties(list, index)) return false;
+    do {
+        const kn_layer_matrix *matrix = &list->items[index];
+        if (!kn_is_chosen_matrix(options, matrix->name, first_variable(matrix->layer)))
             return false;
-    }
-    return list->items[index].first == index && kn_lists_all_ties(list, index);
+        index = matrix->next;
+    } while (index);
+    return true;
 }
 
 static kn_status prepare_chosen(kn_matrix_list *list, kn_quantization format,
@@ -187,8 +246,9 @@ kn_status kn_module_quantize(kn_module *module, kn_quantization format,
     kn_matrix_list list = {0};
     size_t count = 0;
     kn_status status = kn_list_matrices(module, NULL, &list);
+    if (status == KN_OK) status = kn_link_matrices(&list);
     if (status == KN_OK) status = prepare_chosen(&list, format, &chosen, &count);
-    if (status == KN_OK) kn_exchange_matrices(&list);
+    if (status == KN_OK) kn_exchange_matrices(&list, NULL);
     kn_matrix_list_free(&list);
     if (status != KN_OK || count) return status;
     return kn_report(__func__, KN_ERROR_ARGUMENT,

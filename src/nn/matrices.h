@@ -4,6 +4,7 @@
 
 #include "nn/module.h"
 #include "ops/quantize.h"
+#include "tensor/former.h"
 
 /* A weight NAME is held, and saved, as these two: NAME.SUFFIX and NAME.scales. */
 const char *kn_words_suffix(kn_quantization format);
@@ -11,8 +12,11 @@ const char *kn_words_suffix(kn_quantization format);
 
 typedef struct kn_layer_matrix {
     kn_module *layer;
-    char *name;   /* the weight's dotted path, without a suffix */
-    size_t first; /* in the list, of those that are tied to it */
+    char *name; /* the weight's dotted path, without a suffix */
+
+    /* Set by kn_link_matrices. Of those in the list that are tied to it: the first, and the next or
+     * 0. In the first: how many there are, and how many names their trees have for the weight. */
+    size_t first, next, listed, names;
 
     /* What the layer gets by an exchange, and afterwards what it had. */
     kn_module_member spare[2];
@@ -29,13 +33,26 @@ void kn_matrix_list_free(kn_matrix_list *list);
 kn_quantized *kn_packed_weight_of(const kn_module *layer);
 kn_shape kn_matrix_shape(const kn_module *layer);
 
+/* Finds the ties, once all matrices are listed. */
+kn_status kn_link_matrices(kn_matrix_list *list);
+
 /* Whether the list has every name under which its tree holds this weight. */
 bool kn_lists_all_ties(const kn_matrix_list *list, size_t index);
+
+/* The weight as it will be after an exchange. */
+const kn_quantized *kn_next_weight_of(const kn_layer_matrix *matrix);
 
 /* Makes variables of `weight`, on the layer's device, for a matrix and those tied to it. */
 kn_status kn_prepare_matrix(kn_matrix_list *list, size_t index, kn_quantized weight);
 
-/* Gives the layers what was prepared. It cannot fail, and a second call undoes it. */
-void kn_exchange_matrices(kn_matrix_list *list);
+/* Makes `weight`, in floating point, a parameter for this one matrix alone. */
+kn_status kn_prepare_float_matrix(kn_layer_matrix *matrix, kn_tensor weight, bool is_trainable);
+
+/* Notes what the layers that were prepared hold now. `*former` stays NULL if there is none. */
+kn_status kn_describe_former_matrices(const kn_matrix_list *list, kn_former_state **former);
+
+/* Gives the layers what was prepared; it cannot fail. Their old variables go to `former`, or if
+ * that is NULL are released with the list. */
+void kn_exchange_matrices(kn_matrix_list *list, kn_former_state *former);
 
 #endif

@@ -1,11 +1,10 @@
-/* The steps from a file to a model: map, build, store, fold, recognise, prune. */
+/* The steps from a file to a model: read, build, store, fold, recognise, prune. */
 #ifndef KILN_ONNX_IMPORT_H
 #define KILN_ONNX_IMPORT_H
 
 #include "base/error.h"
 #include "onnx/names.h"
 #include "onnx/run.h"
-#include "store/mapped_file.h"
 #include "store/weights.h"
 
 /* A TensorProto whose sizes have been checked against its data. */
@@ -14,14 +13,15 @@ typedef struct kn_onnx_stored {
     const char *name; /* NULL for an attribute */
     int slot, element;
     kn_shape shape;
-    size_t bytes;     /* as raw data */
-    const char *file; /* that holds the data from `offset` on; NULL for the model's own */
+    size_t bytes; /* as raw data */
+    int file;     /* from 1, the data file that holds it from `offset` on; 0 for none */
     uint64_t offset;
 } kn_onnx_stored;
 
 typedef struct kn_onnx_data_file {
     const char *path;
-    uint64_t size, claimed;
+    struct stat opened; /* a model may have more files than a process can keep open */
+    uint64_t claimed;
 } kn_onnx_data_file;
 
 /* Scopes of `names` that no graph has. */
@@ -36,7 +36,8 @@ enum {
 typedef struct kn_onnx_import {
     kn_onnx_model *model;
     const char *path;
-    kn_octets file;
+    kn_region *region;
+    kn_octets file; /* a copy, with holes for the bulk of the tensors */
     kn_onnx_names names;
     KN_VECTOR(kn_onnx_stored) stored;
     KN_VECTOR(kn_onnx_data_file) data_files;
@@ -45,11 +46,14 @@ typedef struct kn_onnx_import {
 
 /* external.c */
 kn_status kn_onnx_find_external(kn_onnx_import *import, kn_onnx_stored *stored);
-kn_status kn_onnx_read_external(const kn_onnx_stored *stored, void *data);
+kn_status kn_onnx_read_external(const kn_onnx_import *import, const kn_onnx_stored *stored,
+                                void *data);
 
-static inline void kn_onnx_forget(kn_octets bytes) {
-    kn_forget_pages(bytes.at, bytes.size);
-}
+/* outline.c. Opening sets `region` and `file`, and checks the messages. Close it also after a
+ * failure. `part` lies in `file`, perhaps in a hole. */
+kn_status kn_onnx_open_file(kn_onnx_import *import);
+void kn_onnx_close_file(const kn_onnx_import *import);
+kn_status kn_onnx_read_part(const kn_onnx_import *import, kn_octets part, void *data);
 
 /* types.c. Texts live in the model's arena, and are NULL when memory ran out. */
 const char *kn_onnx_text(kn_onnx_import *import, kn_octets bytes);
@@ -61,7 +65,8 @@ kn_status kn_onnx_describe_stored(kn_onnx_import *import, const kn_onnx_stored *
 
 /* stored.c. Reading gives elements of the widened type. */
 kn_status kn_onnx_check_stored(kn_onnx_import *import, kn_onnx_stored *stored);
-kn_status kn_onnx_read_stored(const kn_onnx_stored *stored, void *data);
+kn_status kn_onnx_read_stored(const kn_onnx_import *import, const kn_onnx_stored *stored,
+                              void *data);
 
 /* build.c: the graphs and the description. Nodes that Kiln lacks have no row. */
 kn_status kn_onnx_build(kn_onnx_import *import);

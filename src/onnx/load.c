@@ -48,21 +48,19 @@ static kn_status begin_import(kn_onnx_import *import) {
     import->model = kn_alloc(1, sizeof *import->model);
     if (!import->model) return KN_ERROR_MEMORY;
     if (!import->path) return kn_fail(KN_ERROR_ARGUMENT, "the path is NULL");
-    kn_mapped_file file;
-    KN_TRY(kn_map_file(import->path, &file));
-    import->file = (kn_octets){file.data, file.size};
-    KN_TRY(kn_wire_check(import->file));
+    KN_TRY(kn_onnx_open_file(import));
     KN_TRY(kn_onnx_build(import));
-    kn_onnx_forget(import->file);
     return fill_info(import);
 }
 
-/* The model, or NULL after a failure. */
-static kn_onnx_model *end_import(kn_onnx_import *import, kn_status status) {
+/* The model, or NULL after a failure, which a file that has changed becomes too. */
+static kn_onnx_model *end_import(kn_onnx_import *import, kn_status *outcome) {
+    if (import->region) *outcome = kn_region_outcome(import->region, *outcome);
+    const kn_status status = *outcome;
     if (status != KN_OK)
         kn_fail(status, "cannot load %s: %s", import->path ? import->path : "a model",
                 kn_error_message());
-    kn_unmap_file(&(kn_mapped_file){import->file.at, import->file.size});
+    kn_onnx_close_file(import);
     kn_free(import->names.entries);
     kn_free(import->stored.items);
     kn_free(import->data_files.items);
@@ -74,7 +72,8 @@ static kn_onnx_model *end_import(kn_onnx_import *import, kn_status status) {
 
 kn_onnx_info *kn_onnx_describe(const char *path) {
     kn_onnx_import import = {.path = path};
-    return (kn_onnx_info *)end_import(&import, begin_import(&import));
+    kn_status status = begin_import(&import);
+    return (kn_onnx_info *)end_import(&import, &status);
 }
 
 void kn_onnx_info_free(kn_onnx_info *info) {
@@ -83,7 +82,8 @@ void kn_onnx_info_free(kn_onnx_info *info) {
 
 static kn_status check_operators(const kn_onnx_info *info) {
     if (info->opset > KN_ONNX_LAST_OPSET) {
-        return kn_fail(KN_ERROR_UNSUPPORTED, "it has opset %d, and Kiln supports those up to %d",
+        return kn_fail(KN_ERROR_UNSUPPORTED,
+                       "it has opset %d, and Kiln knows those up to %d; export it with that one",
                        info->opset, KN_ONNX_LAST_OPSET);
     }
     kn_text list = {0};
@@ -147,8 +147,8 @@ kn_module *kn_onnx_load(kn_module *parent, const char *name, const char *path,
     if (!module) return NULL;
     kn_onnx_import import = {.path = path};
     const kn_scope scope = kn_scope_open_with(&(kn_scope_options){.autocast = KN_F32});
-    const kn_status status = load(&import, module, options ? options->device : (kn_device){0});
-    module->owned = end_import(&import, status);
+    kn_status status = load(&import, module, options ? options->device : (kn_device){0});
+    module->owned = end_import(&import, &status);
     module->release_owned = release;
     if (status != KN_OK) {
         /* A variable that failed has left its bare cause, without the file's name. */

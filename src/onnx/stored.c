@@ -1,9 +1,6 @@
 /* A tensor in the file: checking its sizes against its data, and reading it. */
 #include "onnx/import.h"
 
-/* So much of the file is resident at a time, beside the copy. */
-#define CHUNK_BYTES ((size_t)1 << 20)
-
 /* Without raw data, each number of one field holds an element, or a byte of narrower ones. */
 static kn_wire_numbers typed_data(const kn_onnx_stored *stored) {
     switch (kn_onnx_element_of(stored->element).dtype) {
@@ -45,29 +42,29 @@ static kn_status check_stored(kn_onnx_import *import, kn_onnx_stored *stored) {
 
 kn_status kn_onnx_check_stored(kn_onnx_import *import, kn_onnx_stored *stored) {
     const kn_status status = check_stored(import, stored);
-    kn_onnx_forget(stored->message);
     if (status == KN_OK) return KN_OK;
     return kn_fail(status, "tensor \"%s\": %s",
                    KN_PRINTABLE_BYTES(kn_wire_bytes(stored->message, KN_STORED_NAME)),
                    kn_error_message());
 }
 
-static void copy_raw(kn_octets raw, uint8_t *data) {
-    for (size_t done = 0; done < raw.size; done += CHUNK_BYTES) {
-        const kn_octets chunk = {raw.at + done, KN_MIN(raw.size - done, CHUNK_BYTES)};
-        memcpy(data + done, chunk.at, chunk.size);
-        kn_onnx_forget(chunk);
-    }
-}
-
-static void copy_typed(const kn_onnx_stored *stored, size_t size, uint8_t *data) {
+static kn_status read_typed(const kn_onnx_import *import, const kn_onnx_stored *stored, size_t size,
+                            uint8_t *data) {
     kn_wire_numbers numbers = typed_data(stored);
     uint64_t bits = 0;
-    for (size_t done = 0; done < stored->bytes && kn_wire_next_number(&numbers, &bits);
-         done += size) {
-        memcpy(data + done, &bits, size);
-        if (done && done % CHUNK_BYTES == 0) kn_onnx_forget(stored->message);
+    for (size_t done = 0; done < stored->bytes && kn_wire_next_number(&numbers, &bits);) {
+        kn_octets run = {.size = size};
+        if (numbers.width && numbers.packed.at) {
+            /* The number that was taken is the first of a run, which is only in the file. */
+            run = (kn_octets){numbers.packed.at - size, size + numbers.packed.size / size * size};
+            numbers.packed.size = 0;
+            KN_TRY(kn_onnx_read_part(import, run, data + done));
+        } else {
+            memcpy(data + done, &bits, size);
+        }
+        done += run.size;
     }
+    return KN_OK;
 }
 
 /* In place, so from the end. */
@@ -81,16 +78,16 @@ static void widen(uint8_t *data, size_t count, kn_onnx_element element) {
     }
 }
 
-kn_status kn_onnx_read_stored(const kn_onnx_stored *stored, void *data) {
+kn_status kn_onnx_read_stored(const kn_onnx_import *import, const kn_onnx_stored *stored,
+                              void *data) {
     const kn_onnx_element element = kn_onnx_element_of(stored->element);
     const kn_octets raw = kn_wire_bytes(stored->message, KN_STORED_RAW);
     if (stored->file)
-        KN_TRY(kn_onnx_read_external(stored, data));
+        KN_TRY(kn_onnx_read_external(import, stored, data));
     else if (raw.size)
-        copy_raw(raw, data);
+        KN_TRY(kn_onnx_read_part(import, raw, data));
     else
-        copy_typed(stored, kn_dtype_size(element.dtype), data);
-    kn_onnx_forget(stored->message);
+        KN_TRY(read_typed(import, stored, kn_dtype_size(element.dtype), data));
     if (element.bits < 8) widen(data, (size_t)kn_shape_count(stored->shape), element);
     return KN_OK;
 }

@@ -151,7 +151,7 @@ static kn_status store(kn_onnx_import *import, const kn_onnx_stored *stored, uns
                              .count = (size_t)kn_shape_count(stored->shape)};
     value->is_variable = is_variable(stored, value, uses);
     const destination read = new_destination(import->model->device, value);
-    kn_status status = read.data ? kn_onnx_read_stored(stored, read.data) : KN_ERROR_MEMORY;
+    kn_status status = read.data ? kn_onnx_read_stored(import, stored, read.data) : KN_ERROR_MEMORY;
     if (status == KN_OK) {
         status = value->is_variable ? store_variable(import, stored, read, uses, module)
                                     : store_constant(import->model, value, read, uses);

@@ -8,6 +8,9 @@
 /* Of messages; a graph inside another takes three. */
 #define MAX_DEPTH 100
 
+/* A tag and a number or a length. */
+#define MAX_FIELD_HEAD_BYTES 20
+
 enum { VARINT = 0, FIXED64 = 1, DELIMITED = 2, FIXED32 = 5 };
 
 typedef struct field {
@@ -90,11 +93,24 @@ static const uint8_t nested[KIND_COUNT][KN_MODEL_FUNCTION + 1] = {
     [SHAPE] = {[KN_SHAPE_DIM] = FLAT},
 };
 
-static kn_status check(const uint8_t *start, kn_octets message, message_kind kind, int depth) {
+typedef struct checker {
+    const uint8_t *start;
+    kn_wire_fetch *fetch;
+    void *user;
+} checker;
+
+static bool is_bulk(message_kind kind, uint64_t number) {
+    return kind == STORED &&
+           (number == KN_STORED_RAW || number == KN_STORED_FLOATS || number == KN_STORED_DOUBLES);
+}
+
+static kn_status check(const checker *work, kn_octets message, message_kind kind, int depth) {
     if (depth > MAX_DEPTH)
         return kn_fail(KN_ERROR_FORMAT, "its messages nest more than %d deep", MAX_DEPTH);
     while (message.size) {
-        const size_t offset = (size_t)(message.at - start);
+        const size_t offset = (size_t)(message.at - work->start);
+        KN_TRY(work->fetch(work->user,
+                           (kn_octets){message.at, KN_MIN(message.size, MAX_FIELD_HEAD_BYTES)}));
         field next;
         if (!take_field(&message, &next)) {
             return kn_fail(
@@ -103,13 +119,15 @@ static kn_status check(const uint8_t *start, kn_octets message, message_kind kin
                 offset);
         }
         if (next.number < KN_COUNT_OF(nested[0]) && nested[kind][next.number])
-            KN_TRY(check(start, next.content, nested[kind][next.number], depth + 1));
+            KN_TRY(check(work, next.content, nested[kind][next.number], depth + 1));
+        else if (next.content.size && !is_bulk(kind, next.number))
+            KN_TRY(work->fetch(work->user, next.content));
     }
     return KN_OK;
 }
 
-kn_status kn_wire_check(kn_octets model) {
-    return check(model.at, model, MODEL, 0);
+kn_status kn_wire_check(kn_octets model, kn_wire_fetch *fetch, void *user) {
+    return check(&(checker){model.at, fetch, user}, model, MODEL, 0);
 }
 
 bool kn_wire_next(kn_octets *message, int number, kn_octets *content) {

@@ -72,8 +72,11 @@ enum { KN_TYPE_ELEMENT = 1, KN_TYPE_SHAPE = 2 };
 enum { KN_SHAPE_DIM = 1 };
 enum { KN_DIM_SIZE = 1, KN_DIM_NAME = 2 };
 
-/* KN_ERROR_FORMAT unless every message that Kiln reads is whole and nests within bounds. */
-kn_status kn_wire_check(kn_octets model);
+/* KN_ERROR_FORMAT unless every message that Kiln reads is whole and nests within bounds. It
+ * first has `fetch` fill in each part of `model`, in order, except for tensors' raw data and packed
+ * floating-point numbers. */
+typedef kn_status kn_wire_fetch(void *user, kn_octets part);
+kn_status kn_wire_check(kn_octets model, kn_wire_fetch *fetch, void *user);
 
 /* Takes fields off the front of `message` up to the next one of this number that holds bytes. */
 bool kn_wire_next(kn_octets *message, int number, kn_octets *content);

@@ -4,26 +4,21 @@
 #include "store/weights.h"
 
 #include <string.h>
-#include <unistd.h>
 
 #define MAX_DIRECTORY_BYTES (16 << 20)
-#define MAX_READ_BYTES ((uint64_t)1 << 30)
 
-/* Not from the mapping, whose pages would stay resident. */
 static zip_int64_t read_file(kn_archive *archive, void *data, uint64_t length) {
-    length = KN_MIN(length, MAX_READ_BYTES);
-    const ssize_t got = length > archive->allowance ? -1
-                                                    : pread(archive->file->descriptor, data, length,
-                                                            (off_t)archive->position);
-    if (got < 0) {
+    const kn_extent extent = {archive->file, archive->position,
+                              KN_MIN(length, archive->file->size - archive->position)};
+    if (extent.size > archive->allowance) archive->allowance = 0;
+    if (extent.size > archive->allowance || kn_extent_read(extent, data) != KN_OK) {
         archive->error.zip_err = ZIP_ER_INCONS;
-        archive->allowance = length > archive->allowance ? 0 : archive->allowance;
         return -1;
     }
-    archive->last_read = (size_t)got;
-    archive->position += (size_t)got;
-    archive->allowance -= (size_t)got;
-    return got;
+    archive->last_read = extent.size;
+    archive->position += extent.size;
+    archive->allowance -= extent.size;
+    return (zip_int64_t)extent.size;
 }
 
 static zip_int64_t serve(void *user, void *data, zip_uint64_t length, zip_source_cmd_t command) {
@@ -124,17 +119,21 @@ static kn_status locate(kn_archive *archive, kn_archive_entry *entry, zip_file_t
     return KN_OK;
 }
 
-kn_status kn_archive_extent(kn_archive *archive, size_t index, bool verifies, kn_extent *extent) {
+kn_status kn_archive_extent(kn_archive *archive, size_t index, kn_extent *extent) {
     kn_archive_entry *entry = &archive->entries[index];
     if (!entry->extent.region) {
-        const bool is_mapped = !entry->is_compressed && entry->size;
+        const bool is_in_place = !entry->is_compressed && entry->size;
         zip_file_t *file = kn_zip.fopen_index(archive->zip, index, 0);
         if (!file) return damaged(entry, kn_zip.strerror(archive->zip));
-        const kn_status status = is_mapped ? locate(archive, entry, file) : unpack(entry, file);
+        const kn_status status = is_in_place ? locate(archive, entry, file) : unpack(entry, file);
         kn_zip.fclose(file);
         KN_TRY(status);
-        if (is_mapped && verifies && kn_extent_crc(entry->extent, 0) != entry->crc)
-            return damaged(entry, "it does not match its CRC");
+        /* PyTorch can be told to write 0 in place of each CRC. */
+        if (is_in_place && entry->crc) {
+            uint32_t crc = 0;
+            KN_TRY(kn_extent_crc(entry->extent, &crc));
+            if (crc != entry->crc) return damaged(entry, "it does not match its CRC");
+        }
     }
     *extent = entry->extent;
     return KN_OK;

@@ -1,4 +1,4 @@
-/* Reading a zip archive. Entries that are not compressed stay in the mapped file. */
+/* Reading a zip archive. Entries that are not compressed stay in the file. */
 #ifndef KILN_STORE_ARCHIVE_H
 #define KILN_STORE_ARCHIVE_H
 
@@ -29,7 +29,7 @@ typedef struct kn_archive {
 kn_status kn_archive_open(kn_archive *archive, kn_region *file);
 void kn_archive_close(kn_archive *archive);
 
-/* An entry's bytes. A compressed one is unpacked now, and its CRC is always verified. */
-kn_status kn_archive_extent(kn_archive *archive, size_t index, bool verifies, kn_extent *extent);
+/* An entry's bytes. A compressed one is unpacked now. The CRC is verified if there is one. */
+kn_status kn_archive_extent(kn_archive *archive, size_t index, kn_extent *extent);
 
 #endif

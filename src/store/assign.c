@@ -4,7 +4,9 @@
 #include "base/text.h"
 #include "store/cursor.h"
 #include "store/quantized.h"
-#include "tensor/context.h"
+#include "store/undo_file.h"
+#include "tensor/identity.h"
+#include "tensor/narrowing.h"
 #include "tensor/replace.h"
 
 #include <kiln/elementwise.h>
@@ -22,19 +24,15 @@ typedef struct mismatches {
     size_t count, unlisted;
 } mismatches;
 
-/* What is known about one name of the modules. */
-typedef struct target {
-    int64_t count;    /* of elements */
-    size_t first;     /* the first target that is the same variable */
-    int64_t position; /* of the variable's new value, or -1; set in the first target only */
-} target;
-
 typedef struct assignment {
     const kn_weights *weights;
     kn_load_options options;
     kn_tensor_list variables;
-    target *targets; /* one for each of `variables` */
-    bool *used;      /* one for each tensor of `weights` */
+    /* For each of `variables`: the first that is the same one, and in that first the position of
+     * its new value, or -1. */
+    size_t *first;
+    int64_t *positions;
+    bool *used; /* one for each tensor of `weights` */
     mismatches misshapen, conflicting, missing, unexpected;
 } assignment;
 
@@ -51,17 +49,16 @@ static bool note(const assignment *work, mismatches *found, const char *name) {
     return true;
 }
 
-static void find_ties(assignment *work) {
-    const kn_named_tensor *variables = work->variables.items;
+static kn_status find_ties(assignment *work) {
+    kn_tensor *handles = kn_alloc(work->variables.count, sizeof *handles);
+    if (!handles) return KN_ERROR_MEMORY;
     for (size_t i = 0; i < work->variables.count; i++) {
-        const int64_t count = kn_tensor_count(variables[i].tensor);
-        size_t first = 0;
-        while (first < i && !(work->targets[first].count == count &&
-                              kn_same_variable(variables[first].tensor, variables[i].tensor))) {
-            first++;
-        }
-        work->targets[i] = (target){.count = count, .first = first, .position = -1};
+        handles[i] = work->variables.items[i].tensor;
+        work->positions[i] = -1;
     }
+    const kn_status status = kn_find_ties(handles, work->variables.count, work->first);
+    kn_free(handles);
+    return status;
 }
 
 static kn_status compare_bits(const kn_weights *weights, size_t a, size_t b, bool *same) {
@@ -75,9 +72,10 @@ static kn_status compare_bits(const kn_weights *weights, size_t a, size_t b, boo
     *same = left.size == right.size;
     while (status == KN_OK && *same && left.done < left.size) {
         const unsigned char *left_piece, *right_piece;
-        const size_t size = kn_cursor_next(&left, &left_piece);
-        kn_cursor_next(&right, &right_piece);
-        *same = memcmp(left_piece, right_piece, size) == 0;
+        size_t size;
+        status = kn_cursor_next(&left, &left_piece, &size);
+        if (status == KN_OK) status = kn_cursor_next(&right, &right_piece, &size);
+        if (status == KN_OK) *same = memcmp(left_piece, right_piece, size) == 0;
     }
     kn_cursor_close(&left);
     kn_cursor_close(&right);
@@ -92,7 +90,7 @@ static kn_status match_variable(assignment *work, size_t index) {
     KN_TRY(kn_weights_check(work->weights, (size_t)position));
     const kn_weight_info given = kn_weights_info(work->weights, (size_t)position);
 
-    int64_t *chosen = &work->targets[work->targets[index].first].position;
+    int64_t *chosen = &work->positions[work->first[index]];
     const kn_shape needed = kn_tensor_shape(variable.tensor);
     if (!kn_shape_equal(given.shape, needed)) {
         if (note(work, &work->misshapen, given.name)) {
@@ -131,14 +129,15 @@ static kn_status report(const assignment *work) {
 }
 
 static kn_status match(assignment *work) {
-    work->targets = kn_alloc(work->variables.count, sizeof *work->targets);
+    work->first = kn_alloc(work->variables.count, sizeof *work->first);
+    work->positions = kn_alloc(work->variables.count, sizeof *work->positions);
     work->used = kn_alloc(kn_weights_count(work->weights), sizeof *work->used);
-    if (!work->targets || !work->used) return KN_ERROR_MEMORY;
-    find_ties(work);
+    if (!work->first || !work->positions || !work->used) return KN_ERROR_MEMORY;
+    KN_TRY(find_ties(work));
     for (size_t i = 0; i < work->variables.count; i++) KN_TRY(match_variable(work, i));
 
     for (size_t i = 0; i < work->variables.count; i++) {
-        if (work->targets[i].first != i || work->targets[i].position >= 0) continue;
+        if (work->first[i] != i || work->positions[i] >= 0) continue;
         note(work, &work->missing, work->variables.items[i].name);
     }
     for (size_t i = 0; i < kn_weights_count(work->weights); i++) {
@@ -147,46 +146,63 @@ static kn_status match(assignment *work) {
     return report(work);
 }
 
-static void fill_from_source(const void *source, kn_dtype dtype, void *elements) {
-    kn_source_read(source, dtype, elements);
+static kn_status fill_from_file(const void *user, kn_dtype dtype, void *elements) {
+    const kn_weight *entry = user;
+    return kn_about_tensor(entry->name, kn_source_read(&entry->source, dtype, elements));
 }
 
 static kn_status plan(const kn_weights *weights, size_t position, kn_replacement *next) {
-    next->fill = fill_from_source;
-    next->user = kn_weights_unread(weights, position);
-    if (next->user) return KN_OK;
+    next->fill = fill_from_file;
+    next->user = &weights->entries.items[position];
+    if (kn_weights_unread(weights, position)) return KN_OK;
     const kn_named_tensor item = kn_weights_at(weights, position);
+    KN_TRY(kn_about_tensor(item.name,
+                           kn_check_tensor_fits(item.tensor, kn_tensor_dtype(next->variable))));
     /* The cast comes first: the variable's device may lack the stored type. */
     next->value = kn_to(kn_cast(item.tensor, kn_tensor_dtype(next->variable)),
                         kn_tensor_device(next->variable));
-    const kn_status status = kn_tensor_status(next->value);
-    return status == KN_OK
-               ? KN_OK
-               : kn_fail(status, "\"%s\": %s", KN_PRINTABLE(item.name), kn_error_message());
+    return kn_about_tensor(item.name, kn_tensor_status(next->value));
 }
 
-static kn_status commit(const assignment *work) {
+static void exchange(void *matrices, kn_former_state *former) {
+    kn_exchange_matrices(matrices, former);
+}
+
+static kn_status replace(const kn_replacement *replacements, size_t count,
+                         kn_matrix_list *matrices) {
+    kn_undo_file undo = kn_undo_file_new();
+    kn_replace_options options = {.undo = &undo.log, .exchange = exchange, .user = matrices};
+    kn_status status = kn_describe_former_matrices(matrices, &options.former);
+    if (status == KN_OK)
+        status = kn_replace_values(replacements, count, &options);
+    else
+        kn_former_state_free(options.former);
+    kn_undo_file_close(&undo);
+    return status;
+}
+
+static kn_status commit(const assignment *work, kn_matrix_list *matrices) {
     kn_replacement *replacements = kn_alloc(work->variables.count, sizeof *replacements);
     if (!replacements) return KN_ERROR_MEMORY;
     const kn_scope scope = kn_scope_open();
     kn_status status = KN_OK;
     size_t count = 0;
     for (size_t i = 0; i < work->variables.count && status == KN_OK; i++) {
-        if (work->targets[i].position < 0) continue;
+        if (work->positions[i] < 0) continue;
         replacements[count].variable = work->variables.items[i].tensor;
-        status = plan(work->weights, (size_t)work->targets[i].position, &replacements[count++]);
+        status = plan(work->weights, (size_t)work->positions[i], &replacements[count++]);
     }
-    if (status == KN_OK) status = kn_replace_values(replacements, count);
+    if (status == KN_OK) status = replace(replacements, count, matrices);
     kn_scope_close(scope);
     kn_free(replacements);
     return status;
 }
 
-static kn_status assign(const kn_weights *weights, const kn_named_module *modules, size_t count,
-                        const kn_load_options *options) {
+static kn_status assign(kn_quantized_load *load, const kn_load_options *options) {
     const kn_load_options given = options ? *options : (kn_load_options){0};
     assignment work = {
-        .weights = weights,
+        .weights = load->weights,
+        .variables = load->variables,
         .options = given,
         .misshapen = {.kind = "misshapen", .code = KN_MISMATCH_SHAPE},
         .conflicting = {.kind = "tied but different", .code = KN_MISMATCH_TIE},
@@ -197,17 +213,16 @@ static kn_status assign(const kn_weights *weights, const kn_named_module *module
                        .code = KN_MISMATCH_UNEXPECTED,
                        .is_allowed = given.allow_unexpected},
     };
-    kn_status status = kn_list_variables(modules, count, &work.variables);
-    if (status == KN_OK) status = match(&work);
-    if (status == KN_OK) status = commit(&work);
+    kn_status status = match(&work);
+    if (status == KN_OK) status = commit(&work, &load->matrices);
 
     kn_text_free(&work.misshapen.listed);
     kn_text_free(&work.conflicting.listed);
     kn_text_free(&work.missing.listed);
     kn_text_free(&work.unexpected.listed);
-    kn_free(work.targets);
+    kn_free(work.first);
+    kn_free(work.positions);
     kn_free(work.used);
-    kn_tensor_list_free(&work.variables);
     return status;
 }
 
@@ -219,7 +234,7 @@ kn_status kn_weights_assign(const kn_weights *weights, const kn_named_module *mo
     }
     kn_quantized_load load;
     kn_status status = kn_quantized_load_begin(&load, weights, modules, count);
-    if (status == KN_OK) status = assign(load.weights, modules, count, options);
-    kn_quantized_load_end(&load, status);
+    if (status == KN_OK) status = assign(&load, options);
+    kn_quantized_load_end(&load);
     return status;
 }

@@ -5,7 +5,7 @@
 #define PIECE_BYTES ((size_t)1 << 20)
 
 kn_status kn_cursor_open(kn_cursor *cursor, const kn_weights *weights, size_t index) {
-    *cursor = (kn_cursor){0};
+    *cursor = (kn_cursor){.name = kn_weights_info(weights, index).name};
     KN_TRY(kn_weights_check(weights, index));
     const kn_weight_info info = kn_weights_info(weights, index);
     const kn_source *source = kn_weights_source(weights, index);
@@ -17,8 +17,8 @@ kn_status kn_cursor_open(kn_cursor *cursor, const kn_weights *weights, size_t in
     if (!cursor->bytes) return KN_ERROR_MEMORY;
     if (!source)
         return kn_read(kn_weights_at(weights, index).tensor, info.dtype, cursor->bytes, count);
-    if (!cursor->source) kn_source_read(source, info.dtype, cursor->bytes);
-    return KN_OK;
+    if (cursor->source) return KN_OK;
+    return kn_about_tensor(info.name, kn_source_read(source, info.dtype, cursor->bytes));
 }
 
 void kn_cursor_close(kn_cursor *cursor) {
@@ -26,17 +26,17 @@ void kn_cursor_close(kn_cursor *cursor) {
     *cursor = (kn_cursor){0};
 }
 
-size_t kn_cursor_next(kn_cursor *cursor, const unsigned char **piece) {
-    const size_t size = KN_MIN(cursor->size - cursor->done, PIECE_BYTES);
+kn_status kn_cursor_next(kn_cursor *cursor, const unsigned char **piece, size_t *size) {
+    *size = KN_MIN(cursor->size - cursor->done, PIECE_BYTES);
     *piece = cursor->bytes + (cursor->source ? 0 : cursor->done);
     if (cursor->source) {
         kn_source part = *cursor->source;
         const size_t width = kn_dtype_size(part.dtype);
         part.offset += cursor->done / width * kn_dtype_size(part.stored);
-        part.shape = KN_SHAPE((int64_t)(size / width));
+        part.shape = KN_SHAPE((int64_t)(*size / width));
         part.strides[0] = 1;
-        kn_source_read(&part, part.dtype, cursor->bytes);
+        KN_TRY(kn_about_tensor(cursor->name, kn_source_read(&part, part.dtype, cursor->bytes)));
     }
-    cursor->done += size;
-    return size;
+    cursor->done += *size;
+    return KN_OK;
 }

@@ -8,6 +8,7 @@ typedef struct kn_cursor {
     const kn_source *source; /* set if the pieces are read from it one by one */
     unsigned char *bytes;    /* one piece, or else the whole tensor */
     size_t size, done;
+    const char *name;
 } kn_cursor;
 
 /* Close it also after a failure. */
@@ -16,6 +17,6 @@ void kn_cursor_close(kn_cursor *cursor);
 
 /* Points at the next piece and gives its size, which is 0 at the end. Tensors of equal size are cut
  * alike, between elements. */
-size_t kn_cursor_next(kn_cursor *cursor, const unsigned char **piece);
+kn_status kn_cursor_next(kn_cursor *cursor, const unsigned char **piece, size_t *size);
 
 #endif

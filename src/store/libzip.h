@@ -13,6 +13,7 @@
     X(error_to_data)                                                                               \
     X(fclose)                                                                                      \
     X(file_add)                                                                                    \
+    X(file_extra_field_set)                                                                        \
     X(file_strerror)                                                                               \
     X(fopen_index)                                                                                 \
     X(fread)                                                                                       \

@@ -1,6 +1,7 @@
 /* Opening weights: a folder, an index of shards, or a file, whose content tells its format. */
 #include "base/error.h"
 #include "base/text.h"
+#include "store/beside.h"
 #include "store/reader.h"
 #include "store/safetensors.h"
 #include "store/shards.h"
@@ -48,9 +49,9 @@ kn_status kn_reader_add(kn_reader *reader, const char *name, const kn_source *so
                                        : status;
 }
 
-static bool holds(const kn_region *file, size_t offset, const char *bytes) {
-    return file->size >= offset + strlen(bytes) &&
-           memcmp(file->bytes + offset, bytes, strlen(bytes)) == 0;
+static bool holds(const kn_reader *reader, size_t offset, const char *bytes) {
+    return reader->file->size >= offset + strlen(bytes) &&
+           memcmp(reader->start + offset, bytes, strlen(bytes)) == 0;
 }
 
 static kn_status read_entries(kn_reader *reader, kn_archive *archive) {
@@ -73,7 +74,7 @@ static kn_status read_archive(kn_reader *reader) {
 
 static kn_status read_unknown(kn_reader *reader) {
     for (size_t i = 0; i < KN_COUNT_OF(other_kinds); i++) {
-        if (holds(reader->file, other_kinds[i].offset, other_kinds[i].bytes))
+        if (holds(reader, other_kinds[i].offset, other_kinds[i].bytes))
             return kn_fail(KN_ERROR_FORMAT, "it is not a weight file but %s", other_kinds[i].kind);
     }
     return kn_fail(KN_ERROR_FORMAT, "it is not a safetensors, PyTorch or NumPy file");
@@ -82,26 +83,29 @@ static kn_status read_unknown(kn_reader *reader) {
 typedef kn_status (*read_function)(kn_reader *reader);
 
 /* NULL for JSON. Safetensors has no magic number, and its first bytes may spell another's. */
-static read_function reader_for(const kn_region *file) {
+static read_function reader_for(const kn_reader *reader) {
     uint64_t length;
-    memcpy(&length, file->bytes, sizeof length);
+    memcpy(&length, reader->start, sizeof length);
     const bool has_length = length <= KN_MAX_HEADER_BYTES;
-    if (has_length && holds(file, sizeof length, "{")) return kn_read_safetensors;
-    if (holds(file, 0, "PK\x03\x04") || holds(file, 0, "PK\x05\x06")) return read_archive;
+    if (has_length && holds(reader, sizeof length, "{")) return kn_read_safetensors;
+    if (holds(reader, 0, "PK\x03\x04") || holds(reader, 0, "PK\x05\x06")) return read_archive;
     if (has_length) return kn_read_safetensors;
-    if (holds(file, 0, "\x93NUMPY")) return kn_read_npy;
-    if (holds(file, PICKLE_PROTOCOL_BYTES, LEGACY_MAGIC) ||
-        holds(file, PICKLE_PROTOCOL_BYTES + PICKLE_FRAME_BYTES, LEGACY_MAGIC)) {
+    if (holds(reader, 0, "\x93NUMPY")) return kn_read_npy;
+    if (holds(reader, PICKLE_PROTOCOL_BYTES, LEGACY_MAGIC) ||
+        holds(reader, PICKLE_PROTOCOL_BYTES + PICKLE_FRAME_BYTES, LEGACY_MAGIC)) {
         return kn_read_legacy_torch;
     }
-    return holds(file, 0, "{") ? NULL : read_unknown;
+    return holds(reader, 0, "{") ? NULL : read_unknown;
 }
 
 static kn_status read_content(kn_reader *reader, bool *is_index) {
     const size_t size = reader->file->size;
+    if (!size) return kn_fail(KN_ERROR_FORMAT, "the file is cut short: it is empty");
     if (size < sizeof(uint64_t))
         return kn_fail(KN_ERROR_FORMAT, "the file is cut short: it holds %zu bytes", size);
-    const read_function read = reader_for(reader->file);
+    KN_TRY(kn_extent_read((kn_extent){reader->file, 0, KN_MIN(size, sizeof reader->start)},
+                          reader->start));
+    const read_function read = reader_for(reader);
     *is_index = !read;
     if (!read) return KN_OK;
     if (reader->options->require_checksum && read != kn_read_safetensors && read != read_unknown)
@@ -114,17 +118,16 @@ static kn_status read_content(kn_reader *reader, bool *is_index) {
 /* Reads nothing from an index. */
 static kn_status read_file(kn_weights *weights, const char *path, const kn_load_options *options,
                            bool *is_index) {
-    kn_reader reader = {.weights = weights, .file = kn_region_map(path), .options = options};
+    kn_reader reader = {.weights = weights, .file = kn_region_open(path), .options = options};
     if (!reader.file) return kn_error_status();
-    const kn_status status = read_content(&reader, is_index);
-    kn_region_forget(reader.file, 0, reader.file->size);
+    const kn_status status = kn_region_outcome(reader.file, read_content(&reader, is_index));
     kn_region_release(reader.file);
     return status;
 }
 
 static kn_status read_shard(kn_weights *weights, const char *index, const char *shard,
                             const json_t *names, const kn_load_options *options) {
-    char *path = kn_shard_path(index, shard);
+    char *path = kn_path_beside(index, shard);
     if (!path) return kn_error_status();
     const int64_t first = (int64_t)kn_weights_count(weights);
     bool is_index = false;
@@ -179,6 +182,13 @@ static kn_status read_path(kn_weights *weights, const char *path, const kn_load_
     return kn_fail(KN_ERROR_IO, "the folder has " KN_NO_WEIGHTS_TEXT);
 }
 
+static kn_status check_any_is_readable(const kn_weights *weights) {
+    for (size_t i = 0; i < kn_weights_count(weights); i++) {
+        if (kn_weights_info(weights, i).dtype) return KN_OK;
+    }
+    return kn_weights_count(weights) ? kn_weights_check(weights, 0) : KN_OK;
+}
+
 static kn_status cannot_load(kn_status status, const char *path) {
     char printable[KN_MESSAGE_CAPACITY / 2];
     kn_escape_name(path, printable, sizeof printable);
@@ -194,6 +204,7 @@ kn_weights *kn_weights_load(const char *path, const kn_load_options *options) {
     kn_weights *weights = kn_weights_new();
     if (!weights) return NULL;
     kn_status status = read_path(weights, path, &given);
+    if (status == KN_OK) status = check_any_is_readable(weights);
     if (status == KN_OK && !given.rule_count) return weights;
     kn_weights *selected =
         status == KN_OK ? kn_weights_select(weights, given.rules, given.rule_count) : NULL;

@@ -71,6 +71,7 @@ static kn_status set_type(const char *origin, const char *description, kn_npy_he
         header->dtype = types[i].dtype;
         return KN_OK;
     }
+    snprintf(header->obstacle, sizeof header->obstacle, "the type %s", description);
     return kn_fail(KN_ERROR_FORMAT, "%s: its NumPy type '%s' is no bool, integer or float", origin,
                    description);
 }
@@ -82,6 +83,7 @@ static kn_status parse_dictionary(const char *origin, scanner text, kn_npy_heade
         valid = take_string(&text, key, sizeof key) && take(&text, ":");
         if (valid && strcmp(key, "descr") == 0) {
             if (take(&text, "[")) {
+                snprintf(header->obstacle, sizeof header->obstacle, "records");
                 return kn_fail(KN_ERROR_FORMAT,
                                "%s: holds records; save each of their fields as "
                                "an array",
@@ -136,6 +138,7 @@ kn_status kn_npy_parse_header(const char *origin, const void *file, size_t size,
     KN_TRY(parse_dictionary(
         origin, (scanner){start + text_offset(file), start + header->data_offset}, header));
     if (header->shape.rank > KN_MAX_RANK) {
+        snprintf(header->obstacle, sizeof header->obstacle, "%d axes", header->shape.rank);
         return kn_fail(KN_ERROR_FORMAT, "%s: has %d axes, and a tensor at most %d", origin,
                        header->shape.rank, KN_MAX_RANK);
     }

@@ -12,6 +12,7 @@ typedef struct kn_npy_header {
     kn_shape shape;
     bool byte_swapped; /* Not in this machine's order. */
     bool column_major;
+    char obstacle[48];              /* If the parse failed for a valid array, what Kiln lacks. */
     size_t data_offset, data_bytes; /* The caller checks that the file holds them. */
 } kn_npy_header;
 

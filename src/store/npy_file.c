@@ -1,35 +1,40 @@
 /* A tensor to and from a .npy file. */
+#include "base/dtype.h"
 #include "base/error.h"
 #include "store/atomic_file.h"
-#include "store/mapped_file.h"
-#include "store/npy.h"
+#include "store/reader.h"
 #include "tensor/call.h"
+#include "tensor/narrowing.h"
 
 #include <kiln/npy.h>
 
 /* `*data` is to be freed with kn_free_aligned. */
-static kn_status unpack(const char *path, const kn_mapped_file *file, kn_npy_header *header,
-                        void **data) {
-    KN_TRY(kn_npy_parse_header(path, file->data, file->size, header));
+static kn_status unpack(kn_region *file, kn_dtype dtype, kn_npy_header *header, void **data) {
+    KN_TRY(kn_read_npy_header("the array", (kn_extent){file, 0, file->size}, header));
     if (header->data_bytes > file->size - header->data_offset)
-        return kn_fail(KN_ERROR_FORMAT, "%s is cut short", path);
+        return kn_fail(KN_ERROR_FORMAT, "the file is cut short");
     *data = kn_alloc_aligned(KN_MAX(header->data_bytes, 1));
     if (!*data) return KN_ERROR_MEMORY;
-    kn_npy_unpack(header, file->data + header->data_offset, *data);
-    return KN_OK;
+    const kn_source source =
+        kn_npy_source(header, (kn_extent){file, header->data_offset, header->data_bytes});
+    KN_TRY(kn_source_read(&source, header->dtype, *data));
+    if (!kn_dtype_is_valid(dtype)) return KN_OK;
+    return kn_check_elements_fit(*data, header->dtype, (size_t)kn_shape_count(header->shape),
+                                 dtype);
 }
 
 kn_tensor kn_npy_load(const char *path, const kn_tensor_options *options) {
     if (!path) return KN_REFUSE(__func__, KN_ERROR_ARGUMENT, "the path is NULL");
-    kn_mapped_file file;
-    if (kn_map_file(path, &file) != KN_OK)
-        return kn_tensor_fail(kn_error_status(), "cannot load %s: %s", path, kn_error_message());
-    kn_npy_header header;
+    kn_region *file = kn_region_open(path);
+    kn_npy_header header = {0};
     void *data = NULL;
-    const kn_status status = unpack(path, &file, &header, &data);
-    kn_unmap_file(&file);
+    const kn_dtype dtype = options ? options->dtype : KN_DTYPE_DEFAULT;
+    const kn_status status =
+        file ? kn_region_outcome(file, unpack(file, dtype, &header, &data)) : kn_error_status();
+    kn_region_release(file);
     const kn_tensor x =
-        status == KN_OK ? kn_from_data(data, header.dtype, header.shape, options) : kn_failed();
+        status == KN_OK ? kn_from_data(data, header.dtype, header.shape, options)
+                        : kn_tensor_fail(status, "cannot load %s: %s", path, kn_error_message());
     kn_free_aligned(data);
     return x;
 }

@@ -9,11 +9,17 @@
 /* 2000-01-01, so that the time of writing leaves no trace in the file. */
 #define ENTRY_TIME 946728000
 
+/* As in PyTorch's files, a field of padding makes each entry's data start at such a multiple. */
+#define DATA_ALIGNMENT 64
+#define PADDING_FIELD 0x4246
+enum { LOCAL_HEADER_BYTES = 30, FIELD_HEADER_BYTES = 4, ZIP64_FIELD_BYTES = 20 };
+
 struct kn_packer {
     kn_atomic_file *file;
     const kn_weights *weights;
     zip_t *zip;
     uint64_t position, size;
+    uint64_t planned; /* where the entries that were added will end */
     kn_status status; /* the first failure */
     zip_error_t error;
 };
@@ -54,8 +60,9 @@ static zip_int64_t serve_entry(void *user, void *data, zip_uint64_t length,
         return answer(packer, kn_cursor_open(&self->cursor, packer->weights, (size_t)self->tensor),
                       0);
     case ZIP_SOURCE_READ:
-        if (!self->left && self->cursor.bytes)
-            self->left = kn_cursor_next(&self->cursor, &self->next);
+        if (!self->left && self->cursor.bytes &&
+            answer(packer, kn_cursor_next(&self->cursor, &self->next, &self->left), 0) < 0)
+            return -1;
         length = KN_MIN(length, self->left);
         memcpy(data, self->next, length);
         self->next += length;
@@ -108,6 +115,16 @@ static kn_status cannot_pack(const kn_packer *packer) {
                    kn_zip.strerror(packer->zip));
 }
 
+static bool align(kn_packer *packer, zip_uint64_t index, const char *name, uint64_t size) {
+    static const zip_uint8_t zeros[DATA_ALIGNMENT];
+    const uint64_t start = packer->planned + LOCAL_HEADER_BYTES + strlen(name) +
+                           FIELD_HEADER_BYTES + (size >= UINT32_MAX ? ZIP64_FIELD_BYTES : 0);
+    const zip_uint16_t padding = (zip_uint16_t)(-start % DATA_ALIGNMENT);
+    packer->planned = start + padding + size;
+    return kn_zip.file_extra_field_set(packer->zip, index, PADDING_FIELD, ZIP_EXTRA_FIELD_NEW,
+                                       zeros, padding, ZIP_FL_LOCAL) == 0;
+}
+
 static kn_status add(kn_packer *packer, kn_packed_entry entry) {
     if (strlen(entry.name) > UINT16_MAX) {
         return kn_fail(KN_ERROR_ARGUMENT, "\"%s\" is too long a name for a zip archive",
@@ -129,7 +146,9 @@ static kn_status add(kn_packer *packer, kn_packed_entry entry) {
     }
     const zip_int64_t index = kn_zip.file_add(packer->zip, entry.name, wrapped, ZIP_FL_ENC_UTF_8);
     if (index < 0) kn_zip.source_free(wrapped);
-    if (index < 0 || kn_zip.set_file_compression(packer->zip, (zip_uint64_t)index, ZIP_CM_STORE, 0))
+    if (index < 0 ||
+        kn_zip.set_file_compression(packer->zip, (zip_uint64_t)index, ZIP_CM_STORE, 0) ||
+        !align(packer, (zip_uint64_t)index, entry.name, source->size))
         return cannot_pack(packer);
     return KN_OK;
 }

@@ -294,6 +294,7 @@ kn_status kn_pickle_parse(kn_pickle *pickle, const unsigned char *bytes, size_t 
 }
 
 void kn_pickle_free(kn_pickle *pickle) {
+    kn_free(pickle->owned);
     kn_free(pickle->values.items);
     kn_free(pickle->links.items);
     *pickle = (kn_pickle){0};

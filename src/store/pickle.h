@@ -43,6 +43,7 @@ typedef struct kn_pickle {
     KN_VECTOR(kn_pickle_link) links;
     const kn_pickle_value *root;
     size_t size; /* the bytes that it took */
+    void *owned; /* freed with it; a caller may put those bytes here */
 } kn_pickle;
 
 /* Parses the pickle at the start of `bytes`. Free it also after a failure. */

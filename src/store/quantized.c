@@ -2,6 +2,7 @@
 #include "store/quantized.h"
 
 #include "base/text.h"
+#include "tensor/identity.h"
 
 #include <string.h>
 
@@ -81,9 +82,18 @@ static kn_status add_packed(kn_weights *weights, const char *name, kn_quantized 
 static kn_status add_quantized(kn_weights *weights, kn_named_tensor item, kn_quantization format,
                                int64_t block) {
     const kn_scope scope = kn_scope_open();
-    const kn_status status =
-        add_packed(weights, item.name,
-                   kn_quantize(item.tensor, format, &(kn_quantize_options){.block_size = block}));
+    const kn_quantized packed =
+        kn_quantize(item.tensor, format, &(kn_quantize_options){.block_size = block});
+    kn_status status = add_packed(weights, item.name, packed);
+    bool is_finite = true;
+    if (status == KN_OK)
+        status = kn_read(kn_all_all(kn_isfinite(packed.scales)), KN_BOOL, &is_finite, 1);
+    if (status == KN_OK && !is_finite) {
+        status = kn_fail(KN_ERROR_TYPE,
+                         "\"%s\" holds NaN or an infinity, which would spoil its whole block; keep "
+                         "it in floating point",
+                         KN_PRINTABLE(item.name));
+    }
     kn_scope_close(scope);
     return status;
 }
@@ -125,7 +135,7 @@ kn_weights *kn_weights_quantize(const kn_weights *weights, kn_quantization forma
     return NULL;
 }
 
-/* A layer that has the set's form already keeps its variables, so that it may be in use. */
+/* A layer that has the set's form already keeps its variables. */
 static kn_status prepare_layers(kn_matrix_list *matrices, const kn_weights *weights) {
     for (size_t i = 0; i < matrices->count; i++) {
         const kn_layer_matrix *matrix = &matrices->items[i];
@@ -172,10 +182,11 @@ static kn_status add_for_layers(kn_weights *result, const kn_weights *weights,
                                 const kn_matrix_list *matrices, bool *is_converted) {
     for (size_t i = 0; i < matrices->count; i++) {
         const kn_layer_matrix *matrix = &matrices->items[i];
-        const kn_quantized *held = kn_packed_weight_of(matrix->layer);
+        const kn_quantized *held = kn_next_weight_of(matrix);
         const int64_t position = kn_weights_position(weights, matrix->name);
         if (kn_is_absent(held->words) || position < 0) continue;
         const kn_named_tensor item = kn_weights_at(weights, (size_t)position);
+        KN_TRY(kn_tensor_status(item.tensor));
         const kn_shape given = kn_tensor_shape(item.tensor),
                        needed = kn_matrix_shape(matrix->layer);
         if (!kn_shape_equal(given, needed)) {
@@ -189,21 +200,54 @@ static kn_status add_for_layers(kn_weights *result, const kn_weights *weights,
     return KN_OK;
 }
 
-static kn_status convert(kn_quantized_load *load, const kn_named_module *modules, size_t count) {
+static kn_status convert(kn_quantized_load *load) {
     const kn_weights *weights = load->weights;
     kn_weights *result = load->converted = kn_weights_new();
     bool *is_converted = result ? kn_alloc(kn_weights_count(weights), sizeof *is_converted) : NULL;
     if (!is_converted) return KN_ERROR_MEMORY;
-    kn_tensor_list variables = {0};
-    kn_status status = kn_list_variables(modules, count, &variables);
-    if (status == KN_OK) status = add_dequantized(result, weights, &variables, is_converted);
+    kn_status status = add_dequantized(result, weights, &load->variables, is_converted);
     if (status == KN_OK) status = add_for_layers(result, weights, &load->matrices, is_converted);
     for (size_t i = 0; i < kn_weights_count(weights) && status == KN_OK; i++) {
         if (!is_converted[i]) status = kn_weights_share(result, weights, i);
     }
-    kn_tensor_list_free(&variables);
     kn_free(is_converted);
     load->weights = result;
+    return status;
+}
+
+/* `leaving` gets the variables that the prepared layers give up. */
+static kn_status list_coming(kn_quantized_load *load, kn_pointer_map *leaving) {
+    for (size_t i = 0; i < load->matrices.count; i++) {
+        const kn_layer_matrix *matrix = &load->matrices.items[i];
+        if (!matrix->spare[0].name) continue;
+        const kn_quantized next = matrix->spare_packed;
+        const size_t held = kn_is_absent(kn_packed_weight_of(matrix->layer)->words) ? 1 : 2;
+        for (size_t j = 0; j < held; j++) {
+            const kn_tensor variable = matrix->layer->members.items[j].variable;
+            if (!kn_pointer_map_put(leaving, kn_variable_identity(variable), 0))
+                return KN_ERROR_MEMORY;
+        }
+        KN_TRY(kn_tensor_list_add(&load->variables, matrix->name,
+                                  (kn_named_tensor){kn_words_suffix(next.format), next.words}));
+        KN_TRY(kn_tensor_list_add(&load->variables, matrix->name,
+                                  (kn_named_tensor){KN_SCALES_SUFFIX, next.scales}));
+    }
+    return KN_OK;
+}
+
+static kn_status exchange_in_list(kn_quantized_load *load) {
+    kn_pointer_map leaving = {0};
+    const kn_status status = list_coming(load, &leaving);
+    size_t kept = 0;
+    for (size_t i = 0; i < load->variables.count; i++) {
+        const kn_named_tensor item = load->variables.items[i];
+        if (kn_pointer_map_get(&leaving, kn_variable_identity(item.tensor)) < 0)
+            load->variables.items[kept++] = item;
+        else
+            kn_free((void *)item.name);
+    }
+    load->variables.count = kept;
+    kn_pointer_map_free(&leaving);
     return status;
 }
 
@@ -212,25 +256,26 @@ kn_status kn_quantized_load_begin(kn_quantized_load *load, const kn_weights *wei
     *load = (kn_quantized_load){.weights = weights};
     bool has_words = false;
     KN_TRY(check_versions(weights, &has_words));
+    load->is_locked = kn_lock_layers(has_words);
+    KN_TRY(kn_list_variables(modules, count, &load->variables));
     /* Callers name modules as const, since a load changes no structure but this. */
-    for (size_t i = 0; modules && i < count; i++)
+    for (size_t i = 0; i < count; i++)
         KN_TRY(kn_list_matrices((kn_module *)modules[i].module, modules[i].name, &load->matrices));
     for (size_t i = 0; i < load->matrices.count; i++)
         has_words |= !kn_is_absent(kn_packed_weight_of(load->matrices.items[i].layer)->words);
     if (!has_words) return KN_OK;
     const kn_scope scope = kn_scope_open();
-    kn_status status = prepare_layers(&load->matrices, weights);
-    if (status == KN_OK) {
-        kn_exchange_matrices(&load->matrices);
-        load->is_exchanged = true;
-        status = convert(load, modules, count);
-    }
+    kn_status status = kn_link_matrices(&load->matrices);
+    if (status == KN_OK) status = prepare_layers(&load->matrices, weights);
+    if (status == KN_OK) status = exchange_in_list(load);
+    if (status == KN_OK) status = convert(load);
     kn_scope_close(scope);
     return status;
 }
 
-void kn_quantized_load_end(kn_quantized_load *load, kn_status status) {
-    if (load->is_exchanged && status != KN_OK) kn_exchange_matrices(&load->matrices);
+void kn_quantized_load_end(kn_quantized_load *load) {
+    if (load->is_locked) kn_unlock_layers();
+    kn_tensor_list_free(&load->variables);
     kn_matrix_list_free(&load->matrices);
     kn_weights_free(load->converted);
 }

@@ -8,6 +8,17 @@
 /* A magic number, a version, and facts about the machine. */
 #define LEGACY_LEADING_PICKLES 3
 #define MAX_PICKLE_BYTES (64 << 20)
+#define FIRST_GUESS_BYTES (64 << 10)
+
+/* Replaces `pickle` with the one at the start of the extent. */
+static kn_status read_pickle(kn_pickle *pickle, kn_extent extent) {
+    kn_pickle_free(pickle);
+    unsigned char *bytes = kn_extent_copy(extent);
+    const kn_status status =
+        bytes ? kn_pickle_parse(pickle, bytes, extent.size) : kn_error_status();
+    pickle->owned = bytes;
+    return status;
+}
 
 static kn_status add_storage(kn_checkpoint *self, const char *key, kn_extent extent) {
     json_t *place = json_integer((json_int_t)self->storages.count);
@@ -28,8 +39,8 @@ static kn_status read_entries(kn_checkpoint *self, kn_archive *archive, size_t p
     if (archive->entries[pickle].size > MAX_PICKLE_BYTES)
         return kn_fail(KN_ERROR_FORMAT, "its pickle has more than %d bytes", MAX_PICKLE_BYTES);
     kn_extent extent;
-    KN_TRY(kn_archive_extent(archive, pickle, false, &extent));
-    KN_TRY(kn_pickle_parse(&self->pickle, kn_extent_bytes(extent), extent.size));
+    KN_TRY(kn_archive_extent(archive, pickle, &extent));
+    KN_TRY(read_pickle(&self->pickle, extent));
     KN_TRY(kn_checkpoint_resolve(self));
     const char *folder = archive->entries[pickle].name;
     const size_t length = strlen(folder) - strlen("data.pkl");
@@ -38,11 +49,13 @@ static kn_status read_entries(kn_checkpoint *self, kn_archive *archive, size_t p
         if (strncmp(name, folder, length) != 0) continue;
         name += length;
         if (strcmp(name, "byteorder") == 0) {
-            KN_TRY(kn_archive_extent(archive, i, false, &extent));
-            self->is_swapped = extent.size && *kn_extent_bytes(extent) == 'b';
+            KN_TRY(kn_archive_extent(archive, i, &extent));
+            char order = 'l';
+            extent.size = KN_MIN(extent.size, sizeof order);
+            KN_TRY(kn_extent_read(extent, &order));
+            self->is_swapped = order == 'b';
         } else if (strncmp(name, "data/", strlen("data/")) == 0) {
-            /* PyTorch may leave the CRCs out, and does not verify them. */
-            KN_TRY(kn_archive_extent(archive, i, false, &extent));
+            KN_TRY(kn_archive_extent(archive, i, &extent));
             KN_TRY(add_storage(self, name + strlen("data/"), extent));
         }
     }
@@ -54,10 +67,15 @@ kn_status kn_read_torch_archive(kn_reader *reader, kn_archive *archive, size_t p
     return finish(&self, read_entries(&self, archive, pickle));
 }
 
-/* Replaces `pickle` with the one at the start of `rest`, and moves past it. */
+/* Reads the pickle at the start of `rest`, and moves past it. Only a parse tells where it ends. */
 static kn_status next_pickle(kn_pickle *pickle, kn_extent *rest) {
-    kn_pickle_free(pickle);
-    KN_TRY(kn_pickle_parse(pickle, kn_extent_bytes(*rest), KN_MIN(rest->size, MAX_PICKLE_BYTES)));
+    const size_t most = KN_MIN(rest->size, MAX_PICKLE_BYTES);
+    for (size_t guess = FIRST_GUESS_BYTES;; guess *= 4) {
+        const kn_status status =
+            read_pickle(pickle, (kn_extent){rest->region, rest->offset, KN_MIN(guess, most)});
+        if (status == KN_OK) break;
+        if (status != KN_ERROR_FORMAT || guess >= most) return status;
+    }
     rest->offset += pickle->size;
     rest->size -= pickle->size;
     return KN_OK;
@@ -81,7 +99,7 @@ static kn_status list_widths(const kn_checkpoint *self, json_t *widths) {
         kn_storage_id id;
         KN_TRY(kn_checkpoint_storage_id(self, value, &id));
         if (kn_storage_lookup(widths, id.key)) continue;
-        json_t *width = json_integer((json_int_t)kn_dtype_size(id.dtype));
+        json_t *width = json_integer((json_int_t)id.width);
         if (json_object_set_new_nocheck(widths, text_of(id.key).text, width))
             return kn_json_out_of_memory();
     }
@@ -94,8 +112,8 @@ static kn_status next_storage(kn_checkpoint *self, const kn_pickle_value *key, j
     if (!width || kn_storage_lookup(self->storage_index, key))
         return kn_fail(KN_ERROR_FORMAT, "it lists a storage twice, or one that no tensor has");
     uint64_t count = 0;
-    if (rest->size >= sizeof count) memcpy(&count, kn_extent_bytes(*rest), sizeof count);
-    kn_region_forget(rest->region, rest->offset, rest->offset + sizeof count);
+    if (rest->size >= sizeof count)
+        KN_TRY(kn_extent_read((kn_extent){rest->region, rest->offset, sizeof count}, &count));
     if (rest->size < sizeof count || count > (rest->size - sizeof count) / width) {
         return kn_fail(KN_ERROR_FORMAT, "the file is cut short in the storage \"%s\"",
                        KN_PRINTABLE(text_of(key).text));

@@ -4,6 +4,7 @@
 #define KILN_STORE_READER_H
 
 #include "store/archive.h"
+#include "store/npy.h"
 #include "store/weights.h"
 
 /* What the one tensor of a file without names is called. */
@@ -14,6 +15,7 @@ typedef struct kn_reader {
     kn_region *file;
     const kn_load_options *options;
     uint64_t max_bytes, tensor_bytes;
+    unsigned char start[512]; /* enough of the file to tell its kind */
 } kn_reader;
 
 /* The source must fit its region. */
@@ -21,6 +23,10 @@ kn_status kn_reader_add(kn_reader *reader, const char *name, const kn_source *so
 
 /* Refuses a file that unpacks to more than the reader's limit. */
 kn_status kn_reader_allow(const kn_reader *reader, uint64_t bytes);
+
+/* The header of the .npy file that the extent holds. */
+kn_status kn_read_npy_header(const char *origin, kn_extent extent, kn_npy_header *header);
+kn_source kn_npy_source(const kn_npy_header *header, kn_extent values);
 
 kn_status kn_read_safetensors(kn_reader *reader);
 kn_status kn_read_npy(kn_reader *reader);

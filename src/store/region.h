@@ -1,17 +1,20 @@
-/* Counted bytes: a mapped file, or memory that a compressed entry was unpacked into. */
+/* Counted bytes: an open file, or memory that a compressed entry was unpacked into. A file is read
+ * and never mapped, since touching a page that another program has cut off is a signal. Messages
+ * give the reason, but not the path. */
 #ifndef KILN_STORE_REGION_H
 #define KILN_STORE_REGION_H
 
 #include <kiln/base.h>
 #include <stdatomic.h>
-#include <time.h>
+#include <sys/stat.h>
 
 typedef struct kn_region {
     atomic_int references;
-    unsigned char *bytes;
+    unsigned char *bytes; /* NULL for a file, unless it is small */
     size_t size;
     int descriptor; /* -1 for memory */
-    struct timespec modified;
+    char *path;
+    struct stat opened;
 } kn_region;
 
 /* A part of a region. It holds no reference. */
@@ -20,24 +23,30 @@ typedef struct kn_extent {
     size_t offset, size;
 } kn_extent;
 
-/* Both give one reference, or NULL. Only a new region may be written. */
-kn_region *kn_region_map(const char *path);
+/* Both give one reference, or NULL. Only a new region may be written. Anything but a regular file
+ * is KN_ERROR_IO. */
+kn_region *kn_region_open(const char *path);
 kn_region *kn_region_new(size_t size);
 
 kn_region *kn_region_retain(kn_region *region);
 void kn_region_release(kn_region *region);
 
-/* Fails if the file was written since it was mapped. Touching a page that it lost is a signal. */
+/* Fails if the file was written since it was opened, so it vouches for every read before it. */
 kn_status kn_region_check(const kn_region *region);
 
-/* Gives the resident pages of a file's range back; reading them again brings them back. */
-void kn_region_forget(const kn_region *region, size_t begin, size_t end);
+/* The same, counted from an earlier opening of its path. */
+kn_status kn_region_check_since(const kn_region *region, const struct stat *opened);
 
-/* Continues a CRC-32 over the extent, and forgets its pages. */
-uint32_t kn_extent_crc(kn_extent extent, uint32_t crc);
+/* Ends the reading of a region: `status`, unless the file has changed, which explains any other
+ * failure too. */
+kn_status kn_region_outcome(const kn_region *region, kn_status status);
 
-static inline const unsigned char *kn_extent_bytes(kn_extent extent) {
-    return extent.region->bytes + extent.offset;
-}
+kn_status kn_extent_read(kn_extent extent, void *bytes);
+
+/* The bytes in memory from kn_alloc, or NULL. */
+unsigned char *kn_extent_copy(kn_extent extent);
+
+/* Continues a CRC-32 over the extent. */
+kn_status kn_extent_crc(kn_extent extent, uint32_t *crc);
 
 #endif

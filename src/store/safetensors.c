@@ -54,16 +54,21 @@ static kn_status parse_dtype(const json_t *field, kn_stored_tensor *tensor) {
         tensor->dtype = (kn_dtype)dtype;
         if (strcmp(name, dtype_names[dtype]) == 0) return KN_OK;
     }
-    return kn_fail(KN_ERROR_UNSUPPORTED, "tensor \"%s\" has the type %s, which Kiln lacks",
-                   KN_PRINTABLE(tensor->name), KN_PRINTABLE(name));
+    tensor->foreign_type = name;
+    for (const kn_float8 *type = kn_float8_types; type < kn_float8_types + KN_FLOAT8_COUNT;
+         type++) {
+        if (strcmp(name, type->safetensors_name) == 0) tensor->float8 = type;
+    }
+    tensor->dtype = tensor->float8 ? KN_U8 : KN_DTYPE_DEFAULT;
+    return KN_OK;
 }
 
 static kn_status parse_shape(const json_t *field, kn_stored_tensor *tensor) {
     if (!json_is_array(field)) return bad_field(tensor, "shape");
     const size_t rank = json_array_size(field);
     if (rank > KN_MAX_RANK) {
-        return kn_fail(KN_ERROR_UNSUPPORTED, "tensor \"%s\" has %zu axes, and Kiln takes %d",
-                       KN_PRINTABLE(tensor->name), rank, KN_MAX_RANK);
+        tensor->excess_rank = rank;
+        return KN_OK;
     }
     tensor->shape.rank = (int)rank;
     for (size_t axis = 0; axis < rank; axis++) tensor->shape.dims[axis] = size_at(field, axis);
@@ -78,7 +83,8 @@ static kn_status parse_offsets(const json_t *field, kn_stored_tensor *tensor) {
     tensor->begin = (uint64_t)begin;
     tensor->end = (uint64_t)end;
     const uint64_t needed = (uint64_t)kn_shape_count(tensor->shape) * kn_dtype_size(tensor->dtype);
-    if (tensor->end - tensor->begin == needed) return KN_OK;
+    if (tensor->end - tensor->begin == needed || !tensor->dtype || tensor->excess_rank)
+        return KN_OK;
     return kn_fail(KN_ERROR_FORMAT, "tensor \"%s\" has %" PRId64 " bytes, but %s %s takes %" PRIu64,
                    KN_PRINTABLE(tensor->name), end - begin, kn_dtype_name(tensor->dtype),
                    KN_SHAPE_TEXT(tensor->shape), needed);
@@ -224,7 +230,8 @@ static uLong crc_of_text(uLong crc, const char *text) {
 }
 
 uint32_t kn_checksum_start(const kn_stored_tensor *tensor) {
-    const uLong crc = crc_of_text(crc_of_text(0, tensor->name), dtype_names[tensor->dtype]);
+    const char *type = tensor->foreign_type ? tensor->foreign_type : dtype_names[tensor->dtype];
+    const uLong crc = crc_of_text(crc_of_text(0, tensor->name), type);
     return (uint32_t)crc32_z(crc, (const Bytef *)tensor->shape.dims,
                              sizeof(int64_t) * tensor->shape.rank);
 }

@@ -9,6 +9,8 @@
 #error "Weight files are read and written in the host's byte order, which must be little-endian."
 #endif
 
+#define KN_FORMAT_KEY "format"
+
 /* The format's own limit. */
 #define KN_MAX_HEADER_BYTES 100000000
 
@@ -18,6 +20,9 @@ typedef struct kn_stored_tensor {
     kn_dtype dtype;
     kn_shape shape;
     uint64_t begin, end;
+    const char *foreign_type; /* the file's name for a type that is not Kiln's */
+    const kn_float8 *float8;  /* then `dtype` is u8; for any other such type it is 0 */
+    size_t excess_rank;       /* the number of axes, if `shape` cannot hold them */
 } kn_stored_tensor;
 
 typedef struct kn_safetensors_header {

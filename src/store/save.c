@@ -26,7 +26,7 @@ static kn_status lay_out(const kn_weights *weights, kn_safetensors_header *heade
             const uint64_t begin = end;
             end += width * (uint64_t)kn_shape_count(info.shape);
             header->tensors[header->count++] =
-                (kn_stored_tensor){info.name, info.dtype, info.shape, begin, end};
+                (kn_stored_tensor){info.name, info.dtype, info.shape, .begin = begin, .end = end};
         }
     }
     /* Not json_copy, which drops entries silently when memory runs out. */
@@ -50,7 +50,9 @@ kn_status kn_write_values(kn_atomic_file *file, const kn_weights *weights, size_
     kn_status status = kn_cursor_open(&cursor, weights, index);
     while (status == KN_OK && cursor.done < cursor.size) {
         const unsigned char *piece;
-        const size_t size = kn_cursor_next(&cursor, &piece);
+        size_t size;
+        status = kn_cursor_next(&cursor, &piece, &size);
+        if (status != KN_OK) break;
         if (crc) *crc = (uint32_t)crc32_z(*crc, piece, size);
         status = kn_atomic_write(file, piece, size);
     }
@@ -63,6 +65,10 @@ static kn_status write_content(kn_atomic_file *file, const kn_weights *weights,
     KN_TRY(lay_out(weights, header));
     /* A checksum is known only at the end; this one holds its place. */
     if (with_checksum) KN_TRY(set_checksum(header, 0));
+    /* transformers 4 takes a file without metadata, but none whose metadata lacks this. */
+    if (with_checksum && !json_object_size(weights->metadata) &&
+        json_object_set_new(header->metadata, KN_FORMAT_KEY, json_string("pt")) != 0)
+        return kn_json_out_of_memory();
     KN_TRY(write_header(file, header));
 
     uint32_t checksum = kn_checksum_metadata(header->metadata);
@@ -81,7 +87,7 @@ static kn_status write_content(kn_atomic_file *file, const kn_weights *weights,
 static kn_status write_safetensors(kn_atomic_file *file, const kn_weights *weights,
                                    const kn_save_options *options) {
     kn_safetensors_header header = {0};
-    const kn_status status = write_content(file, weights, &header, options->checksum);
+    const kn_status status = write_content(file, weights, &header, !options->no_checksum);
     kn_safetensors_header_free(&header);
     return status;
 }
@@ -105,6 +111,8 @@ kn_status kn_weights_save(const kn_weights *weights, const char *path,
     for (size_t i = 0; i < kn_weights_count(weights); i++) KN_TRY(kn_weights_check(weights, i));
     const kn_save_options given = options ? *options : (kn_save_options){0};
     kn_write_function *write = writer_for(path);
+    if (given.checksum && given.no_checksum)
+        return kn_fail(KN_ERROR_ARGUMENT, "a save cannot both need a checksum and leave it out");
     if (given.checksum && write != write_safetensors)
         return kn_fail(KN_ERROR_ARGUMENT, "cannot write %s: only safetensors holds a checksum",
                        path);

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "store/weights.h"
+#include "tensor/narrowing.h"
 
 #include <kiln/elementwise.h>
 #include <kiln/shape.h>
@@ -121,9 +122,11 @@ static kn_status add_changed(kn_weights *selected, const kn_weights *weights, si
     }
     const kn_scope scope = kn_scope_open();
     kn_tensor tensor = kn_weights_at(weights, index).tensor;
+    kn_status status =
+        casts ? kn_about_tensor(info.name, kn_check_tensor_fits(tensor, result->dtype)) : KN_OK;
     if (casts) tensor = kn_cast(tensor, result->dtype);
     if (transposes) tensor = kn_transpose(tensor, -2, -1);
-    const kn_status status = kn_weights_add(selected, &(kn_named_tensor){name, tensor}, 1);
+    if (status == KN_OK) status = kn_weights_add(selected, &(kn_named_tensor){name, tensor}, 1);
     kn_scope_close(scope);
     return status;
 }

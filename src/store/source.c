@@ -1,14 +1,30 @@
 #include "store/source.h"
 
 #include "base/dtype.h"
+#include "base/error.h"
 #include "base/memory.h"
 #include "store/byte_order.h"
+#include "tensor/narrowing.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #define RUN_ELEMENTS 1024
 #define TILE_SIDE 64
-#define FORGET_AFTER_BYTES ((size_t)1 << 20)
+
+/* A part of a tensor is read with the gaps in it: at most a window, and not much more than it
+ * needs. */
+#define WINDOW_BYTES ((size_t)1 << 20)
+#define MAX_WASTE 64
+
+kn_source kn_unreadable_source(kn_region *region, kn_shape shape, const char *format, ...) {
+    kn_source source = {.region = region, .shape = shape};
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(source.obstacle, sizeof source.obstacle, format, arguments);
+    va_end(arguments);
+    return source;
+}
 
 kn_source kn_source_at(kn_extent extent, kn_dtype dtype, kn_shape shape) {
     kn_source source = {.region = extent.region,
@@ -65,23 +81,18 @@ bool kn_source_is_row_major(const kn_source *source) {
 
 bool kn_same_source(const kn_source *a, const kn_source *b) {
     return a->region == b->region && a->offset == b->offset && a->stored == b->stored &&
-           a->dtype == b->dtype && kn_shape_equal(a->shape, b->shape) &&
+           a->dtype == b->dtype && a->float8 == b->float8 && kn_shape_equal(a->shape, b->shape) &&
            memcmp(a->strides, b->strides, sizeof a->strides) == 0;
 }
 
 typedef struct reading {
     const kn_source *source;
     kn_dtype dtype;
-    unsigned char *elements;
+    unsigned char *elements, *window;
     size_t width, to_width;
-    size_t begin, end, bytes; /* the range touched since pages were last given back, and its use */
+    int axis_count;
+    uint16_t widened[UINT8_MAX + 1];
 } reading;
-
-static void forget(reading *work) {
-    kn_region_forget(work->source->region, work->begin, work->end);
-    work->begin = SIZE_MAX;
-    work->end = work->bytes = 0;
-}
 
 static inline void gather(void *to, const unsigned char *from, size_t count, size_t stride,
                           size_t width) {
@@ -89,12 +100,20 @@ static inline void gather(void *to, const unsigned char *from, size_t count, siz
         memcpy((char *)to + i * width, from + i * stride * width, width);
 }
 
-static void read_run(reading *work, size_t from, size_t to, size_t count, size_t stride) {
+static kn_status convert_run(const reading *work, size_t from, size_t to, size_t count,
+                             size_t stride) {
     const kn_source *source = work->source;
-    const size_t width = work->width, begin = source->offset + from * width;
-    const void *run = source->region->bytes + begin;
+    const size_t width = work->width;
+    const unsigned char *start = work->window + from * width;
+    const void *run = start;
     uint64_t gathered[RUN_ELEMENTS], cast[RUN_ELEMENTS];
-    if (stride != 1 || source->is_swapped) {
+    uint16_t widened[RUN_ELEMENTS];
+    kn_dtype dtype = source->stored;
+    if (source->float8) {
+        for (size_t i = 0; i < count; i++) widened[i] = work->widened[start[i * stride]];
+        run = widened;
+        dtype = KN_BF16;
+    } else if (stride != 1 || source->is_swapped) {
         /* A constant width makes the copy one instruction. */
         if (width == sizeof(float)) {
             gather(gathered, run, count, stride, sizeof(float));
@@ -104,54 +123,108 @@ static void read_run(reading *work, size_t from, size_t to, size_t count, size_t
         if (source->is_swapped) kn_swap_bytes(gathered, count * width, width);
         run = gathered;
     }
-    kn_dtype dtype = source->stored;
     if (source->dtype != dtype && source->dtype != work->dtype) {
-        kn_convert(cast, source->dtype, run, dtype, count);
+        KN_TRY(kn_convert_checked(cast, source->dtype, run, dtype, count));
         run = cast;
         dtype = source->dtype;
     }
-    kn_convert(work->elements + to * work->to_width, work->dtype, run, dtype, count);
-    work->begin = KN_MIN(work->begin, begin);
-    work->end = KN_MAX(work->end, begin + ((count - 1) * stride + 1) * width);
-    work->bytes += count * width;
-    if (work->bytes >= FORGET_AFTER_BYTES) forget(work);
+    return kn_convert_checked(work->elements + to * work->to_width, work->dtype, run, dtype, count);
 }
 
 /* Runs go along `inner`. They are short where `across` is the file's fast axis, so that the cache
  * lines of one run serve the next. */
-static void read_plane(reading *work, size_t from, size_t to, axis inner, axis across) {
+static kn_status convert_plane(const reading *work, size_t from, size_t to, axis inner,
+                               axis across) {
     const size_t length = across.size > 1 ? TILE_SIDE : RUN_ELEMENTS;
     for (size_t i = 0; i < inner.size; i += length) {
         for (size_t j = 0; j < across.size; j++) {
-            read_run(work, from + i * inner.from + j * across.from, to + i + j * across.to,
-                     KN_MIN(length, inner.size - i), inner.from);
+            KN_TRY(convert_run(work, from + i * inner.from + j * across.from,
+                               to + i + j * across.to, KN_MIN(length, inner.size - i), inner.from));
         }
     }
+    return KN_OK;
 }
 
-void kn_source_read(const kn_source *source, kn_dtype dtype, void *elements) {
-    if (kn_shape_count(source->shape) == 0) return;
+static kn_status convert_window(const reading *work, const axis *part, size_t first) {
     axis axes[KN_MAX_RANK], across = {1, 0, 0};
-    const int count = merge_axes(source, axes);
+    memcpy(axes, part, sizeof axes);
     int fastest = 0;
-    for (int i = 1; i < count; i++) {
+    for (int i = 1; i < work->axis_count; i++) {
         if (axes[i].from < axes[fastest].from) fastest = i;
     }
     if (fastest) {
         across = axes[fastest];
         axes[fastest].size = 1;
     }
-    reading work = {source,   dtype, elements, kn_dtype_size(source->stored), kn_dtype_size(dtype),
-                    SIZE_MAX, 0,     0};
     size_t planes = 1;
-    for (int i = 1; i < count; i++) planes *= axes[i].size;
+    for (int i = 1; i < work->axis_count; i++) planes *= axes[i].size;
     for (size_t plane = 0; plane < planes; plane++) {
-        size_t from = 0, to = 0, rest = plane;
-        for (int i = 1; i < count; rest /= axes[i++].size) {
+        size_t from = 0, to = first, rest = plane;
+        for (int i = 1; i < work->axis_count; rest /= axes[i++].size) {
             from += rest % axes[i].size * axes[i].from;
             to += rest % axes[i].size * axes[i].to;
         }
-        read_plane(&work, from, to, axes[0], across);
+        KN_TRY(convert_plane(work, from, to, axes[0], across));
     }
-    forget(&work);
+    return KN_OK;
+}
+
+/* In elements, from the first to the last. */
+static size_t span_of(const axis *axes, int count) {
+    size_t span = 1;
+    for (int i = 0; i < count; i++) span += (axes[i].size - 1) * axes[i].from;
+    return span;
+}
+
+/* Halves the axis that is slowest in the file, until a part is worth reading at once. */
+static kn_status read_part(const reading *work, axis *axes, size_t from, size_t to) {
+    const size_t span = span_of(axes, work->axis_count);
+    size_t count = 1;
+    axis *slowest = axes;
+    for (axis *next = axes; next < axes + work->axis_count; next++) {
+        count *= next->size;
+        if (next->size > 1 && (slowest->size == 1 || next->from > slowest->from)) slowest = next;
+    }
+    if (span * work->width <= WINDOW_BYTES && span <= MAX_WASTE * count + RUN_ELEMENTS) {
+        const kn_source *source = work->source;
+        KN_TRY(kn_extent_read(
+            (kn_extent){source->region, source->offset + from * work->width, span * work->width},
+            work->window));
+        return convert_window(work, axes, to);
+    }
+    const size_t size = slowest->size, half = size / 2;
+    slowest->size = half;
+    KN_TRY(read_part(work, axes, from, to));
+    slowest->size = size - half;
+    KN_TRY(read_part(work, axes, from + half * slowest->from, to + half * slowest->to));
+    slowest->size = size;
+    return KN_OK;
+}
+
+static kn_status read_and_convert(const kn_source *source, kn_dtype dtype, void *elements) {
+    axis axes[KN_MAX_RANK] = {{0}};
+    reading work = {.source = source,
+                    .dtype = dtype,
+                    .elements = elements,
+                    .width = kn_dtype_size(source->stored),
+                    .to_width = kn_dtype_size(dtype),
+                    .axis_count = merge_axes(source, axes)};
+    if (source->float8) kn_float8_table(source->float8, work.widened);
+    work.window =
+        kn_alloc_aligned(KN_MIN(span_of(axes, work.axis_count) * work.width, WINDOW_BYTES));
+    const kn_status status = work.window ? read_part(&work, axes, 0, 0) : KN_ERROR_MEMORY;
+    kn_free_aligned(work.window);
+    return status;
+}
+
+kn_status kn_source_read(const kn_source *source, kn_dtype dtype, void *elements) {
+    const kn_extent all = {source->region, source->offset,
+                           (size_t)kn_shape_count(source->shape) * kn_dtype_size(dtype)};
+    if (!all.size) return KN_OK;
+    const bool is_verbatim = source->stored == dtype && source->dtype == dtype &&
+                             dtype != KN_BOOL && !source->float8 && !source->is_swapped &&
+                             kn_source_is_row_major(source);
+    return kn_region_outcome(source->region, is_verbatim
+                                                 ? kn_extent_read(all, elements)
+                                                 : read_and_convert(source, dtype, elements));
 }

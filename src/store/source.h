@@ -2,6 +2,7 @@
 #ifndef KILN_STORE_SOURCE_H
 #define KILN_STORE_SOURCE_H
 
+#include "store/float8.h"
 #include "store/region.h"
 
 typedef struct kn_source {
@@ -11,7 +12,13 @@ typedef struct kn_source {
     kn_shape shape;
     int64_t strides[KN_MAX_RANK]; /* in elements */
     bool is_swapped;
+    const kn_float8 *float8; /* if set, what the stored bytes mean */
+    char obstacle[48];       /* if `dtype` is 0, what Kiln lacks: "the type C64" */
 } kn_source;
+
+/* A tensor that Kiln can name, but not read. */
+KN_PRINTF(3, 4)
+kn_source kn_unreadable_source(kn_region *region, kn_shape shape, const char *format, ...);
 
 /* A row-major source at the start of the extent. */
 kn_source kn_source_at(kn_extent extent, kn_dtype dtype, kn_shape shape);
@@ -22,7 +29,8 @@ bool kn_source_fits(const kn_source *source, size_t size);
 bool kn_source_is_row_major(const kn_source *source);
 bool kn_same_source(const kn_source *a, const kn_source *b);
 
-/* Writes the elements in row-major order. Few of the file's pages are resident at any time. */
-void kn_source_read(const kn_source *source, kn_dtype dtype, void *elements);
+/* Writes the elements of a readable source in row-major order, holding little else. It fails if the
+ * file has changed, or a value does not fit the type. */
+kn_status kn_source_read(const kn_source *source, kn_dtype dtype, void *elements);
 
 #endif

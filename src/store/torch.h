@@ -21,8 +21,11 @@ typedef enum kn_torch_tag {
     KN_TORCH_TYPED_TENSOR, /* its type is an argument, not its storage's */
     KN_TORCH_PARAMETER,
     KN_TORCH_SUBCLASS,
-    KN_TORCH_STORAGE = 32, /* plus a kn_dtype */
-    KN_TORCH_DTYPE = 64    /* likewise */
+    KN_TORCH_FOREIGN_TENSOR,       /* sparse, quantized, nested or without data */
+    KN_TORCH_STORAGE = 32,         /* plus a kn_dtype */
+    KN_TORCH_DTYPE = 64,           /* likewise */
+    KN_TORCH_FLOAT8 = 96,          /* plus a place in kn_float8_types */
+    KN_TORCH_FOREIGN_STORAGE = 128 /* plus the bytes of an element */
 } kn_torch_tag;
 
 typedef struct kn_checkpoint {
@@ -37,8 +40,9 @@ typedef struct kn_checkpoint {
 kn_status kn_checkpoint_resolve(kn_checkpoint *checkpoint);
 
 typedef struct kn_storage_id {
-    const kn_pickle_value *key; /* a text */
-    kn_dtype dtype;
+    const kn_pickle_value *key;  /* a text */
+    const kn_pickle_value *type; /* a global */
+    size_t width;
     int64_t first; /* where a view of the storage starts, in elements */
 } kn_storage_id;
 
@@ -48,8 +52,8 @@ kn_status kn_checkpoint_storage_id(const kn_checkpoint *checkpoint,
 /* The entry for a key that is a text of the pickle; NULL if there is none. */
 json_t *kn_storage_lookup(json_t *object, const kn_pickle_value *key);
 
-/* The tensor that a call of a global tagged KN_TORCH_TENSOR or KN_TORCH_TYPED_TENSOR rebuilds. */
-kn_status kn_checkpoint_tensor(const kn_checkpoint *checkpoint, int tag,
+/* The tensor that a call of `function` rebuilds, a global with one of the three tags for that. */
+kn_status kn_checkpoint_tensor(const kn_checkpoint *checkpoint, const kn_pickle_value *function,
                                const kn_pickle_value *arguments, kn_source *source);
 
 /* Adds the tensors under their dotted paths, and the numbers and texts of dicts as metadata. */

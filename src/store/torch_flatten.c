@@ -61,16 +61,17 @@ static kn_status add_metadata(walk *self, const kn_pickle_value *value) {
     return status == KN_ERROR_ARGUMENT ? KN_OK : status;
 }
 
-static kn_status add_tensor(walk *self, int tag, const kn_pickle_value *arguments) {
+static kn_status add_tensor(walk *self, const kn_pickle_value *function,
+                            const kn_pickle_value *arguments) {
     self->name_bytes += self->length;
     if (++self->tensors > MAX_TENSORS) return too_much("tensors", MAX_TENSORS);
     if (self->name_bytes > MAX_ALL_NAME_BYTES)
         return too_much("bytes of names", MAX_ALL_NAME_BYTES);
     const char *name = self->length ? self->name : KN_UNNAMED_TENSOR;
     kn_source source;
-    const kn_status status = kn_checkpoint_tensor(self->checkpoint, tag, arguments, &source);
-    if (status == KN_OK) return kn_reader_add(self->checkpoint->reader, name, &source);
-    return kn_fail(status, "tensor \"%s\": %s", KN_PRINTABLE(name), kn_error_message());
+    const kn_status status = kn_checkpoint_tensor(self->checkpoint, function, arguments, &source);
+    KN_TRY(kn_about_tensor(name, status));
+    return kn_reader_add(self->checkpoint->reader, name, &source);
 }
 
 /* A key that has no spelling, such as a tuple, gives way to the entry's position. */
@@ -111,16 +112,18 @@ static kn_status visit_dict(walk *self, kn_pickle_items items) {
 
 static kn_status visit_call(walk *self, kn_pickle_items items) {
     const kn_pickle *pickle = items.pickle;
-    int tag = kn_pickle_next(&items)->tag;
+    const kn_pickle_value *function = kn_pickle_next(&items);
     const kn_pickle_value *tuple = kn_pickle_next(&items);
     kn_pickle_items arguments = kn_pickle_items_of(pickle, tuple);
     const kn_pickle_value *first = kn_pickle_next(&arguments);
-    if (tag == KN_TORCH_SUBCLASS) { /* (function, class, arguments, state) */
-        tag = first->tag;
+    if (function->tag == KN_TORCH_SUBCLASS) { /* (function, class, arguments, state) */
+        function = first;
         kn_pickle_next(&arguments);
         tuple = kn_pickle_next(&arguments);
     }
-    if (tag == KN_TORCH_TENSOR || tag == KN_TORCH_TYPED_TENSOR) return add_tensor(self, tag, tuple);
+    const int tag = function->tag;
+    if (tag == KN_TORCH_TENSOR || tag == KN_TORCH_TYPED_TENSOR || tag == KN_TORCH_FOREIGN_TENSOR)
+        return add_tensor(self, function, tuple);
     if (tag == KN_TORCH_PARAMETER) return visit(self, first);
     if (tag != KN_TORCH_DICT) return KN_OK;
     /* Python 2 passes the entries as a list of pairs. */

@@ -11,8 +11,27 @@ kn_status kn_json_out_of_memory(void) {
     return kn_fail(KN_ERROR_MEMORY, "out of host memory");
 }
 
-/* On failure the list is as it was. */
-static kn_status append_named(kn_tensor_list *list, const char *prefix, kn_named_tensor item) {
+static pthread_rwlock_t layers_lock = PTHREAD_RWLOCK_INITIALIZER;
+
+static void reset_layers_lock(void) {
+    layers_lock = (pthread_rwlock_t)PTHREAD_RWLOCK_INITIALIZER;
+}
+
+static void prepare_for_forks(void) {
+    kn_after_fork(reset_layers_lock);
+}
+
+bool kn_lock_layers(bool changes_them) {
+    static pthread_once_t prepared = PTHREAD_ONCE_INIT;
+    pthread_once(&prepared, prepare_for_forks);
+    return (changes_them ? pthread_rwlock_wrlock : pthread_rwlock_rdlock)(&layers_lock) == 0;
+}
+
+void kn_unlock_layers(void) {
+    pthread_rwlock_unlock(&layers_lock);
+}
+
+kn_status kn_tensor_list_add(kn_tensor_list *list, const char *prefix, kn_named_tensor item) {
     kn_text name = {0};
     kn_text_append(&name, "%s%s%s", prefix, *prefix ? "." : "", item.name);
     if (!name.failed && KN_PUSH(*list, (kn_named_tensor){name.data, item.tensor})) return KN_OK;
@@ -27,7 +46,8 @@ typedef struct variable_walk {
 
 static kn_status append_variable(void *user, const kn_module_entry *entry) {
     const variable_walk *walk = user;
-    return append_named(walk->list, walk->prefix, (kn_named_tensor){entry->name, entry->variable});
+    return kn_tensor_list_add(walk->list, walk->prefix,
+                              (kn_named_tensor){entry->name, entry->variable});
 }
 
 kn_status kn_list_variables(const kn_named_module *modules, size_t count, kn_tensor_list *list) {
@@ -170,8 +190,10 @@ kn_status kn_weights_add_modules(kn_weights *weights, const kn_named_module *mod
                                  size_t count) {
     KN_TRY(kn_weights_status(weights));
     kn_tensor_list variables = {0};
+    const bool is_locked = kn_lock_layers(false);
     kn_status status = kn_list_variables(modules, count, &variables);
     if (status == KN_OK) status = kn_weights_add(weights, variables.items, variables.count);
+    if (is_locked) kn_unlock_layers();
     kn_tensor_list_free(&variables);
     return status;
 }
@@ -204,10 +226,17 @@ const kn_source *kn_weights_unread(const kn_weights *weights, size_t index) {
     return is_read ? NULL : kn_weights_source(weights, index);
 }
 
+kn_status kn_about_tensor(const char *name, kn_status status) {
+    if (status == KN_OK) return KN_OK;
+    return kn_fail(status, "tensor \"%s\": %s", KN_PRINTABLE(name), kn_error_message());
+}
+
 kn_status kn_weights_check(const kn_weights *weights, size_t index) {
     const kn_weight *entry = &weights->entries.items[index];
-    return entry->source.region ? kn_region_check(entry->source.region)
-                                : kn_tensor_status(entry->tensor);
+    if (!entry->source.region) return kn_tensor_status(entry->tensor);
+    if (entry->source.dtype) return kn_region_check(entry->source.region);
+    return kn_fail(KN_ERROR_UNSUPPORTED, "tensor \"%s\" has %s, which Kiln lacks; skip that tensor",
+                   KN_PRINTABLE(entry->name), entry->source.obstacle);
 }
 
 kn_weight_info kn_weights_info(const kn_weights *weights, size_t index) {
@@ -219,15 +248,21 @@ kn_weight_info kn_weights_info(const kn_weights *weights, size_t index) {
                             kn_tensor_shape(entry->tensor)};
 }
 
-static kn_tensor read_source(const kn_source *source) {
+static kn_tensor read_source(const kn_weights *weights, size_t index) {
+    const kn_weight *entry = &weights->entries.items[index];
+    const kn_source *source = &entry->source;
     kn_device cpu = {0};
     int id = 0;
     const bool is_readable =
-        kn_region_check(source->region) == KN_OK && kn_device_find("cpu", &cpu) == KN_OK;
+        kn_weights_check(weights, index) == KN_OK && kn_device_find("cpu", &cpu) == KN_OK;
     kn_open_device *device = is_readable ? kn_resolve_device(cpu, &id) : NULL;
     const size_t bytes = (size_t)kn_shape_count(source->shape) * kn_dtype_size(source->dtype);
     kn_buffer *buffer = device ? kn_pool_take(&device->pool, bytes) : NULL;
-    if (buffer) kn_source_read(source, source->dtype, buffer->memory);
+    if (buffer && kn_about_tensor(entry->name,
+                                  kn_source_read(source, source->dtype, buffer->memory)) != KN_OK) {
+        kn_buffer_release(buffer);
+        buffer = NULL;
+    }
     return kn_keep_buffer(buffer, id, source->dtype, &source->shape);
 }
 
@@ -237,7 +272,7 @@ kn_named_tensor kn_weights_at(const kn_weights *weights, size_t index) {
     if (entry->source.region) {
         pthread_mutex_t *reading = (pthread_mutex_t *)&weights->reading;
         pthread_mutex_lock(reading);
-        if (kn_is_absent(entry->tensor)) entry->tensor = read_source(&entry->source);
+        if (kn_is_absent(entry->tensor)) entry->tensor = read_source(weights, index);
         pthread_mutex_unlock(reading);
     }
     return (kn_named_tensor){entry->name, entry->tensor};

@@ -47,6 +47,9 @@ const kn_source *kn_weights_unread(const kn_weights *weights, size_t index);
 /* Whether the tensor's values can be had now. */
 kn_status kn_weights_check(const kn_weights *weights, size_t index);
 
+/* Puts the tensor's name before the message of a failure, and passes the status on. */
+kn_status kn_about_tensor(const char *name, kn_status status);
+
 kn_status kn_weights_add_source(kn_weights *weights, const char *name, const kn_source *source);
 
 /* Adds a tensor of another set without reading it. */
@@ -55,6 +58,14 @@ kn_status kn_weights_share(kn_weights *weights, const kn_weights *other, size_t 
 /* Appends the modules' variables under their full names. The modules still own the handles. */
 kn_status kn_list_variables(const kn_named_module *modules, size_t count, kn_tensor_list *list);
 void kn_tensor_list_free(kn_tensor_list *list);
+
+/* Appends the item as "prefix.name". On failure the list is as it was. */
+kn_status kn_tensor_list_add(kn_tensor_list *list, const char *prefix, kn_named_tensor item);
+
+/* Keeps saves and loads, which list variables, apart from a load that may give layers other ones.
+ * Unlock only if it is true: a thread may hold the lock already. */
+bool kn_lock_layers(bool changes_them);
+void kn_unlock_layers(void);
 
 /* For a failure inside jansson, which sets no message. */
 kn_status kn_json_out_of_memory(void);

@@ -36,13 +36,15 @@ static kn_status write_array(kn_atomic_file *file, const kn_weights *weights, si
     kn_cursor cursor;
     kn_status status = kn_cursor_open(&cursor, weights, index);
     while (status == KN_OK && cursor.done < cursor.size) {
+        const unsigned char *piece;
+        size_t size;
+        status = kn_cursor_next(&cursor, &piece, &size);
+        if (status != KN_OK) break;
         kn_text text = {0};
-        if (!cursor.done) {
+        if (cursor.done == size) {
             kn_text_append(&text, "alignas(64) static const uint%zu_t %s_%zu[] = {\n", 8 * width,
                            symbol, index);
         }
-        const unsigned char *piece;
-        const size_t size = kn_cursor_next(&cursor, &piece);
         for (size_t i = 0; i < size; i += BYTES_A_LINE)
             put_line(&text, piece + i, KN_MIN(BYTES_A_LINE, size - i), width);
         if (cursor.done == cursor.size) kn_text_append(&text, "};\n\n");

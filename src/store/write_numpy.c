@@ -11,7 +11,8 @@ static kn_status add_widened(kn_weights *result, const kn_weights *weights, size
     if (kn_weights_source(weights, index)) {
         kn_source source = *kn_weights_source(weights, index);
         source.dtype = KN_F32;
-        if (source.stored == KN_BF16) return kn_weights_add_source(result, info.name, &source);
+        if (source.stored == KN_BF16 || source.float8)
+            return kn_weights_add_source(result, info.name, &source);
     }
     const kn_scope scope = kn_scope_open();
     const kn_tensor wide = kn_cast(kn_weights_at(weights, index).tensor, KN_F32);

@@ -4,10 +4,25 @@
 #include "tensor/call.h"
 #include "tensor/submit.h"
 
+/* Less than this is not worth an undo log, in all and in one variable. */
+#define MIN_UNDONE_TOTAL_BYTES ((uint64_t)32 << 20)
+#define MIN_UNDONE_BYTES ((size_t)16 << 10)
+
 typedef struct change {
     kn_cell *cell;
     kn_buffer *buffer; /* the new value, and after the swap the old one */
+    bool is_deferred;  /* it may be filled in place, once the variable is busy */
+    bool is_saved;     /* in the undo log, at `place` */
+    uint64_t place;
 } change;
+
+static size_t bytes_of(const kn_cell *cell) {
+    return (size_t)kn_shape_count(cell->shape) * kn_dtype_size(cell->dtype);
+}
+
+static bool is_on_host(const kn_cell *cell) {
+    return kn_device_by_id(cell->device)->backend->is_host;
+}
 
 static kn_buffer *stored_value(kn_context *context, kn_tensor value) {
     kn_node *node = kn_input("a load", value);
@@ -23,26 +38,39 @@ static kn_buffer *stored_value(kn_context *context, kn_tensor value) {
 static kn_buffer *uploaded_value(const kn_cell *cell, const kn_replacement *replacement) {
     const size_t count = (size_t)kn_shape_count(cell->shape);
     void *elements = kn_alloc(count, kn_dtype_size(cell->dtype));
-    if (!elements) return NULL;
-    replacement->fill(replacement->user, cell->dtype, elements);
-    kn_buffer *buffer = kn_upload(cell->device, elements, cell->dtype, cell->dtype, count);
+    kn_buffer *buffer =
+        elements && replacement->fill(replacement->user, cell->dtype, elements) == KN_OK
+            ? kn_upload(cell->device, elements, cell->dtype, cell->dtype, count)
+            : NULL;
     kn_free(elements);
     return buffer;
 }
 
-/* Leaves `buffer` NULL for a fill on the host. */
-static kn_status prepare(kn_context *context, const kn_replacement *replacement, change *next) {
-    next->cell = kn_cell_of(replacement->variable);
-    if (!next->cell || !next->cell->is_variable)
-        return kn_fail(KN_ERROR_HANDLE, "a load needs variables that have not been released");
+static kn_status make_value(kn_context *context, const kn_replacement *replacement, change *next) {
+    const kn_cell *cell = next->cell;
     if (!kn_is_absent(replacement->value)) {
         next->buffer = stored_value(context, replacement->value);
-    } else if (kn_device_by_id(next->cell->device)->backend->is_host) {
-        return KN_OK;
+    } else if (!is_on_host(cell)) {
+        next->buffer = uploaded_value(cell, replacement);
     } else {
-        next->buffer = uploaded_value(next->cell, replacement);
+        next->buffer = kn_pool_take(&kn_device_by_id(cell->device)->pool, bytes_of(cell));
+        if (next->buffer)
+            return replacement->fill(replacement->user, cell->dtype, next->buffer->memory);
     }
     return next->buffer ? KN_OK : kn_error_status();
+}
+
+static void choose_deferred(const kn_replacement *replacements, change *changes, size_t count) {
+    uint64_t total = 0;
+    for (size_t i = 0; i < count; i++) {
+        const kn_cell *cell = changes[i].cell;
+        changes[i].is_deferred = kn_is_absent(replacements[i].value) && is_on_host(cell) &&
+                                 bytes_of(cell) >= MIN_UNDONE_BYTES &&
+                                 !atomic_load(&cell->is_in_use);
+        if (changes[i].is_deferred) total += bytes_of(cell);
+    }
+    for (size_t i = 0; i < count && total < MIN_UNDONE_TOTAL_BYTES; i++)
+        changes[i].is_deferred = false;
 }
 
 static void make_busy(const change *changes, size_t count) {
@@ -57,62 +85,108 @@ static void make_busy(const change *changes, size_t count) {
 }
 
 /* The variable is busy, so no other thread can come to hold its buffer. */
-static kn_buffer *room_for(const kn_cell *cell) {
-    kn_buffer *old = cell->buffer;
-    if (!old->is_borrowed && atomic_load_explicit(&old->references, memory_order_acquire) == 1)
-        return kn_buffer_retain(old);
-    return kn_pool_take(&kn_device_by_id(cell->device)->pool,
-                        (size_t)kn_shape_count(cell->shape) * kn_dtype_size(cell->dtype));
+static kn_status fill_in_place(kn_context *context, const kn_replacement *replacement, change *next,
+                               kn_undo_log *undo) {
+    kn_buffer *old = next->cell->buffer;
+    next->is_saved = !old->is_borrowed &&
+                     atomic_load_explicit(&old->references, memory_order_acquire) == 1 &&
+                     undo->save(undo, old->memory, bytes_of(next->cell), &next->place);
+    if (!next->is_saved) return make_value(context, replacement, next);
+    next->buffer = kn_buffer_retain(old);
+    return replacement->fill(replacement->user, next->cell->dtype, old->memory);
 }
 
-static kn_status commit(const kn_replacement *replacements, change *changes, size_t count) {
-    make_busy(changes, count);
+static kn_status fill_deferred(kn_context *context, const kn_replacement *replacements,
+                               change *changes, size_t count, kn_undo_log *undo) {
     kn_status status = KN_OK;
     for (size_t i = 0; i < count && status == KN_OK; i++) {
-        if (!changes[i].buffer) changes[i].buffer = room_for(changes[i].cell);
-        if (!changes[i].buffer) status = KN_ERROR_MEMORY;
+        if (changes[i].is_deferred)
+            status = fill_in_place(context, &replacements[i], &changes[i], undo);
     }
-    for (size_t i = 0; i < count && status == KN_OK; i++) {
-        const kn_cell *cell = changes[i].cell;
+    for (size_t i = 0; i < count; i++) {
         kn_buffer *buffer = changes[i].buffer;
-        if (!kn_is_absent(replacements[i].value) ||
-            !kn_device_by_id(cell->device)->backend->is_host)
-            continue;
-        replacements[i].fill(replacements[i].user, cell->dtype, buffer->memory);
-        buffer->layout = 0;
-        buffer->has_range = false;
-        kn_buffer_drop_derived(buffer);
+        if (!changes[i].is_saved) continue;
+        if (status == KN_OK) {
+            buffer->layout = 0;
+            buffer->has_range = false;
+            kn_buffer_drop_derived(buffer);
+        } else if (undo->restore(undo, buffer->memory, bytes_of(changes[i].cell),
+                                 changes[i].place) != KN_OK) {
+            status = KN_ERROR_IO;
+        }
     }
+    return status;
+}
+
+static kn_status reserve_former(kn_former_state *former, const change *changes, size_t count) {
+    if (!KN_RESERVE(former->values, count)) return KN_ERROR_MEMORY;
+    for (size_t i = 0; i < count; i++) {
+        if (!kn_pointer_map_put(&former->places, changes[i].cell, (int)i)) return KN_ERROR_MEMORY;
+    }
+    return KN_OK;
+}
+
+/* Clears `options->former` if requests need it. */
+static void end_commit(change *changes, size_t count, bool has_passed,
+                       kn_replace_options *options) {
+    kn_former_state *former = has_passed ? options->former : NULL;
     kn_cells_lock();
     for (size_t i = 0; i < count; i++) {
         kn_cell *cell = changes[i].cell;
         cell->is_busy = false;
-        if (status != KN_OK) continue;
+        if (!has_passed) continue;
         kn_buffer *old = cell->buffer;
         cell->buffer = changes[i].buffer;
         cell->note = 0;
         changes[i].buffer = old;
+        if (former) {
+            former->values.items[former->values.count++] =
+                (kn_cell_value){kn_cell_retain(cell), kn_buffer_retain(old)};
+        }
     }
+    if (former) options->exchange(options->user, former);
+    if (former && kn_leave_behind(former)) options->former = NULL;
     kn_cells_wake();
     kn_cells_unlock();
-    return status;
 }
 
-kn_status kn_replace_values(const kn_replacement *replacements, size_t count) {
+static kn_status replace(const kn_replacement *replacements, change *changes, size_t count,
+                         kn_replace_options *options) {
     kn_context *context = kn_current_context();
     KN_TRY(kn_flush_assigns(context));
     /* Work that is pending takes the old values now. */
     KN_TRY(kn_submit(context, NULL, 0, 0));
-    change *changes = kn_alloc(count, sizeof *changes);
-    if (!changes) return KN_ERROR_MEMORY;
-    kn_status status = KN_OK;
-    for (size_t i = 0; i < count && status == KN_OK; i++)
-        status = prepare(context, &replacements[i], &changes[i]);
-    if (status == KN_OK) status = commit(replacements, changes, count);
     for (size_t i = 0; i < count; i++) {
+        changes[i].cell = kn_cell_of(replacements[i].variable);
+        if (!changes[i].cell || !changes[i].cell->is_variable)
+            return kn_fail(KN_ERROR_HANDLE, "a load needs variables that have not been released");
+    }
+    if (options->former)
+        KN_TRY(reserve_former(options->former, changes, count));
+    else if (options->undo)
+        choose_deferred(replacements, changes, count);
+    for (size_t i = 0; i < count; i++) {
+        if (!changes[i].is_deferred) KN_TRY(make_value(context, &replacements[i], &changes[i]));
+    }
+    kn_end_request(context);
+    make_busy(changes, count);
+    const kn_status status =
+        options->undo ? fill_deferred(context, replacements, changes, count, options->undo) : KN_OK;
+    end_commit(changes, count, status == KN_OK, options);
+    return status;
+}
+
+kn_status kn_replace_values(const kn_replacement *replacements, size_t count,
+                            const kn_replace_options *options) {
+    kn_replace_options given = options ? *options : (kn_replace_options){0};
+    change *changes = kn_alloc(count, sizeof *changes);
+    const kn_status status =
+        changes ? replace(replacements, changes, count, &given) : KN_ERROR_MEMORY;
+    for (size_t i = 0; changes && i < count; i++) {
         kn_buffer_release(changes[i].buffer);
         kn_cell_release(changes[i].cell);
     }
     kn_free(changes);
+    kn_former_state_free(given.former);
     return status;
 }

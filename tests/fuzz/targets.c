@@ -18,7 +18,8 @@ static kn_status read_weights(const char *path, size_t size) {
                                      .skip_unknown_objects = size % 2};
     kn_weights *weights = kn_weights_load(path, &options);
     for (size_t i = 0; i < kn_weights_count(weights); i++) {
-        if (kn_tensor_status(kn_weights_at(weights, i).tensor) != KN_OK) abort();
+        const kn_status expected = kn_weights_info(weights, i).dtype ? KN_OK : KN_ERROR_UNSUPPORTED;
+        if (kn_tensor_status(kn_weights_at(weights, i).tensor) != expected) abort();
     }
     const kn_status status = weights ? KN_OK : kn_error_status();
     kn_weights_free(weights);

@@ -74,6 +74,59 @@ static void the_update_is_scaled_and_dropped_in_a_narrow_layer(void **state) {
     kn_module_free(layer);
 }
 
+/* Gives a layer an adapter whose update is far below the rounding of its weight. */
+static void adapt_slightly(kn_module *layer) {
+    assert_ok(kn_lora_attach(layer, 1, NULL));
+    assert_ok(kn_init_constant(kn_module_variable(layer, "lora_A.weight"), 1));
+    assert_ok(kn_init_constant(kn_module_variable(layer, "lora_B.weight"), 0x1p-12));
+}
+
+static void a_small_update_survives_in_a_narrow_layer(void **state) {
+    (void)state;
+    skip_if_kernels_compile();
+    const kn_dtype types[] = {KN_BF16, KN_F16, KN_F32};
+    for (size_t i = 0; i < sizeof types / sizeof *types; i++) {
+        kn_module *layer =
+            kn_linear_new(KN_ROOT, "layer", 32, 1, &(kn_linear_options){.dtype = types[i]});
+        assert_ok(kn_init_constant(kn_module_variable(layer, "weight"), 1));
+        assert_ok(kn_init_constant(kn_module_variable(layer, "bias"), -32));
+        const bool is_quantized = types[i] == KN_F32;
+        if (is_quantized) assert_ok(kn_module_quantize(layer, KN_QUANTIZE_INT4, NULL));
+        adapt_slightly(layer);
+        assert_ok(kn_lora_merge(layer));
+        const kn_tensor weight = kn_module_variable(layer, "weight");
+        assert_same(weight, kn_full(KN_SHAPE(1, 32), 1 + 0x1p-12, NULL), 0);
+        assert_int_equal(kn_is_trainable(weight), !is_quantized);
+        const kn_tensor y =
+            kn_forward(layer, kn_ones(KN_SHAPE(32), &(kn_tensor_options){.dtype = types[i]}));
+        assert_int_equal(kn_tensor_dtype(y), types[i]);
+        assert_holds(y, 0, 32 * 0x1p-12);
+        assert_ok(kn_module_quantize(layer, KN_QUANTIZE_INT8, NULL));
+        kn_module_free(layer);
+    }
+}
+
+static void a_merge_leaves_a_tied_table_alone(void **state) {
+    (void)state;
+    skip_if_kernels_compile();
+    for (int is_quantized = 0; is_quantized < 2; is_quantized++) {
+        kn_module *model = kn_sequential_new(KN_ROOT, "model");
+        const kn_module *table = kn_embedding_new(model, "table", 2, 32, NULL);
+        kn_module *head = kn_linear_new(model, "head", 32, 2, NULL);
+        assert_ok(kn_module_tie(model, "head.weight", kn_module_variable(model, "table.weight")));
+        if (is_quantized) assert_ok(kn_module_quantize(model, KN_QUANTIZE_INT8, NULL));
+        adapt_slightly(head);
+        assert_ok(kn_init_constant(kn_module_variable(head, "lora_B.weight"), 1));
+        const kn_tensor x = kn_arange(0, 2, 1, NULL), rows = kn_forward(table, x),
+                        y = kn_forward(model, x);
+        assert_ok(kn_eval_many((kn_tensor[]){rows, y}, 2));
+        assert_ok(kn_lora_merge(head));
+        assert_same(kn_forward(table, x), rows, 0);
+        assert_same(kn_forward(model, x), y, 1e-3);
+        kn_module_free(model);
+    }
+}
+
 static void a_refused_call_changes_nothing(void **state) {
     (void)state;
     kn_module *model = network();
@@ -96,6 +149,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         scoped_test(training_moves_only_the_adapters_and_merging_keeps_the_result),
         scoped_test(the_update_is_scaled_and_dropped_in_a_narrow_layer),
+        scoped_test(a_small_update_survives_in_a_narrow_layer),
+        scoped_test(a_merge_leaves_a_tied_table_alone),
         scoped_test(a_refused_call_changes_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -239,7 +239,7 @@ static void an_adapter_trains_on_a_quantized_layer_and_merges(void **state) {
     }
     assert_same(kn_forward(layer, x), target, 1e-3);
     assert_ok(kn_lora_merge(layer));
-    assert_same(kn_forward(layer, x), target, 1e-2);
+    assert_same(kn_forward(layer, x), target, 1e-3);
     kn_optimizer_free(sgd);
     kn_module_free(layer);
 }

@@ -3,6 +3,8 @@
 #include "onnx/fixture.h"
 
 #include <limits.h>
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -183,6 +185,58 @@ static void loading_peaks_near_the_size_of_the_file(void **state) {
     kn_module_free(model);
 }
 
+enum { COPIED_BYTES = 1 << 20 };
+
+/* A model whose output is a tensor of f32 whose bytes all equal `byte`: as raw data in the field
+ * 0x4a, or as packed numbers in 0x22. */
+static void write_model(int field, int byte) {
+    const char opset[] = "\x42\x02\x10\x14", output[] = "\x62\x03\x0a\x01w",
+               tensor[] = "\x42\x01w\x10\x01\x08\x80\x80\x10";
+    FILE *file = fopen("model.onnx", "wb");
+    if (!file) return;
+    fputs(opset, file);
+    put_length(file, 0x3a, (long)(strlen(output) + strlen(tensor)) + 10 + COPIED_BYTES);
+    fputs(output, file);
+    put_length(file, 0x2a, (long)strlen(tensor) + 5 + COPIED_BYTES);
+    fputs(tensor, file);
+    put_length(file, field, COPIED_BYTES);
+    static char bytes[COPIED_BYTES];
+    fwrite(memset(bytes, byte, sizeof bytes), 1, sizeof bytes, file);
+    fclose(file);
+}
+
+static void *copy_by_turns(void *is_done) {
+    for (int i = 0; i < 200; i++) write_model(i % 2 ? 0x22 : 0x4a, 0x40 + i % 2);
+    atomic_store((atomic_bool *)is_done, true);
+    return NULL;
+}
+
+/* The one number that the model holds; 0 if it does not load. */
+static double loaded_number(void) {
+    kn_module *model = kn_onnx_load(KN_ROOT, "model", "model.onnx", NULL);
+    if (!model) return 0;
+    const kn_scope scope = kn_scope_open();
+    const kn_tensor w = kn_module_variable(model, "w");
+    double lowest, highest;
+    assert_ok(kn_read_f64(kn_min_all(w), &lowest, 1));
+    assert_ok(kn_read_f64(kn_max_all(w), &highest, 1));
+    assert_true(lowest > 0 && lowest == highest);
+    kn_scope_close(scope);
+    kn_module_free(model);
+    return lowest;
+}
+
+static void a_model_that_is_overwritten_loads_whole_or_not_at_all(void **state) {
+    (void)state;
+    atomic_bool is_done = false;
+    pthread_t thread;
+    write_model(0x4a, 0x40);
+    assert_int_equal(pthread_create(&thread, NULL, copy_by_turns, &is_done), 0);
+    while (!atomic_load(&is_done)) loaded_number();
+    assert_int_equal(pthread_join(thread, NULL), 0);
+    assert_close(loaded_number(), 0x1.828282p3, 0);
+}
+
 int main(void) {
     if (!mkdtemp(folder) || chdir(folder) != 0) return EXIT_FAILURE;
     const struct CMUnitTest tests[] = {
@@ -191,6 +245,7 @@ int main(void) {
         scoped_test(links_do_not_lead_external_data_out),
         scoped_test(a_file_cut_anywhere_is_refused),
         scoped_test(a_changed_byte_never_crashes),
+        scoped_test(a_model_that_is_overwritten_loads_whole_or_not_at_all),
     };
     const int failures = cmocka_run_group_tests(tests, NULL, NULL);
     remove("model.onnx");

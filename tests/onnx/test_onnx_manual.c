@@ -2,7 +2,7 @@
 #include "base/text.h"
 #include "onnx/run.h"
 #include "store/atomic_file.h"
-#include "store/mapped_file.h"
+#include "store/region.h"
 #include "support/check.h"
 
 #include <stdlib.h>
@@ -44,12 +44,13 @@ static void the_table_is_current(void **state) {
     kn_text table = {0};
     write_table(&table);
     if (*state) assert_ok(kn_write_file_atomically(MANUAL, table.data, table.length));
-    kn_mapped_file manual;
-    assert_ok(kn_map_file(MANUAL, &manual));
-    if (manual.size != table.length ||
-        memcmp(manual.data, kn_text_string(&table), table.length) != 0)
+    kn_region *file = kn_region_open(MANUAL);
+    unsigned char *manual = file ? kn_extent_copy((kn_extent){file, 0, file->size}) : NULL;
+    if (!manual || file->size != table.length ||
+        memcmp(manual, kn_text_string(&table), table.length) != 0)
         fail_msg("docs/onnx-operators.md is out of date: run test_onnx_manual --write");
-    kn_unmap_file(&manual);
+    kn_free(manual);
+    kn_region_release(file);
     kn_text_free(&table);
 }
 

@@ -58,6 +58,13 @@ done
 exits 0 "$kiln" inspect --skip-unknown-objects "$fixtures/foreign/namespace.pt"
 refuses 1 "No such file" "$kiln" convert absent b.pt
 refuses 1 "leave no tensor" "$kiln" convert a.pt b.pt --only nothing
+refuses 1 "has no tensor" "$kiln" convert --skip-unknown-objects "$fixtures/damaged/command.pt" b.pt
+refuses 1 '"complex" has the type C64' "$kiln" convert "$fixtures/foreign/strange.safetensors" b.pt
+exits 0 "$kiln" convert "$fixtures/foreign/strange.pt" w.safetensors --only w --no-checksum
+lacks w.safetensors kiln.checksum
+exits 0 "$kiln" inspect "$fixtures/foreign/strange.pt"
+holds out '^complex +unsupported \[2\]$'
+refuses 1 "does not fit f16" "$kiln" convert "$fixtures/foreign/float8.pt" b.pt --dtype f16
 refuses 1 "no name in C" "$kiln" convert a.pt b.c --symbol 'a b'
 refuses 2 "a file must follow" "$kiln" inspect
 refuses 2 "two files must follow" "$kiln" convert a.pt

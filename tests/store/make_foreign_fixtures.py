@@ -4,6 +4,7 @@
 import argparse
 import collections
 import io
+import json
 import os
 import pickle
 import struct
@@ -63,6 +64,50 @@ def torch_files():
     big = {"byteorder": b"big", "data/0": struct.pack(">2f", 1, 2)}
     rezip(saved(torch.zeros(2)), FOREIGN / "big_endian.pt", change=lambda n, d: big.get(n, d))
     torch.save({"w": torch.ones(1), "args": argparse.Namespace(a=1)}, FOREIGN / "namespace.pt")
+
+
+def save_by_hand(tensors, path):
+    """Takes (type, tensor) pairs, since the safetensors package lacks some types."""
+    header, data = {}, b""
+    for name, (kind, tensor) in tensors.items():
+        content = tensor.contiguous().view(torch.uint8).numpy().tobytes()
+        offsets = [len(data), len(data) + len(content)]
+        header[name] = {"dtype": kind, "shape": list(tensor.shape), "data_offsets": offsets}
+        data += content
+    text = json.dumps(header).encode()
+    path.write_bytes(struct.pack("<Q", len(text)) + text + data)
+
+
+def float8_files():
+    kinds = {
+        "F8_E4M3": torch.float8_e4m3fn,
+        "F8_E5M2": torch.float8_e5m2,
+        "F8_E4M3FNUZ": torch.float8_e4m3fnuz,
+        "F8_E5M2FNUZ": torch.float8_e5m2fnuz,
+        "F8_E8M0": torch.float8_e8m0fnu,
+    }
+    tensors = {}
+    for name, kind in kinds.items():
+        narrow = torch.arange(256).to(torch.uint8).view(kind).reshape(16, 16).T
+        tensors |= {name: (name, narrow), f"{name}.wide": ("F32", narrow.float())}
+    torch.save({name: pair[1] for name, pair in tensors.items()}, FOREIGN / "float8.pt")
+    save_by_hand(tensors, FOREIGN / "float8.safetensors")
+
+
+def strange_files():
+    w = torch.tensor([1.0, 2.0])
+    dense = {"complex": w.to(torch.complex64), "deep": torch.ones((1,) * 9), "w": w}
+    kinds = {"complex": "C64", "deep": "F32", "w": "F32"}
+    save_by_hand({k: (kinds[k], x) for k, x in dense.items()}, FOREIGN / "strange.safetensors")
+    others = {
+        "sparse": w.to_sparse(),
+        "quantized": torch.quantize_per_tensor(w, 1.0, 0, torch.qint8),
+        "meta": w.to("meta"),
+    }
+    torch.save(others | dense, FOREIGN / "strange.pt")
+    torch.save(others | dense, FOREIGN / "strange_legacy.pt", _use_new_zipfile_serialization=False)
+    arrays = {name: x.numpy() for name, x in dense.items()}
+    np.savez(FOREIGN / "strange.npz", names=np.array(["a"]), **arrays)
 
 
 def numpy_files():
@@ -132,5 +177,7 @@ if __name__ == "__main__":
     for folder in (FOREIGN, DAMAGED):
         Path.mkdir(folder, exist_ok=True)
     torch_files()
+    float8_files()
+    strange_files()
     numpy_files()
     damaged_files()

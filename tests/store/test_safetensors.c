@@ -59,7 +59,7 @@ static void a_save_has_the_bytes_that_python_writes(void **state) {
     assert_ok(kn_weights_add(weights, &(kn_named_tensor){"w", kn_transpose(column, 0, 1)}, 1));
     assert_ok(kn_weights_set_metadata(weights, "epoch", "6"));
     assert_ok(kn_weights_set_metadata(weights, "epoch", "7"));
-    assert_ok(kn_weights_save(weights, "a", NULL));
+    assert_ok(kn_weights_save(weights, "a", &(kn_save_options){.no_checksum = true}));
     kn_weights_free(weights);
     const small_file ours = read_small_file("a"), theirs = read_small_file(FIXTURE("one_tensor"));
     assert_int_equal(ours.size, theirs.size);
@@ -188,8 +188,8 @@ static void hostile_headers_are_refused(void **state) {
         write_raw(cases[i].header, cases[i].data_bytes);
         assert_fails(open_status("raw", NULL), KN_ERROR_FORMAT, cases[i].words);
     }
-    write_raw("{" ENTRY("a", "F8_E4M3", "[1]", "[0,1]") "}", 1);
-    assert_fails(open_status("raw", NULL), KN_ERROR_UNSUPPORTED, "F8_E4M3");
+    write_raw("{" ENTRY("a", "F4", "[2]", "[0,1]") "}", 1);
+    assert_fails(open_status("raw", NULL), KN_ERROR_UNSUPPORTED, "F4");
     write_raw("{" ENTRY("a", "U8", "[1,1,1,1,1,1,1,1,1]", "[0,1]") "}", 1);
     assert_fails(open_status("raw", NULL), KN_ERROR_UNSUPPORTED, "9 axes");
     write_bytes("raw", "\xff\xff\xff\xff\xff\xff\xff\xff{}", 10);
