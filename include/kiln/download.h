@@ -16,6 +16,9 @@ typedef struct kn_download_options {
     double stall_seconds; /**< Give up after so long without data. Default 60. */
     kn_download_progress progress;
     void *user; /**< Passed to `progress`. */
+    /** How often to go on after a cut connection or a busy server, with waits that grow or that the
+     *  server asks for. An attempt that gets further is free. Default 5; negative for never. */
+    int retries;
 } kn_download_options;
 
 /** Fetches an http or https `url` to `path` and makes the folders above it, unless `path` has the
@@ -40,14 +43,18 @@ KN_API kn_status kn_download_mnist(const char *folder, const kn_download_mnist_o
 typedef struct kn_hub_options {
     const char *revision; /**< A branch, tag or commit. Default "main". */
     const char *endpoint; /**< Default: HF_ENDPOINT, else Hugging Face's own hub. */
-    const char *token;    /**< For a private or gated model. Default: HF_TOKEN. */
-    /** Default: HF_HUB_CACHE, else `hub` in HF_HOME, else ~/.cache/huggingface/hub. */
+    /** For a private or gated model; only the endpoint's own host gets it. Default: HF_TOKEN, else
+     *  the file that `hf auth login` wrote. */
+    const char *token;
+    /** Default: HF_HUB_CACHE, else `hub` in HF_HOME, else ~/.cache/huggingface/hub. A leading ~ is
+     *  the home folder. */
     const char *cache;
     bool offline; /**< Use the cache alone, as HF_HUB_OFFLINE=1 does. */
     bool refresh; /**< Ask the hub which commit `revision` is now, even if the cache has one. */
     double stall_seconds; /**< Give up after so long without data. Default 60. */
     kn_download_progress progress;
-    void *user; /**< Passed to `progress`. */
+    void *user;  /**< Passed to `progress`. */
+    int retries; /**< As in kn_download_options. */
 } kn_hub_options;
 
 /** Writes the path of a model's `file`, such as "config.json", to `path`. `model` is a folder if

@@ -1,28 +1,33 @@
 /* Models by name. The cache has the layout of Hugging Face's clients, so that it is shared:
- * models--OWNER--NAME/refs/REVISION holds a commit, and snapshots/COMMIT/ beside it the files. */
+ * models--OWNER--NAME/refs/REVISION holds a commit, and snapshots/COMMIT/ beside it the files,
+ * which are links into blobs/. .locks/models--OWNER--NAME/ has a lock for each blob. */
 #include "base/error.h"
 #include "base/text.h"
+#include "data/hub_settings.h"
+#include "data/input.h"
 #include "data/transfer.h"
 #include "store/atomic_file.h"
 #include "store/beside.h"
 #include "store/shards.h"
 #include "store/weights.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
-#include <strings.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #define DEFAULT_ENDPOINT "https://huggingface.co"
-#define PLAIN_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._"
+#define LOCK_POLL_SECONDS 0.05
 
 typedef struct repository {
     const char *model;
     kn_hub_options options; /* with the defaults filled in */
     bool is_folder;
     kn_text cache; /* its own folder of the cache */
-    kn_text reference;
+    kn_text reference, url, token;
     char commit[KN_COMMIT_DIGITS + 1]; /* empty while unknown */
     bool lacks_file;                   /* why the last request failed */
 } repository;
@@ -32,7 +37,7 @@ static const char *either(const char *given, const char *otherwise) {
 }
 
 static bool is_repository_name(const char *name) {
-    return kn_stays_inside(name) && !name[strspn(name, PLAIN_CHARACTERS "/")] &&
+    return kn_stays_inside(name) && !name[strspn(name, KN_URL_PLAIN_CHARACTERS "/")] &&
            strchr(name, '/') == strrchr(name, '/') && !strstr(name, "--");
 }
 
@@ -40,37 +45,12 @@ static void fill_defaults(kn_hub_options *options) {
     options->revision = either(options->revision, "main");
     options->endpoint =
         either(options->endpoint, either(kn_first_variable("HF_ENDPOINT", NULL), DEFAULT_ENDPOINT));
-    options->token = either(options->token, kn_first_variable("HF_TOKEN", NULL));
-    options->cache = either(options->cache, kn_first_variable("HF_HUB_CACHE", NULL));
-    const char *offline = either(kn_first_variable("HF_HUB_OFFLINE", NULL), "0");
-    options->offline |= strchr("1tTyY", *offline) || strcasecmp(offline, "on") == 0;
-}
-
-static kn_status check_options(const kn_hub_options *options) {
-    if (!kn_stays_inside(options->revision)) {
-        return kn_fail(KN_ERROR_ARGUMENT, "\"%s\" is no revision", KN_PRINTABLE(options->revision));
-    }
-    if (options->token && options->token[strspn(options->token, PLAIN_CHARACTERS "~+/=")]) {
-        return kn_fail(KN_ERROR_ARGUMENT, "the hub's token has a character that no token has");
-    }
-    return KN_OK;
+    options->offline |= kn_hub_flag("HF_HUB_OFFLINE");
 }
 
 static kn_status find_cache(repository *self) {
-    static const struct {
-        const char *variable, *below;
-    } places[] = {{"HF_HOME", "hub"},
-                  {"XDG_CACHE_HOME", "huggingface/hub"},
-                  {"HOME", ".cache/huggingface/hub"}};
     kn_text *cache = &self->cache;
-    if (self->options.cache) kn_text_append(cache, "%s", self->options.cache);
-    for (size_t i = 0; i < KN_COUNT_OF(places) && !cache->length; i++) {
-        const char *folder = kn_first_variable(places[i].variable, NULL);
-        if (folder) kn_text_append(cache, "%s/%s", folder, places[i].below);
-    }
-    if (!cache->length && !cache->failed) {
-        return kn_fail(KN_ERROR_IO, "there is no folder to keep models in; set HF_HOME");
-    }
+    KN_TRY(kn_hub_cache(self->options.cache, cache));
     const int owner = (int)strcspn(self->model, "/");
     kn_text_append(cache, "/models--%.*s", owner, self->model);
     if (self->model[owner]) kn_text_append(cache, "--%s", self->model + owner + 1);
@@ -110,7 +90,9 @@ static kn_status open_repository(repository *self, const char *model, char *path
         return kn_fail(KN_ERROR_IO, "\"%s\" is neither a folder nor a name such as owner/model",
                        KN_PRINTABLE(model));
     }
-    KN_TRY(check_options(&self->options));
+    if (!kn_stays_inside(self->options.revision))
+        return kn_fail(KN_ERROR_ARGUMENT, "\"%s\" is no revision",
+                       KN_PRINTABLE(self->options.revision));
     KN_TRY(find_cache(self));
     recall_commit(self);
     return KN_OK;
@@ -119,6 +101,8 @@ static kn_status open_repository(repository *self, const char *model, char *path
 static void close_repository(repository *self) {
     kn_text_free(&self->cache);
     kn_text_free(&self->reference);
+    kn_text_free(&self->url);
+    kn_text_free(&self->token);
 }
 
 static void append_encoded(kn_text *url, const char *text, const char *plain) {
@@ -131,44 +115,139 @@ static void append_encoded(kn_text *url, const char *text, const char *plain) {
     }
 }
 
-/* Without a path it asks only which commit the revision is. */
-static kn_status request(repository *self, const char *file, const char *path) {
+/* The transfer is valid until the next one is made. */
+static kn_status new_transfer(repository *self, const char *file, kn_transfer *transfer) {
     const kn_hub_options *options = &self->options;
-    const size_t length = strlen(options->endpoint);
-    kn_text url = {0};
-    kn_text_append(&url, "%s%s%s/resolve/", options->endpoint,
-                   options->endpoint[length - 1] == '/' ? "" : "/", self->model);
-    append_encoded(&url, path ? self->commit : options->revision, PLAIN_CHARACTERS);
-    kn_text_append(&url, "/");
-    append_encoded(&url, file, PLAIN_CHARACTERS "/");
-    kn_transfer transfer = {.url = url.data,
-                            .token = options->token,
-                            .options = {.stall_seconds = options->stall_seconds,
-                                        .progress = path ? options->progress : NULL,
-                                        .user = options->user}};
-    kn_status status = KN_ERROR_MEMORY;
-    if (!url.failed)
-        status = path ? kn_transfer_file(&transfer, path) : kn_transfer_headers(&transfer);
-    kn_text_free(&url);
-    self->lacks_file = transfer.response == 404;
-    if (transfer.response == 401 || transfer.response == 403) {
-        return kn_fail(KN_ERROR_IO, "%s; check the name, and set HF_TOKEN for a private model",
-                       kn_error_message());
+    if (!self->token.length) KN_TRY(kn_hub_token(options->token, &self->token));
+    kn_text *url = &self->url;
+    kn_text_free(url);
+    kn_text_append(url, "%s%s%s/resolve/", options->endpoint,
+                   options->endpoint[strlen(options->endpoint) - 1] == '/' ? "" : "/", self->model);
+    append_encoded(url, self->commit[0] ? self->commit : options->revision,
+                   KN_URL_PLAIN_CHARACTERS);
+    kn_text_append(url, "/");
+    append_encoded(url, file, KN_URL_PLAIN_CHARACTERS "/");
+    *transfer = (kn_transfer){.url = url->data,
+                              .token = self->token.data,
+                              .options = {.stall_seconds = options->stall_seconds,
+                                          .progress = options->progress,
+                                          .user = options->user,
+                                          .retries = options->retries}};
+    return url->failed ? KN_ERROR_MEMORY : KN_OK;
+}
+
+/* Puts what the hub's answer means before the message of a failure. */
+static kn_status explained(repository *self, const kn_transfer *transfer, kn_status status) {
+    if (status != KN_ERROR_IO) return status;
+    const char *code = transfer->hub.error_code, *model = self->model;
+    self->lacks_file = transfer->response == 404 && (!*code || strcmp(code, "EntryNotFound") == 0);
+    if (strcmp(code, "RevisionNotFound") == 0) {
+        return kn_fail(status, "%s has no revision \"%s\" (%s)", model,
+                       KN_PRINTABLE(self->options.revision), kn_error_message());
     }
-    if (status != KN_OK || path) return status;
-    if (!transfer.commit[0]) {
-        return kn_fail(KN_ERROR_IO, "%s is no model hub: it names no commit", options->endpoint);
+    if (strcmp(code, "GatedRepo") == 0) {
+        return kn_fail(status, "%s is gated: ask for access on its page, and set HF_TOKEN (%s)",
+                       model, kn_error_message());
     }
-    memcpy(self->commit, transfer.commit, sizeof self->commit);
+    if (strcmp(code, "RepoNotFound") == 0 || transfer->response == 401 ||
+        transfer->response == 403) {
+        return kn_fail(status,
+                       "there is no model %s that you may read; check the name, and set HF_TOKEN "
+                       "for a private one (%s)",
+                       model, kn_error_message());
+    }
+    return status;
+}
+
+/* Learns the file's tag, and the revision's commit if that is unknown. */
+static kn_status ask_about(repository *self, const char *file, kn_hub_answer *answer) {
+    kn_transfer transfer;
+    KN_TRY(new_transfer(self, file, &transfer));
+    KN_TRY(explained(self, &transfer, kn_transfer_headers(&transfer)));
+    *answer = transfer.hub;
+    if (self->commit[0]) return KN_OK;
+    if (!answer->commit[0]) {
+        return kn_fail(KN_ERROR_IO, "%s is no model hub: it names no commit",
+                       self->options.endpoint);
+    }
+    memcpy(self->commit, answer->commit, sizeof self->commit);
     KN_TRY(kn_make_parents(self->reference.data));
     return kn_write_file_atomically(self->reference.data, self->commit, KN_COMMIT_DIGITS);
+}
+
+/* The lock only spares a second download, so where none can be had, `*lock` is -1. */
+static kn_status take_lock(const repository *self, const kn_transfer *transfer, const char *name,
+                           int *lock) {
+    const char *folder = strrchr(self->cache.data, '/');
+    kn_text path = {0};
+    kn_text_append(&path, "%.*s/.locks%s/%s.lock", (int)(folder - self->cache.data),
+                   self->cache.data, folder, name);
+    const kn_status status = path.failed ? KN_ERROR_MEMORY : kn_make_parents(path.data);
+    *lock = status == KN_OK ? open(path.data, O_RDWR | O_CREAT | O_CLOEXEC, 0664) : -1;
+    kn_text_free(&path);
+    while (*lock >= 0 && flock(*lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+        KN_TRY(kn_transfer_wait(transfer, LOCK_POLL_SECONDS));
+    return status == KN_ERROR_MEMORY ? status : KN_OK;
+}
+
+/* On a file system without links, the blob moves to the snapshot. */
+static kn_status link_blob(const char *blob, const char *tag, const char *file, const char *path) {
+    KN_TRY(kn_make_parents(path));
+    kn_text target = {0};
+    for (const char *slash = file; (slash = strchr(slash, '/')); slash++)
+        kn_text_append(&target, "../");
+    kn_text_append(&target, "../../blobs/%s", tag);
+    kn_status status = target.failed ? KN_ERROR_MEMORY : KN_OK;
+    if (status == KN_OK && symlink(target.data, path) != 0 && errno != EEXIST &&
+        rename(blob, path) != 0)
+        status = kn_fail_errno("create", path);
+    kn_text_free(&target);
+    return status;
+}
+
+/* Whether the path leads to a file. A link that leads nowhere is removed. */
+static bool is_present(const char *path) {
+    if (access(path, F_OK) == 0) return true;
+    char first;
+    if (readlink(path, &first, 1) > 0) unlink(path);
+    return false;
+}
+
+/* Another process may have fetched it meanwhile, or another commit have the same blob. */
+static kn_status fetch_locked(repository *self, kn_transfer *transfer, const char *tag,
+                              const char *file, const char *path) {
+    if (is_present(path)) return KN_OK;
+    if (!*tag) return explained(self, transfer, kn_transfer_file(transfer, path));
+    if (strlen(tag) == KN_SHA256_DIGITS) transfer->sha256 = tag;
+    kn_text blob = {0};
+    kn_text_append(&blob, "%s/blobs/%s", self->cache.data, tag);
+    kn_status status = blob.failed ? KN_ERROR_MEMORY : KN_OK;
+    if (status == KN_OK && !is_present(blob.data))
+        status = explained(self, transfer, kn_transfer_file(transfer, blob.data));
+    if (status == KN_OK) status = link_blob(blob.data, tag, file, path);
+    kn_text_free(&blob);
+    return status;
+}
+
+static kn_status fetch(repository *self, const char *tag, const char *file, const char *path) {
+    kn_transfer transfer;
+    KN_TRY(new_transfer(self, file, &transfer));
+    int lock;
+    kn_status status = take_lock(self, &transfer, *tag ? tag : self->commit, &lock);
+    if (status == KN_OK) status = fetch_locked(self, &transfer, tag, file, path);
+    if (lock < 0) return status;
+    /* Closing would not release it while a forked child has the descriptor. */
+    flock(lock, LOCK_UN);
+    close(lock);
+    return status;
 }
 
 static kn_status find(repository *self, const char *file, bool may_fetch, char *path,
                       size_t capacity) {
     may_fetch = may_fetch && !self->is_folder && !self->options.offline;
     self->lacks_file = false;
-    if (may_fetch && !self->commit[0]) KN_TRY(request(self, file, NULL));
+    kn_hub_answer answer = {0};
+    if (may_fetch && !self->commit[0]) KN_TRY(ask_about(self, file, &answer));
     const int length = self->is_folder ? snprintf(path, capacity, "%s/%s", self->model, file)
                                        : snprintf(path, capacity, "%s/snapshots/%s/%s",
                                                   self->cache.data, self->commit, file);
@@ -177,7 +256,8 @@ static kn_status find(repository *self, const char *file, bool may_fetch, char *
                        capacity);
     }
     if ((self->is_folder || self->commit[0]) && access(path, F_OK) == 0) return KN_OK;
-    if (may_fetch) return request(self, file, path);
+    if (may_fetch && !answer.commit[0]) KN_TRY(ask_about(self, file, &answer));
+    if (may_fetch) return fetch(self, answer.tag, file, path);
     self->lacks_file = true;
     if (self->is_folder) return kn_fail(KN_ERROR_IO, "the folder %s has no %s", self->model, file);
     return kn_fail(KN_ERROR_IO, "%s of %s is not in the cache, and the hub is set to offline", file,

@@ -1,4 +1,4 @@
-/* One HTTP request, and the files around it. */
+/* One HTTP request, tried again where that may help, and the files around it. */
 #ifndef KILN_DATA_TRANSFER_H
 #define KILN_DATA_TRANSFER_H
 
@@ -8,21 +8,31 @@
 
 #define KN_COMMIT_DIGITS 40
 
+/* What a model hub says in the headers of an answer; empty texts from any other server. */
+typedef struct kn_hub_answer {
+    char commit[KN_COMMIT_DIGITS + 1];
+    char tag[KN_SHA256_DIGITS + 1]; /* The SHA-256 of a large file, else Git's hash. */
+    char error_code[32], error_message[160];
+} kn_hub_answer;
+
 typedef struct kn_transfer {
     const char *url;
     const char *token;  /* Or NULL. */
     const char *sha256; /* NULL takes the one that a model hub states, if it does. */
     kn_download_options options;
 
-    /* The answer. The texts stay empty unless a model hub gave it. */
     long response;
-    char commit[KN_COMMIT_DIGITS + 1], stated_sha256[KN_SHA256_DIGITS + 1];
+    int64_t received, total; /* in bytes, over all attempts */
+    kn_hub_answer hub;
 } kn_transfer;
 
 /* Checks the URL and the options, and fills in their defaults. */
 kn_status kn_transfer_check(kn_transfer *transfer);
 
 kn_status kn_transfer_headers(kn_transfer *transfer);
+
+/* Sleeps, unless the transfer's `progress` asks to stop. */
+kn_status kn_transfer_wait(const kn_transfer *transfer, double seconds);
 
 /* Makes the folders above `path`, which is replaced only by a whole file with the right hash. */
 kn_status kn_transfer_file(kn_transfer *transfer, const char *path);

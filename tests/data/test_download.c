@@ -5,12 +5,14 @@
 #include "data/transfer.h"
 
 #include <arpa/inet.h>
+#include <fcntl.h>
 #include <glob.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -22,7 +24,7 @@
 static struct {
     int socket, port;
     pthread_t thread;
-    atomic_int requests;
+    atomic_int requests, troubles, tokens_elsewhere;
     atomic_bool closing;
 } server;
 
@@ -41,6 +43,42 @@ static void respond(int client, const char *status, size_t claimed, const char *
     send_all(client, body, size);
 }
 
+/* Models whose name says what goes wrong. False for any other. */
+static bool answer_for_hub(int client, const char *request, const char *path) {
+    const bool is_head = request[0] == 'H';
+    const char *range = strstr(request, "Range: bytes=");
+    char status[256];
+    if (strstr(path, "/busy/") && atomic_fetch_sub(&server.troubles, 1) > 0) {
+        respond(client, is_head ? "429 Slow\r\nRetry-After: 1" : "503 Busy", 4, "busy",
+                is_head ? 0 : 4);
+    } else if (strstr(path, "/closed/")) {
+        respond(client, "429 Slow\r\nRetry-After: 86400", 0, "", 0);
+    } else if (strstr(path, "/resolve/typo/")) {
+        respond(client, "404 No\r\nX-Error-Code: RevisionNotFound", 0, "", 0);
+    } else if (strstr(path, "/gated/")) {
+        respond(client, "403 No\r\nX-Error-Code: GatedRepo\r\nX-Error-Message: Sign it", 0, "", 0);
+    } else if (strstr(path, "/dripping/") && !is_head) {
+        /* One byte for each request. */
+        const long start = range ? strtol(range + strlen("Range: bytes="), NULL, 10) : 0;
+        snprintf(status, sizeof status, "206 Part\r\nContent-Range: bytes %ld-2/3", start);
+        respond(client, range ? status : "200 OK", (size_t)(3 - start), &"abc"[start], 1);
+    } else if (strstr(path, "/rangeless/") && !is_head) {
+        respond(client, "200 OK", 3, "abc", range ? 3 : 2);
+    } else if (strstr(path, "/stored/")) {
+        /* The same server under another name. */
+        snprintf(status, sizeof status,
+                 "302 Found\r\nX-Repo-Commit: " COMMIT "\r\nLocation: http://localhost:%d/storage",
+                 server.port);
+        respond(client, strstr(request, "Bearer secret") ? status : "401 No", 0, "", 0);
+    } else if (strcmp(path, "storage") == 0) {
+        atomic_fetch_add(&server.tokens_elsewhere, strstr(request, "secret") != NULL);
+        respond(client, "200 OK", 3, "abc", is_head ? 0 : 3);
+    } else {
+        return false;
+    }
+    return true;
+}
+
 /* A few paths misbehave; the others are files of the working directory. */
 static void answer(int client) {
     char request[2048] = "", path[256] = "";
@@ -51,6 +89,7 @@ static void answer(int client) {
     }
     sscanf(request, "%*s /%255s", path);
     atomic_fetch_add(&server.requests, 1);
+    if (answer_for_hub(client, request, path)) return;
     size_t size;
     char *body = read_bytes(path, &size);
     if (strstr(path, "/private/") && !strstr(request, "Authorization: Bearer secret\r\n")) {
@@ -99,7 +138,15 @@ static int start_server(void **state) {
     setenv("no_proxy", "*", 1);
     setenv("HF_HUB_CACHE", "cache", 1);
     unsetenv("HF_HUB_OFFLINE");
-    unsetenv("HF_TOKEN");
+    setenv("HOME", "home", 1);
+    const char *others[] = {"HF_TOKEN",
+                            "HUGGING_FACE_HUB_TOKEN",
+                            "HF_TOKEN_PATH",
+                            "HF_HOME",
+                            "XDG_CACHE_HOME",
+                            "HUGGINGFACE_HUB_CACHE",
+                            "HF_HUB_DISABLE_IMPLICIT_TOKEN"};
+    for (size_t i = 0; i < KN_COUNT_OF(others); i++) unsetenv(others[i]);
     struct sockaddr_in address = server_address();
     socklen_t size = sizeof address;
     server.socket = socket(AF_INET, SOCK_STREAM, 0);
@@ -198,7 +245,7 @@ static void a_failure_changes_nothing(void **state) {
         const char *words;
     } cases[] = {
         {"abd", {0}, KN_ERROR_FORMAT, "not " ABC_HASH},
-        {"cut", {0}, KN_ERROR_IO, "cannot download"},
+        {"cut", {.retries = 1}, KN_ERROR_IO, "cannot download"},
         {"missing", {0}, KN_ERROR_IO, "404"},
         {"stall", {.stall_seconds = 0.2}, KN_ERROR_IO, "no data for"},
         {"abc", {.progress = note_progress}, KN_INTERRUPTED, "stopped"},
@@ -264,7 +311,7 @@ static void a_hub_file_is_cached_by_commit(void **state) {
     (void)state;
     char path[256];
     publish("hub/me/net", "sub/a.large", "abc");
-    publish("hub/me/net", "b.large", "abd");
+    publish("hub/me/bad", "b.large", "abd");
     assert_fails(ask("me/net", "sub/a.large", .offline = true), KN_ERROR_IO, "not in the cache");
     assert_ok(ask("me/net", "sub/a.large", 0));
     assert_string_equal(path, "cache/models--me--net/snapshots/" COMMIT "/sub/a.large");
@@ -277,8 +324,8 @@ static void a_hub_file_is_cached_by_commit(void **state) {
     assert_ok(ask("me/net", "sub/a.large", .refresh = true));
     assert_int_equal(atomic_load(&server.requests), requests + 1);
 
-    assert_fails(ask("me/net", "b.large", 0), KN_ERROR_FORMAT, "its SHA-256 is");
-    assert_fails(ask("me/net", "b.large", .offline = true), KN_ERROR_IO, "not in the cache");
+    assert_fails(ask("me/bad", "b.large", 0), KN_ERROR_FORMAT, "its SHA-256 is");
+    assert_fails(ask("me/bad", "b.large", .offline = true), KN_ERROR_IO, "not in the cache");
     assert_fails(ask("me/net", "absent", 0), KN_ERROR_IO, "404");
     assert_fails(ask("me/net", "../a", 0), KN_ERROR_ARGUMENT, "outside");
     assert_fails(ask("me/net", "a", .revision = "../a"), KN_ERROR_ARGUMENT, "revision");
@@ -311,6 +358,126 @@ static void a_models_shards_are_fetched(void **state) {
     assert_fails(kn_hub_weights("me/bad", path, sizeof path, NULL), KN_ERROR_FORMAT, "outside");
 }
 
+static void a_busy_or_cut_transfer_goes_on(void **state) {
+    (void)state;
+    char path[256];
+    publish("hub/me/busy", "a.large", "abc");
+    atomic_store(&server.troubles, 1);
+    assert_fails(ask("me/busy", "a.large", .retries = -1), KN_ERROR_IO, "429");
+    atomic_store(&server.troubles, 1);
+    assert_ok(ask("me/busy", "a.large", 0));
+    atomic_store(&server.troubles, 1);
+    assert_ok(kn_download(url("hub/me/busy/resolve/main/a.large"), "file", ABC_HASH, NULL));
+    assert_fails(ask("me/closed", "a", 0), KN_ERROR_IO, "try again in 86400 seconds");
+
+    const char *models[] = {"dripping", "rangeless"};
+    for (size_t i = 0; i < KN_COUNT_OF(models); i++) {
+        char model[32], folder[40];
+        snprintf(model, sizeof model, "me/%s", models[i]);
+        snprintf(folder, sizeof folder, "hub/%s", model);
+        publish(folder, "a.large", "abc");
+        assert_ok(ask(model, "a.large", .retries = 1));
+        assert_holds(path, "abc");
+    }
+}
+
+static void the_hubs_reason_is_told(void **state) {
+    (void)state;
+    char path[256];
+    assert_fails(kn_hub_weights("me/net", path, sizeof path, &(kn_hub_options){.revision = "typo"}),
+                 KN_ERROR_IO, "has no revision \"typo\"");
+    assert_fails(kn_hub_weights("me/gated", path, sizeof path, NULL), KN_ERROR_IO, "is gated");
+    assert_non_null(strstr(kn_error_message(), "Sign it"));
+}
+
+static void the_token_is_found_and_stays_with_the_hub(void **state) {
+    (void)state;
+    char path[256];
+    assert_fails(ask("me/stored", "a", 0), KN_ERROR_IO, "HF_TOKEN");
+    assert_ok(ask("me/stored", "a", .token = " secret\r\n"));
+    assert_ok(kn_make_parents("home/.cache/huggingface/token"));
+    write_text("home/.cache/huggingface/token", "secret\n");
+    assert_ok(ask("me/stored", "b", 0));
+    assert_holds(path, "abc");
+    assert_int_equal(atomic_load(&server.tokens_elsewhere), 0);
+    setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1", 1);
+    const kn_status status = ask("me/stored", "c", 0);
+    unsetenv("HF_HUB_DISABLE_IMPLICIT_TOKEN");
+    assert_fails(status, KN_ERROR_IO, "HF_TOKEN");
+}
+
+static void the_home_folder_is_spelt_out(void **state) {
+    (void)state;
+    char path[256];
+    publish("hub/me/net", "a", "abc");
+    assert_ok(ask("me/net", "a", .cache = "~/mine"));
+    assert_string_equal(path, "home/mine/models--me--net/snapshots/" COMMIT "/a");
+    setenv("HF_HUB_CACHE", "${HOME}/$HOME", 1);
+    const kn_status status = ask("me/net", "a", 0);
+    setenv("HF_HUB_CACHE", "cache", 1);
+    assert_ok(status);
+    assert_string_equal(path, "home/home/models--me--net/snapshots/" COMMIT "/a");
+}
+
+typedef struct other_client {
+    int lock, calls;
+} other_client;
+
+/* Finishes the download that holds the lock, once the caller has long been waiting. */
+static bool finish_other_download(void *user, const char *from, int64_t received, int64_t total) {
+    (void)from;
+    (void)received;
+    (void)total;
+    other_client *other = user;
+    if (++other->calls < 30 || other->lock < 0) return true;
+    write_text("cache/models--me--net/blobs/" ABC_HASH, "abc");
+    close(other->lock);
+    other->lock = -1;
+    return true;
+}
+
+static void a_download_waits_for_pythons_lock(void **state) {
+    (void)state;
+    char path[256];
+    publish("hub/me/net", "a.large", "not fetched");
+    const char *lock = "cache/.locks/models--me--net/" ABC_HASH ".lock";
+    assert_ok(kn_make_parents(lock));
+    assert_ok(kn_make_parents("cache/models--me--net/blobs/"));
+    other_client other = {.lock = open(lock, O_RDWR | O_CREAT | O_CLOEXEC, 0664)};
+    assert_int_equal(flock(other.lock, LOCK_EX), 0);
+    assert_ok(ask("me/net", "a.large", .progress = finish_other_download, .user = &other));
+    assert_holds(path, "abc");
+}
+
+static void link_to(const char *target, const char *path) {
+    assert_ok(kn_make_parents(path));
+    unlink(path);
+    assert_int_equal(symlink(target, path), 0);
+}
+
+#define REPOSITORY "cache/models--me--net/"
+#define SNAPSHOT REPOSITORY "snapshots/" COMMIT
+
+static void shards_may_lie_in_the_caches_shared_blobs(void **state) {
+    (void)state;
+    assert_ok(kn_make_parents("cache/blobs/ba/"));
+    assert_ok(kn_make_parents(SNAPSHOT "/sub/"));
+    const kn_scope scope = kn_scope_open();
+    assert_ok(kn_npy_save(kn_ones(KN_SHAPE(1), NULL), "cache/blobs/ba/" ABC_HASH));
+    assert_ok(kn_npy_save(kn_ones(KN_SHAPE(1), NULL), "cache/" ABC_HASH));
+    kn_scope_close(scope);
+    write_text(SNAPSHOT "/sub/model.safetensors.index.json",
+               "{\"weight_map\": {\"tensor\": \"1\"}}");
+    link_to("../../../blobs/tag", SNAPSHOT "/sub/1");
+    link_to("../../blobs/ba/" ABC_HASH, REPOSITORY "blobs/tag");
+    kn_weights *weights = kn_weights_load(SNAPSHOT "/sub", NULL);
+    assert_int_equal(kn_weights_count(weights), 1);
+    kn_weights_free(weights);
+    link_to("../../" ABC_HASH, REPOSITORY "blobs/tag");
+    assert_null(kn_weights_load(SNAPSHOT "/sub", NULL));
+    assert_fails(kn_error_status(), KN_ERROR_FORMAT, "outside");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(sha256_matches_the_standard),
@@ -319,6 +486,12 @@ int main(void) {
         SCRATCH_TEST(mnist_keeps_only_genuine_files),
         SCRATCH_TEST(a_hub_file_is_cached_by_commit),
         SCRATCH_TEST(a_models_shards_are_fetched),
+        SCRATCH_TEST(a_busy_or_cut_transfer_goes_on),
+        SCRATCH_TEST(the_hubs_reason_is_told),
+        SCRATCH_TEST(the_token_is_found_and_stays_with_the_hub),
+        SCRATCH_TEST(the_home_folder_is_spelt_out),
+        SCRATCH_TEST(a_download_waits_for_pythons_lock),
+        SCRATCH_TEST(shards_may_lie_in_the_caches_shared_blobs),
         SCRATCH_TEST(all_of_mnist_arrives),
     };
     return cmocka_run_group_tests(tests, start_server, stop_server);
