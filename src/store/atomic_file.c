@@ -14,7 +14,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define TEMPORARY_PREFIX ".kiln-tmp-"
 #define MAX_NAME_ATTEMPTS 1000
 #define MAX_WRITE_BYTES ((size_t)1 << 30)
 
@@ -34,7 +33,7 @@ static kn_status create_temporary(kn_atomic_file *file) {
     int reason = EEXIST;
     for (int attempt = 0; attempt < MAX_NAME_ATTEMPTS && reason == EEXIST; attempt++) {
         kn_text name = {0};
-        kn_text_append(&name, "%.*s" TEMPORARY_PREFIX "%ld-%u", folder_length(file->path),
+        kn_text_append(&name, "%.*s" KN_TEMPORARY_PREFIX "%ld-%u", folder_length(file->path),
                        file->path, (long)getpid(), atomic_fetch_add(&serial, 1));
         if (name.failed) {
             kn_text_free(&name);
@@ -145,5 +144,7 @@ kn_status kn_sync_parent_folder(const char *path) {
 }
 
 bool kn_is_temporary_name(const char *name) {
-    return strncmp(name, TEMPORARY_PREFIX, strlen(TEMPORARY_PREFIX)) == 0;
+    int length = 0;
+    sscanf(name, KN_TEMPORARY_PREFIX "%*[0-9]-%*[0-9]%n", &length);
+    return length > 0 && name[length] == '\0';
 }

@@ -4,6 +4,9 @@
 
 #include <kiln/base.h>
 
+/* A temporary name goes on with the process, a dash and a serial number. */
+#define KN_TEMPORARY_PREFIX ".kiln-tmp-"
+
 /* A file being written under a temporary name beside its target. */
 typedef struct kn_atomic_file {
     int descriptor;
