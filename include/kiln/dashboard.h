@@ -4,8 +4,8 @@
  * them, and all accept NULL. While the full screen is up, print through kn_dashboard_note.
  *
  * The terminal is restored by kn_dashboard_close, by exit(), by Ctrl-Z and by any signal that ends
- * the process, except SIGKILL. SIGINT, SIGTERM, SIGHUP and the like stay yours if you have a
- * handler for them: install it before opening and remove it after closing. */
+ * the process, except SIGKILL. SIGINT, SIGTERM, SIGTSTP and the like stay yours if you ignore them
+ * or have a handler for them, whenever you install it. */
 #ifndef KILN_DASHBOARD_H
 #define KILN_DASHBOARD_H
 

@@ -77,19 +77,27 @@ void kn_rescue_wake(void) {
 
 static void on_signal(int number, siginfo_t *info, void *context) {
     (void)context;
+    size_t index = 0;
+    while (signals[index].number != number) index++;
+    struct sigaction present;
+    sigaction(number, NULL, &present);
+    /* A later handler of the program's has called this one. It may mean the process to live on. */
+    const bool is_covered = !kn_rescue_is_handler(&present) && present.sa_handler != SIG_DFL;
+    if (is_covered && !signals[index].is_fault) return;
     if (number == SIGTSTP && atomic_load(&owner) == getpid()) {
         atomic_store(&wants_suspend, true);
         kn_rescue_wake();
         return;
     }
     kn_dashboard_restore_terminal();
-    for (size_t i = 0; i < KN_COUNT_OF(signals); i++) {
-        if (signals[i].number != number) continue;
-        sigaction(number, &previous_actions[i], NULL);
-        /* A true fault happens again on return, with its address for the next handler. */
-        const bool recurs = signals[i].is_fault && number != SIGABRT && info->si_code > 0;
-        if (!recurs) raise(number);
-    }
+    sigaction(number, &previous_actions[index], NULL);
+    /* A true fault happens again on return, with its address for the next handler. */
+    const bool recurs = signals[index].is_fault && number != SIGABRT && info->si_code > 0;
+    if (!recurs) raise(number);
+}
+
+bool kn_rescue_is_handler(const struct sigaction *action) {
+    return action->sa_sigaction == on_signal;
 }
 
 static void catch_signal(int number) {

@@ -2,6 +2,7 @@
 #ifndef KILN_TRAIN_DASHBOARD_RESCUE_H
 #define KILN_TRAIN_DASHBOARD_RESCUE_H
 
+#include <signal.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <termios.h>
@@ -17,6 +18,7 @@ typedef struct kn_rescue_plan {
 void kn_rescue_install(int wake);
 void kn_rescue_uninstall(void);
 void kn_rescue_wake(void);
+bool kn_rescue_is_handler(const struct sigaction *action);
 
 /* All writing to the terminal goes between these, so that none follows a rescue. The first is false
  * once there has been one. */

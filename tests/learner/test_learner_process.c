@@ -247,35 +247,6 @@ static void a_signal_in_validation_changes_nothing(void **state) {
     expect_same_as_unbroken(4);
 }
 
-static volatile sig_atomic_t own_handler_calls;
-
-static void own_handler(int number) {
-    (void)number;
-    own_handler_calls++;
-}
-
-static kn_status raise_sigint(void *user, kn_learner *learner, const kn_learner_event *event) {
-    (void)user, (void)learner;
-    if (event->moment == KN_LEARNER_STARTED) raise(SIGINT);
-    return KN_OK;
-}
-
-static void the_program_gets_its_handlers_back(void **state) {
-    (void)state;
-    struct sigaction before;
-    sigaction(SIGINT, &(struct sigaction){.sa_handler = own_handler}, &before);
-    kn_learner_options options = toy_options(NULL);
-    options.callback = raise_sigint;
-    assert_fails(toy_fit(&options), KN_INTERRUPTED, "SIGINT");
-    assert_int_equal(own_handler_calls, 0);
-    raise(SIGINT);
-    assert_int_equal(own_handler_calls, 1);
-    options.no_signal_handlers = true;
-    assert_ok(toy_fit(&options));
-    assert_int_equal(own_handler_calls, 2);
-    sigaction(SIGINT, &before, NULL);
-}
-
 static void without_a_terminal_there_are_plain_lines(void **state) {
     (void)state;
     const outcome result = run_piped((plan){.epochs = 2});
@@ -328,10 +299,12 @@ static void workers_dashboard_and_a_checkpoint_each_step_run_together(void **sta
 int main(int argc, char **argv) {
     if (argc == 7) return train_as_planned(argv + 1);
     setenv("TERM", "xterm", 1);
+    /* A shell ignores these for a job in the background, and the training process would too. */
+    signal(SIGINT, SIG_DFL);
+    signal(SIGHUP, SIG_DFL);
     const struct CMUnitTest tests[] = {
         toy_test(a_dozen_signals_at_random_moments_change_nothing),
         toy_test(a_signal_in_validation_changes_nothing),
-        cmocka_unit_test(the_program_gets_its_handlers_back),
         toy_test(without_a_terminal_there_are_plain_lines),
         toy_test(quitting_at_step_3_restores_the_terminal_and_resumes),
         toy_test(a_file_size_limit_is_one_message),

@@ -189,6 +189,41 @@ static void a_programs_handler_is_left_alone(void **state) {
     finish(&job, 130, 0);
 }
 
+static struct sigaction found;
+static atomic_int signals_heard;
+
+static void hear(int number) {
+    (void)number;
+    signals_heard++;
+}
+
+static void hear_and_pass_on(int number, siginfo_t *info, void *context) {
+    signals_heard++;
+    found.sa_sigaction(number, info, context);
+}
+
+static int train_among_handlers(void) {
+    signal(SIGWINCH, hear);
+    signal(SIGTSTP, hear);
+    signal(SIGQUIT, SIG_IGN);
+    kn_dashboard *dashboard = train();
+    const struct sigaction late = {.sa_sigaction = hear_and_pass_on, .sa_flags = SA_SIGINFO};
+    sigaction(SIGTERM, &late, &found);
+    static const int numbers[] = {SIGWINCH, SIGTSTP, SIGQUIT, SIGTERM};
+    for (size_t i = 0; i < KN_COUNT_OF(numbers); i++) raise(numbers[i]);
+    kn_dashboard_close(dashboard);
+    raise(SIGTERM);
+    return signals_heard;
+}
+
+static void a_programs_handlers_run_whenever_they_were_installed(void **state) {
+    (void)state;
+    pty_job job;
+    start_showing(&job, train_among_handlers);
+    job_type(&job, "q");
+    finish(&job, 4, 0);
+}
+
 static void control_z_gives_the_terminal_back(void **state) {
     (void)state;
     pty_job job;
@@ -258,6 +293,7 @@ int main(void) {
         cmocka_unit_test(exits_and_crashes_restore_the_terminal),
         cmocka_unit_test(a_programs_handler_can_restore_the_terminal),
         cmocka_unit_test(a_programs_handler_is_left_alone),
+        cmocka_unit_test(a_programs_handlers_run_whenever_they_were_installed),
         cmocka_unit_test(control_z_gives_the_terminal_back),
         cmocka_unit_test(one_dashboard_at_a_time_has_the_screen),
         cmocka_unit_test(a_useless_terminal_gets_plain_lines),
