@@ -36,7 +36,7 @@ KN_API kn_status kn_barrier(void);
 typedef enum kn_rank_reduction {
     KN_RANKS_SUM = 0,
     KN_RANKS_MEAN = 1, /**< Of floating-point values only. */
-    KN_RANKS_MAX = 2,  /**< Whether a NaN wins is up to MPI or NCCL. Ties share the gradient. */
+    KN_RANKS_MAX = 2,  /**< A NaN wins, here and for the least. Ties share the gradient. */
     KN_RANKS_MIN = 3
 } kn_rank_reduction;
 

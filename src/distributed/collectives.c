@@ -1,8 +1,10 @@
 /* The collective ops. Each runs at once, and a composite then ties its result to its input, for the
  * sake of the gradient. */
 #include "distributed/exchange.h"
+#include "distributed/optimizer.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 typedef struct request {
     kn_collective_kind kind;
@@ -111,13 +113,27 @@ static kn_tensor communicate(const char *op, request asked, kn_tensor x, const k
     return kn_cast(result, kn_tensor_dtype(x));
 }
 
+/* MPI and NCCL leave open whether NaN is the largest or the least, so the NaNs are counted apart.
+ */
+static kn_tensor let_nan_win(const char *op, request asked, kn_tensor x, const kn_shape *shape,
+                             kn_tensor result) {
+    const bool compares = asked.reduction == KN_RANKS_MAX || asked.reduction == KN_RANKS_MIN;
+    if (!compares || kn_tensor_status(result) != KN_OK || !kn_dtype_is_float(kn_tensor_dtype(x)))
+        return result;
+    const kn_tensor own = kn_cast(kn_isnan(x), KN_I32);
+    asked.reduction = KN_RANKS_SUM;
+    const kn_tensor nans = communicate(op, asked, own, shape, kn_tensor_status(own));
+    return kn_where(kn_greater_scalar(nans, 0), kn_full_like(result, NAN), result);
+}
+
 static kn_tensor apply(const char *op, request asked, kn_tensor x) {
     kn_shape shape = {0};
     const kn_status status = check(op, asked, x, &shape);
     if (!kn_is_launched()) return status == KN_OK ? kn_reshape(x, shape) : kn_failed();
     const kn_scope scope = kn_enter_op(op);
     const kn_scope unrecorded = kn_scope_open_with(&(kn_scope_options){.no_grad = true});
-    const kn_tensor flat = communicate(op, asked, x, &shape, status);
+    const kn_tensor flat =
+        let_nan_win(op, asked, x, &shape, communicate(op, asked, x, &shape, status));
     const kn_tensor result = kn_scope_return(unrecorded, kn_reshape(flat, shape));
     if (kn_tensor_status(result) != KN_OK || !kn_is_recording() ||
         !kn_dtype_is_float(kn_tensor_dtype(x)))
@@ -155,11 +171,16 @@ static kn_status check_weight(const char *op, kn_tensor loss, int64_t items) {
     return node && kn_check_floating(op, node) ? KN_OK : kn_error_status();
 }
 
-kn_tensor kn_weigh_loss(kn_tensor loss, int64_t items) {
-    int64_t total = items;
-    if (kn_vote(__func__, 0, check_weight(__func__, loss, items)) != KN_OK ||
-        (kn_is_launched() && kn_add_over_ranks(items, &total) != KN_OK))
+kn_tensor kn_weigh_and_count(kn_tensor loss, int64_t *items) {
+    static const char op[] = "kn_weigh_loss";
+    const int64_t own = *items;
+    if (kn_vote(op, 0, check_weight(op, loss, own)) != KN_OK ||
+        (kn_is_launched() && kn_add_over_ranks(own, items) != KN_OK))
         return kn_failed();
-    if (items == 0) return kn_is_absent(loss) ? kn_zeros((kn_shape){0}, NULL) : kn_zeros_like(loss);
-    return kn_mul_scalar(loss, (double)(items * kn_rank_count()) / (double)total);
+    if (own == 0) return kn_is_absent(loss) ? kn_zeros((kn_shape){0}, NULL) : kn_zeros_like(loss);
+    return kn_mul_scalar(loss, (double)(own * kn_rank_count()) / (double)*items);
+}
+
+kn_tensor kn_weigh_loss(kn_tensor loss, int64_t items) {
+    return kn_weigh_and_count(loss, &items);
 }

@@ -10,4 +10,7 @@ kn_status kn_optimizer_unshard(kn_optimizer *optimizer);
 /* Adds to the `weights` of rank 0 the moments that other ranks hold, as tensors on the CPU. */
 kn_status kn_gather_other_shards(kn_optimizer *optimizer, const char *name, kn_weights *weights);
 
+/* kn_weigh_loss, which also turns this rank's `items` into those of all ranks. */
+kn_tensor kn_weigh_and_count(kn_tensor loss, int64_t *items);
+
 #endif

@@ -18,6 +18,9 @@ static void reduces(void **state) {
     assert_holds(kn_all_reduce(x, KN_RANKS_MAX), 0, ranks, 0);
     assert_holds(kn_all_reduce(x, KN_RANKS_MIN), 0, 1, 1 - ranks);
     assert_holds(x, 0, rank + 1, -rank);
+    const kn_tensor some_nan = VECTOR(rank == 0 ? NAN : 1, rank == ranks - 1 ? NAN : 1, rank);
+    assert_holds(kn_all_reduce(some_nan, KN_RANKS_MAX), 0, NAN, NAN, ranks - 1);
+    assert_holds(kn_all_reduce(some_nan, KN_RANKS_MIN), 0, NAN, NAN, 0);
     assert_ok(kn_barrier());
 }
 
