@@ -37,7 +37,7 @@ typedef struct kn_step_result {
     kn_tensor loss;   /**< The mean loss, or one for each item. Required. */
     kn_tensor output; /**< For the metrics that need it. */
     kn_tensor target; /**< For the metrics that need it. */
-    int64_t items;    /**< The batch's weight in the mean loss. Default: its size. */
+    int64_t items; /**< The batch's weight in a mean loss, such as its tokens. Default: its size. */
 } kn_step_result;
 
 /** Runs the model on a batch, inside a step that the learner opens. The learner does the backward
@@ -91,7 +91,8 @@ typedef struct kn_learner_options {
     /** The run folder, made with its parents. If it ends in "{n}", that stands for the next unused
      *  number, or with `resume` for the highest used one. Default: nothing is written. */
     const char *folder;
-    /** Continue from the folder's newest whole checkpoint; start afresh if it has none. */
+    /** Continue from the folder's newest whole checkpoint; start afresh if it has none. `epochs`
+     *  may be raised; for other changes, see `allow_changes`. */
     bool resume;
     bool overwrite; /**< Delete a run that is in the folder. Default: refuse it, unless resuming. */
     /** Updates between checkpoints. Default: only after each epoch and when interrupted. */
@@ -106,10 +107,15 @@ typedef struct kn_learner_options {
     const void *config;
 
     kn_dashboard_options dashboard;
-    /** Default: while the learner works, SIGINT, SIGTERM and SIGHUP interrupt it. */
+    /** Default: while the learner works, SIGINT, SIGTERM and SIGHUP interrupt it, unless the
+     * program ignores them. The program's own handlers run too. */
     bool no_signal_handlers;
     kn_learner_callback callback;
     void *user; /**< Passed to the step function and the callback. */
+
+    /** With `resume`: go on although the data, its batches, the optimizer, the schedule or a stored
+     *  field differs from the checkpoint's, and use the new ones. Default: refuse, naming it. */
+    bool allow_changes;
 } kn_learner_options;
 
 /** A learner, or NULL for a bad option. It borrows the model and the optimizer, and touches no file
@@ -128,17 +134,19 @@ KN_API void kn_learner_free(kn_learner *learner);
  *  failure here also fails kn_learner_fit and kn_learner_evaluate, so one check is enough. */
 KN_API kn_status kn_learner_add_metric(kn_learner *learner, kn_metric *metric);
 
-/** Trains, validating after each epoch, and writes model.safetensors. A NULL `valid` means no
- *  validation, so check that loader when you make it. Both loaders are moved to the run's position.
- * A learner fits once.
+/** Trains, validating after each epoch, and writes model.safetensors with a checksum. A NULL
+ * `valid` means no validation, so check that loader when you make it. Both loaders are moved to the
+ * run's position. A learner fits once.
  *
  *  If the optimizer keeps averages, validation uses them, and a run that is not interrupted ends
  *  with kn_optimizer_use_averages in force.
  *
  *  KN_INTERRUPTED: a signal, the stop key or a callback ended it, after a checkpoint.
- *  KN_ERROR_STATE: the folder is in use, holds another run, or holds one with other settings.
+ *  KN_ERROR_STATE: the folder is in use, holds another run or one with other settings, or holds
+ *  another's file under a name that a run writes. Or the loss, the weights or the optimizer's state
+ *  stopped being finite; the checkpoints and the model on the disk are those from before.
  *  KN_ERROR_IO: a file could not be written; earlier checkpoints are intact.
- *  On every return the terminal and the signal handlers are as they were. */
+ *  On every return the terminal and the signal handlers are as the program left them. */
 KN_API kn_status kn_learner_fit(kn_learner *learner, kn_loader *train, kn_loader *valid);
 
 /** Measures the metrics on the first epoch of `test`, as KN_PHASE_TEST. After kn_learner_fit they

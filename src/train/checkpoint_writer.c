@@ -2,10 +2,11 @@
 
 #include <signal.h>
 
-/* Older checkpoints go only once the new one is on the disk. */
+/* Older checkpoints go only once a finite new one is on the disk. */
 static kn_status write_checkpoint(const kn_checkpoint_job *job) {
-    const kn_path path = kn_run_folder_checkpoint(job->folder, job->updates);
-    if (kn_weights_save(job->snapshot, path.text, &(kn_save_options){.checksum = true}) != KN_OK)
+    KN_TRY(kn_require_finite(job->snapshot, job->not_finite, job->updates));
+    if ((job->syncs_metrics && kn_run_folder_sync_metrics(job->folder) != KN_OK) ||
+        kn_run_folder_save_checkpoint(job->folder, job->updates, job->snapshot) != KN_OK)
         return kn_fail(kn_error_status(), "checkpoint failed: %s", kn_error_message());
     return kn_run_folder_prune(job->folder, job->keep, job->best);
 }

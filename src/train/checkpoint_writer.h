@@ -3,6 +3,7 @@
 #define KILN_TRAIN_CHECKPOINT_WRITER_H
 
 #include "base/error.h"
+#include "train/finite_weights.h"
 #include "train/run_folder.h"
 
 #include <kiln/weights.h>
@@ -14,6 +15,8 @@ typedef struct kn_checkpoint_job {
     kn_weights *snapshot; /* Counted references, so training cannot take a tensor from under it. */
     const kn_run_folder *folder;
     int64_t updates;
+    const kn_not_finite_counts *not_finite;
+    bool syncs_metrics; /* It points at lines of metrics.jsonl that may not be on the disk yet. */
     int64_t keep, best; /* As in kn_run_folder_prune. */
 } kn_checkpoint_job;
 

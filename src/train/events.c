@@ -98,6 +98,8 @@ static kn_status keep_records(kn_events *events, FILE *file, trimmed *kept) {
 
 /* TensorBoard's readers differ in whether they hide a step that comes again, so it is removed. */
 static kn_status trim_file(kn_events *events, const char *path) {
+    struct stat info;
+    if (lstat(path, &info) != 0 || !S_ISREG(info.st_mode)) return KN_OK;
     FILE *file = fopen(path, "rbe");
     if (!file) return refuse("open", path);
     trimmed kept = {0};
@@ -105,18 +107,25 @@ static kn_status trim_file(kn_events *events, const char *path) {
     if (status == KN_OK && ferror(file)) status = refuse("read", path);
     const bool is_unchanged = ftello(file) == (off_t)kept.bytes.count;
     fclose(file);
-    if (status == KN_OK && !kept.points) {
+    /* A file that does not start with a record is another's. */
+    const bool is_own = status == KN_OK && (kept.bytes.count > 0 || info.st_size == 0);
+    if (is_own && !kept.points) {
         status = unlink(path) == 0 ? KN_OK : refuse("remove", path);
-    } else if (status == KN_OK && !is_unchanged) {
+    } else if (is_own && !is_unchanged) {
         status = kn_write_file_atomically(path, kept.bytes.items, kept.bytes.count);
     }
     kn_free(kept.bytes.items);
     return status;
 }
 
+static bool is_own_name(const char *name) {
+    if (strncmp(name, name_prefix, strlen(name_prefix)) != 0) return false;
+    const char *time = name + strlen(name_prefix), *suffix = strrchr(name, '.');
+    return strcmp(suffix, name_suffix) == 0 && time + strspn(time, "0123456789.") == suffix + 1;
+}
+
 static kn_status trim_entry(kn_events *events, const char *folder, const char *name) {
-    const char *suffix = strrchr(name, '.');
-    if (strstr(name, name_prefix) != name || strcmp(suffix, name_suffix) != 0) return KN_OK;
+    if (!is_own_name(name)) return KN_OK;
     kn_text path = {0};
     kn_text_append(&path, "%s/%s", folder, name);
     const kn_status status = path.failed ? KN_ERROR_MEMORY : trim_file(events, path.data);

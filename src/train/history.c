@@ -6,8 +6,11 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <zlib.h>
 
 #define LINE_DIGITS 10
+#define RECENT_BYTES 2048
+#define LINES_PER_EPOCH 2
 
 static kn_status out_of_memory(void) {
     return kn_fail(KN_ERROR_MEMORY, "out of host memory for the metrics of a run");
@@ -23,6 +26,18 @@ void kn_history_free(kn_history *history) {
     *history = (kn_history){0};
 }
 
+static void age_lines(kn_history *history) {
+    while (history->text.length - history->earlier.bytes > RECENT_BYTES &&
+           kn_history_count(history) - history->earlier.lines > LINES_PER_EPOCH) {
+        const char *line = history->text.data + history->earlier.bytes;
+        const size_t length = strcspn(line, "\n") + 1;
+        history->earlier.checksum =
+            (uint32_t)crc32_z(history->earlier.checksum, (const unsigned char *)line, length);
+        history->earlier.bytes += length;
+        history->earlier.lines++;
+    }
+}
+
 /* New lines come this way too, so a resumed run sees the same rounded values as an unbroken one. */
 static kn_status parse_line(kn_history *history, const char *text, size_t length) {
     if (!history->lines) history->lines = json_array();
@@ -36,13 +51,22 @@ static kn_status parse_line(kn_history *history, const char *text, size_t length
     }
     if (json_array_append_new(history->lines, line) != 0) return out_of_memory();
     kn_text_append(&history->text, "%.*s\n", (int)length, text);
-    return history->text.failed ? out_of_memory() : KN_OK;
+    if (history->text.failed) return out_of_memory();
+    age_lines(history);
+    return KN_OK;
 }
 
 kn_status kn_history_parse(kn_history *history, const char *text) {
     for (const char *end; (end = strchr(text, '\n')) != NULL; text = end + 1)
         KN_TRY(parse_line(history, text, (size_t)(end - text)));
     return KN_OK;
+}
+
+kn_status kn_history_add_line(kn_history *history, const json_t *line) {
+    char *text = json_dumps(line, JSON_REAL_PRECISION(LINE_DIGITS));
+    const kn_status status = text ? parse_line(history, text, strlen(text)) : out_of_memory();
+    free(text);
+    return status;
 }
 
 kn_status kn_history_add(kn_history *history, kn_pass pass, const kn_named_value *values,
@@ -57,10 +81,8 @@ kn_status kn_history_add(kn_history *history, kn_pass pass, const kn_named_value
         return kn_fail(KN_ERROR_ARGUMENT, "cannot record the metric \"%s\": is its name UTF-8?",
                        values[i].name);
     }
-    char *text = json_dumps(line, JSON_REAL_PRECISION(LINE_DIGITS));
+    const kn_status status = kn_history_add_line(history, line);
     json_decref(line);
-    const kn_status status = text ? parse_line(history, text, strlen(text)) : out_of_memory();
-    free(text);
     return status;
 }
 
@@ -82,6 +104,7 @@ kn_result kn_history_at(const kn_history *history, size_t line, const char *name
         .pass = {phase_of(object), json_integer_value(json_object_get(object, "epoch")),
                  json_integer_value(json_object_get(object, "step"))},
         .value = json_is_number(value) ? json_number_value(value) : NAN,
+        .line = line,
     };
 }
 
@@ -93,11 +116,11 @@ kn_result kn_history_last(const kn_history *history, kn_phase phase, const char 
     return (kn_result){.value = NAN};
 }
 
-kn_result kn_history_best(const kn_history *history, kn_phase phase, const char *name, kn_goal goal,
-                          double min_delta) {
+kn_result kn_history_best(const kn_history *history, size_t lines, kn_phase phase, const char *name,
+                          kn_goal goal, double min_delta) {
     const double sign = goal == KN_GOAL_HIGHER ? 1 : -1;
     kn_result best = {.value = NAN};
-    for (size_t i = 0; i < kn_history_count(history); i++) {
+    for (size_t i = 0; i < lines; i++) {
         const kn_result result = kn_history_at(history, i, name);
         if (result.pass.phase != phase || isnan(result.value)) continue;
         if (!best.found || sign * (result.value - best.value) > min_delta) best = result;

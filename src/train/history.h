@@ -1,5 +1,5 @@
-/* The results of a run's finished passes: the lines of metrics.jsonl. Checkpoints hold this text,
- * and the best epoch, early stopping and the summary all follow from it. */
+/* The results of a run's finished passes: the lines of metrics.jsonl. The best epoch, early
+ * stopping and the summary all follow from it. */
 #ifndef KILN_TRAIN_HISTORY_H
 #define KILN_TRAIN_HISTORY_H
 
@@ -13,6 +13,11 @@
 typedef struct kn_history {
     kn_text text;
     struct json_t *lines;
+    /* All but the recent lines, which are few enough for every checkpoint to hold. */
+    struct {
+        size_t lines, bytes;
+        uint32_t checksum;
+    } earlier;
 } kn_history;
 
 /* One pass over some data. */
@@ -32,6 +37,7 @@ typedef struct kn_result {
     bool found;
     kn_pass pass;
     double value;
+    size_t line;
 } kn_result;
 
 /* Whether every line has a key of this name already. */
@@ -40,6 +46,8 @@ bool kn_history_reserves(const char *name);
 void kn_history_free(kn_history *history);
 kn_status kn_history_add(kn_history *history, kn_pass pass, const kn_named_value *values,
                          size_t count);
+
+kn_status kn_history_add_line(kn_history *history, const struct json_t *line);
 
 /* Appends whole lines, as `text` of another history holds them. */
 kn_status kn_history_parse(kn_history *history, const char *text);
@@ -50,8 +58,9 @@ size_t kn_history_count(const kn_history *history);
 kn_result kn_history_at(const kn_history *history, size_t line, const char *name);
 kn_result kn_history_last(const kn_history *history, kn_phase phase, const char *name);
 
-/* The last pass that beat the best one before it by more than `min_delta`. */
-kn_result kn_history_best(const kn_history *history, kn_phase phase, const char *name, kn_goal goal,
-                          double min_delta);
+/* Among the first `lines`, the last pass that beat the best one before it by more than `min_delta`.
+ */
+kn_result kn_history_best(const kn_history *history, size_t lines, kn_phase phase, const char *name,
+                          kn_goal goal, double min_delta);
 
 #endif

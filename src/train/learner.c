@@ -35,6 +35,7 @@ static kn_status check_options(const kn_learner_options *options) {
         return bad_option("resume and overwrite exclude each other");
     if (!options->folder && (options->resume || options->restore_best || options->checkpoint_every))
         return bad_option("resume, restore_best and checkpoint_every need a folder");
+    if (options->allow_changes && !options->resume) return bad_option("allow_changes needs resume");
     if (!options->schema != !options->config) return bad_option("schema and config go together");
     if (options->extra_state_count > 0 && !options->extra_state)
         return bad_option("extra_state is NULL");
@@ -198,6 +199,9 @@ void kn_learner_free(kn_learner *learner) {
     for (size_t i = 0; i < learner->state.count; i++) kn_free((char *)learner->state.items[i].name);
     kn_free(learner->state.items);
     kn_free(learner->config);
+    kn_free(learner->setup);
+    kn_free(learner->freezing);
+    kn_not_finite_counts_free(&learner->not_finite);
     kn_free(learner->shared_folder);
     kn_free((char *)learner->options.monitor);
     kn_free((char *)learner->options.folder);
@@ -209,9 +213,14 @@ void kn_learner_stop(kn_learner *learner) {
     if (learner) atomic_store(&learner->stopped, true);
 }
 
+kn_result kn_learner_best_among(const kn_learner *learner, size_t lines) {
+    return kn_history_best(&learner->history, lines, learner->monitored_phase,
+                           learner->options.monitor, learner->monitored_goal,
+                           learner->options.min_delta);
+}
+
 kn_result kn_learner_best(const kn_learner *learner) {
-    return kn_history_best(&learner->history, learner->monitored_phase, learner->options.monitor,
-                           learner->monitored_goal, learner->options.min_delta);
+    return kn_learner_best_among(learner, kn_history_count(&learner->history));
 }
 
 kn_status kn_learner_value(const kn_learner *learner, kn_phase phase, const char *name,

@@ -1,6 +1,8 @@
 /* One batch of a learner: a step around the user's function. */
+#include "distributed/optimizer.h"
 #include "distributed/vote.h"
 #include "optim/optimizer.h"
+#include "tensor/call.h"
 #include "train/learner_state.h"
 
 #include <inttypes.h>
@@ -15,7 +17,31 @@ int64_t kn_learner_update_end(const kn_learner *learner, int64_t batch) {
     return start + KN_MIN(learner->options.accumulate, learner->batches - start);
 }
 
-/* The batch's share of its update's items. Only the last batch of an epoch can be short. */
+int64_t kn_learner_updates_left(const kn_learner *learner, int64_t batch) {
+    const int64_t batches = learner->batches - batch;
+    return batches > 0 ? (batches - 1) / learner->options.accumulate + 1 : 0;
+}
+
+int64_t kn_learner_run_length(const kn_learner *learner) {
+    const int64_t per_epoch = KN_MAX(kn_learner_updates_left(learner, 0), 1);
+    return KN_MIN(learner->options.epochs, INT64_MAX / per_epoch) * per_epoch;
+}
+
+kn_status kn_learner_scale_accumulated(const kn_learner *learner, double factor) {
+    const kn_scope scope = kn_scope_open_with(&(kn_scope_options){.no_grad = true});
+    kn_status status = KN_OK;
+    for (size_t i = 0; status == KN_OK && i < learner->optimizer->parameters.count; i++) {
+        const kn_tensor sum = learner->optimizer->states[i].accumulated;
+        const int64_t gradients = kn_variable_note(sum);
+        if (gradients == 0) continue;
+        status = factor == 0 ? kn_assign(sum, kn_zeros_like(sum))
+                             : kn_assign_with_note(sum, kn_mul_scalar(sum, factor), gradients);
+    }
+    kn_scope_close(scope);
+    return status;
+}
+
+/* The batch's share of its update's size. Only the last batch of an epoch can be short. */
 static double share_of_update(const kn_learner *learner, const kn_batch *batch) {
     const int64_t index = batch->position.batch;
     const int64_t start = update_start(learner, index), end = kn_learner_update_end(learner, index);
@@ -25,11 +51,30 @@ static double share_of_update(const kn_learner *learner, const kn_batch *batch) 
     return (double)batch->whole_size / (double)(KN_MIN(end * full, learner->items) - start * full);
 }
 
+/* A step function may count other items, such as tokens. Their number is known only at the update's
+ * last batch, which therefore brings the earlier ones' weights to scale. */
+static kn_status weigh_batch(kn_learner *learner, const kn_batch *batch, int64_t items,
+                             double *weight) {
+    kn_accumulation *so_far = &learner->accumulation;
+    const int64_t index = batch->position.batch;
+    const double density = (double)items / (double)batch->whole_size;
+    if (index == update_start(learner, index))
+        *so_far = (kn_accumulation){.first_density = density};
+    *weight = share_of_update(learner, batch) * (density / so_far->first_density);
+    so_far->total_weight += *weight;
+    so_far->is_uneven |= density != so_far->first_density;
+    if (!so_far->is_uneven || index + 1 < kn_learner_update_end(learner, index)) return KN_OK;
+    *weight /= so_far->total_weight;
+    return kn_learner_scale_accumulated(learner, 1 / so_far->total_weight);
+}
+
 static kn_status learn(kn_learner *learner, const kn_batch *batch, kn_tensor loss, int64_t items) {
     if (items > 0 && kn_tensor_count(loss) != 1) loss = kn_mean_all(loss);
-    if (kn_is_launched()) loss = kn_weigh_loss(loss, items);
-    const double share = share_of_update(learner, batch);
-    if (share < 1) loss = kn_mul_scalar(loss, share);
+    if (kn_is_launched()) loss = kn_weigh_and_count(loss, &items);
+    KN_TRY(kn_tensor_status(loss));
+    double weight;
+    KN_TRY(weigh_batch(learner, batch, items, &weight));
+    if (weight != 1) loss = kn_mul_scalar(loss, weight);
     const kn_gradients gradients = kn_backward(kn_optimizer_scale_loss(learner->optimizer, loss));
     const int64_t index = batch->position.batch;
     if (index + 1 < kn_learner_update_end(learner, index))

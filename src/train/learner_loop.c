@@ -3,7 +3,7 @@
 #include "base/optional.h"
 #include "distributed/vote.h"
 #include "optim/optimizer.h"
-#include "train/learner_state.h"
+#include "train/checkpoint_format.h"
 
 #include <kiln/scope.h>
 
@@ -35,15 +35,13 @@ static kn_status call_back(kn_learner *learner, kn_learner_moment moment) {
     return kn_error_status() == status ? status : kn_fail(status, "the learner's callback failed");
 }
 
-/* Goes through all epochs again, so a resumed run needs no more than its history. */
-static void find_plateau_factor(kn_learner *learner) {
-    kn_plateau plateau = {0};
-    learner->plateau.maximize = learner->monitored_goal == KN_GOAL_HIGHER;
-    learner->plateau_factor = 1;
-    for (size_t i = 0; learner->options.plateau && i < kn_history_count(&learner->history); i++) {
+void kn_learner_follow_plateau(kn_learner *learner, size_t line) {
+    for (size_t i = line; learner->options.plateau && i < kn_history_count(&learner->history);
+         i++) {
         const kn_result result = kn_history_at(&learner->history, i, learner->options.monitor);
         if (result.pass.phase == learner->monitored_phase)
-            learner->plateau_factor = kn_plateau_update(&plateau, result.value, &learner->plateau);
+            learner->plateau_factor =
+                kn_plateau_update(&learner->plateau_state, result.value, &learner->plateau);
     }
 }
 
@@ -62,6 +60,7 @@ static kn_status make_update(kn_learner *learner, kn_loader *train) {
     kn_run_position *position = &learner->position;
     KN_TRY(follow_schedule(learner));
     KN_TRY(move_loader(train, position->epoch, position->batch));
+    kn_learner_watch_loss(learner, position->updates + 1);
     const int64_t end = kn_learner_update_end(learner, position->batch);
     for (int64_t batch = position->batch; batch < end; batch++)
         KN_TRY(kn_learner_run_batch(learner, train, KN_PHASE_TRAIN));
@@ -70,6 +69,8 @@ static kn_status make_update(kn_learner *learner, kn_loader *train) {
     learner->has_unsaved_progress = true;
 
     KN_TRY(kn_report_update(learner));
+    KN_TRY(kn_learner_glance_at_losses(learner));
+    if (position->updates == 1) KN_TRY(kn_learner_check_drift(learner));
     KN_TRY(call_back(learner, KN_LEARNER_UPDATED));
     KN_TRY(kn_learner_confer(learner, true));
     const int64_t every = learner->options.checkpoint_every;
@@ -112,15 +113,18 @@ static kn_status validate(kn_learner *learner, kn_loader *valid, bool *finished)
 
 /* An epoch enters the history whole: one that is interrupted in validation repeats just that. */
 static kn_status end_epoch(kn_learner *learner, kn_loader *valid) {
+    KN_TRY(kn_learner_check_losses(learner));
+    KN_TRY(kn_learner_check_drift(learner));
     KN_TRY(kn_measure_pass(learner, KN_PHASE_TRAIN, learner->batches));
     KN_TRY(kn_learner_share_model(learner, true));
     bool finished = true;
     if (valid) KN_TRY(validate(learner, valid, &finished));
     if (!finished) return KN_OK;
+    const size_t first_line = kn_history_count(&learner->history);
     KN_TRY(kn_record_pass(learner, KN_PHASE_TRAIN));
     if (valid) KN_TRY(kn_record_pass(learner, KN_PHASE_VALID));
 
-    find_plateau_factor(learner);
+    kn_learner_follow_plateau(learner, first_line);
     learner->position.epoch++;
     learner->position.batch = 0;
     KN_TRY(call_back(learner, KN_LEARNER_EPOCH_ENDED));
@@ -177,6 +181,8 @@ static kn_status choose_monitor(kn_learner *learner, bool has_validation) {
         return kn_fail(KN_ERROR_ARGUMENT, "learner: \"%s\" cannot tell which epoch is best", name);
     learner->monitored_phase = has_validation ? KN_PHASE_VALID : KN_PHASE_TRAIN;
     learner->monitored_goal = metric->info.goal;
+    learner->plateau.maximize = metric->info.goal == KN_GOAL_HIGHER;
+    learner->plateau_factor = 1;
     return KN_OK;
 }
 
@@ -193,10 +199,9 @@ static kn_status plan_run(kn_learner *learner, const kn_loader *train, const kn_
     learner->items = kn_loader_item_count(train);
     learner->base_rate = kn_optimizer_learning_rate(learner->optimizer);
 
-    const int64_t per_epoch = (learner->batches - 1) / options->accumulate + 1;
-    if (options->schedule.total_updates == 0)
-        options->schedule.total_updates =
-            KN_MIN(options->epochs, INT64_MAX / per_epoch) * per_epoch;
+    learner->schedule_spans_run |= options->schedule.total_updates == 0;
+    if (learner->schedule_spans_run)
+        options->schedule.total_updates = kn_learner_run_length(learner);
     if (isnan(kn_schedule_factor(&options->schedule, 0))) return kn_error_status();
     if (options->plateau && isnan(kn_plateau_update(&(kn_plateau){0}, 0, options->plateau)))
         return kn_error_status();
@@ -212,7 +217,7 @@ static kn_status open_folder(kn_learner *learner) {
     if (!options->folder || kn_rank() != 0) return KN_OK;
     kn_earlier_run earlier = options->resume ? KN_RESUME_RUN : KN_REFUSE_RUN;
     if (options->overwrite) earlier = KN_DELETE_RUN;
-    learner->folder = kn_run_folder_open(options->folder, earlier);
+    learner->folder = kn_run_folder_open(options->folder, earlier, learner->config);
     if (!learner->folder) return kn_error_status();
     learner->model_path = kn_run_folder_file(learner->folder, KN_MODEL_FILE);
     return KN_OK;
@@ -223,8 +228,8 @@ static kn_status start_files(kn_learner *learner) {
     if (!learner->folder) return KN_OK;
     bool resumed = false;
     if (learner->options.resume) KN_TRY(kn_checkpoint_resume(learner, &resumed));
-    KN_TRY(kn_run_folder_begin(learner->folder, learner->config,
-                               kn_text_string(&learner->history.text)));
+    if (!resumed) KN_TRY(kn_describe_setup(learner, NULL));
+    KN_TRY(kn_run_folder_begin(learner->folder, kn_text_string(&learner->history.text)));
     const kn_events_options events = {KN_SET(resumed ? (double)learner->position.updates : -1)};
     learner->events = kn_events_open(kn_run_folder_name(learner->folder), &events);
     if (!learner->events) return kn_error_status();
@@ -250,6 +255,7 @@ static kn_status report_interruption(const kn_learner *learner, const char *caus
 
 static kn_status finish_run(kn_learner *learner) {
     const bool finished = !kn_learner_interruption(learner);
+    KN_TRY(kn_learner_check_losses(learner));
     if (learner->has_unsaved_progress) KN_TRY(kn_checkpoint_save(learner));
     KN_TRY(kn_checkpoint_writer_wait(&learner->writer));
     KN_TRY(kn_sync());
@@ -258,10 +264,11 @@ static kn_status finish_run(kn_learner *learner) {
     if (finished && kn_optimizer_averages(learner->optimizer))
         KN_TRY(kn_optimizer_use_averages(learner->optimizer, true));
     KN_TRY(kn_learner_share_model(learner, !restores));
-    if (finished && learner->folder) {
-        KN_TRY(kn_module_save(learner->model, learner->model_path.text, NULL));
-        kn_run_folder_log(learner->folder, "Wrote " KN_MODEL_FILE ".");
-    }
+    /* With a folder, the last checkpoint has checked the rest. */
+    if (finished && kn_rank() == 0)
+        KN_TRY(kn_learner_check_weights(learner, learner->folder != NULL));
+    if (finished && learner->folder)
+        KN_TRY(kn_run_folder_save_model(learner->folder, learner->model));
     KN_TRY(kn_learner_confer(learner, false));
     /* Even a signal that came too late to stop this run must reach the caller, who may have more.
      */
@@ -276,6 +283,23 @@ static kn_status open_dashboard(kn_learner *learner) {
     return learner->dashboard ? KN_OK : kn_error_status();
 }
 
+/* After a change of the batches, the epochs behind a run had other lengths than those ahead. */
+static void span_schedule(kn_learner *learner) {
+    const kn_run_position *position = &learner->position;
+    int64_t *total = &learner->options.schedule.total_updates;
+    if (!learner->schedule_spans_run || *total > INT64_MAX / 2) return;
+    const int64_t epochs_ahead = learner->options.epochs - position->epoch - 1;
+    *total = position->updates + kn_learner_updates_left(learner, position->batch) +
+             epochs_ahead * kn_learner_updates_left(learner, 0);
+}
+
+static kn_status train_and_finish(kn_learner *learner, kn_loader *train, kn_loader *valid) {
+    KN_TRY(call_back(learner, KN_LEARNER_STARTED));
+    KN_TRY(kn_learner_confer(learner, false));
+    KN_TRY(run_epochs(learner, train, valid));
+    return finish_run(learner);
+}
+
 static kn_status fit(kn_learner *learner, kn_loader *train, kn_loader *valid) {
     KN_TRY(kn_learner_meet(learner, train, valid));
     KN_TRY(kn_learner_take_optimizer(learner));
@@ -284,16 +308,20 @@ static kn_status fit(kn_learner *learner, kn_loader *train, kn_loader *valid) {
     kn_history_free(&learner->history); /* Of a test that came before the run. */
     KN_TRY(open_dashboard(learner));
     reset_training_metrics(learner);
+    KN_TRY(kn_learner_note_freezing(learner));
+    if (kn_rank() == 0) KN_TRY(kn_learner_note_not_finite(learner));
+    /* A run that failed may have left half an update in the optimizer. */
+    KN_TRY(kn_learner_scale_accumulated(learner, 0));
     KN_TRY(start_files(learner));
     KN_TRY(kn_learner_share_start(learner));
+    span_schedule(learner);
     if (kn_is_launched())
         kn_dashboard_note(learner->dashboard, "Training on %d ranks.", kn_rank_count());
     kn_report_history(learner);
-    find_plateau_factor(learner);
-    KN_TRY(call_back(learner, KN_LEARNER_STARTED));
-    KN_TRY(kn_learner_confer(learner, false));
-    KN_TRY(run_epochs(learner, train, valid));
-    return finish_run(learner);
+    const kn_status status = train_and_finish(learner, train, valid);
+    learner->optimizer->learner_rates.start = KN_SET(learner->base_rate);
+    learner->optimizer->learner_rates.end = KN_SET(kn_optimizer_learning_rate(learner->optimizer));
+    return status;
 }
 
 static kn_status evaluate(kn_learner *learner, kn_loader *test) {
@@ -324,6 +352,8 @@ static kn_status end_work(kn_learner *learner, kn_status status) {
     learner->dashboard = NULL;
     kn_interrupt_end(&learner->watch);
     learner->is_working = false;
+    const char *late_signal = kn_is_launched() ? NULL : kn_interrupt_seen(&learner->watch);
+    if (!cause && late_signal) status = report_interruption(learner, late_signal);
     if (cause) status = kn_error_raise(cause);
     kn_error_release(cause);
     return status;

@@ -14,7 +14,8 @@ enum { INTERRUPTION, IS_STOPPED, VALUES_ARE_DUE, DRAWS };
 typedef struct run_start {
     kn_run_position position;
     kn_random_state random;
-    double base_rate, rate;
+    double base_rate, rate, plateau_factor;
+    kn_plateau plateau;
 } run_start;
 
 static const char *own_interruption(const kn_learner *learner) {
@@ -111,6 +112,11 @@ static kn_status share_texts(kn_learner *learner) {
     if (status == KN_OK && kn_rank() != 0) status = kn_history_parse(&learner->history, history);
     kn_free(history);
     KN_TRY(status);
+    char *freezing = NULL;
+    status = kn_share_text("the learner's frozen parameters", learner->freezing, &freezing);
+    if (status == KN_OK) status = kn_learner_repeat_freezing(learner, freezing);
+    kn_free(freezing);
+    KN_TRY(status);
     if (!learner->options.folder) return KN_OK;
     KN_TRY(
         kn_share_text("the learner's folder", kn_learner_folder(learner), &learner->shared_folder));
@@ -123,12 +129,15 @@ static kn_status share_texts(kn_learner *learner) {
 kn_status kn_learner_share_start(kn_learner *learner) {
     if (!kn_is_launched()) return KN_OK;
     KN_TRY(share_texts(learner));
-    run_start start = {learner->position, kn_get_random_state(), learner->base_rate,
-                       kn_optimizer_learning_rate(learner->optimizer)};
+    run_start start = {learner->position,       kn_get_random_state(),
+                       learner->base_rate,      kn_optimizer_learning_rate(learner->optimizer),
+                       learner->plateau_factor, learner->plateau_state};
     KN_TRY(kn_vote("the learner's position", 0, KN_OK));
     KN_TRY(kn_share_bytes(&start, sizeof start));
     learner->position = start.position;
     learner->base_rate = start.base_rate;
+    learner->plateau_factor = start.plateau_factor;
+    learner->plateau_state = start.plateau;
     kn_set_random_state(start.random);
     toggle_own_seed(learner);
     KN_TRY(kn_optimizer_set_learning_rate(learner->optimizer, start.rate));

@@ -5,9 +5,6 @@
 #include <math.h>
 #include <string.h>
 
-/* Each point costs one wait for the device. */
-#define UPDATES_PER_EVENT 50
-
 void kn_learner_note(kn_learner *learner, const char *format, ...) {
     if (!learner || !format) return;
     char line[KN_MESSAGE_CAPACITY];
@@ -58,7 +55,7 @@ kn_status kn_report_batch(kn_learner *learner, kn_phase phase, int64_t done, int
 
 kn_status kn_report_update(kn_learner *learner) {
     const int64_t updates = learner->position.updates;
-    if (!learner->events || updates % UPDATES_PER_EVENT != 0) return KN_OK;
+    if (!learner->events || updates % KN_UPDATES_PER_WAIT != 0) return KN_OK;
     double loss;
     KN_TRY(kn_metric_latest(learner->metrics.items[0].train, &loss));
     return kn_events_scalar(learner->events, "batch/loss", updates, loss);
@@ -112,11 +109,9 @@ static kn_status write_events_and_log(kn_learner *learner, kn_pass pass) {
 kn_status kn_record_pass(kn_learner *learner, kn_phase phase) {
     const kn_pass pass = {phase, epoch_of(learner, phase), learner->position.updates};
     KN_TRY(add_to_history(learner, pass));
-    if (phase == KN_PHASE_TRAIN && !isfinite(learner->metrics.items[0].latest[phase]))
-        kn_learner_note(learner,
-                        "The loss of epoch %" PRId64 " is not finite: check the data, "
-                        "or lower the learning rate.",
-                        pass.epoch);
+    if (!isfinite(learner->metrics.items[0].latest[phase]))
+        kn_learner_note(learner, "The mean %s loss of epoch %" PRId64 " is not finite.",
+                        kn_phase_name(phase), pass.epoch);
     if (!learner->events) return KN_OK;
     KN_TRY(kn_run_folder_update_metrics(learner->folder, kn_text_string(&learner->history.text)));
     return write_events_and_log(learner, pass);
@@ -143,7 +138,9 @@ static void summarize_metric(const kn_learner *learner, const kn_learner_metric 
         kn_text_append(text, "\n%-*s  %-5s  %10.5g", width, info->name, kn_phase_name(phase),
                        isnan(last.value) ? entry->latest[phase] : last.value);
         if (info->goal == KN_GOAL_NONE || phase == KN_PHASE_TEST) continue;
-        const kn_result best = kn_history_best(&learner->history, phase, info->name, info->goal, 0);
+        const kn_result best =
+            kn_history_best(&learner->history, kn_history_count(&learner->history), phase,
+                            info->name, info->goal, 0);
         if (best.found) kn_text_append(text, "  %10.5g  %8" PRId64, best.value, best.pass.epoch);
     }
 }

@@ -11,6 +11,12 @@
 #include <kiln/events.h>
 #include <kiln/learner.h>
 
+/* Updates between two reads of the latest loss, each of which waits for the device. */
+#define KN_UPDATES_PER_WAIT 50
+
+/* The optimizer's place in a learner's `state`. */
+#define KN_OPTIMIZER_STATE 1
+
 typedef struct kn_learner_metric {
     kn_metric_info info;
     kn_metric *train;
@@ -33,12 +39,27 @@ typedef struct kn_agreement {
     kn_shard shards[2];
 } kn_agreement;
 
+/* The latest updates in a row whose loss was not finite; `limit` of them end the run. */
+typedef struct kn_loss_watch {
+    int64_t first_bad, last_bad, limit;
+    bool is_nan, has_diverged;
+} kn_loss_watch;
+
+/* The batches so far of one update, which count by their items rather than by their sizes. */
+typedef struct kn_accumulation {
+    double first_density; /* The first batch's items, over its size. */
+    double total_weight;
+    bool is_uneven; /* Not all have that density, so the weights do not add up to 1. */
+} kn_accumulation;
+
 struct kn_learner {
     kn_module *model;
     kn_optimizer *optimizer;
     kn_step_function step;
-    kn_learner_options options;           /* With defaults filled in, and texts of its own. */
-    char *config;                         /* The text of config.json. */
+    kn_learner_options options; /* With defaults filled in, and texts of its own. */
+    char *config;               /* The text of config.json. */
+    char *setup;                /* JSON: what a resumed run must have in common with this one. */
+    char *freezing;             /* See learner_freezing.c. */
     KN_VECTOR(kn_named_module) state;     /* What a checkpoint holds; the model comes first. */
     KN_VECTOR(kn_learner_metric) metrics; /* The loss comes first. */
     kn_error *failure;                    /* Of kn_learner_add_metric. */
@@ -49,7 +70,12 @@ struct kn_learner {
     kn_goal monitored_goal;
     double base_rate;
     kn_plateau_options plateau; /* What `options.plateau` points at, if anything. */
-    double plateau_factor;      /* It follows from the history. */
+    kn_plateau plateau_state;
+    double plateau_factor;
+    bool schedule_spans_run;
+    kn_accumulation accumulation;
+    kn_loss_watch losses;
+    kn_not_finite_counts not_finite;
     kn_run_position position;
     kn_history history;
     atomic_bool stopped;
@@ -60,6 +86,7 @@ struct kn_learner {
     kn_events *events;
     kn_checkpoint_writer writer;
     bool has_unsaved_progress;
+    size_t synced_history; /* Bytes of metrics.jsonl that are on the disk. */
 
     /* During kn_learner_fit and kn_learner_evaluate. */
     bool is_working;
@@ -77,11 +104,38 @@ const kn_learner_metric *kn_learner_find_metric(const kn_learner *learner, const
 /* The batch after the last one of the update that `batch` belongs to. */
 int64_t kn_learner_update_end(const kn_learner *learner, int64_t batch);
 
+/* The updates of an epoch from `batch` on, and those of all epochs. */
+int64_t kn_learner_updates_left(const kn_learner *learner, int64_t batch);
+int64_t kn_learner_run_length(const kn_learner *learner);
+
+/* Multiplies the gradients that the optimizer has accumulated; 0 drops them. */
+kn_status kn_learner_scale_accumulated(const kn_learner *learner, double factor);
+
 /* Takes the loader's next batch through the step function, the metrics and the optimizer. */
 kn_status kn_learner_run_batch(kn_learner *learner, kn_loader *loader, kn_phase phase);
 
 /* The best epoch so far, by the monitored metric. */
 kn_result kn_learner_best(const kn_learner *learner);
+kn_result kn_learner_best_among(const kn_learner *learner, size_t lines);
+
+/* Takes the plateau through the history, from this line on. */
+void kn_learner_follow_plateau(kn_learner *learner, size_t line);
+
+/* Says which update the next losses belong to. */
+void kn_learner_watch_loss(kn_learner *learner, int64_t update);
+
+/* Both fail if training has diverged, and are collective. The first waits for every loss; the
+ * second, after each update, seldom waits for a GPU. */
+kn_status kn_learner_check_losses(kn_learner *learner);
+kn_status kn_learner_glance_at_losses(kn_learner *learner);
+
+/* The first counts the values that are not finite now, and the second fails if there are more. */
+kn_status kn_learner_note_not_finite(kn_learner *learner);
+kn_status kn_learner_check_weights(const kn_learner *learner, bool only_model);
+
+/* The first brings `freezing` up to date, and the second repeats the changes in another's. */
+kn_status kn_learner_note_freezing(kn_learner *learner);
+kn_status kn_learner_repeat_freezing(kn_learner *learner, const char *letters);
 
 /* Says that a batch is done; when the dashboard wants them, reads the training metrics for it. */
 kn_status kn_report_batch(kn_learner *learner, kn_phase phase, int64_t done, int64_t batches);
@@ -125,6 +179,9 @@ kn_status kn_learner_take_optimizer(kn_learner *learner);
 /* Brings all ranks to where rank 0 starts or has resumed, each with a random stream of its own. */
 kn_status kn_learner_share_start(kn_learner *learner);
 kn_status kn_learner_share_model(kn_learner *learner, bool only_buffers);
+
+/* Fails if the ranks have trained a parameter apart. */
+kn_status kn_learner_check_drift(const kn_learner *learner);
 
 /* Undoes kn_learner_meet, and makes one rank's failure that of all. */
 kn_status kn_learner_part(kn_learner *learner, kn_status status);

@@ -218,7 +218,7 @@ static kn_status take_batch(kn_metric *metric, const kn_metric_input *input) {
         !kn_tensor_count(input->target)) {
         return KN_OK;
     }
-    kn_metric_batch batch = {0};
+    kn_metric_batch batch = {.label = metric->observer.label};
     const kn_scope scope = kn_scope_open_with(&(kn_scope_options){.no_grad = true});
     kn_status status = metric->rules->reduce(metric, input, &batch);
     if (status == KN_OK) status = check_layout(metric, batch.layout);

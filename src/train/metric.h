@@ -24,7 +24,15 @@ typedef struct kn_metric_batch {
     kn_shape shape;    /* Of the summary. */
     kn_metric_layout layout;
     double known[2]; /* What the host knew at the update, such as the batch's weight. */
+    int64_t label;   /* The observer's at the update. */
 } kn_metric_batch;
+
+/* Hears the first number of each batch's tally when that is read. */
+typedef struct kn_metric_observer {
+    void (*see)(void *user, int64_t label, double first);
+    void *user;
+    int64_t label;
+} kn_metric_observer;
 
 typedef enum kn_metric_merge {
     KN_MERGE_ADD,
@@ -53,6 +61,7 @@ struct kn_metric {
     kn_metric_info info;
     kn_metric_options options; /* With every default filled in. */
     kn_custom_metric custom;
+    kn_metric_observer observer;
 
     kn_metric_layout layout; /* Of the batches in `total`. */
     kn_tally total, latest;  /* Empty until a batch has counted. */

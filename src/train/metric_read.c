@@ -49,6 +49,8 @@ static kn_status count_batch(kn_metric *metric, const kn_metric_batch *batch,
     if (status == KN_OK) {
         metric->latest = incoming;
         metric->layout = batch->layout;
+        if (metric->observer.see)
+            metric->observer.see(metric->observer.user, batch->label, incoming.items[0]);
     }
     return status;
 }

@@ -1,140 +1,162 @@
+/* Opening a run folder and writing its files. ownership.c says which of them may be touched. */
 #include "train/run_folder.h"
 
-#include "base/error.h"
 #include "store/atomic_file.h"
+#include "train/folder_lock.h"
+#include "train/ownership.h"
 
-#include <ctype.h>
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
-#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
-#define LOG_FILE "experiment.log"
-#define METRICS_FILE "metrics.jsonl"
 #define LOCK_FILE ".lock"
-#define CHECKPOINTS "checkpoints"
-#define CHECKPOINT_PREFIX "step-"
-#define CHECKPOINT_SUFFIX ".safetensors"
 #define NUMBER_MARK "{n}"
+
+/* The name of a temporary file that no process gives, so the next run deletes what is left of it.
+ */
+#define UNLISTED_MODEL_FILE KN_TEMPORARY_PREFIX "0-0"
 
 /* Leaves room in a kn_path for any name below the folder. */
 #define NAME_CAPACITY (PATH_MAX - 2 * NAME_MAX)
 
 struct kn_run_folder {
     char name[NAME_CAPACITY];
-    int lock, log, metrics; /* Descriptors, or -1. */
+    const char *config;
+    kn_folder_lock lock;
+    kn_folder_survey survey;
+    int ledger, log, metrics; /* Descriptors, or -1. */
     size_t metrics_length;
 };
 
-static kn_status refused(const char *action, const char *path) {
-    return kn_fail(KN_ERROR_IO, "cannot %s %s: %s", action, path, strerror(errno));
-}
+static const kn_save_options with_checksum = {.checksum = true};
 
 const char *kn_run_folder_name(const kn_run_folder *folder) {
     return folder->name;
 }
 
 kn_path kn_run_folder_file(const kn_run_folder *folder, const char *name) {
-    kn_path path;
-    snprintf(path.text, sizeof path.text, "%s/%s", folder->name, name);
-    return path;
+    return kn_path_in(folder->name, name);
 }
 
 kn_path kn_run_folder_checkpoint(const kn_run_folder *folder, int64_t updates) {
-    kn_path path;
-    snprintf(path.text, sizeof path.text,
-             "%s/" CHECKPOINTS "/" CHECKPOINT_PREFIX "%08" PRId64 CHECKPOINT_SUFFIX, folder->name,
-             updates);
-    return path;
+    return kn_run_folder_file(folder, kn_name_checkpoint(updates).text);
 }
 
-/* -1 if it is missing. */
-static off_t file_size(const kn_run_folder *folder, const char *name) {
-    struct stat info;
-    return stat(kn_run_folder_file(folder, name).text, &info) == 0 ? info.st_size : -1;
+/* For a file that only the ledger shows to be the run's: the line is on the disk before it. */
+static kn_status list_file(const kn_run_folder *folder, kn_ledger_line line) {
+    if (dprintf(folder->ledger, "%s", line.text) >= 0 && fsync(folder->ledger) == 0) return KN_OK;
+    return kn_file_refused("write", kn_run_folder_file(folder, KN_LEDGER_FILE).text);
 }
 
-/* The number between `prefix` and `suffix` in `name`; -1 if it has another form. */
-static int64_t number_in(const char *name, const char *prefix, const char *suffix) {
-    const size_t length = strlen(prefix);
-    if (strncmp(name, prefix, length) != 0 || !isdigit((unsigned char)name[length])) return -1;
-    char *end;
-    const long long number = strtoll(name + length, &end, 10);
-    return strcmp(end, suffix) == 0 && number < LLONG_MAX ? number : -1;
+/* For a file whose content shows it too, unless it is damaged. */
+static void mention_file(const kn_run_folder *folder, kn_ledger_line line) {
+    dprintf(folder->ledger, "%s", line.text);
 }
 
-static int compare_numbers(const void *a, const void *b) {
-    const int64_t left = *(const int64_t *)a, right = *(const int64_t *)b;
-    return (left > right) - (left < right);
+static kn_status delete_file(const kn_run_folder *folder, const char *name) {
+    const kn_path path = kn_run_folder_file(folder, name);
+    return unlink(path.text) == 0 || errno == ENOENT ? KN_OK : kn_file_refused("delete", path.text);
 }
 
-/* The numbers in a folder's names, in rising order. A missing folder has none. */
-static kn_status list_numbers(const char *path, const char *prefix, const char *suffix,
-                              kn_checkpoint_list *list) {
-    DIR *entries = opendir(path);
-    if (!entries) return errno == ENOENT ? KN_OK : refused("list", path);
-    bool stored = true;
-    for (const struct dirent *entry; stored && (entry = readdir(entries)) != NULL;) {
-        const int64_t number = number_in(entry->d_name, prefix, suffix);
-        if (number >= 0) stored = KN_PUSH(*list, number);
-    }
-    closedir(entries);
-    if (list->count > 1) qsort(list->items, list->count, sizeof *list->items, compare_numbers);
-    return stored ? KN_OK : KN_ERROR_MEMORY;
-}
+/* ---- Checkpoints ---- */
 
-kn_status kn_run_folder_list(const kn_run_folder *folder, kn_checkpoint_list *list) {
-    KN_TRY(list_numbers(kn_run_folder_file(folder, CHECKPOINTS).text, CHECKPOINT_PREFIX,
-                        CHECKPOINT_SUFFIX, list));
-    /* Someone's "step-5.safetensors" is not a name that Kiln gives. */
-    size_t kept = 0;
-    for (size_t i = 0; i < list->count; i++) {
-        const int64_t updates = list->items[i];
-        if (kept > 0 && list->items[kept - 1] == updates) continue;
-        const bool missing =
-            access(kn_run_folder_checkpoint(folder, updates).text, F_OK) != 0 && errno == ENOENT;
-        if (!missing) list->items[kept++] = updates;
-    }
-    list->count = kept;
+kn_status kn_run_folder_save_checkpoint(const kn_run_folder *folder, int64_t updates,
+                                        const kn_weights *snapshot) {
+    const kn_path path = kn_run_folder_checkpoint(folder, updates);
+    bool is_checkpoint;
+    KN_TRY(kn_has_checkpoint_header(path.text, &is_checkpoint));
+    if (!is_checkpoint && kn_name_is_taken(path.text)) return kn_refuse_foreign_file(path.text);
+    KN_TRY(kn_weights_save(snapshot, path.text, &with_checksum));
+    mention_file(folder, kn_ledger_wrote(kn_name_checkpoint(updates).text));
     return KN_OK;
 }
 
-static kn_status delete_file(const char *path) {
-    return unlink(path) == 0 || errno == ENOENT ? KN_OK : refused("delete", path);
+static kn_status delete_older(const kn_run_folder *folder, const kn_checkpoint_list *list,
+                              int64_t keep, int64_t best) {
+    if ((int64_t)list->count <= keep) return KN_OK;
+    for (size_t i = list->count; i-- > 0;) {
+        const kn_checkpoint_name name = kn_name_checkpoint(list->items[i]);
+        bool is_checkpoint;
+        KN_TRY(
+            kn_has_checkpoint_header(kn_run_folder_file(folder, name.text).text, &is_checkpoint));
+        if (!is_checkpoint || keep-- > 0 || list->items[i] == best) continue;
+        KN_TRY(delete_file(folder, name.text));
+        mention_file(folder, kn_ledger_deleted(name.text));
+    }
+    return KN_OK;
 }
 
 kn_status kn_run_folder_prune(const kn_run_folder *folder, int64_t keep, int64_t best) {
     kn_checkpoint_list list = {0};
-    kn_status status = kn_run_folder_list(folder, &list);
-    for (int64_t i = 0; status == KN_OK && i < (int64_t)list.count - keep; i++)
-        if (list.items[i] != best)
-            status = delete_file(kn_run_folder_checkpoint(folder, list.items[i]).text);
+    kn_status status = kn_list_checkpoints(folder->name, &list);
+    if (status == KN_OK) status = delete_older(folder, &list, keep, best);
     kn_free(list.items);
     return status;
 }
 
-kn_status kn_set_file_aside(const char *path, const char *suffix) {
-    kn_path target;
-    snprintf(target.text, sizeof target.text, "%s.%s", path, suffix);
-    for (int copy = 2; access(target.text, F_OK) == 0; copy++)
-        snprintf(target.text, sizeof target.text, "%s.%s-%d", path, suffix, copy);
-    return rename(path, target.text) == 0 || errno == ENOENT ? KN_OK : refused("rename", path);
-}
-
-kn_status kn_run_folder_set_results_aside(const kn_run_folder *folder, bool *had_model) {
-    static const char *const results[] = {KN_CONFIG_FILE, METRICS_FILE, KN_MODEL_FILE};
-    *had_model = file_size(folder, KN_MODEL_FILE) >= 0;
-    for (size_t i = 0; *had_model && i < KN_COUNT_OF(results); i++)
-        KN_TRY(kn_set_file_aside(kn_run_folder_file(folder, results[i]).text, "old"));
+kn_status kn_run_folder_set_checkpoint_aside(const kn_run_folder *folder, int64_t updates) {
+    KN_TRY(kn_set_file_aside(kn_run_folder_checkpoint(folder, updates).text, "damaged"));
+    mention_file(folder, kn_ledger_deleted(kn_name_checkpoint(updates).text));
     return KN_OK;
 }
+
+/* ---- The model ---- */
+
+static kn_status set_aside(const kn_run_folder *folder, const char *name) {
+    return kn_set_file_aside(kn_run_folder_file(folder, name).text, "old");
+}
+
+kn_status kn_run_folder_set_results_aside(kn_run_folder *folder, bool *had_model) {
+    *had_model = folder->survey.model != KN_FILE_ABSENT;
+    if (!*had_model) return KN_OK;
+    if (folder->survey.config == KN_FILE_OWN) KN_TRY(set_aside(folder, KN_CONFIG_FILE));
+    KN_TRY(set_aside(folder, KN_METRICS_FILE));
+    folder->survey.model = KN_FILE_ABSENT;
+    return set_aside(folder, KN_MODEL_FILE);
+}
+
+static bool is_same_file(const struct stat *a, const struct stat *b) {
+    return a->st_ino == b->st_ino && a->st_size == b->st_size &&
+           a->st_mtim.tv_sec == b->st_mtim.tv_sec && a->st_mtim.tv_nsec == b->st_mtim.tv_nsec;
+}
+
+/* Someone may have put a file there while the run went on. */
+static kn_status publish_model(const kn_run_folder *folder, const char *unlisted) {
+    const kn_path path = kn_run_folder_file(folder, KN_MODEL_FILE);
+    struct stat present;
+    if (lstat(path.text, &present) == 0) {
+        if (folder->survey.model == KN_FILE_ABSENT ||
+            !is_same_file(&present, &folder->survey.model_info))
+            return kn_refuse_foreign_file(path.text);
+        (void)chmod(unlisted, present.st_mode & 0777);
+        if (folder->survey.model == KN_FILE_PRESUMED_OWN) KN_TRY(set_aside(folder, KN_MODEL_FILE));
+    }
+    kn_ledger_line line;
+    KN_TRY(kn_ledger_wrote_model(unlisted, &line));
+    KN_TRY(list_file(folder, line));
+    if (rename(unlisted, path.text) != 0) return kn_file_refused("write", path.text);
+    return kn_sync_parent_folder(path.text);
+}
+
+kn_status kn_run_folder_save_model(kn_run_folder *folder, const kn_module *model) {
+    const kn_path unlisted = kn_run_folder_file(folder, UNLISTED_MODEL_FILE);
+    kn_status status = kn_module_save(model, unlisted.text, &with_checksum);
+    if (status == KN_OK) status = publish_model(folder, unlisted.text);
+    if (status == KN_OK) {
+        kn_run_folder_log(folder, KN_MODEL_LOG_LINE);
+        return KN_OK;
+    }
+    unlink(unlisted.text);
+    return kn_fail(status, "cannot save " KN_MODEL_FILE ", whose weights are in a checkpoint: %s",
+                   kn_error_message());
+}
+
+/* ---- Opening ---- */
 
 static kn_status make_folder(const char *path) {
     if (mkdir(path, 0777) == 0) return kn_sync_parent_folder(path);
@@ -142,7 +164,7 @@ static kn_status make_folder(const char *path) {
     struct stat info;
     if (stat(path, &info) == 0 && S_ISDIR(info.st_mode)) return KN_OK;
     errno = reason == EEXIST ? ENOTDIR : reason;
-    return refused("make the folder", path);
+    return kn_file_refused("make the folder", path);
 }
 
 static kn_status make_parents(char *path) {
@@ -163,7 +185,7 @@ static kn_status make_numbered_folder(kn_run_folder *folder, bool reuse_highest)
     kn_path parent;
     snprintf(parent.text, sizeof parent.text, "%.*s.", (int)(stem - folder->name), folder->name);
     kn_checkpoint_list used = {0};
-    const kn_status status = list_numbers(parent.text, stem, "", &used);
+    const kn_status status = kn_list_numbers(parent.text, stem, "", &used);
     int64_t number = used.count > 0 ? used.items[used.count - 1] : 0;
     kn_free(used.items);
     KN_TRY(status);
@@ -176,7 +198,7 @@ static kn_status make_numbered_folder(kn_run_folder *folder, bool reuse_highest)
     for (;;) {
         snprintf(end, room, "%" PRId64, ++number);
         if (mkdir(folder->name, 0777) == 0) return kn_sync_parent_folder(folder->name);
-        if (errno != EEXIST) return refused("make the folder", folder->name);
+        if (errno != EEXIST) return kn_file_refused("make the folder", folder->name);
     }
 }
 
@@ -195,42 +217,40 @@ static kn_status make_run_folder(kn_run_folder *folder, const char *path, kn_ear
 
 static kn_status open_file(const kn_run_folder *folder, const char *name, int *descriptor) {
     const kn_path path = kn_run_folder_file(folder, name);
-    *descriptor = open(path.text, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-    return *descriptor >= 0 ? KN_OK : refused("write", path.text);
+    *descriptor = open(path.text, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW | O_CLOEXEC, 0666);
+    return *descriptor >= 0 ? KN_OK : kn_file_refused("write", path.text);
 }
 
-/* The system drops the lock with the process, so a killed run leaves none behind. */
 static kn_status lock_folder(kn_run_folder *folder) {
-    KN_TRY(open_file(folder, LOCK_FILE, &folder->lock));
-    if (flock(folder->lock, LOCK_EX | LOCK_NB) == 0) return KN_OK;
-    if (errno == EWOULDBLOCK)
-        return kn_fail(KN_ERROR_STATE, "%s is in use by another run", folder->name);
-    const bool has_no_locks = errno == ENOLCK || errno == ENOSYS || errno == EOPNOTSUPP;
-    return has_no_locks ? KN_OK : refused("lock", folder->name);
+    const kn_path path = kn_run_folder_file(folder, LOCK_FILE);
+    /* A folder that is refused does not even get the lock's file. */
+    if (!kn_name_is_taken(path.text))
+        KN_TRY(kn_survey_folder(folder->name, folder->config, &folder->survey));
+    if (kn_folder_lock_take(&folder->lock, path.text)) return KN_OK;
+    if (errno != EWOULDBLOCK) return kn_file_refused("lock", path.text);
+    return kn_fail(KN_ERROR_STATE, "%s is in use by another run", folder->name);
 }
 
-/* A run that ended before its first result left nothing that its log does not also hold. */
-static kn_status require_unused(const kn_run_folder *folder) {
+static kn_status set_damaged_checkpoints_aside(const kn_run_folder *folder) {
     kn_checkpoint_list list = {0};
-    const kn_status status = kn_run_folder_list(folder, &list);
+    kn_status status = kn_list_checkpoints(folder->name, &list);
+    for (size_t i = 0; status == KN_OK && i < list.count; i++)
+        status = kn_run_folder_set_checkpoint_aside(folder, list.items[i]);
     kn_free(list.items);
-    KN_TRY(status);
-    const bool foreign_config =
-        file_size(folder, KN_CONFIG_FILE) >= 0 && file_size(folder, LOG_FILE) < 0;
-    if (list.count == 0 && file_size(folder, KN_MODEL_FILE) < 0 &&
-        file_size(folder, METRICS_FILE) <= 0 && !foreign_config)
-        return KN_OK;
-    return kn_fail(KN_ERROR_STATE,
-                   "%s holds an earlier run: resume it, overwrite it or choose another folder",
-                   folder->name);
+    return status;
 }
 
-static kn_status delete_run(const kn_run_folder *folder) {
-    static const char *const files[] = {KN_MODEL_FILE, METRICS_FILE, KN_CONFIG_FILE, LOG_FILE};
+/* Each file goes before those that show it to be the run's, in case the process is killed. */
+static kn_status delete_run(kn_run_folder *folder) {
+    if (folder->survey.model == KN_FILE_PRESUMED_OWN) KN_TRY(set_aside(folder, KN_MODEL_FILE));
+    if (folder->survey.model == KN_FILE_OWN) KN_TRY(delete_file(folder, KN_MODEL_FILE));
+    folder->survey.model = KN_FILE_ABSENT;
+    if (folder->survey.config == KN_FILE_OWN) KN_TRY(delete_file(folder, KN_CONFIG_FILE));
     KN_TRY(kn_run_folder_prune(folder, 0, -1));
-    for (size_t i = 0; i < KN_COUNT_OF(files); i++)
-        KN_TRY(delete_file(kn_run_folder_file(folder, files[i]).text));
-    return KN_OK;
+    KN_TRY(set_damaged_checkpoints_aside(folder));
+    KN_TRY(delete_file(folder, KN_METRICS_FILE));
+    KN_TRY(delete_file(folder, KN_LOG_FILE));
+    return ftruncate(folder->ledger, 0) == 0 ? KN_OK : kn_file_refused("write in", folder->name);
 }
 
 /* What a killed process was writing. */
@@ -245,19 +265,29 @@ static void delete_temporary_files(const char *path) {
 static kn_status take_folder(kn_run_folder *folder, const char *path, kn_earlier_run earlier) {
     KN_TRY(make_run_folder(folder, path, earlier));
     KN_TRY(lock_folder(folder));
-    if (earlier == KN_REFUSE_RUN) KN_TRY(require_unused(folder));
+    KN_TRY(kn_survey_folder(folder->name, folder->config, &folder->survey));
+    /* A run that ended before its first result left nothing that its log does not also hold. */
+    if (earlier == KN_REFUSE_RUN && folder->survey.holds_results)
+        return kn_fail(KN_ERROR_STATE,
+                       "%s holds an earlier run: resume it, overwrite it or choose another folder",
+                       folder->name);
+    KN_TRY(open_file(folder, KN_LEDGER_FILE, &folder->ledger));
     if (earlier == KN_DELETE_RUN) KN_TRY(delete_run(folder));
-    const kn_path checkpoints = kn_run_folder_file(folder, CHECKPOINTS);
+    if (lseek(folder->ledger, 0, SEEK_END) == 0)
+        KN_TRY(list_file(folder, (kn_ledger_line){KN_LEDGER_HEADING}));
+    const kn_path checkpoints = kn_run_folder_file(folder, KN_CHECKPOINT_FOLDER);
     KN_TRY(make_folder(checkpoints.text));
     delete_temporary_files(folder->name);
     delete_temporary_files(checkpoints.text);
-    return open_file(folder, LOG_FILE, &folder->log);
+    mention_file(folder, kn_ledger_wrote(KN_LOG_FILE));
+    return open_file(folder, KN_LOG_FILE, &folder->log);
 }
 
-kn_run_folder *kn_run_folder_open(const char *path, kn_earlier_run earlier) {
+kn_run_folder *kn_run_folder_open(const char *path, kn_earlier_run earlier, const char *config) {
     kn_run_folder *folder = kn_alloc(1, sizeof *folder);
     if (!folder) return NULL;
-    folder->lock = folder->log = folder->metrics = -1;
+    folder->config = config;
+    folder->ledger = folder->log = folder->metrics = -1;
     if (take_folder(folder, path, earlier) == KN_OK) return folder;
     kn_run_folder_close(folder);
     return NULL;
@@ -267,9 +297,12 @@ void kn_run_folder_close(kn_run_folder *folder) {
     if (!folder) return;
     if (folder->metrics >= 0) close(folder->metrics);
     if (folder->log >= 0) close(folder->log);
-    if (folder->lock >= 0) close(folder->lock);
+    if (folder->ledger >= 0) close(folder->ledger);
+    kn_folder_lock_release(&folder->lock);
     kn_free(folder);
 }
+
+/* ---- The log, the config and the metrics ---- */
 
 void kn_run_folder_log(const kn_run_folder *folder, const char *line) {
     if (!folder) return;
@@ -280,13 +313,22 @@ void kn_run_folder_log(const kn_run_folder *folder, const char *line) {
     dprintf(folder->log, "%s %s\n", stamp, line);
 }
 
-kn_status kn_run_folder_begin(kn_run_folder *folder, const char *config, const char *metrics) {
-    KN_TRY(kn_write_file_atomically(kn_run_folder_file(folder, KN_CONFIG_FILE).text, config,
-                                    strlen(config)));
+static kn_status write_config(const kn_run_folder *folder) {
+    /* Without this line, the log's copy of the same settings would claim the file. */
+    if (folder->survey.config == KN_FILE_FOREIGN)
+        return list_file(folder, (kn_ledger_line){KN_LEDGER_KEPT_CONFIG});
+    const size_t size = strlen(folder->config);
+    KN_TRY(list_file(folder, kn_ledger_wrote_config(folder->config, size)));
+    return kn_write_file_atomically(kn_run_folder_file(folder, KN_CONFIG_FILE).text, folder->config,
+                                    size);
+}
+
+kn_status kn_run_folder_begin(kn_run_folder *folder, const char *metrics) {
+    KN_TRY(write_config(folder));
     folder->metrics_length = strlen(metrics);
-    KN_TRY(kn_write_file_atomically(kn_run_folder_file(folder, METRICS_FILE).text, metrics,
+    KN_TRY(kn_write_file_atomically(kn_run_folder_file(folder, KN_METRICS_FILE).text, metrics,
                                     folder->metrics_length));
-    return open_file(folder, METRICS_FILE, &folder->metrics);
+    return open_file(folder, KN_METRICS_FILE, &folder->metrics);
 }
 
 kn_status kn_run_folder_update_metrics(kn_run_folder *folder, const char *metrics) {
@@ -295,7 +337,8 @@ kn_status kn_run_folder_update_metrics(kn_run_folder *folder, const char *metric
         const ssize_t written = write(folder->metrics, metrics + done, length - done);
         if (written >= 0) done += (size_t)written;
         if (written >= 0 || errno == EINTR) continue;
-        const kn_status status = refused("write", kn_run_folder_file(folder, METRICS_FILE).text);
+        const kn_status status =
+            kn_file_refused("write", kn_run_folder_file(folder, KN_METRICS_FILE).text);
         /* Leave no half line. If that fails too, the next resume rewrites the file. */
         if (ftruncate(folder->metrics, (off_t)folder->metrics_length) != 0)
             folder->metrics_length = done;
@@ -303,4 +346,9 @@ kn_status kn_run_folder_update_metrics(kn_run_folder *folder, const char *metric
     }
     folder->metrics_length = length;
     return KN_OK;
+}
+
+kn_status kn_run_folder_sync_metrics(const kn_run_folder *folder) {
+    if (fsync(folder->metrics) == 0) return KN_OK;
+    return kn_file_refused("sync", kn_run_folder_file(folder, KN_METRICS_FILE).text);
 }

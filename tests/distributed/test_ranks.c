@@ -1,11 +1,13 @@
 /* Training on any number of ranks: CTest runs it alone, and the scripts here under mpirun. Given a
  * folder and a fate, it is a job for those scripts instead. */
 #include "base/memory.h"
+#include "data/loader.h"
 #include "distributed/collective_cases.h"
 #include "distributed/resumed_run.h"
 #include "distributed/toy.h"
 #include "support/values.h"
 
+#include <math.h>
 #include <string.h>
 
 static bool is_last_rank(void) {
@@ -234,6 +236,56 @@ static void a_learner_fails_on_all_ranks(void **state) {
     }
 }
 
+static kn_step_result nan_on_last_rank(void *user, const kn_module *model, const kn_batch *batch) {
+    const kn_tensor loss = toy_step(user, model, batch).loss;
+    const bool is_bad = is_last_rank() && batch->position.batch == 1;
+    return (kn_step_result){.loss = is_bad ? kn_mul_scalar(loss, NAN) : loss};
+}
+
+static void one_ranks_nan_ends_the_run_on_all(void **state) {
+    (void)state;
+    toy run = toy_new(0);
+    kn_learner *learner = learner_for(&run, nan_on_last_rank, (kn_learner_options){0});
+    assert_fails(kn_learner_fit(learner, run.train, run.valid), KN_ERROR_STATE, "update 2 is NaN");
+    assert_ok(kn_barrier());
+    kn_learner_free(learner);
+    toy_free(&run);
+}
+
+static kn_step_result step_second_optimizer(void *user, const kn_module *model,
+                                            const kn_batch *batch) {
+    const toy *second = user;
+    if (kn_is_training())
+        kn_optimizer_step(second->optimizer,
+                          kn_backward(toy_step(NULL, second->model, batch).loss));
+    return toy_step(NULL, model, batch);
+}
+
+static void a_second_optimizer_must_be_distributed(void **state) {
+    (void)state;
+    if (kn_rank_count() == 1) skip();
+    for (int is_distributed = 0; is_distributed < 2; is_distributed++) {
+        toy run = toy_new(0), second = toy_new(1);
+        if (is_distributed)
+            assert_ok(kn_optimizer_distribute(second.optimizer,
+                                              &(kn_distribution_options){.keep_recording = true}));
+        kn_dataset *items = (kn_dataset *)kn_loader_dataset(run.train);
+        kn_loader *whole_batches =
+            kn_loader_new(items, TOY_BATCH, &(kn_loader_options){.drop_last = true});
+        kn_learner *learner =
+            learner_for(&run, step_second_optimizer,
+                        (kn_learner_options){
+                            .extra_state = &second.model, .extra_state_count = 1, .user = &second});
+        assert_fails(kn_learner_fit(learner, whole_batches, NULL),
+                     is_distributed ? KN_OK : KN_ERROR_STATE,
+                     is_distributed ? "" : "extra.0.hidden.weight differs from rank to rank");
+        kn_learner_free(learner);
+        kn_loader_free(whole_batches);
+        toy_free(&second);
+        toy_free(&run);
+    }
+}
+
 int main(int count, char **arguments) {
     if (count == 3) return resume_toy(arguments[1], arguments[2]);
     const struct CMUnitTest tests[] = {
@@ -245,6 +297,8 @@ int main(int count, char **arguments) {
         scoped_test(recording_ends_with_the_update),
         scoped_test(ranks_draw_apart_and_share_buffers),
         scoped_test(a_learner_fails_on_all_ranks),
+        scoped_test(one_ranks_nan_ends_the_run_on_all),
+        scoped_test(a_second_optimizer_must_be_distributed),
     };
     const int failed = run_collective_cases();
     return cmocka_run_group_tests(tests, NULL, NULL) || failed;

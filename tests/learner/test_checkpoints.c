@@ -13,19 +13,6 @@ static void fit_unbroken(void) {
     assert_ok(toy_fit(&options));
 }
 
-static kn_learner_options resuming(void) {
-    kn_learner_options options = toy_options("run");
-    options.resume = true;
-    return options;
-}
-
-static void write_text(const char *path, const char *text) {
-    FILE *file = fopen(path, "w");
-    assert_non_null(file);
-    fputs(text, file);
-    assert_int_equal(fclose(file), 0);
-}
-
 static void a_run_fills_its_folder(void **state) {
     (void)state;
     const kn_learner_options options = toy_options("deep/er/run/");
@@ -52,7 +39,7 @@ static void a_run_fills_its_folder(void **state) {
 static void four_epochs_equal_two_a_restart_and_two(void **state) {
     (void)state;
     fit_unbroken();
-    kn_learner_options options = resuming();
+    kn_learner_options options = toy_resuming("run");
     options.epochs = 2;
     assert_ok(toy_fit(&options));
     assert_true(toy_file_holds("run/experiment.log", "starting afresh"));
@@ -64,7 +51,7 @@ static void four_epochs_equal_two_a_restart_and_two(void **state) {
 
     /* The last checkpoint is enough to make the results again. */
     assert_int_equal(unlink("run/model.safetensors"), 0);
-    write_text("run/metrics.jsonl", "{\"epoch\": 1, \"st");
+    toy_write_file("run/metrics.jsonl", "{\"epoch\": 1, \"st");
     assert_ok(toy_fit(&options));
     toy_assert_same_results("run", "unbroken");
 }
@@ -78,7 +65,7 @@ static kn_status interrupt_each_update(void *user, kn_learner *learner,
 static void a_run_resumes_from_every_update(void **state) {
     (void)state;
     fit_unbroken();
-    kn_learner_options options = resuming();
+    kn_learner_options options = toy_resuming("run");
     options.callback = interrupt_each_update;
     for (int i = 0; i < 4 * TOY_UPDATES_PER_EPOCH; i++)
         assert_fails(toy_fit(&options), KN_INTERRUPTED, "run can be resumed");
@@ -97,7 +84,7 @@ static void an_earlier_run_is_replaced_only_when_asked(void **state) {
     toy_assert_same_results("run", "unbroken");
     assert_true(toy_file_holds("run/config.json", "\"epochs\": 4"));
 
-    write_text("run/checkpoints/step-5.safetensors", "mine");
+    toy_write_file("run/checkpoints/step-5.safetensors", "mine");
     options.overwrite = true;
     assert_ok(toy_fit(&options));
     assert_int_equal(toy_count_files("run/checkpoints/step-0*"), 1);
@@ -105,7 +92,7 @@ static void an_earlier_run_is_replaced_only_when_asked(void **state) {
     assert_false(toy_file_holds("run/metrics.jsonl", "\"epoch\": 2"));
 
     assert_int_equal(mkdir("project", 0777), 0);
-    write_text("project/config.json", "{}");
+    toy_write_file("project/config.json", "{}");
     options = toy_options("project");
     assert_fails(toy_fit(&options), KN_ERROR_STATE, "earlier run");
     options.folder = "project/config.json";
@@ -114,7 +101,7 @@ static void an_earlier_run_is_replaced_only_when_asked(void **state) {
 
 static void resuming_without_a_checkpoint_keeps_the_old_results(void **state) {
     (void)state;
-    kn_learner_options options = resuming();
+    kn_learner_options options = toy_resuming("run");
     assert_ok(toy_fit(&options));
     toy_remove_tree("run/checkpoints");
     options.epochs = 1;
@@ -139,7 +126,7 @@ static void numbered_folders_count_up(void **state) {
 
 static void a_folder_is_locked_while_its_learner_lives(void **state) {
     (void)state;
-    kn_learner_options options = resuming();
+    kn_learner_options options = toy_resuming("run");
     toy_run run = toy_open(&options, toy_step, 0);
     assert_ok(kn_learner_fit(run.learner, run.train, run.valid));
     assert_string_equal(kn_learner_folder(run.learner), "run");
@@ -165,7 +152,7 @@ static void flip_byte(const char *path, long offset) {
 static void a_damaged_checkpoint_gives_way_to_the_one_before(void **state) {
     (void)state;
     fit_unbroken();
-    const kn_learner_options options = resuming();
+    const kn_learner_options options = toy_resuming("run");
     assert_ok(toy_fit(&options));
     size_t size;
     char *bytes = toy_read_file(LAST_CHECKPOINT, &size);
@@ -188,6 +175,83 @@ static void a_damaged_checkpoint_gives_way_to_the_one_before(void **state) {
     }
 }
 
+static void a_damaged_model_does_not_load_and_a_resume_mends_it(void **state) {
+    (void)state;
+    fit_unbroken();
+    const kn_learner_options options = toy_resuming("run");
+    assert_ok(toy_fit(&options));
+    size_t size;
+    free(toy_read_file("run/model.safetensors", &size));
+    assert_int_equal(truncate("run/model.safetensors", (off_t)size - 300), 0);
+    assert_int_equal(truncate("run/model.safetensors", (off_t)size), 0);
+    assert_null(kn_weights_load("run/model.safetensors", NULL));
+    assert_fails(kn_error_status(), KN_ERROR_FORMAT, "checksum");
+    assert_ok(toy_fit(&options));
+    toy_assert_same_results("run", "unbroken");
+}
+
+static void a_lost_best_epoch_does_not_cost_the_model(void **state) {
+    (void)state;
+    kn_learner_options options = toy_resuming("run");
+    options.restore_best = true;
+    options.min_delta = 10;
+    assert_ok(toy_fit(&options));
+    toy_copy_file("run/model.safetensors", "best");
+    assert_int_equal(unlink("run/checkpoints/step-00000006.safetensors"), 0);
+    assert_fails(toy_fit(&options), KN_ERROR_IO, "the best epoch is lost");
+    toy_assert_same_file("run/model.safetensors", "best");
+}
+
+/* Freezes the first layer at update 5, and asks for a pause at update 9. */
+static kn_status freeze_once(void *user, kn_learner *learner, const kn_learner_event *event) {
+    const toy_run *run = user;
+    if (event->moment != KN_LEARNER_UPDATED) return KN_OK;
+    if (event->updates == 5)
+        return kn_module_set_trainable(kn_module_child(run->model, "hidden"), false);
+    const bool pauses = event->updates == 9 && strcmp(kn_learner_folder(learner), "run") == 0;
+    return pauses ? KN_INTERRUPTED : KN_OK;
+}
+
+static void a_layer_that_the_run_froze_stays_frozen(void **state) {
+    (void)state;
+    static const char *const folders[] = {"unbroken", "run", "run"};
+    for (int i = 0; i < 3; i++) {
+        toy_run run;
+        kn_learner_options options = toy_resuming(folders[i]);
+        options.callback = freeze_once;
+        options.user = &run;
+        run = toy_open(&options, toy_step, 0);
+        assert_int_equal(kn_learner_fit(run.learner, run.train, run.valid),
+                         i == 1 ? KN_INTERRUPTED : KN_OK);
+        toy_close(&run);
+    }
+    toy_assert_same_results("run", "unbroken");
+}
+
+/* Fails in the middle of an update, once. */
+static kn_step_result fail_once(void *user, const kn_module *model, const kn_batch *batch) {
+    bool *has_failed = user;
+    if (*has_failed || batch->position.epoch != 2 || batch->position.batch != 5)
+        return toy_step(NULL, model, batch);
+    *has_failed = true;
+    return (kn_step_result){0};
+}
+
+static void a_failed_runs_own_model_and_optimizer_resume_exactly(void **state) {
+    (void)state;
+    fit_unbroken();
+    bool has_failed = false;
+    kn_learner_options options = toy_resuming("run");
+    options.user = &has_failed;
+    toy_run run = toy_open(&options, fail_once, 0);
+    assert_fails(kn_learner_fit(run.learner, run.train, run.valid), KN_ERROR_ARGUMENT, "no loss");
+    kn_learner_free(run.learner);
+    run.learner = kn_learner_new(run.model, run.adam, fail_once, &options);
+    assert_ok(kn_learner_fit(run.learner, run.train, run.valid));
+    toy_close(&run);
+    toy_assert_same_file("run/model.safetensors", "unbroken/model.safetensors");
+}
+
 typedef struct toy_settings {
     int epochs;
     double rate;
@@ -201,7 +265,7 @@ static void a_whole_checkpoint_that_does_not_fit_is_refused_and_kept(void **stat
     };
     static const kn_config_schema schema = KN_CONFIG_SCHEMA(fields, NULL);
     fit_unbroken();
-    kn_learner_options same = resuming();
+    kn_learner_options same = toy_resuming("run");
     same.schema = &schema;
     same.config = &(toy_settings){4, 0.03};
     assert_ok(toy_fit(&same));
@@ -255,7 +319,7 @@ static void expect_steered_run(int64_t epochs, double updates, double rate) {
     const kn_scope scope = kn_scope_open();
     steering with = {.counters = kn_module_new(KN_ROOT, "counters", "Counters")};
     kn_module_add_buffer(with.counters, "updates", kn_zeros(KN_SHAPE(1), NULL));
-    kn_learner_options options = resuming();
+    kn_learner_options options = toy_resuming("run");
     options.epochs = epochs;
     options.schedule = (kn_schedule){0};
     options.extra_state = &with.counters;
@@ -293,6 +357,10 @@ int main(void) {
         toy_test(a_folder_is_locked_while_its_learner_lives),
         toy_test(a_damaged_checkpoint_gives_way_to_the_one_before),
         toy_test(a_whole_checkpoint_that_does_not_fit_is_refused_and_kept),
+        toy_test(a_damaged_model_does_not_load_and_a_resume_mends_it),
+        toy_test(a_lost_best_epoch_does_not_cost_the_model),
+        toy_test(a_layer_that_the_run_froze_stays_frozen),
+        toy_test(a_failed_runs_own_model_and_optimizer_resume_exactly),
         toy_test(what_a_callback_changes_is_resumed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,9 +1,13 @@
 /* Files that the first release wrote. Every later one must open them, so they are never remade.
- * The checkpoint is toy_run's after 9 updates, and model.safetensors is how that run ended. */
+ * The checkpoint is toy_run's after 9 updates, and model.safetensors is how that run ended.
+ * The folder "run" is that run as it finished with two epochs of the four. */
 #include "learner/toy_run.h"
 
-#include <stdlib.h>
+#include <glob.h>
+#include <math.h>
+#include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #define FORMAT_1 KILN_TEST_DATA "/learner/format_1/"
 
@@ -13,17 +17,11 @@ static kn_status note_start(void *user, kn_learner *learner, const kn_learner_ev
     return KN_OK;
 }
 
-static void a_checkpoint_resumes_to_the_weights_that_it_led_to(void **state) {
-    (void)state;
+static void make_folders(void) {
     assert_int_equal(mkdir("run", 0700) | mkdir("run/checkpoints", 0700), 0);
-    size_t size;
-    char *bytes = toy_read_file(FORMAT_1 "checkpoint.safetensors", &size);
-    FILE *copy = fopen("run/checkpoints/step-00000009.safetensors", "wbe");
-    assert_non_null(copy);
-    assert_int_equal(fwrite(bytes, 1, size, copy), size);
-    assert_int_equal(fclose(copy), 0);
-    free(bytes);
+}
 
+static void expect_the_same_end(int64_t first_updates) {
     int64_t updates = 0;
     kn_learner_options options = toy_options("run");
     options.resume = true;
@@ -31,7 +29,7 @@ static void a_checkpoint_resumes_to_the_weights_that_it_led_to(void **state) {
     options.user = &updates;
     toy_run run = toy_open(&options, toy_step, 0);
     assert_ok(kn_learner_fit(run.learner, run.train, run.valid));
-    assert_int_equal(updates, 9);
+    assert_int_equal(updates, first_updates);
     assert_true(toy_file_holds("run/metrics.jsonl", "{\"epoch\": 1, \"step\": 6, "));
 
     const kn_scope scope = kn_scope_open();
@@ -47,6 +45,89 @@ static void a_checkpoint_resumes_to_the_weights_that_it_led_to(void **state) {
     kn_weights_free(ended);
     kn_scope_close(scope);
     toy_close(&run);
+}
+
+static void a_checkpoint_resumes_to_the_weights_that_it_led_to(void **state) {
+    (void)state;
+    make_folders();
+    toy_copy_file(FORMAT_1 "checkpoint.safetensors", "run/checkpoints/step-00000009.safetensors");
+    expect_the_same_end(9);
+}
+
+static void copy_run_folder(void) {
+    make_folders();
+    glob_t found;
+    assert_int_equal(glob(FORMAT_1 "run/{.lock,*.*,checkpoints/*}", GLOB_BRACE, NULL, &found), 0);
+    assert_int_equal(found.gl_pathc, 8);
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        toy_copy_file(found.gl_pathv[i], found.gl_pathv[i] + strlen(FORMAT_1));
+    globfree(&found);
+}
+
+static void a_run_folder_resumes_to_the_same_weights(void **state) {
+    (void)state;
+    copy_run_folder();
+    expect_the_same_end(12);
+    assert_int_equal(toy_count_files("run/*.old"), 0);
+    assert_true(toy_file_holds("run/config.json", "\"epochs\": 4"));
+}
+
+static kn_status pause_at_20(void *user, kn_learner *learner, const kn_learner_event *event) {
+    (void)user, (void)learner;
+    return event->updates == 20 ? KN_INTERRUPTED : KN_OK;
+}
+
+static void a_model_whose_checkpoint_is_pruned_is_kept_as_old(void **state) {
+    (void)state;
+    copy_run_folder();
+    kn_learner_options options = toy_resuming("run");
+    options.callback = pause_at_20;
+    assert_fails(toy_fit(&options), KN_INTERRUPTED, "after 20 updates");
+    expect_the_same_end(20);
+    toy_assert_same_file("run/model.safetensors.old", FORMAT_1 "run/model.safetensors");
+}
+
+static void a_run_folder_is_overwritten_when_asked(void **state) {
+    (void)state;
+    kn_learner_options options = toy_options("fresh");
+    options.epochs = 1;
+    assert_ok(toy_fit(&options));
+    copy_run_folder();
+    options.folder = "run";
+    assert_fails(toy_fit(&options), KN_ERROR_STATE, "holds an earlier run");
+    options.overwrite = true;
+    assert_ok(toy_fit(&options));
+    toy_assert_same_results("run", "fresh");
+    assert_int_equal(toy_count_files("run/*"), toy_count_files("fresh/*"));
+    assert_int_equal(toy_count_files("run/checkpoints/*"), 1);
+    assert_false(toy_file_holds("run/experiment.log", "epoch 2"));
+}
+
+static void other_weights_in_a_run_folder_are_not_its_own(void **state) {
+    (void)state;
+    copy_run_folder();
+    toy_copy_file(FORMAT_1 "model.safetensors", "run/model.safetensors");
+    kn_learner_options options = toy_options("run");
+    options.overwrite = true;
+    assert_fails(toy_fit(&options), KN_ERROR_STATE, "run/model.safetensors is not as");
+    toy_assert_same_file("run/model.safetensors", FORMAT_1 "model.safetensors");
+}
+
+static void a_checkpoint_that_is_not_finite_gives_way_to_the_one_before(void **state) {
+    (void)state;
+    copy_run_folder();
+    const char *newest = "run/checkpoints/step-00000012.safetensors";
+    const kn_weight_rule without_bias = {.match = "model.output.bias", .skip = true};
+    kn_weights *weights =
+        kn_weights_load(newest, &(kn_load_options){.rules = &without_bias, .rule_count = 1});
+    const kn_scope scope = kn_scope_open();
+    const kn_named_tensor bias = {without_bias.match, kn_full(KN_SHAPE(3), NAN, NULL)};
+    assert_ok(kn_weights_add(weights, &bias, 1));
+    kn_scope_close(scope);
+    assert_ok(kn_weights_save(weights, newest, &(kn_save_options){.checksum = true}));
+    kn_weights_free(weights);
+    assert_int_equal(unlink("run/model.safetensors"), 0);
+    expect_the_same_end(6);
 }
 
 typedef struct settings {
@@ -79,7 +160,13 @@ static void a_config_gives_every_kind_of_field(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {toy_test(a_checkpoint_resumes_to_the_weights_that_it_led_to),
-                                       cmocka_unit_test(a_config_gives_every_kind_of_field)};
+    const struct CMUnitTest tests[] = {
+        toy_test(a_checkpoint_resumes_to_the_weights_that_it_led_to),
+        toy_test(a_run_folder_resumes_to_the_same_weights),
+        toy_test(a_model_whose_checkpoint_is_pruned_is_kept_as_old),
+        toy_test(a_run_folder_is_overwritten_when_asked),
+        toy_test(other_weights_in_a_run_folder_are_not_its_own),
+        toy_test(a_checkpoint_that_is_not_finite_gives_way_to_the_one_before),
+        cmocka_unit_test(a_config_gives_every_kind_of_field)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

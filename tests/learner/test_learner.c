@@ -115,6 +115,22 @@ static void a_short_batch_counts_by_its_items(void **state) {
     close_bench(&b);
 }
 
+/* Item x stands for x tokens. */
+static kn_step_result x_tokens(void *user, const kn_module *model, const kn_batch *batch) {
+    return (kn_step_result){.loss = a_times_x(user, model, batch).loss,
+                            .items = batch->position.batch + 1};
+}
+
+static void accumulated_batches_count_by_the_step_functions_items(void **state) {
+    (void)state;
+    bench b = {0};
+    open_bench(&b, 5, 1, x_tokens, (kn_learner_options){.accumulate = 3});
+    assert_ok(kn_learner_fit(b.learner, b.train, NULL));
+    assert_close(b.weights[0], -(1 + 4 + 9) / 6.0, 1e-6);
+    assert_close(b.weights[1] - b.weights[0], -(16 + 25) / 9.0, 1e-6);
+    close_bench(&b);
+}
+
 static void a_schedule_without_a_length_spans_the_run(void **state) {
     (void)state;
     bench b = {0};
@@ -221,10 +237,11 @@ static void an_evaluator_needs_no_optimizer_and_may_differentiate(void **state) 
 }
 
 static kn_step_result not_a_number(void *user, const kn_module *model, const kn_batch *batch) {
-    return (kn_step_result){.loss = kn_mul_scalar(a_times_x(user, model, batch).loss, NAN)};
+    const kn_tensor loss = a_times_x(user, model, batch).loss;
+    return (kn_step_result){.loss = kn_is_training() ? loss : kn_mul_scalar(loss, NAN)};
 }
 
-static void a_nan_loss_is_null_and_is_pointed_out(void **state) {
+static void a_nan_validation_loss_is_null_and_is_pointed_out(void **state) {
     (void)state;
     bench b = {0};
     open_bench(&b, 2, 1, not_a_number, (kn_learner_options){.folder = "run"});
@@ -295,6 +312,7 @@ static void bad_options_are_named_before_a_file_is_made(void **state) {
                    "exclude");
     expect_refusal((kn_learner_options){.folder = ""}, "empty");
     expect_refusal((kn_learner_options){.resume = true}, "need a folder");
+    expect_refusal((kn_learner_options){.folder = "run", .allow_changes = true}, "needs resume");
 
     toy_run run = toy_open(NULL, toy_step, 0);
     assert_fails(kn_learner_fit(run.learner, run.train, run.train), KN_ERROR_ARGUMENT, "each");
@@ -384,12 +402,13 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(five_batches_in_twos_make_three_updates),
         cmocka_unit_test(a_short_batch_counts_by_its_items),
+        cmocka_unit_test(accumulated_batches_count_by_the_step_functions_items),
         cmocka_unit_test(a_schedule_without_a_length_spans_the_run),
         cmocka_unit_test(clipping_scales_all_gradients_together),
         toy_test(early_stopping_ends_with_the_best_weights),
         cmocka_unit_test(a_gain_below_min_delta_is_none),
         cmocka_unit_test(an_evaluator_needs_no_optimizer_and_may_differentiate),
-        toy_test(a_nan_loss_is_null_and_is_pointed_out),
+        toy_test(a_nan_validation_loss_is_null_and_is_pointed_out),
         cmocka_unit_test(a_failure_names_its_place_and_cause),
         toy_test(bad_options_are_named_before_a_file_is_made),
         cmocka_unit_test(memory_at_epoch_50_equals_epoch_2),

@@ -51,6 +51,12 @@ kn_learner_options toy_options(const char *folder) {
     };
 }
 
+kn_learner_options toy_resuming(const char *folder) {
+    kn_learner_options options = toy_options(folder);
+    options.resume = true;
+    return options;
+}
+
 toy_run toy_open(const kn_learner_options *options, kn_step_function step, int workers) {
     toy_run run;
     kn_set_seed(UINT64_MAX - 6);
@@ -110,7 +116,7 @@ int toy_leave_folder(void **state) {
 
 size_t toy_count_files(const char *pattern) {
     glob_t found;
-    const size_t count = glob(pattern, 0, NULL, &found) == 0 ? found.gl_pathc : 0;
+    const size_t count = glob(pattern, GLOB_BRACE, NULL, &found) == 0 ? found.gl_pathc : 0;
     globfree(&found);
     return count;
 }
@@ -128,6 +134,24 @@ char *toy_read_file(const char *path, size_t *size) {
     return text;
 }
 
+static void write_bytes(const char *path, const char *bytes, size_t size) {
+    FILE *file = fopen(path, "wbe");
+    assert_non_null(file);
+    assert_int_equal(fwrite(bytes, 1, size, file), size);
+    assert_int_equal(fclose(file), 0);
+}
+
+void toy_write_file(const char *path, const char *text) {
+    write_bytes(path, text, strlen(text));
+}
+
+void toy_copy_file(const char *from, const char *to) {
+    size_t size;
+    char *bytes = toy_read_file(from, &size);
+    write_bytes(to, bytes, size);
+    free(bytes);
+}
+
 bool toy_file_holds(const char *path, const char *words) {
     size_t size;
     char *text = toy_read_file(path, &size);
@@ -136,15 +160,9 @@ bool toy_file_holds(const char *path, const char *words) {
     return found;
 }
 
-static void assert_same_file(const char *folder, const char *other, const char *name) {
-    const char *folders[] = {folder, other};
-    char *contents[2];
+void toy_assert_same_file(const char *path, const char *other) {
     size_t sizes[2];
-    for (int i = 0; i < 2; i++) {
-        char path[PATH_MAX];
-        snprintf(path, sizeof path, "%s/%s", folders[i], name);
-        contents[i] = toy_read_file(path, &sizes[i]);
-    }
+    char *contents[] = {toy_read_file(path, &sizes[0]), toy_read_file(other, &sizes[1])};
     assert_true(sizes[0] > 0);
     assert_string_equal(contents[0], contents[1]);
     assert_int_equal(sizes[0], sizes[1]);
@@ -154,6 +172,11 @@ static void assert_same_file(const char *folder, const char *other, const char *
 }
 
 void toy_assert_same_results(const char *folder, const char *other) {
-    assert_same_file(folder, other, "metrics.jsonl");
-    assert_same_file(folder, other, "model.safetensors");
+    static const char *const names[] = {"metrics.jsonl", "model.safetensors"};
+    for (int i = 0; i < 2; i++) {
+        char path[PATH_MAX], other_path[PATH_MAX];
+        snprintf(path, sizeof path, "%s/%s", folder, names[i]);
+        snprintf(other_path, sizeof other_path, "%s/%s", other, names[i]);
+        toy_assert_same_file(path, other_path);
+    }
 }

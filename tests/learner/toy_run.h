@@ -18,6 +18,7 @@ typedef struct toy_run {
 
 /* Four epochs into `folder`, with no dashboard. */
 kn_learner_options toy_options(const char *folder);
+kn_learner_options toy_resuming(const char *folder);
 
 kn_step_result toy_step(void *user, const kn_module *model, const kn_batch *batch);
 kn_loader *toy_loader(int64_t items, const kn_loader_options *options);
@@ -37,6 +38,9 @@ size_t toy_count_files(const char *pattern);
 
 /* The file with a final NUL; free it with free. `size` may be NULL. */
 char *toy_read_file(const char *path, size_t *size);
+void toy_write_file(const char *path, const char *text);
+void toy_copy_file(const char *from, const char *to);
+void toy_assert_same_file(const char *path, const char *other);
 bool toy_file_holds(const char *path, const char *words);
 
 /* Both folders have the same bytes in model.safetensors and in metrics.jsonl. */
