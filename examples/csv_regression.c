@@ -18,7 +18,7 @@ typedef struct settings {
     int decimal_mark, epochs, batch_size, hidden;
     double learning_rate, held_out;
     uint64_t seed;
-    bool resume;
+    bool resume, allow_changes;
 } settings;
 
 static const kn_config_field fields[] = {
@@ -43,6 +43,8 @@ static const kn_config_field fields[] = {
                    "The run folder; {n} is the next unused number."),
     KN_CONFIG_FLAG(settings, resume, KN_CONFIG_BOOL, "false", NULL,
                    "Continue from the newest checkpoint."),
+    KN_CONFIG_FLAG(settings, allow_changes, KN_CONFIG_BOOL, "false", NULL,
+                   "Resume even with other settings or data."),
 };
 static const kn_config_schema schema =
     KN_CONFIG_SCHEMA(fields, "Predicts one column of a CSV file from the others.");
@@ -155,6 +157,7 @@ static kn_status train(const settings *config, const statistics *seen, kn_loader
         .schedule = {.kind = KN_SCHEDULE_COSINE},
         .folder = config->out,
         .resume = config->resume,
+        .allow_changes = config->allow_changes,
         .schema = &schema,
         .config = config,
         .dashboard = {.title = config->target},

@@ -16,7 +16,7 @@ typedef struct settings {
     int size, epochs, batch_size, workers;
     double learning_rate, held_out;
     uint64_t seed;
-    bool flip, resume;
+    bool flip, resume, allow_changes;
 } settings;
 
 static const kn_config_field fields[] = {
@@ -39,6 +39,8 @@ static const kn_config_field fields[] = {
                    "The run folder; {n} is the next unused number."),
     KN_CONFIG_FLAG(settings, resume, KN_CONFIG_BOOL, "false", NULL,
                    "Continue from the newest checkpoint."),
+    KN_CONFIG_FLAG(settings, allow_changes, KN_CONFIG_BOOL, "false", NULL,
+                   "Resume even with other settings or data."),
 };
 static const kn_config_schema schema =
     KN_CONFIG_SCHEMA(fields, "Trains a classifier on a folder of images.");
@@ -130,6 +132,7 @@ static kn_status train(const settings *config, const kn_field *label, kn_loader 
         .schedule = {.kind = KN_SCHEDULE_COSINE},
         .folder = config->out,
         .resume = config->resume,
+        .allow_changes = config->allow_changes,
         .schema = &schema,
         .config = config,
         .dashboard = {.title = "Image classifier"},

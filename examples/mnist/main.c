@@ -15,7 +15,7 @@ typedef struct settings {
     double learning_rate;
     uint64_t seed;
     char data[1024], mirror[1024], out[1024];
-    bool download, resume, overwrite, plain;
+    bool download, resume, allow_changes, overwrite, plain;
     int workers, checkpoint_every;
 } settings;
 
@@ -37,6 +37,8 @@ static const kn_config_field fields[] = {
                    "The run folder; {n} is the next unused number."),
     KN_CONFIG_FLAG(settings, resume, KN_CONFIG_BOOL, "false", NULL,
                    "Continue from the newest checkpoint."),
+    KN_CONFIG_FLAG(settings, allow_changes, KN_CONFIG_BOOL, "false", NULL,
+                   "Resume even with other settings or data."),
     KN_CONFIG_FLAG(settings, overwrite, KN_CONFIG_BOOL, "false", NULL,
                    "Replace a run that is in the folder."),
     KN_CONFIG_FLAG(settings, checkpoint_every, KN_CONFIG_INT, "0", "[0, inf)",
@@ -176,6 +178,7 @@ static kn_status train(const settings *config, kn_loader *training, kn_loader *v
         .epochs = config->epochs,
         .folder = config->out,
         .resume = config->resume,
+        .allow_changes = config->allow_changes,
         .overwrite = config->overwrite,
         .checkpoint_every = config->checkpoint_every,
         .schema = &schema,

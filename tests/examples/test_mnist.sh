@@ -22,6 +22,8 @@ cmp runs/mnist-1/metrics.jsonl unbroken/metrics.jsonl
 
 refuses 1 'holds an earlier run' "${mnist[@]}" --out unbroken
 refuses 1 'seed 7, not 8' "${mnist[@]}" --out unbroken --resume --seed 8
+exits 0 "${mnist[@]}" --out unbroken --epochs 2 --resume --allow-changes --batch-size 32
+holds unbroken/experiment.log 'had batch size 64, not 32'
 refuses 1 'nowhere' "${mnist[@]}" --data nowhere
 refuses 2 'epochs' "${mnist[@]}" --epochs 0
 refuses 2 'exclude each other' "${mnist[@]}" --resume --overwrite
