@@ -238,7 +238,6 @@ static void describe(kn_contraction *c, const kn_plan *plan, const image *source
 
 static void run_conv(kn_launch *launch) {
     const kn_plan *plan = launch->plan;
-    if (plan->winograd && kn_winograd_run(launch)) return;
     const kn_conv_shape *conv = &plan->kernel->conv;
     const image source = image_of(plan);
     const char *a = launch->buffers[source.buffer];
@@ -257,6 +256,8 @@ static void run_conv(kn_launch *launch) {
 
 kn_status kn_plan_conv(kn_plan *plan) {
     KN_TRY(kn_plan_program(plan, KN_TILE));
+    KN_TRY(kn_plan_winograd(plan));
+    if (plan->winograd) return KN_OK;
     const image source = image_of(plan);
     plan->contraction = kn_alloc((size_t)contraction_count(plan), sizeof *plan->contraction);
     if (!plan->contraction) return KN_ERROR_MEMORY;
@@ -268,5 +269,5 @@ kn_status kn_plan_conv(kn_plan *plan) {
     plan->shared_bytes += copied;
     plan->task_size = kn_task_size(line_count(plan, &source), (double)copied / 8, plan->threads);
     plan->run = run_conv;
-    return kn_plan_winograd(plan);
+    return KN_OK;
 }

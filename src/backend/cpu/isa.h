@@ -72,15 +72,49 @@ typedef struct kn_packed_block {
 #define KN_PATCH_SIDE 6
 #define KN_POINTS 36
 
-/* One of those three squares and its points, for a run of channels. A point has room for whole
+/* Two more values of each square are multiplied and summed as its points are. A square's energy is
+ * its sum of squares, and the root of the product's is the scale of its rounding errors. The
+ * product of two floors is at most the sum of |x| |w| of any result that the two squares give. */
+#define KN_ENERGY KN_POINTS
+#define KN_FLOOR (KN_POINTS + 1)
+#define KN_PLANES (KN_POINTS + 2)
+
+/* One of those three squares and its planes, for a run of channels. A plane has room for whole
  * vectors, in panels as a product's `b` has. */
 typedef struct kn_square {
     int side;
+    int extent[2];   /* the rows and columns of the tile that the image has */
+    bool gives_taps; /* the results are taps, as in a weight gradient */
     int64_t channels;
     float *points;
     int64_t point_stride, panel_stride;
-    float *pixels[KN_POINTS]; /* row after row */
+    float *pixels[KN_POINTS];     /* row after row */
+    const struct kn_square *next; /* or NULL; to_points fetches its pixels into the cache */
 } kn_square;
+
+#define KN_TAPS ((int64_t)KN_TAPS_SIDE * KN_TAPS_SIDE)
+
+/* The widest block of a Winograd product, and some of its columns as a bit for each. */
+#define KN_MAX_WINOGRAD_COLUMNS 128
+typedef struct kn_column_set {
+    uint64_t words[KN_MAX_WINOGRAD_COLUMNS / 64];
+} kn_column_set;
+
+/* The planes of one row of such a block. */
+typedef struct kn_product_row {
+    float *points;
+    int64_t point_stride;
+    kn_column_set doubtful; /* the columns whose error may be too large */
+    bool is_finite;         /* their energies are, and so their operands */
+} kn_product_row;
+
+/* What one tile adds to a row of a weight gradient. */
+typedef struct kn_correlation {
+    const kn_square *patch; /* whole vectors are readable */
+    float tile[KN_TILE_SIDE * KN_TILE_SIDE];
+    kn_column_set columns;
+    bool of_magnitudes; /* add |x| |w| to the second KN_TAPS planes, and not x w to the first */
+} kn_correlation;
 
 #define KN_TILE_QUERIES 32
 
@@ -167,8 +201,15 @@ struct kn_isa {
                        kn_span rows);
 
     void (*to_points)(const kn_square *square);
-    /* For taps or a tile. False if a result is not finite. */
-    bool (*from_points)(const kn_square *square);
+    /* For taps or a tile. The pixels may be the first planes. */
+    void (*from_points)(const kn_square *square);
+    /* Drops the columns whose errors are small beside their floor. With `has_taps`, what the first
+     * two sets of KN_TAPS planes show of each tap's sum of |x| |w| counts too. */
+    void (*keep_doubtful)(kn_product_row *row, bool has_taps);
+    /* Sets KN_TAPS planes to 0 in the doubtful columns. */
+    void (*clear_taps)(const kn_product_row *row, int64_t first_plane);
+    kn_column_set (*nonzero_channels)(const kn_square *patch);
+    void (*correlate)(const kn_product_row *row, const kn_correlation *term);
 
     /* Takes the tile into `largest` and `total`, rescales the earlier `sums` to match, and leaves
      * exp(score - largest) in the tile. */

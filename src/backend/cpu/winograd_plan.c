@@ -17,7 +17,7 @@
 #define DEPTH_BLOCK 64
 #define COLUMN_BLOCK 64
 #define ROW_BLOCK 36
-#define WIDE_BLOCK 128
+#define WIDE_BLOCK KN_MAX_WINOGRAD_COLUMNS
 
 /* Points of a larger operand would come from memory, which costs as much as making them again. */
 #define MAX_SHARED_BYTES (INT64_C(4) << 20)
@@ -46,15 +46,23 @@ static kn_winograd describe(const kn_kernel *kernel) {
     const kn_conv_shape *conv = &kernel->conv;
     const bool gives_input = kernel->kind == KN_KERNEL_CONV_INPUT_GRADIENT;
     const int64_t *size = gives_input ? conv->input_size : conv->output_size;
-    kn_winograd w = {.rows = conv->batch * size[0],
-                     .depth = gives_input ? conv->output_channels : conv->input_channels,
+    kn_winograd w = {.depth = gives_input ? conv->output_channels : conv->input_channels,
                      .columns = gives_input ? conv->input_channels : conv->output_channels};
+    kn_span whole[2], cut[2];
     for (int axis = 0; axis < 2; axis++) {
-        /* With dilation, so many tiles interleave. */
+        /* With dilation, so many tiles interleave, and all count as whole. */
         const int64_t dilation = conv->dilation[1 + axis];
-        w.tiles[axis] = dilation * kn_ceil_div(size[1 + axis], KN_TILE_SIDE * dilation);
-        if ((double)w.tiles[axis] > (double)size[1 + axis]) return (kn_winograd){0};
-        w.rows *= w.tiles[axis];
+        const int64_t tiles = dilation * kn_ceil_div(size[1 + axis], KN_TILE_SIDE * dilation);
+        if (tiles > size[1 + axis]) return (kn_winograd){0};
+        whole[axis] = (kn_span){0, dilation == 1 ? size[1 + axis] / KN_TILE_SIDE : tiles};
+        cut[axis] = (kn_span){whole[axis].count, tiles - whole[axis].count};
+    }
+    for (int kind = 0; kind < KN_TILE_KINDS; kind++) {
+        const bool is_narrow = kind == KN_NARROW_TILES || kind == KN_CORNER_TILES;
+        const kn_tile_run run = {w.rows, kind >= KN_LOW_TILES ? cut[0] : whole[0],
+                                 is_narrow ? cut[1] : whole[1]};
+        w.tile_runs[kind] = run;
+        w.rows += conv->batch * size[0] * run.down.count * run.across.count;
     }
     if (kernel->kind == KN_KERNEL_CONV_WEIGHT_GRADIENT) {
         w.depth = w.rows;
@@ -65,9 +73,11 @@ static kn_winograd describe(const kn_kernel *kernel) {
 }
 
 /* Both times are for vectors of one lane. */
-static double winograd_cycles(const kn_conv_shape *conv, const kn_winograd *w) {
+static double winograd_cycles(const kn_kernel *kernel, const kn_winograd *w) {
+    const kn_conv_shape *conv = &kernel->conv;
     const double inputs = (double)conv->input_channels, outputs = (double)conv->output_channels;
-    const double tiles = (double)(conv->batch * conv->input_size[0] * w->tiles[0] * w->tiles[1]);
+    const double tiles =
+        (double)(kernel->kind == KN_KERNEL_CONV_WEIGHT_GRADIENT ? w->depth : w->rows);
     return inputs * outputs * (tiles * KN_POINTS / 2 + TAPS_CYCLES) +
            tiles * (inputs + outputs) * IMAGE_CYCLES;
 }
@@ -131,7 +141,7 @@ static void place(kn_winograd_operand *operand, int64_t floats, int64_t blocks, 
                   uint64_t *shared) {
     const int64_t line = KN_ALIGNMENT / sizeof(float);
     operand->point_stride = (kn_ceil_div(floats, line) | 1) * line;
-    const int64_t block = KN_POINTS * operand->point_stride;
+    const int64_t block = KN_PLANES * operand->point_stride;
     operand->at = operand->is_shared ? take(shared, blocks * block) : take(scratch, block);
 }
 
@@ -148,6 +158,7 @@ static void reserve_memory(kn_winograd *w, kn_plan *plan) {
     place(&w->sums, w->row_block * w->column_block, 1, &scratch, &shared);
     w->taps_at = take(&scratch, w->column_block * KN_TAPS_SIDE * KN_TAPS_SIDE * KN_GATHERED_DEPTH);
     w->pixels_at = take(&scratch, w->column_block * KN_TILE_SIDE * KN_TILE_SIDE + KN_BLOCK);
+    w->patch_at = take(&scratch, KN_POINTS * KN_MAX(w->column_block, KN_GATHERED_DEPTH));
     plan->scratch_bytes = KN_MAX(plan->scratch_bytes, (size_t)scratch);
     plan->shared_bytes = KN_MAX(plan->shared_bytes, shared);
 }
@@ -156,7 +167,7 @@ kn_status kn_plan_winograd(kn_plan *plan) {
     const kn_kernel *kernel = plan->kernel;
     if (!has_suitable_shape(kernel) || !is_enabled()) return KN_OK;
     kn_winograd w = describe(kernel);
-    const double cycles = winograd_cycles(&kernel->conv, &w);
+    const double cycles = winograd_cycles(kernel, &w);
     if (!w.rows || cycles > WORTHWHILE_SHARE * direct_cycles(kernel)) return KN_OK;
     const bool gives_weight = kernel->kind == KN_KERNEL_CONV_WEIGHT_GRADIENT;
     w.threads = kn_plan_threads(plan, cycles / plan->isa->lanes);
@@ -167,6 +178,7 @@ kn_status kn_plan_winograd(kn_plan *plan) {
         w.column_block >= w.columns && (gives_weight || kernel->conv.dilation[2] == 1);
     w.is_staged = w.splits > 1 || !(has_long_runs || kn_only_stores_product(kernel));
     reserve_memory(&w, plan);
+    plan->run = kn_winograd_run;
     plan->winograd = kn_alloc_copy(&w, 1, sizeof w);
     return plan->winograd ? KN_OK : KN_ERROR_MEMORY;
 }

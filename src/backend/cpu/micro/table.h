@@ -75,6 +75,10 @@ const kn_isa ISA_TABLE = {
     .route_rows = route_rows,
     .to_points = to_points,
     .from_points = from_points,
+    .keep_doubtful = keep_doubtful,
+    .clear_taps = clear_taps,
+    .nonzero_channels = nonzero_channels,
+    .correlate = correlate,
     .fold_scores = fold_scores,
     .differentiate_scores = differentiate_scores,
 };

@@ -110,6 +110,23 @@ INLINE bool all_set(ints mask) {
 #endif
 }
 
+/* A bit for each lane of a mask, the first lane's lowest. */
+INLINE uint32_t bits_of_mask(ints mask) {
+#if LANES == 16
+    return _mm512_movepi32_mask((__m512i)mask);
+#elif LANES == 8
+    return (uint32_t)_mm256_movemask_ps((__m256)mask);
+#else
+    return (uint32_t)((mask[0] & 1) | (mask[1] & 2) | (mask[2] & 4) | (mask[3] & 8));
+#endif
+}
+
+INLINE ints mask_of_bits(uint32_t bits) {
+    ints each = {0};
+    UNROLLED for (int i = 0; i < LANES; i++) each[i] = 1 << i;
+    return (each & (int32_t)bits) != 0;
+}
+
 INLINE float sum_of_lanes(floats x) {
     short_floats sums = ((const short_floats *)&x)[0];
     if (LANES > SHORT_LANES) sums += ((const short_floats *)&x)[LANES / SHORT_LANES - 1];

@@ -1,10 +1,10 @@
 /* The transforms of Winograd's F(4x4, 3x3), a vector of channels at a time. The points are 0,
- * +-NEAR,
- * +-FAR and infinity: their powers are exact in f32, and they lose far fewer bits than 1 and 2. */
+ * +-NEAR, +-FAR and infinity: their powers are exact in f32, and they lose far fewer bits than 1
+ * and 2. */
 #ifndef KILN_BACKEND_CPU_MICRO_WINOGRAD_H
 #define KILN_BACKEND_CPU_MICRO_WINOGRAD_H
 
-#include "backend/cpu/micro/vector.h"
+#include "backend/cpu/micro/winograd_bounds.h"
 
 #define NEAR 0.625F
 #define FAR 1.5F
@@ -68,7 +68,7 @@ static float *points_at(const kn_square *square, int64_t channel) {
     return square->points + channel / PANEL_FLOATS * square->panel_stride + channel % PANEL_FLOATS;
 }
 
-INLINE void vectors_to_points(const kn_square *square, const int side) {
+INLINE void vectors_to_points(const kn_square *square, const int side, const bool gives_taps) {
     const int64_t stride = square->point_stride, count = square->channels;
     for (int64_t at = 0; at + LANES <= count; at += LANES) {
         floats half[KN_PATCH_SIDE][KN_PATCH_SIDE], line[KN_PATCH_SIDE], points[KN_PATCH_SIDE];
@@ -77,6 +77,11 @@ INLINE void vectors_to_points(const kn_square *square, const int side) {
                 line[x] = *(const floats *)(square->pixels[y * side + x] + at);
             }
             line_to_points(half[y], line, side);
+            /* The first columns of the next patch are the last of this one. */
+            if (side == KN_TAPS_SIDE || !square->next) continue;
+            UNROLLED for (int x = side - KN_TILE_SIDE; x < side; x++) {
+                __builtin_prefetch(square->next->pixels[y * side + x] + at);
+            }
         }
         float *to = points_at(square, at);
         UNROLLED for (int x = 0; x < KN_PATCH_SIDE; x++) {
@@ -85,12 +90,18 @@ INLINE void vectors_to_points(const kn_square *square, const int side) {
             UNROLLED for (int y = 0; y < KN_PATCH_SIDE; y++, to += stride) * (floats *)to =
                 points[y];
         }
+        to = points_at(square, at);
+        if (side == KN_TAPS_SIDE)
+            measure(square, at, to, side, false, side, side);
+        else if (square->extent[0] + square->extent[1] == 2 * KN_TILE_SIDE)
+            measure(square, at, to, side, gives_taps, KN_TILE_SIDE, KN_TILE_SIDE);
+        else
+            measure(square, at, to, side, gives_taps, square->extent[0], square->extent[1]);
     }
 }
 
-INLINE bool vectors_from_points(const kn_square *square, const int side) {
+INLINE void vectors_from_points(const kn_square *square, const int side) {
     const int64_t stride = square->point_stride, count = square->channels;
-    floats poison = {0};
     for (int64_t at = 0; at + LANES <= count; at += LANES) {
         floats half[KN_PATCH_SIDE][KN_TILE_SIDE], line[KN_PATCH_SIDE], pixels[KN_TILE_SIDE];
         const float *from = points_at(square, at);
@@ -103,20 +114,18 @@ INLINE bool vectors_from_points(const kn_square *square, const int side) {
         UNROLLED for (int y = 0; y < side; y++) {
             UNROLLED for (int x = 0; x < KN_PATCH_SIDE; x++) line[x] = half[x][y];
             line_from_points(pixels, line, side);
-            floats total = pixels[0];
-            UNROLLED for (int x = 1; x < side; x++) total += pixels[x];
-            poison = add_scaled(poison, 0, total);
             UNROLLED for (int x = 0; x < side; x++) {
                 *(floats *)(square->pixels[y * side + x] + at) = pixels[x];
             }
         }
     }
-    return all_set(poison == poison);
 }
 
 /* The channels that do not fill a vector, as a square of one whole vector in `room`. */
 static kn_square last_channels(const kn_square *square, floats *room) {
     kn_square last = {.side = square->side,
+                      .extent = {square->extent[0], square->extent[1]},
+                      .gives_taps = square->gives_taps,
                       .channels = LANES,
                       .points = points_at(square, square->channels / LANES * LANES),
                       .point_stride = square->point_stride};
@@ -125,16 +134,21 @@ static kn_square last_channels(const kn_square *square, floats *room) {
 }
 
 static void whole_to_points(const kn_square *square) {
-    switch (square->side) {
-    case KN_PATCH_SIDE: vectors_to_points(square, KN_PATCH_SIDE); break;
-    case KN_TILE_SIDE: vectors_to_points(square, KN_TILE_SIDE); break;
-    default: vectors_to_points(square, KN_TAPS_SIDE); break;
-    }
+    if (square->side == KN_TAPS_SIDE)
+        vectors_to_points(square, KN_TAPS_SIDE, false);
+    else if (square->side == KN_TILE_SIDE)
+        vectors_to_points(square, KN_TILE_SIDE, true);
+    else if (square->gives_taps)
+        vectors_to_points(square, KN_PATCH_SIDE, true);
+    else
+        vectors_to_points(square, KN_PATCH_SIDE, false);
 }
 
-static bool whole_from_points(const kn_square *square) {
-    return square->side == KN_TILE_SIDE ? vectors_from_points(square, KN_TILE_SIDE)
-                                        : vectors_from_points(square, KN_TAPS_SIDE);
+static void whole_from_points(const kn_square *square) {
+    if (square->side == KN_TILE_SIDE)
+        vectors_from_points(square, KN_TILE_SIDE);
+    else
+        vectors_from_points(square, KN_TAPS_SIDE);
 }
 
 static void to_points(const kn_square *square) {
@@ -148,16 +162,15 @@ static void to_points(const kn_square *square) {
     whole_to_points(&last);
 }
 
-static bool from_points(const kn_square *square) {
+static void from_points(const kn_square *square) {
     const int64_t rest = square->channels % LANES;
-    if (!whole_from_points(square)) return false;
-    if (!rest) return true;
+    whole_from_points(square);
+    if (!rest) return;
     floats room[KN_POINTS];
     const kn_square last = last_channels(square, room);
-    if (!whole_from_points(&last)) return false;
+    whole_from_points(&last);
     for (int i = 0; i < square->side * square->side; i++)
         memcpy(square->pixels[i] + square->channels - rest, &room[i], (size_t)rest * sizeof(float));
-    return true;
 }
 
 #endif
