@@ -74,10 +74,12 @@ if(NOT KILN_CORE_ONLY)
   set(linked_packages jansson zlib libpng libjpeg sndfile ncursesw)
   pkg_check_modules(KILN_LINKED QUIET ${linked_packages} libcurl)
   # These and what they pull in add 5 ms to a process's start, so they are loaded on first use.
-  pkg_check_modules(KILN_LOADED QUIET libcurl libzip)
-  if(NOT KILN_LINKED_FOUND OR NOT KILN_LOADED_FOUND)
-    list(JOIN linked_packages ", " names)
-    message(FATAL_ERROR "libkiln needs the development files of ${names}, libcurl and libzip. "
+  set(loaded_packages libcurl libzip libutf8proc libwebpdemux libtiff-4)
+  pkg_check_modules(KILN_LOADED QUIET ${loaded_packages})
+  find_path(KILN_STB_INCLUDE_DIR stb_image.h PATH_SUFFIXES stb)
+  if(NOT KILN_LINKED_FOUND OR NOT KILN_LOADED_FOUND OR NOT KILN_STB_INCLUDE_DIR)
+    string(JOIN ", " names ${linked_packages} ${loaded_packages})
+    message(FATAL_ERROR "libkiln needs the development files of ${names} and stb. "
       "Run ${PROJECT_SOURCE_DIR}/scripts/dependencies.sh to install what is missing, "
       "or set KILN_CORE_ONLY=ON to build only libkiln-core.")
   endif()
@@ -85,7 +87,7 @@ if(NOT KILN_CORE_ONLY)
   kiln_glob_sources(full_sources store data distributed onnx train)
   add_library(kiln_objects OBJECT ${full_sources})
   target_include_directories(kiln_objects SYSTEM PRIVATE
-    ${KILN_LINKED_INCLUDE_DIRS} ${KILN_LOADED_INCLUDE_DIRS})
+    ${KILN_LINKED_INCLUDE_DIRS} ${KILN_LOADED_INCLUDE_DIRS} ${KILN_STB_INCLUDE_DIR})
   kiln_add_library(kiln kiln OBJECTS kiln_core_objects kiln_objects
     LINK ${KILN_LINKED_LINK_LIBRARIES} ${core_links})
   if(NOT KILN_INSTALL)

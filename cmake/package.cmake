@@ -19,6 +19,7 @@ set(CPACK_DEBIAN_PACKAGE_DESCRIPTION
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
 # These are loaded on first use, so dpkg-shlibdeps does not see them.
-set(CPACK_DEBIAN_PACKAGE_DEPENDS "libzip4 | libzip4t64 | libzip5, libcurl4")
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "libzip4 | libzip4t64 | libzip5, libcurl4, \
+libutf8proc2 | libutf8proc3, libwebpdemux2, libtiff6")
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "gcc | c-compiler, libc6-dev, pkg-config, libvulkan1")
 include(CPack)

@@ -14,7 +14,7 @@
 /* ---- Settings ---- */
 
 typedef struct settings {
-    char data[1024], out[1024], target[256], ignore[1024];
+    char data[1024], out[1024], target[256], ignore[1024], encoding[64];
     int decimal_mark, epochs, batch_size, hidden;
     double learning_rate, held_out;
     uint64_t seed;
@@ -28,6 +28,8 @@ static const kn_config_field fields[] = {
                     "The column to predict."),
     KN_CONFIG_FIELD(settings, ignore, KN_CONFIG_TEXT, "", NULL,
                     "Columns to leave out, such as id,name."),
+    KN_CONFIG_FLAG(settings, encoding, KN_CONFIG_TEXT, "", NULL,
+                   "Of the file if it is not UTF-8, such as CP1252."),
     KN_CONFIG_FIELD(settings, decimal_mark, KN_CONFIG_CHOICE, "auto", "auto|point|comma",
                     "Of the file's numbers."),
     KN_CONFIG_FIELD(settings, held_out, KN_CONFIG_REAL, "0.2", "(0, 1)",
@@ -60,7 +62,9 @@ static kn_dataset *open_table(const settings *config) {
 
     static const char marks[] = {0, '.', ','};
     const kn_csv_options options = {
-        .table = {.targets = {(const char *[]){config->target}, 1}, .ignore = {ignored, count}},
+        .table = {.targets = {(const char *[]){config->target}, 1},
+                  .ignore = {ignored, count},
+                  .encoding = *config->encoding ? config->encoding : NULL},
         .decimal_mark = marks[config->decimal_mark]};
     return kn_dataset_csv(*config->data ? config->data : KILN_EXAMPLE_DATA "/penguins/penguins.csv",
                           &options);

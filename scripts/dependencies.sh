@@ -17,7 +17,8 @@ done
 
 program() { command -v "$1" >/dev/null; }
 library() { pkg-config --exists "$1"; }
-compiler() { echo '#include <stdio.h>' | ${CC:-cc} -E -x c - >/dev/null 2>&1; }
+header() { echo "#include <$1>" | ${CC:-cc} -E -x c - >/dev/null 2>&1; }
+compiler() { header stdio.h; }
 python_venv() { python3 -c 'import ensurepip' 2>/dev/null; }
 vulkan_driver() { compgen -G '/usr/share/vulkan/icd.d/lvp_icd*' >/dev/null; }
 vulkan_loader() { [[ $(PATH=$PATH:/sbin:/usr/sbin ldconfig -p 2>/dev/null) == *libvulkan.so.1* ]]; }
@@ -108,6 +109,10 @@ need "library zlib" zlib1g-dev zlib-devel zlib
 need "library libcurl" libcurl4-openssl-dev libcurl-devel curl
 need "library libpng" libpng-dev libpng-devel libpng
 need "library libjpeg" libjpeg-dev libjpeg-turbo-devel libjpeg-turbo
+need "library libwebpdemux" libwebp-dev libwebp-devel libwebp
+need "library libtiff-4" libtiff-dev libtiff-devel libtiff
+need "header stb/stb_image.h" libstb-dev stb_image-devel stb
+need "library libutf8proc" libutf8proc-dev utf8proc-devel libutf8proc
 need "library sndfile" libsndfile1-dev libsndfile-devel libsndfile
 need "library libpcre2-8" libpcre2-dev pcre2-devel pcre2
 need "library ncursesw" libncurses-dev ncurses-devel ncurses

@@ -42,35 +42,52 @@ typedef struct kn_names {
 } kn_names;
 
 /** Which columns of a table become which field. A name matches exactly, or else in another case.
- *  A field with no column is left out. Each field's `names` are its columns or its classes. */
+ *  A field with no column is left out. Each field's `names` are its columns or its classes.
+ *
+ *  True and yes are 1, false and no are 0. A feature of other text is a category: one number for
+ *  each value, named as "city=Oslo", that is 1 in the rows with that value and otherwise 0. */
 typedef struct kn_table_options {
-    /** Field "features", f32 [columns]. Default: every named column that has no other role. */
+    /** Field "features", [numbers]. Default: every named column that has no other role. The `names`
+     *  of the training file's field give another file the same columns, order and categories. */
     kn_names features;
-    kn_names targets;  /**< Field "target", f32 [columns]. */
+    kn_names targets;  /**< Field "target", [numbers]. */
     const char *label; /**< Field "label", one i64: the position of the cell among the classes. */
-    /** Such as those of the training file. Default: the distinct cells, sorted; whole numbers by
-     *  value. */
+    /** Such as those of the training file. Default: the distinct cells, numbers by value and then
+     *  text by its bytes. A missing label is an error, unless its spelling is listed here. */
     kn_names classes;
     kn_names ignore; /**< Columns that are not features. */
-    bool
-        allow_missing; /**< A number that is empty, NA, n/a, NaN, null or ? is NaN, not an error. */
+    /** A cell that is absent, empty, NA, n/a, NaN, null or ? is no error. A number is then NaN, and
+     *  a category all zeros. */
+    bool allow_missing;
+    /** Of the file, by iconv's name, such as "CP1252" or "CP932". A byte-order mark overrides it.
+     *  Default: UTF-8. */
+    const char *encoding;
+    /** Columns that are categories whatever they hold: postal codes, "18-25", thousands of names.
+     */
+    kn_names categories;
+    /** Of features and targets: KN_F32 or KN_F64. Default: f32, and an error for a column whose
+     *  values that would merge, such as Unix times. */
+    kn_dtype dtype;
 } kn_table_options;
 
 /** The columns to take from a CSV file, and what need not be detected. */
 typedef struct kn_csv_options {
     kn_table_options table;
-    char delimiter;     /**< Default: a comma, semicolon, tab or |, whichever the rows agree on. */
+    /** Default: a comma, semicolon, tab or |, whichever the rows agree on; else spaces. */
+    char delimiter;
     char decimal_mark;  /**< '.' or ','. Default: as the numbers show; in doubt, an error. */
     int64_t first_line; /**< Where the table starts, from 1. Default: below any title. */
     bool no_header;     /**< The table starts with data; its columns are "1", "2" and so on. */
+    int64_t last_line;  /**< Where it ends. Default: with the file; a row of totals is an error. */
 } kn_csv_options;
 
-/** One item for each row of a CSV file that is not blank, in UTF-8, UTF-16 or Windows-1252. A cell
- *  that is no finite number, true or false is an error that names its line and column. */
+/** One item for each row of a CSV file that is not blank. What could be read in two ways is an
+ * error that names the line and the option that settles it. */
 KN_API kn_dataset *kn_dataset_csv(const char *path, const kn_csv_options *options);
 
-/** One item for each line that is not blank, each a JSON object. The keys of the first are the
- *  columns; an array of numbers, equally long in every line, gives several values. */
+/** One item for each line that is not blank, each a JSON object. The keys of all lines are the
+ *  columns; an array of numbers, equally long in every line, gives several values, named as "v[0]".
+ *  Python's NaN is a missing value. */
 KN_API kn_dataset *kn_dataset_json_lines(const char *path, const kn_table_options *options);
 
 /** One item for each byte of a file. Field: "text", one u8. kn_dataset_window makes sequences. */
@@ -91,26 +108,29 @@ typedef struct kn_folder_options {
 /** What kn_dataset_image_folder makes of each image. */
 typedef struct kn_image_folder_options {
     kn_folder_options folder;
-    int channels; /**< 1 for grey, or 3 for RGB, the default. Transparency is dropped. */
+    int channels; /**< 1 for grey, or 3 for RGB, the default. What is transparent becomes white. */
     /** With `width`, the size that images are scaled to, as by kn_dataset_resize. Default: all
      *  must be the size of the first. */
     int64_t height;
     int64_t width;
 } kn_image_folder_options;
 
-/** The .png, .jpg and .jpeg files of a folder; photos are turned upright by their EXIF tag.
+/** The PNG, JPEG, WebP, TIFF, BMP, GIF, PGM and PPM files of a folder, turned upright by their EXIF
+ *  tags. An image in another format, such as HEIC, is an error.
  *  Fields: "image", u8 [channels, height, width], and "label". */
 KN_API kn_dataset *kn_dataset_image_folder(const char *folder,
                                            const kn_image_folder_options *options);
 
-/** One PNG or JPEG file, turned upright, as RGB [3, height, width] from 0 to 255. It is u8 unless
+/** One such file, upright and on white, as RGB [3, height, width] from 0 to 255. It is u8 unless
  *  the options give a type. On failure the handle carries the cause. */
 KN_API kn_tensor kn_image_load(const char *path, const kn_tensor_options *options);
 
 /** Writes `image`, [height, width] or [channels, height, width], as an 8-bit PNG file, which is
  *  replaced whole or not at all. One to four channels are grey, grey and alpha, RGB, and RGBA.
- * White is 255 for integers, and otherwise 1; values beyond are clipped, and NaN is refused. A side
- * is from 1 to 10^6, and there are at most 2^30 values, else KN_ERROR_SHAPE. */
+ *  White is 255 for integers, and for floats that are all whole numbers from 0 to 255, some above
+ * 8, as from kn_image_load. Otherwise it is 1. Values beyond are clipped. NaN is refused, and so
+ * are floats that may be on either scale. A side is from 1 to 10^6, and there are at most 2^30
+ * values, else KN_ERROR_SHAPE. */
 KN_API kn_status kn_png_save(kn_tensor image, const char *path);
 
 /** What kn_dataset_wav_folder makes of each sound. */
@@ -121,7 +141,8 @@ typedef struct kn_wav_folder_options {
     bool random_start; /**< Cut a longer sound at a random place. Default: at its start. */
 } kn_wav_folder_options;
 
-/** The .wav files of a folder. Fields: "audio", f32 [channels, length] with full scale at 1, cut or
+/** The WAV and FLAC files of a folder; a sound in another format, such as MP3, is an error.
+ *  Fields: "audio", f32 [channels, length] with full scale at 1, cut or
  *  padded with zeros; then one i64 each: "length", the samples that are sound, "sample_rate" and
  *  "label". */
 KN_API kn_dataset *kn_dataset_wav_folder(const char *folder, int64_t length,
@@ -129,7 +150,8 @@ KN_API kn_dataset *kn_dataset_wav_folder(const char *folder, int64_t length,
 
 /** Options of kn_wav_save. */
 typedef struct kn_wav_save_options {
-    /** Store f32. Default: 16-bit integers; louder samples are clipped, and NaN is refused. */
+    /** Store f32. Default: 16-bit integers; louder samples are clipped. NaN is refused, and so is a
+     *  sound that lies mostly beyond 8, as unscaled integers do. */
     bool floating_point;
 } kn_wav_save_options;
 

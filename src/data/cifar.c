@@ -112,7 +112,7 @@ static kn_dataset *open_file(const edition *set, const char *folder, const char 
 }
 
 static kn_status read_names(const char *path, int classes, class_names *names, kn_field *field) {
-    KN_TRY(kn_read_text_file(path, &names->text));
+    KN_TRY(kn_read_text_file(path, NULL, &names->text));
     char *rest;
     for (char *line = strtok_r(names->text.data, "\n", &rest); line;
          line = strtok_r(NULL, "\n", &rest)) {

@@ -21,28 +21,11 @@ static kn_status measure(kn_csv_cursor cursor, kn_csv_record *record, agreement 
     *best = (agreement){1, 0};
     for (int i = 0; i < SAMPLE && *cursor.at; i++) {
         KN_TRY(kn_csv_next(&cursor, record));
-        widths[i] = record->cells.count;
+        widths[i] = cursor.delimiter == ' ' ? record->used : record->cells.count;
         agreement found = {widths[i], 0};
         for (int j = 0; j <= i; j++) found.records += widths[j] == found.width;
         if (found.width > 1 && found.records >= best->records) *best = found;
     }
-    return KN_OK;
-}
-
-/* A comma loses a tie, since it is also a decimal mark. */
-static kn_status choose_delimiter(kn_csv_cursor *cursor, kn_csv_record *record, int64_t *width) {
-    const char given[] = {cursor->delimiter, '\0'};
-    const char *candidates = given[0] ? given : "\t;|,";
-    if (!given[0]) cursor->delimiter = ',';
-    agreement best = {1, 0};
-    for (; *candidates; candidates++) {
-        agreement found;
-        KN_TRY(measure((kn_csv_cursor){cursor->at, cursor->line, *candidates}, record, &found));
-        if (found.records <= best.records) continue;
-        best = found;
-        cursor->delimiter = *candidates;
-    }
-    *width = best.width;
     return KN_OK;
 }
 
@@ -54,28 +37,64 @@ static int64_t count_filled(const kn_csv_record *record) {
 
 static const char *first_number(const kn_csv_record *record) {
     for (int64_t i = 0; i < record->used; i++) {
-        const char *cell = record->cells.items[i];
-        double value;
-        if (kn_parse_written_number(cell, '.', &value) ||
-            kn_parse_written_number(cell, ',', &value)) {
-            return cell;
-        }
+        if (kn_is_written_number(record->cells.items[i])) return record->cells.items[i];
     }
     return NULL;
 }
 
+/* Whether some line has several cells between spaces, a number among them, and is not one number.
+ */
+static kn_status shows_spaces(kn_csv_cursor cursor, kn_csv_record *record, bool *shown) {
+    for (int i = 0; i < SAMPLE && *cursor.at && !*shown; i++) {
+        kn_csv_cursor spaced = {cursor.at, cursor.line, ' '};
+        KN_TRY(kn_csv_next(&spaced, record));
+        const bool splits = record->used > 1 && first_number(record);
+        KN_TRY(kn_csv_next(&cursor, record));
+        *shown = splits && !first_number(record);
+    }
+    return KN_OK;
+}
+
+/* A comma loses a tie, since it is also a decimal mark. Spaces are tried last. */
+static kn_status choose_delimiter(kn_csv_cursor *cursor, kn_csv_record *record, int64_t *width) {
+    const char given[] = {cursor->delimiter, '\0'};
+    if (!given[0]) cursor->delimiter = ',';
+    agreement best = {1, 0};
+    for (const char *candidate = given[0] ? given : "\t;|, "; *candidate; candidate++) {
+        bool is_likely = given[0] || *candidate != ' ';
+        if (!is_likely && best.records <= 1) KN_TRY(shows_spaces(*cursor, record, &is_likely));
+        agreement found = {1, 0};
+        if (is_likely)
+            KN_TRY(measure((kn_csv_cursor){cursor->at, cursor->line, *candidate}, record, &found));
+        /* A title has spaces too, so one line proves nothing. */
+        if (found.records <= best.records || (*candidate == ' ' && !given[0] && found.records < 2))
+            continue;
+        best = found;
+        cursor->delimiter = *candidate;
+    }
+    *width = best.width;
+    return KN_OK;
+}
+
+static bool looks_like_data(const kn_csv_record *record, int64_t width) {
+    return record->cells.count >= width && 2 * count_filled(record) > width && first_number(record);
+}
+
 /* The record that holds most of the columns that the options name. A line of export details may
- * hold one too, so of two the wider wins. */
+ * hold one too, so of two the wider wins. Below a row of data, one with numbers is data too. */
 static kn_status find_named_header(kn_csv_cursor *start, const kn_table_options *options,
-                                   kn_csv_record *record, bool *found) {
+                                   int64_t width, kn_csv_record *record, bool *found) {
     kn_csv_cursor cursor = *start;
     int64_t best = 0, best_filled = 0;
+    bool is_below_data = false;
     for (int i = 0; i < SAMPLE && *cursor.at; i++) {
         const kn_csv_cursor before = cursor;
         KN_TRY(kn_csv_next(&cursor, record));
+        const bool has_number = first_number(record);
+        if (has_number && is_below_data) continue;
+        is_below_data |= looks_like_data(record, width);
         const int64_t matches = kn_table_count_matches(options, record->cells);
-        const bool wider =
-            matches > 0 && count_filled(record) > best_filled && !first_number(record);
+        const bool wider = matches > 0 && count_filled(record) > best_filled && !has_number;
         if (matches < best || (matches == best && !wider)) continue;
         best = matches;
         best_filled = count_filled(record);
@@ -85,26 +104,32 @@ static kn_status find_named_header(kn_csv_cursor *start, const kn_table_options 
     return KN_OK;
 }
 
-/* Without names to go by: the fullest record above the first row that holds a number. */
-static kn_status guess_header(const char *path, kn_csv_cursor *start, int64_t width,
-                              kn_csv_record *record) {
-    kn_csv_cursor cursor = *start;
-    int64_t best_filled = 0;
+/* Without names to go by: the fullest record above the first row that holds a number. In a table of
+ * text alone, the first that reaches its last column. */
+static kn_status find_unnamed_header(const char *path, kn_csv_cursor *start, int64_t width,
+                                     kn_csv_record *record) {
+    kn_csv_cursor cursor = *start, fullest = *start;
+    int64_t best_filled = 0, best_used = 0;
     for (int i = 0; i < SAMPLE && *cursor.at; i++) {
         const kn_csv_cursor before = cursor;
         KN_TRY(kn_csv_next(&cursor, record));
         const int64_t filled = count_filled(record);
         const char *number = first_number(record);
-        if (number && (best_filled > 0 || 2 * filled > width) && record->cells.count >= width) {
-            if (best_filled > 0) return KN_OK;
+        if (number && best_filled > 0 && record->cells.count >= width) {
+            *start = fullest;
+            return KN_OK;
+        }
+        if (looks_like_data(record, width)) {
             return kn_fail(KN_ERROR_FORMAT,
                            "%s, line %" PRId64 ": \"%s\" looks like data, but no line above names "
                            "the columns; add a header, or set no_header or first_line",
                            path, record->line, KN_EXCERPT(number));
         }
-        if (number || 2 * filled < width || filled <= best_filled) continue;
-        best_filled = filled;
-        *start = before;
+        if (number || 2 * filled < width) continue;
+        if (filled > best_filled) fullest = before;
+        if (record->used > best_used) *start = before;
+        best_filled = KN_MAX(best_filled, filled);
+        best_used = KN_MAX(best_used, record->used);
     }
     return KN_OK;
 }
@@ -121,7 +146,9 @@ kn_status kn_csv_find_table(const char *path, const char *text, const kn_csv_opt
     int64_t width;
     KN_TRY(choose_delimiter(start, record, &width));
     if (options->first_line > 0 || options->no_header) return KN_OK;
-    bool found;
-    KN_TRY(find_named_header(start, &options->table, record, &found));
-    return found ? KN_OK : guess_header(path, start, width, record);
+    /* A name such as "3" may mean the third column, so a cell that holds it proves no header. */
+    bool found = false;
+    if (!kn_table_names_only_positions(&options->table, width))
+        KN_TRY(find_named_header(start, &options->table, width, record, &found));
+    return found ? KN_OK : find_unnamed_header(path, start, width, record);
 }

@@ -62,10 +62,12 @@ static kn_status read_cell(kn_csv_cursor *cursor, kn_csv_record *record) {
     const size_t start = record->text.count;
     skip_padding(cursor, true);
     if (*cursor->at == '"') KN_TRY(copy_quoted(cursor, record));
-    for (; !record->fault && !at_cell_end(cursor); cursor->at++) {
-        if (!KN_PUSH(record->text, *cursor->at)) return KN_ERROR_MEMORY;
-    }
-    if (!KN_RESERVE(record->text, record->text.count + 1)) return KN_ERROR_MEMORY;
+    const char *plain = cursor->at;
+    while (!record->fault && !at_cell_end(cursor)) cursor->at++;
+    const size_t count = (size_t)(cursor->at - plain);
+    if (!KN_RESERVE(record->text, record->text.count + count + 1)) return KN_ERROR_MEMORY;
+    memcpy(record->text.items + record->text.count, plain, count);
+    record->text.count += count;
     const size_t length = trim(record->text.items + start, record->text.count - start);
     record->text.items[start + length] = '\0';
     record->text.count = start + length + 1;
@@ -93,15 +95,18 @@ static kn_status read_record(kn_csv_cursor *cursor, kn_csv_record *record) {
         *cursor = start;
         record->used = 0;
     }
+    const bool is_blank_line = start.at + strspn(start.at, " ") >= cursor->at;
+    const bool keeps_empty = record->empty_width > 0 && record->cells.count >= record->empty_width;
+    if (record->used == 0 && (is_blank_line || !keeps_empty)) record->cells.count = 0;
     kn_csv_skip_line(cursor);
     return KN_OK;
 }
 
 kn_status kn_csv_next(kn_csv_cursor *cursor, kn_csv_record *record) {
-    record->used = 0;
+    record->used = record->cells.count = 0;
     record->fault = NULL;
     while (*cursor->at && kn_csv_ended(record)) KN_TRY(read_record(cursor, record));
-    const int64_t count = record->used > 0 ? record->cells.count : 0;
+    const int64_t count = record->cells.count;
     if (!KN_RESERVE(record->starts, (size_t)count)) return KN_ERROR_MEMORY;
     const char *cell = record->text.items;
     for (int64_t i = 0; i < count; i++) {

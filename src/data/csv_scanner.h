@@ -17,6 +17,8 @@ typedef struct kn_csv_record {
     int64_t used;      /* The cells up to the last that is not empty. */
     int64_t line;      /* Where it starts. */
     const char *fault; /* If not NULL, what is wrong with its quotes; then it has no cells. */
+    /* Set by the caller: a row of at least so many empty cells is a record. 0: none is. */
+    int64_t empty_width;
     KN_VECTOR(char) text;
     KN_VECTOR(const char *) starts;
 } kn_csv_record;
@@ -29,7 +31,7 @@ void kn_csv_skip_line(kn_csv_cursor *cursor);
 void kn_csv_record_free(kn_csv_record *record);
 
 static inline bool kn_csv_ended(const kn_csv_record *record) {
-    return record->used == 0 && !record->fault;
+    return record->cells.count == 0 && !record->fault;
 }
 
 #endif

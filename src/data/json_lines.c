@@ -2,6 +2,7 @@
 #include "base/error.h"
 #include "data/table.h"
 #include "data/text_file.h"
+#include "store/config_number.h"
 
 #include <inttypes.h>
 #include <jansson.h>
@@ -11,13 +12,10 @@
 
 typedef struct reader {
     kn_table table;
-    size_t *widths; /* Of each column; NULL before the first line. */
+    kn_dictionary keys;      /* In the order of the columns. */
+    KN_VECTOR(char) mended;  /* The line, if it had to be made JSON. */
+    KN_VECTOR(size_t) cells; /* The column of each key of the line. */
 } reader;
-
-static const char *kind_of(const json_t *value) {
-    if (json_is_string(value)) return "a string";
-    return json_is_object(value) ? "an object" : "an array";
-}
 
 /* Jansson bounds the depth of nested arrays. */
 static size_t width_of(const json_t *value) {
@@ -27,61 +25,64 @@ static size_t width_of(const json_t *value) {
     return width;
 }
 
-static kn_status learn_columns(reader *self, json_t *row) {
-    kn_string_list *columns = &self->table.columns;
-    self->widths = kn_alloc(json_object_size(row), sizeof *self->widths);
-    if (!self->widths) return KN_ERROR_MEMORY;
-    for (void *at = json_object_iter(row); at; at = json_object_iter_next(row, at)) {
-        self->widths[columns->count] = width_of(json_object_iter_value(at));
-        KN_TRY(kn_strings_add_copy(columns, json_object_iter_key(at)));
+static kn_status add_numbers(kn_table *table, size_t column, const json_t *value) {
+    if (json_is_number(value)) return kn_table_add_number(table, column, json_number_value(value));
+    if (json_is_null(value)) return kn_table_add_number(table, column, NAN);
+    if (json_is_boolean(value)) return kn_table_add_number(table, column, json_is_true(value));
+    if (!json_is_array(value)) {
+        return kn_table_fail(table, table->lines.count, column,
+                             "%s is not a number; list the column in the option ignore",
+                             json_is_string(value) ? "a string" : "an object");
     }
-    return kn_table_choose_columns(&self->table, self->widths);
+    for (size_t i = 0; i < json_array_size(value); i++)
+        KN_TRY(add_numbers(table, column, json_array_get(value, i)));
+    return KN_OK;
 }
 
-static kn_status add_numbers(kn_table *table, int group, size_t column, const json_t *value) {
-    if (json_is_array(value)) {
-        for (size_t i = 0; i < json_array_size(value); i++) {
-            KN_TRY(add_numbers(table, group, column, json_array_get(value, i)));
-        }
-        return KN_OK;
+static kn_status add_number_as_word(kn_table *table, size_t column, const json_t *value) {
+    if (!json_is_number(value) || fabs(json_number_value(value)) >= 0x1p53) {
+        return kn_table_fail(table, table->lines.count, column,
+                             "a label or category must be a string, a boolean or a number below "
+                             "2^53");
     }
-    if (json_is_null(value)) return kn_table_add_value(table, group, column, NAN);
-    if (json_is_boolean(value))
-        return kn_table_add_value(table, group, column, json_is_true(value));
-    if (json_is_number(value)) {
-        return kn_table_add_value(table, group, column, json_number_value(value));
-    }
-    return kn_table_fail(table, column, "%s is not a number", kind_of(value));
-}
-
-static kn_status add_cell(reader *self, int group, size_t column, const json_t *row) {
-    kn_table *table = &self->table;
-    const json_t *value = json_object_get(row, table->columns.items[column]);
-    const size_t width = self->widths[column];
-    if (!value || json_is_null(value)) {
-        for (size_t i = 0; i < width; i++) KN_TRY(kn_table_add_value(table, group, column, NAN));
-        return KN_OK;
-    }
-    if (width_of(value) == width) return add_numbers(table, group, column, value);
-    return kn_table_fail(table, column, "has %zu values, but the first line has %zu",
-                         width_of(value), width);
-}
-
-static kn_status add_label(kn_table *table, const json_t *row) {
-    const json_t *value = json_object_get(row, table->columns.items[table->label_column]);
-    if (!value || json_is_null(value)) return kn_table_add_label(table, "");
-    if (json_is_string(value)) return kn_table_add_label(table, json_string_value(value));
-    if (json_is_boolean(value)) {
-        return kn_table_add_label(table, json_is_true(value) ? "true" : "false");
-    }
+    char text[KN_NUMBER_CAPACITY];
     const double number = json_number_value(value);
-    if (!json_is_number(value) || number != trunc(number) || fabs(number) >= 0x1p53) {
-        return kn_table_fail(table, table->label_column,
-                             "a label must be a string, a boolean or a whole number below 2^53");
+    if (number == trunc(number)) {
+        snprintf(text, sizeof text, "%" PRId64, (int64_t)number);
+    } else {
+        kn_write_number(number, false, text);
     }
-    char text[24];
-    snprintf(text, sizeof text, "%" PRId64, (int64_t)number);
-    return kn_table_add_label(table, text);
+    return kn_table_add_word(table, column, text);
+}
+
+static kn_status add_cell(kn_table *table, size_t index, const json_t *value) {
+    kn_table_column *column = &table->columns.items[index];
+    if (!column->is_read || json_is_null(value)) return KN_OK;
+    const size_t width = width_of(value);
+    if (column->numbers.count == 0 && column->word_cells.count == 0 && column->width == 1)
+        column->width = width;
+    if (width != column->width) {
+        return kn_table_fail(table, table->lines.count, index,
+                             "has %zu values, but an earlier line has %zu", width, column->width);
+    }
+    if (json_is_string(value)) return kn_table_add_word(table, index, json_string_value(value));
+    if (json_is_boolean(value))
+        return kn_table_add_word(table, index, json_is_true(value) ? "true" : "false");
+    return column->wants_words ? add_number_as_word(table, index, value)
+                               : add_numbers(table, index, value);
+}
+
+static kn_status find_columns(reader *self, json_t *row) {
+    kn_table *table = &self->table;
+    const size_t known = table->columns.count;
+    if (!KN_RESERVE(self->cells, json_object_size(row))) return KN_ERROR_MEMORY;
+    size_t *cell = self->cells.items;
+    for (void *at = json_object_iter(row); at; at = json_object_iter_next(row, at), cell++) {
+        KN_TRY(kn_dictionary_add(&self->keys, json_object_iter_key(at), cell));
+        if (*cell == table->columns.count)
+            KN_TRY(kn_table_add_column(table, json_object_iter_key(at)));
+    }
+    return table->columns.count > known ? kn_table_assign_roles(table, false) : KN_OK;
 }
 
 static kn_status add_row(reader *self, json_t *row) {
@@ -90,21 +91,47 @@ static kn_status add_row(reader *self, json_t *row) {
         return kn_fail(KN_ERROR_FORMAT, "%s, line %" PRId64 ": each line must be a JSON object",
                        table->path, table->line);
     }
-    if (!self->widths) KN_TRY(learn_columns(self, row));
-    for (int group = 0; group < KN_NUMBER_GROUPS; group++) {
-        for (size_t i = 0; i < table->groups[group].columns.count; i++) {
-            KN_TRY(add_cell(self, group, table->groups[group].columns.items[i], row));
-        }
-    }
-    table->rows++;
-    return table->options.label ? add_label(table, row) : KN_OK;
+    KN_TRY(find_columns(self, row));
+    const size_t *cell = self->cells.items;
+    for (void *at = json_object_iter(row); at; at = json_object_iter_next(row, at))
+        KN_TRY(add_cell(table, *cell++, json_object_iter_value(at)));
+    return kn_table_end_row(table);
 }
 
-static kn_status add_line(reader *self, const char *line, size_t length) {
-    if (strspn(line, " \t") == length) return KN_OK;
+/* Python writes NaN and Infinity, which JSON lacks. The first becomes null, and the second a
+ * string, which only a column of numbers refuses. */
+static kn_status mend_python_numbers(reader *self, const char **line) {
+    static const char *const swaps[][2] = {
+        {"NaN", "null"}, {"Infinity", "\"Infinity\""}, {"-Infinity", "\"-Infinity\""}};
+    if (!strstr(*line, "NaN") && !strstr(*line, "Infinity")) return KN_OK;
+    if (!KN_RESERVE(self->mended, 2 * strlen(*line) + 1)) return KN_ERROR_MEMORY;
+    char *to = self->mended.items;
+    bool in_string = false;
+    for (const char *from = *line; *from;) {
+        size_t swap = in_string ? KN_COUNT_OF(swaps) : 0;
+        while (swap < KN_COUNT_OF(swaps) &&
+               strncmp(from, swaps[swap][0], strlen(swaps[swap][0])) != 0)
+            swap++;
+        if (swap < KN_COUNT_OF(swaps)) {
+            to = stpcpy(to, swaps[swap][1]);
+            from += strlen(swaps[swap][0]);
+            continue;
+        }
+        in_string ^= *from == '"';
+        if (*from == '\\' && from[1]) *to++ = *from++;
+        *to++ = *from++;
+    }
+    *to = '\0';
+    *line = self->mended.items;
+    return KN_OK;
+}
+
+static kn_status add_line(reader *self, const char *line) {
+    if (!line[strspn(line, " \t")]) return KN_OK;
+    KN_TRY(mend_python_numbers(self, &line));
     json_error_t error;
-    json_t *row =
-        json_loadb(line, length, JSON_REJECT_DUPLICATES | JSON_DECODE_INT_AS_REAL, &error);
+    json_t *row = json_loads(line, JSON_REJECT_DUPLICATES | JSON_DECODE_INT_AS_REAL, &error);
+    if (!row && !kn_is_utf8(line)) return kn_table_fail_encoding(&self->table);
     if (!row) {
         return kn_fail(KN_ERROR_FORMAT, "%s, line %" PRId64 ": not one whole JSON object: %s",
                        self->table.path, self->table.line, KN_EXCERPT(error.text));
@@ -119,13 +146,16 @@ kn_dataset *kn_dataset_json_lines(const char *path, const kn_table_options *opti
     if (options) self.table.options = *options;
     kn_bytes text = {0};
     kn_status status = kn_table_check_options(&self.table.options);
-    if (status == KN_OK) status = kn_read_text_file(path, &text);
+    if (status == KN_OK) status = kn_read_text_file(path, self.table.options.encoding, &text);
     for (size_t start = 0, length = 0; status == KN_OK && start < text.size; start += length + 1) {
         self.table.line++;
         length = strcspn(text.data + start, "\n");
-        status = add_line(&self, text.data + start, length);
+        text.data[start + length] = '\0';
+        status = add_line(&self, text.data + start);
     }
     kn_free(text.data);
-    kn_free(self.widths);
+    kn_free(self.mended.items);
+    kn_free(self.cells.items);
+    kn_dictionary_free(&self.keys);
     return kn_table_finish(&self.table, status);
 }

@@ -19,8 +19,27 @@ static inline kn_names kn_names_of(const kn_string_list *list) {
     return (kn_names){(const char *const *)list->items, (int64_t)list->count};
 }
 
+/* Distinct strings, numbered in the order in which they came. A zeroed one is empty. */
+typedef struct kn_dictionary {
+    kn_string_list names;
+    size_t *buckets; /* Each 0, or one more than a position in `names`. */
+    size_t bucket_count;
+} kn_dictionary;
+
+/* Both give the name's position, and add it if it is new. The second frees `name`, for which NULL
+ * means that making it failed. */
+kn_status kn_dictionary_add(kn_dictionary *dictionary, const char *name, size_t *position);
+kn_status kn_dictionary_adopt(kn_dictionary *dictionary, char *name, size_t *position);
+
+/* -1 if it is not there. */
+int64_t kn_dictionary_find(const kn_dictionary *dictionary, const char *name);
+void kn_dictionary_free(kn_dictionary *dictionary);
+
 /* Fails if the list, the option called `option`, has a negative count or a NULL. */
 kn_status kn_check_names(kn_names names, const char *option);
+
+/* `b` may be unchecked. */
+bool kn_names_equal(kn_names a, kn_names b);
 
 /* The position of the first equal name, or -1. */
 int64_t kn_names_find(kn_names names, const char *name);

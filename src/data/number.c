@@ -97,3 +97,8 @@ bool kn_parse_written_number(const char *text, char mark, double *value) {
     *value = negative ? -value_of(&number) : value_of(&number);
     return true;
 }
+
+bool kn_is_written_number(const char *text) {
+    double value;
+    return kn_parse_written_number(text, '.', &value) || kn_parse_written_number(text, ',', &value);
+}

@@ -9,4 +9,7 @@
  * is infinite. */
 bool kn_parse_written_number(const char *text, char mark, double *value);
 
+/* With either mark. */
+bool kn_is_written_number(const char *text);
+
 #endif

@@ -1,11 +1,9 @@
+/* The columns of a table, their roles and their cells. table_fields.c makes a data set of them. */
 #include "data/table.h"
 
 #include "base/error.h"
-#include "base/text.h"
-#include "data/dataset.h"
 #include "data/text_file.h"
 
-#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -13,226 +11,173 @@
 
 #define DIGITS "0123456789"
 
-static kn_names label_as_names(const kn_table_options *options) {
-    return (kn_names){&options->label, options->label ? 1 : 0};
+typedef enum role { TARGETS, FEATURES, IGNORED, LABEL, CATEGORIES, ROLE_COUNT } role;
+
+static kn_names names_for(const kn_table_options *options, role which) {
+    const kn_names lists[ROLE_COUNT] = {options->targets,
+                                        options->features,
+                                        options->ignore,
+                                        {&options->label, options->label ? 1 : 0},
+                                        options->categories};
+    return lists[which];
 }
 
 kn_status kn_table_check_options(const kn_table_options *options) {
     KN_TRY(kn_check_names(options->features, "features"));
     KN_TRY(kn_check_names(options->targets, "targets"));
     KN_TRY(kn_check_names(options->classes, "classes"));
-    return kn_check_names(options->ignore, "ignore");
+    KN_TRY(kn_check_names(options->categories, "categories"));
+    KN_TRY(kn_check_names(options->ignore, "ignore"));
+    if (options->dtype == KN_DTYPE_DEFAULT || options->dtype == KN_F32 || options->dtype == KN_F64)
+        return KN_OK;
+    return kn_fail(KN_ERROR_TYPE, "the option dtype of a table must be f32 or f64");
 }
 
-/* The number of columns with this name, and the last of them. Exact matches hide the others. */
-static int64_t match(kn_names columns, const char *name, size_t *column) {
-    const bool exact = kn_names_find(columns, name) >= 0;
-    int64_t count = 0;
+/* The number of columns named by the first `length` bytes of `name`, and the last of them. Exact
+ * matches hide those in another case. */
+static int64_t match(kn_names columns, const char *name, size_t length, size_t *column) {
+    int64_t exact = 0, loose = 0;
     for (int64_t i = 0; i < columns.count; i++) {
         const char *each = columns.items[i];
-        if (exact ? strcmp(each, name) != 0 : !kn_equal_ignoring_case(each, name)) continue;
-        *column = (size_t)i;
-        count++;
+        if (!kn_starts_ignoring_case(each, name, length) || each[length]) continue;
+        const bool is_exact = memcmp(each, name, length) == 0;
+        if (is_exact || exact == 0) *column = (size_t)i;
+        exact += is_exact;
+        loose++;
+    }
+    return exact ? exact : loose;
+}
+
+static int64_t choose(kn_names columns, const char *name, kn_column_choice *choice) {
+    *choice = (kn_column_choice){.element = -1};
+    int64_t count = match(columns, name, strlen(name), &choice->column);
+    for (const char *at = name; count == 0 && *at; at++) {
+        const size_t digits = *at == '[' ? strspn(at + 1, DIGITS) : 0;
+        if (*at != '=' && (digits == 0 || strcmp(at + 1 + digits, "]") != 0)) continue;
+        count = match(columns, name, (size_t)(at - name), &choice->column);
+        if (count > 0 && *at == '=') choice->category = at + 1;
+        if (count > 0 && *at == '[') choice->element = strtoll(at + 1, NULL, 10);
     }
     return count;
 }
 
 int64_t kn_table_count_matches(const kn_table_options *options, kn_names columns) {
-    const kn_names lists[] = {options->features, options->targets, options->ignore,
-                              label_as_names(options)};
     int64_t count = 0;
-    size_t column;
-    for (size_t list = 0; list < KN_COUNT_OF(lists); list++) {
-        for (int64_t i = 0; i < lists[list].count; i++) {
-            count += match(columns, lists[list].items[i], &column) > 0;
-        }
+    for (role which = 0; which < ROLE_COUNT; which++) {
+        const kn_names names = names_for(options, which);
+        for (int64_t i = 0; i < names.count; i++)
+            count += choose(columns, names.items[i], &(kn_column_choice){0}) > 0;
     }
     return count;
 }
 
-static kn_status find_column(const kn_table *table, const char *name, size_t *column) {
-    const kn_names columns = kn_names_of(&table->columns);
-    const int64_t count = match(columns, name, column);
-    if (count == 1) return KN_OK;
-    return kn_fail(KN_ERROR_FORMAT, "%s, line %" PRId64 ": %s column is named \"%s\"; there are %s",
-                   table->path, table->line, count ? "more than one" : "no", KN_EXCERPT(name),
-                   KN_NAMES_TEXT(columns));
+bool kn_table_names_only_positions(const kn_table_options *options, int64_t width) {
+    for (role which = 0; which < ROLE_COUNT; which++) {
+        const kn_names names = names_for(options, which);
+        for (int64_t i = 0; i < names.count; i++) {
+            char *end;
+            const long long position = strtoll(names.items[i], &end, 10);
+            if (*end || position < 1 || position > width) return false;
+        }
+    }
+    return true;
 }
 
-static kn_status add_column(kn_table *table, kn_number_group *group, size_t column,
-                            const size_t *widths) {
-    const char *name = table->columns.items[column];
-    if (!KN_PUSH(group->columns, column)) return KN_ERROR_MEMORY;
-    if (!widths || widths[column] == 1) return kn_strings_add_copy(&group->names, name);
-    for (size_t i = 0; i < widths[column]; i++) {
-        kn_text element = {0};
-        kn_text_append(&element, "%s[%zu]", name, i);
-        const kn_status status =
-            element.failed ? KN_ERROR_MEMORY : kn_strings_add_copy(&group->names, element.data);
-        kn_text_free(&element);
-        KN_TRY(status);
+kn_status kn_table_fail_encoding(const kn_table *table) {
+    return kn_fail(KN_ERROR_FORMAT,
+                   "%s, line %" PRId64 ": is not UTF-8; set the option encoding to that of the "
+                   "file, such as \"CP1252\" or \"CP932\", or save it as UTF-8",
+                   table->path, table->line);
+}
+
+kn_status kn_table_add_column(kn_table *table, const char *name) {
+    if (!kn_is_utf8(name)) return kn_table_fail_encoding(table);
+    KN_TRY(kn_strings_add_copy(&table->names, name));
+    return KN_PUSH(table->columns, (kn_table_column){.width = 1}) ? KN_OK : KN_ERROR_MEMORY;
+}
+
+static kn_status fail_to_find(const kn_table *table, const char *name, int64_t count) {
+    const kn_names columns = kn_names_of(&table->names);
+    kn_fail(KN_ERROR_FORMAT, "%s column is named \"%s\"; there are %s",
+            count > 1 ? "more than one" : "no", KN_EXCERPT(name), KN_NAMES_TEXT(columns));
+    if (table->line == 0)
+        return kn_fail(KN_ERROR_FORMAT, "%s: %s", table->path, kn_error_message());
+    return kn_fail(KN_ERROR_FORMAT, "%s, line %" PRId64 ": %s", table->path, table->line,
+                   kn_error_message());
+}
+
+kn_status kn_table_find_column(const kn_table *table, const char *name, kn_column_choice *choice) {
+    const int64_t count = choose(kn_names_of(&table->names), name, choice);
+    return count == 1 ? KN_OK : fail_to_find(table, name, count);
+}
+
+static kn_status assign_role(kn_table *table, role which, const char *name, bool must_exist) {
+    kn_column_choice choice;
+    int64_t count = choose(kn_names_of(&table->names), name, &choice);
+    const bool is_part = choice.category || choice.element >= 0;
+    if (is_part && which != FEATURES && which != TARGETS) count = 0;
+    if (count != 1) return must_exist ? fail_to_find(table, name, count) : KN_OK;
+    kn_table_column *column = &table->columns.items[choice.column];
+    column->is_claimed |= which != CATEGORIES;
+    column->is_read |= which != CATEGORIES && which != IGNORED;
+    column->is_category |= which == CATEGORIES || choice.category;
+    column->wants_words |= which == LABEL || column->is_category;
+    return KN_OK;
+}
+
+kn_status kn_table_assign_roles(kn_table *table, bool is_complete) {
+    for (role which = 0; which < ROLE_COUNT; which++) {
+        const kn_names names = names_for(&table->options, which);
+        for (int64_t i = 0; i < names.count; i++)
+            KN_TRY(assign_role(table, which, names.items[i], is_complete));
+    }
+    for (size_t i = 0; i < table->columns.count; i++) {
+        kn_table_column *column = &table->columns.items[i];
+        column->is_claimed |= table->options.features.count > 0 || !table->names.items[i][0];
+        column->is_read |= !column->is_claimed;
     }
     return KN_OK;
 }
 
-/* Marks the named columns, and adds them to `group` if there is one. */
-static kn_status claim(kn_table *table, kn_names names, kn_number_group *group,
-                       const size_t *widths, bool *claimed) {
-    for (int64_t i = 0; i < names.count; i++) {
-        size_t column = 0;
-        KN_TRY(find_column(table, names.items[i], &column));
-        claimed[column] = true;
-        if (group) KN_TRY(add_column(table, group, column, widths));
-    }
+kn_status kn_table_pad(kn_table_column *column, size_t rows) {
+    if (!KN_RESERVE(column->numbers, rows * column->width)) return KN_ERROR_MEMORY;
+    while (column->numbers.count < rows * column->width)
+        column->numbers.items[column->numbers.count++] = NAN;
     return KN_OK;
 }
 
-static kn_status choose(kn_table *table, const size_t *widths, bool *claimed) {
-    const kn_table_options *options = &table->options;
-    kn_number_group *features = &table->groups[KN_FEATURES];
-    KN_TRY(claim(table, options->targets, &table->groups[KN_TARGETS], widths, claimed));
-    KN_TRY(claim(table, options->features, features, widths, claimed));
-    KN_TRY(claim(table, options->ignore, NULL, widths, claimed));
-    if (options->label) {
-        KN_TRY(find_column(table, options->label, &table->label_column));
-        claimed[table->label_column] = true;
-    }
-    for (size_t i = 0; options->features.count == 0 && i < table->columns.count; i++) {
-        if (!claimed[i] && table->columns.items[i][0])
-            KN_TRY(add_column(table, features, i, widths));
-    }
-    return KN_OK;
+kn_status kn_table_add_word(kn_table *table, size_t index, const char *text) {
+    kn_table_column *column = &table->columns.items[index];
+    const size_t known = column->words.names.count;
+    kn_word_cell cell = {.row = table->lines.count};
+    KN_TRY(kn_dictionary_add(&column->words, text, &cell.word));
+    if (cell.word == known && !kn_is_utf8(text)) return kn_table_fail_encoding(table);
+    return KN_PUSH(column->word_cells, cell) ? KN_OK : KN_ERROR_MEMORY;
 }
 
-kn_status kn_table_choose_columns(kn_table *table, const size_t *widths) {
-    bool *claimed = kn_alloc(table->columns.count, sizeof *claimed);
-    const kn_status status = claimed ? choose(table, widths, claimed) : KN_ERROR_MEMORY;
-    kn_free(claimed);
-    return status;
+kn_status kn_table_end_row(kn_table *table) {
+    return KN_PUSH(table->lines, table->line) ? KN_OK : KN_ERROR_MEMORY;
 }
 
-kn_status kn_table_fail(const kn_table *table, size_t column, const char *format, ...) {
+kn_status kn_table_fail(const kn_table *table, size_t row, size_t column, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
     kn_vfail(KN_ERROR_FORMAT, format, arguments);
     va_end(arguments);
     return kn_fail(KN_ERROR_FORMAT, "%s, line %" PRId64 ", column \"%s\": %s", table->path,
-                   table->line, KN_EXCERPT(table->columns.items[column]), kn_error_message());
+                   row < table->lines.count ? table->lines.items[row] : table->line,
+                   KN_EXCERPT(table->names.items[column]), kn_error_message());
 }
 
-kn_status kn_table_add_value(kn_table *table, int group, size_t column, double value) {
-    if (isnan(value) && !table->options.allow_missing) {
-        return kn_table_fail(table, column, "the value is missing");
+void kn_table_free(kn_table *table) {
+    for (size_t i = 0; i < table->columns.count; i++) {
+        kn_table_column *column = &table->columns.items[i];
+        kn_free(column->numbers.items);
+        kn_dictionary_free(&column->words);
+        kn_free(column->word_cells.items);
+        kn_strings_free(&column->categories);
     }
-    if (fabs(value) > FLT_MAX)
-        return kn_table_fail(table, column, "the value is too large for f32");
-    return KN_PUSH(table->groups[group].values, (float)value) ? KN_OK : KN_ERROR_MEMORY;
-}
-
-/* The length of the sign and the digits that `text` starts with; 0 if there is no digit. */
-static size_t integer_length(const char *text) {
-    const size_t sign = text[0] == '-', digits = strspn(text + sign, DIGITS);
-    return digits ? sign + digits : 0;
-}
-
-kn_status kn_table_add_label(kn_table *table, const char *text) {
-    if (!text[0]) return kn_table_fail(table, table->label_column, "the label is missing");
-    char *copy = kn_copy_string(text);
-    if (!copy ||
-        !KN_PUSH(table->labels, (kn_table_label){copy, table->labels.count, table->line})) {
-        kn_free(copy);
-        return KN_ERROR_MEMORY;
-    }
-    /* 3.0 is class 3: programs write whole numbers both ways. */
-    char *point = copy + integer_length(copy);
-    if (point > copy && point[0] == '.' && !point[1 + strspn(point + 1, "0")]) *point = '\0';
-    return KN_OK;
-}
-
-static bool is_integer(const char *text) {
-    return !text[integer_length(text)];
-}
-
-/* Whole numbers by value, then everything else by its bytes. */
-static int compare_labels(const void *first, const void *second) {
-    const char *a = ((const kn_table_label *)first)->text;
-    const char *b = ((const kn_table_label *)second)->text;
-    if (is_integer(a) != is_integer(b)) return is_integer(a) ? -1 : 1;
-    if (is_integer(a)) {
-        const long long x = strtoll(a, NULL, 10), y = strtoll(b, NULL, 10);
-        if (x != y) return x < y ? -1 : 1;
-    }
-    return strcmp(a, b);
-}
-
-static kn_status number_labels(kn_table *table, int64_t *numbers, kn_string_list *found) {
-    const kn_names given = table->options.classes;
-    qsort(table->labels.items, table->rows, sizeof *table->labels.items, compare_labels);
-    int64_t number = -1;
-    for (size_t i = 0; i < table->rows; i++) {
-        const kn_table_label *label = &table->labels.items[i];
-        if (i == 0 || strcmp(label->text, label[-1].text) != 0) {
-            KN_TRY(kn_strings_add_copy(found, label->text));
-            number = given.count ? kn_names_find(given, label->text) : number + 1;
-        }
-        if (number < 0) {
-            table->line = label->line;
-            return kn_table_fail(table, table->label_column, "\"%s\" is none of the classes %s",
-                                 KN_EXCERPT(label->text), KN_NAMES_TEXT(given));
-        }
-        numbers[label->row] = number;
-    }
-    return KN_OK;
-}
-
-static kn_dataset *make_dataset(kn_table *table, int64_t *labels, kn_names classes) {
-    static const char *const group_names[KN_NUMBER_GROUPS] = {"features", "target"};
-    kn_field fields[KN_NUMBER_GROUPS + 1];
-    void *arrays[KN_NUMBER_GROUPS + 1];
-    int count = 0;
-    for (int i = 0; i < KN_NUMBER_GROUPS; i++) {
-        const kn_names names = kn_names_of(&table->groups[i].names);
-        if (names.count == 0) continue;
-        fields[count] =
-            (kn_field){group_names[i], KN_F32, KN_SHAPE(names.count), names.items, names.count};
-        arrays[count++] = table->groups[i].values.items;
-        table->groups[i].values.items = NULL;
-    }
-    if (labels) {
-        fields[count] = (kn_field){"label", KN_I64, KN_SCALAR_SHAPE, classes.items, classes.count};
-        arrays[count++] = labels;
-    }
-    return kn_dataset_adopt(table->path, (int64_t)table->rows, fields, count, arrays);
-}
-
-static kn_dataset *build(kn_table *table) {
-    if (table->rows == 0) {
-        kn_fail(KN_ERROR_FORMAT, "%s: has no rows of data", table->path);
-        return NULL;
-    }
-    if (!table->options.label) return make_dataset(table, NULL, (kn_names){0});
-    kn_dataset *dataset = NULL;
-    kn_string_list found = {0};
-    int64_t *labels = kn_alloc(table->rows, sizeof *labels);
-    if (labels && number_labels(table, labels, &found) == KN_OK) {
-        const kn_names given = table->options.classes;
-        dataset = make_dataset(table, labels, given.count ? given : kn_names_of(&found));
-    } else {
-        kn_free(labels);
-    }
-    kn_strings_free(&found);
-    return dataset;
-}
-
-kn_dataset *kn_table_finish(kn_table *table, kn_status status) {
-    kn_dataset *dataset = status == KN_OK ? build(table) : NULL;
-    for (int i = 0; i < KN_NUMBER_GROUPS; i++) {
-        kn_free(table->groups[i].columns.items);
-        kn_free(table->groups[i].values.items);
-        kn_strings_free(&table->groups[i].names);
-    }
-    for (size_t i = 0; i < table->labels.count; i++) kn_free(table->labels.items[i].text);
-    kn_free(table->labels.items);
-    kn_strings_free(&table->columns);
-    return dataset;
+    kn_free(table->columns.items);
+    kn_free(table->lines.items);
+    kn_strings_free(&table->names);
 }

@@ -38,7 +38,7 @@ static kn_status read_line(const kn_dataset *dataset, kn_item_request request) {
 }
 
 static kn_status split_lines(const char *path, lines *self) {
-    KN_TRY(kn_read_text_file(path, &self->text));
+    KN_TRY(kn_read_text_file(path, NULL, &self->text));
     for (char *line = self->text.data; *line;) {
         if (!KN_PUSH(self->starts, line)) return KN_ERROR_MEMORY;
         line += strcspn(line, "\n");

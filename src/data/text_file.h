@@ -4,14 +4,22 @@
 
 #include "data/input.h"
 
-/* The text with "\n" as its line end, no byte-order mark and no zero byte; UTF-16 becomes UTF-8.
- * Free it also after a failure. */
-kn_status kn_read_text_file(const char *path, kn_bytes *text);
+/* The text with "\n" as its line end and no zero byte, converted as by kn_convert_to_utf8. Free it
+ * also after a failure. */
+kn_status kn_read_text_file(const char *path, const char *encoding, kn_bytes *text);
 
-/* Text that is not UTF-8 is taken as Windows-1252, in which spreadsheets often save. */
-kn_status kn_ensure_utf8(const char *path, kn_bytes *text);
+bool kn_is_utf8(const char *text);
 
-/* Equality but for the case of ASCII letters, in any locale. */
+/* Of a text that is UTF-8. */
+bool kn_is_one_character(const char *text);
+
+/* Of ASCII letters alone, in any locale; and so are the comparisons below. */
+static inline char kn_lower_case(char letter) {
+    return letter >= 'A' && letter <= 'Z' ? (char)(letter - 'A' + 'a') : letter;
+}
+
+/* Whether `text` starts with the first `length` bytes of `prefix`, which has as many. */
+bool kn_starts_ignoring_case(const char *text, const char *prefix, size_t length);
 bool kn_equal_ignoring_case(const char *a, const char *b);
 
 /* The same against each word of a NULL-terminated list. */

@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "store/atomic_file.h"
 #include "store/config_number.h"
+#include "store/text_encoding.h"
 
 #include <errno.h>
 #include <jansson.h>
@@ -135,14 +136,16 @@ static kn_status set_keys(kn_config_draft *draft, json_t *root) {
     return KN_OK;
 }
 
-static kn_status read_json(kn_config_draft *draft, const char *json, size_t size,
-                           const char *source) {
-    static const char byte_order_mark[] = "\xEF\xBB\xBF";
-    const size_t skipped = strncmp(json, byte_order_mark, 3) == 0 ? 3 : 0;
+static kn_status parse_json(kn_config_draft *draft, const char *json, size_t size,
+                            const char *source) {
     json_error_t error;
     const locale_t previous = kn_enter_c_locale();
-    json_t *root = json_loadb(json + skipped, size - skipped, JSON_REJECT_DUPLICATES, &error);
+    json_t *root = json_loadb(json, size, JSON_REJECT_DUPLICATES, &error);
     kn_leave_c_locale(previous);
+    if (!root && json_error_code(&error) == json_error_invalid_utf8) {
+        return kn_fail(KN_ERROR_FORMAT, "%s: line %d is not UTF-8; save it in that encoding",
+                       source, error.line);
+    }
     if (!root) {
         return kn_fail(KN_ERROR_FORMAT, "%s: line %d, column %d: %s", source, error.line,
                        error.column, error.text);
@@ -150,6 +153,16 @@ static kn_status read_json(kn_config_draft *draft, const char *json, size_t size
     const kn_status status = set_keys(draft, root);
     json_decref(root);
     return status == KN_OK ? KN_OK : kn_fail(status, "%s: %s", source, kn_error_message());
+}
+
+/* PowerShell and Notepad may save a byte-order mark, and UTF-16. */
+static kn_status read_json(kn_config_draft *draft, const char *bytes, size_t size,
+                           const char *source) {
+    char *json = kn_alloc_copy(bytes, size + 1, 1);
+    kn_status status = json ? kn_convert_to_utf8(source, NULL, &json, &size) : KN_ERROR_MEMORY;
+    if (status == KN_OK) status = parse_json(draft, json, size, source);
+    kn_free(json);
+    return status;
 }
 
 kn_status kn_config_draft_load(kn_config_draft *draft, const char *path) {

@@ -13,7 +13,7 @@ awk '/the model/ { model = $NF } /the training mean/ { mean = $NF }
 # The same table as a German spreadsheet saves it, with a column of names.
 {
     printf '\xef\xbb\xbfPinguine\r\n\r\n'
-    tr ',.' ';,' <"$penguins" | sed 's/^/name;/; s/$/\r/'
+    tr ',.' ';,' <"$penguins" | awk '{ print (NR == 1 ? "name" : "bird" NR) ";" $0 "\r" }'
 } >german.csv
 exits 0 "$example" --epochs 8 --data german.csv --ignore name --out german
 cmp clean/model.safetensors german/model.safetensors || fail "the dialect changed the model"

@@ -2,6 +2,7 @@
 #include "data_support.h"
 
 #include "base/memory.h"
+#include "base/text.h"
 #include "data/number.h"
 
 #include <locale.h>
@@ -76,6 +77,8 @@ static void doubt_and_damage_name_the_line(void **state) {
         {"a,b,y\n\"1,234\",2,3\n", "\"1,234\" may hold"},
         {"a;b;y\n1,5;2;3\n1.5;2;3\n", "\"1.5\" does not fit the decimal mark ',' of line 2"},
         {"n,a,b,y\nx,1,2,3\nz,4,5,6\nTotal,5,7,9\n", "line 4: this row totals"},
+        {"n,a,b,y\nx,1,2,3\nz,4,5,6\n\u5408\u8a08,5,7,9\n", "line 4: this row totals"},
+        {"a,b,y\n1,1,2\n5,1,3\n2,1,4\n8,3,9\n", "line 5: this row totals"},
         {"PK\3\4", "spreadsheet"},
     };
     for (size_t i = 0; i < KN_COUNT_OF(cases); i++) {
@@ -101,8 +104,10 @@ static void options_settle_what_is_in_doubt(void **state) {
         {"p,y,q\n1234,text,2\n", {.table.ignore = {just_y, 1}}, "p q"},
         {"Gr\xf6\xdf"
          "e,\x80\n1234,2\n",
-         {.delimiter = 0},
+         {.table.encoding = "CP1252"},
          "Größe €"},
+        {"p q\n1234 2\n", {.delimiter = 0}, "p q"},
+        {"p,q\n1234,2\nmean,2\n", {.last_line = 2}, "p q"},
     };
     for (size_t i = 0; i < KN_COUNT_OF(cases); i++) {
         kn_dataset *dataset = csv(cases[i].text, &cases[i].options);
@@ -131,6 +136,223 @@ static void labels_become_sorted_classes(void **state) {
     assert_refused(csv("x,kind\n1,c\n2,a\n", &options), KN_ERROR_FORMAT,
                    "line 2, column \"kind\": \"c\" is none of the classes \"a\", \"b\"");
     assert_refused(csv("x,kind\n1,\n", &options), KN_ERROR_FORMAT, "label is missing");
+}
+
+static void labels_go_by_value(void **state) {
+    (void)state;
+    const struct {
+        const char *text, *names;
+        double labels[3];
+    } cases[] = {
+        {"k\n1.0e+01\n2.0e+00\n10\n", "2 10", {1, 0, 1}},
+        {"k\n10.5\n2.50\n2.5\n", "2.5 10.5", {1, 0, 0}},
+        {"x;k\n1;10,5\n1;2,0\n1;2\n", "2 10.5", {1, 0, 0}},
+        {"k\n007\n-0.0\n7.0\n", "0 007", {1, 0, 1}},
+        {"k\n9007199254740993\n9007199254740992\n1\n",
+         "1 9007199254740992 9007199254740993",
+         {2, 1, 0}},
+        {"k\nTrue\nfalse\nTRUE\n", "false True", {1, 0, 1}},
+        {"k\nYes\nNo\nUnknown\n", "No Unknown Yes", {2, 0, 1}},
+        {"k\ncafe\u0301\nbar\ncaf\u00e9\n", "bar caf\u00e9", {1, 0, 1}},
+        {"k\na\nA\na\n", "A a", {1, 0, 1}},
+    };
+    kn_csv_options options = {.table.label = "k"};
+    for (size_t i = 0; i < KN_COUNT_OF(cases); i++) {
+        kn_dataset *dataset = csv(cases[i].text, &options);
+        check_field(dataset, "label", cases[i].labels, 3, 0, __FILE__, __LINE__);
+        assert_names(dataset, "label", cases[i].names);
+        kn_dataset_free(dataset);
+    }
+    const char *const doubts[][2] = {
+        {"k\ncat\nNA\n", "line 3, column \"k\": \"NA\" says that the label is missing"},
+        {"k\n1\nNaN\n", "label is missing"},
+        {"k\nnull\n1\n", "label is missing"},
+        {"k\ncat\nCat\n",
+         "line 3, column \"k\": \"Cat\" may be another spelling of \"cat\" in line 2"},
+        {"k\n>50K\n>50K.\n", "another spelling"},
+        {"k\n\uff43at\ncat\n", "another spelling"},
+    };
+    options.table.allow_missing = true;
+    for (size_t i = 0; i < KN_COUNT_OF(doubts); i++)
+        assert_refused(csv(doubts[i][0], &options), KN_ERROR_FORMAT, doubts[i][1]);
+    assert_refused(json_lines("{\"k\": NaN}\n", &options.table), KN_ERROR_FORMAT,
+                   "label is missing");
+
+    options.table.classes = (kn_names){(const char *[]){"NA", "1.0e+01", "cat", "Cat", "true"}, 5};
+    kn_dataset *dataset = csv("k\nCat\nNA\n10\ncat\nTRUE\n", &options);
+    assert_field(dataset, "label", 3, 0, 1, 2, 4);
+    kn_dataset_free(dataset);
+}
+
+static void no_row_of_data_is_lost(void **state) {
+    (void)state;
+    kn_csv_options third = {.table.targets = {(const char *[]){"3"}, 1}};
+    const char *const headless[] = {"5,6,7\n8,9,10\n1,2,3\n4,5,6\n", "1,2,3\n4,5,6\n"};
+    for (size_t i = 0; i < KN_COUNT_OF(headless); i++)
+        assert_refused(csv(headless[i], &third), KN_ERROR_FORMAT, "no_header");
+    assert_refused(csv("1,2,a\n3,4,b\n5,6,a\n", &(kn_csv_options){.table.label = "b"}),
+                   KN_ERROR_FORMAT, "no_header");
+    third.no_header = true;
+    kn_dataset *dataset = csv(headless[0], &third);
+    assert_field(dataset, "target", 7, 10, 3, 6);
+    kn_dataset_free(dataset);
+
+    const kn_csv_options gaps = {.table.allow_missing = true};
+    dataset = csv("a,b\n1,2\n,\n\n3,4\n,\n", &gaps);
+    assert_field(dataset, "features", 1, 2, NAN, NAN, 3, 4, NAN, NAN);
+    kn_dataset_free(dataset);
+    dataset = csv("a\n1\n\"\"\n\n3\n", &gaps);
+    assert_field(dataset, "features", 1, NAN, 3);
+    kn_dataset_free(dataset);
+    dataset = csv("x,y,k\n1,2,a\n2,4,b\n3,6,c\n", &(kn_csv_options){.table.label = "k"});
+    assert_field(dataset, "label", 0, 1, 2);
+    kn_dataset_free(dataset);
+    dataset = csv(",colour\nr,red\ns,blue\n", NULL);
+    assert_field(dataset, "features", 0, 1, 1, 0);
+    kn_dataset_free(dataset);
+}
+
+static void spaces_are_not_taken_for_thousands_marks(void **state) {
+    (void)state;
+    kn_dataset *dataset = csv("x y\n1 100\n2.5  200 \n", NULL);
+    assert_field(dataset, "features", 1, 100, 2.5, 200);
+    kn_dataset_free(dataset);
+    assert_refused(csv("x y\n1 100\n", NULL), KN_ERROR_FORMAT, "one number or several");
+    dataset = csv("1 100\n2 50\n", &(kn_csv_options){.no_header = true});
+    assert_field(dataset, "features", 1, 100, 2, 50);
+    kn_dataset_free(dataset);
+    assert_refused(csv("1 100\n2 200\n", &(kn_csv_options){.no_header = true}), KN_ERROR_FORMAT,
+                   "line 1, column \"1\": \"1 100\" may be one number or several");
+    dataset = csv("body mass\n1 100\n", &(kn_csv_options){.delimiter = ','});
+    assert_field(dataset, "features", 1100);
+    kn_dataset_free(dataset);
+    dataset = csv("body mass\n1\n2\n", NULL);
+    assert_names(dataset, "features", "body mass");
+    kn_dataset_free(dataset);
+}
+
+static void text_features_become_categories(void **state) {
+    (void)state;
+    kn_dataset *tables[] = {csv("city,x,member\nRome,1,yes\nOslo,2,No\nRome,3,no\n", NULL),
+                            json_lines("{\"city\": \"Rome\", \"x\": 1, \"member\": \"yes\"}\n"
+                                       "{\"x\": 2, \"member\": false, \"city\": \"Oslo\"}\n"
+                                       "{\"city\": \"Rome\", \"x\": 3, \"member\": 0}\n",
+                                       NULL)};
+    for (size_t i = 0; i < KN_COUNT_OF(tables); i++) {
+        assert_field(tables[i], "features", 0, 1, 1, 1, 1, 0, 2, 0, 0, 1, 3, 0);
+        assert_names(tables[i], "features", "city=Oslo city=Rome x member");
+    }
+    const kn_field *trained = kn_dataset_field(tables[0], 0);
+    kn_csv_options alike = {.table.features = {trained->names, trained->name_count}};
+    kn_dataset *dataset = csv("member,id,x,city\nyes,7,5,Rome\n", &alike);
+    assert_field(dataset, "features", 0, 1, 5, 1);
+    kn_dataset_free(dataset);
+    const char *other = "member,x,city\nyes,5,Oslo\nno,6,Bern\nno,7,\n";
+    alike.table.allow_missing = true;
+    dataset = csv(other, &alike);
+    assert_field(dataset, "features", 1, 0, 5, 1, 0, 0, 6, 0, 0, 0, 7, 0);
+    kn_dataset_free(dataset);
+    alike.table.allow_missing = false;
+    assert_refused(csv(other, &alike), KN_ERROR_FORMAT,
+                   "line 4, column \"city\": the value is missing");
+    assert_refused(csv("member,x,city\nno,6,Bern\n", &alike), KN_ERROR_FORMAT,
+                   "line 2, column \"city\": \"Bern\" is none of the categories");
+    kn_dataset_free(tables[0]);
+    kn_dataset_free(tables[1]);
+
+    dataset = csv("a,b\n10,18-25\n9,65+\n", &(kn_csv_options){.table.categories = {a_and_b, 2}});
+    assert_field(dataset, "features", 0, 1, 1, 0, 1, 0, 0, 1);
+    assert_names(dataset, "features", "a=9 a=10 b=18-25 b=65+");
+    kn_dataset_free(dataset);
+    dataset = csv("a,b\nType 2,A11\nType 1,A11\n", NULL);
+    assert_names(dataset, "features", "a=Type 1 a=Type 2 b=A11");
+    kn_dataset_free(dataset);
+}
+
+static void badly_written_numbers_are_no_categories(void **state) {
+    (void)state;
+    const char *const cells[] = {"5 kg",       "$5",         "\u20ac 5", "12%",  "(5)",
+                                 "2024-01-05", "Jan 5 2024", "USD 1.50", "-inf", "\uff15"};
+    kn_text text = {0};
+    for (size_t i = 0; i < KN_COUNT_OF(cells); i++) {
+        kn_text_append(&text, "a,b,y\n%s,1,2\n%s,3,4\n", cells[i], cells[i]);
+        assert_refused(csv(text.data, &by_name), KN_ERROR_FORMAT, "is not a number");
+        kn_text_free(&text);
+    }
+    assert_refused(csv("a,b,y\n1,2,high\n", &by_name), KN_ERROR_FORMAT, "as a target must be");
+    assert_refused(csv("a,b,y\nred,2,3\nRed,2,3\n", &by_name), KN_ERROR_FORMAT, "another spelling");
+    kn_text_append(&text, "a,b,y\n");
+    for (int i = 0; i < 40; i++) kn_text_append(&text, "user%d,1,2\n", i);
+    assert_refused(csv(text.data, &by_name), KN_ERROR_FORMAT, "40 different texts in 40 rows");
+    kn_text_free(&text);
+}
+
+static void numbers_that_f32_would_merge_are_refused(void **state) {
+    (void)state;
+    const char *times = "t\n1700000000\n1700000001\n1700000060\n";
+    assert_refused(csv(times, NULL), KN_ERROR_FORMAT,
+                   "line 3, column \"t\": f32 cannot tell 1700000001 from 1700000000 in line 2");
+    assert_refused(csv("t\n0\n1700000000\n1700000001\n", NULL), KN_ERROR_FORMAT, "f32 cannot");
+    assert_refused(csv("t\n47.3768861\n47.3768862\n", NULL), KN_ERROR_FORMAT, "f32 cannot");
+    assert_refused(csv("t\n1e-60\n1e-50\n", NULL), KN_ERROR_FORMAT, "f32 cannot");
+    assert_refused(json_lines("{\"t\": [1, 1700000000]}\n{\"t\": [2, 1700000001]}\n", NULL),
+                   KN_ERROR_FORMAT, "f32 cannot");
+    kn_dataset *dataset =
+        kn_dataset_normalize(csv(times, &(kn_csv_options){.table.dtype = KN_F64}), "features",
+                             &(kn_dataset_normalize_options){.mean = 1.7e9});
+    assert_field(dataset, "features", 0, 1, 60);
+    kn_dataset_free(dataset);
+    dataset = csv(times, &(kn_csv_options){.table.dtype = KN_F32});
+    assert_field(dataset, "features", 1.7e9, 1.7e9, 1.7e9);
+    kn_dataset_free(dataset);
+    dataset = csv("a,b,c\n0.3,0.1,3e9\n0.30000000000000004,0.100000001,5e9\n0.3,0.9,4e9\n", NULL);
+    assert_field(dataset, "features", 0.3, 0.1, 3e9, 0.3, 0.1, 5e9, 0.3, 0.9, 4e9);
+    kn_dataset_free(dataset);
+}
+
+static void encodings_are_never_guessed(void **state) {
+    (void)state;
+    const char *shift_jis = "x,k\n1,\x94\x4c\n2,\x8c\xa2\n";
+    kn_csv_options options = {.table.label = "k"};
+    assert_refused(csv(shift_jis, &options), KN_ERROR_FORMAT,
+                   "line 2: is not UTF-8; set the option encoding");
+    assert_refused(csv("\xe4,k\n1,a\n", &options), KN_ERROR_FORMAT, "line 1: is not UTF-8");
+    assert_refused(csv("x,k\n1,\xed\xa0\x80\n", &options), KN_ERROR_FORMAT, "is not UTF-8");
+    const char *json = "\n{\"k\": \"\x94\x4c\"}\n{\"k\": \"\x8c\xa2\"}\n";
+    assert_refused(json_lines(json, &options.table), KN_ERROR_FORMAT, "line 2: is not UTF-8");
+    options.table.encoding = "CP932";
+    kn_dataset *tables[] = {csv(shift_jis, &options), json_lines(json, &options.table),
+                            csv("\xef\xbb\xbfk\n\u732b\n\u72ac\n", &options)};
+    for (size_t i = 0; i < KN_COUNT_OF(tables); i++) {
+        assert_field(tables[i], "label", 1, 0);
+        assert_names(tables[i], "label", "\u72ac \u732b");
+        kn_dataset_free(tables[i]);
+    }
+    assert_refused(csv("k\na\n\x94\n", &options), KN_ERROR_FORMAT, "line 3: is not valid");
+    options.table.encoding = "Klingon";
+    assert_refused(csv(shift_jis, &options), KN_ERROR_UNSUPPORTED, "no encoding \"Klingon\"");
+    kn_dataset *dataset = csv("x,y\n1,\xe4\n", &(kn_csv_options){.table.ignore = {just_y, 1}});
+    assert_field(dataset, "features", 1);
+    kn_dataset_free(dataset);
+}
+
+static void json_lines_keep_late_keys_and_nan(void **state) {
+    (void)state;
+    const char *text = "{\"a\": 1, \"v\": null}\n{\"a\": NaN, \"b\": 2, \"v\": [NaN, 3]}\n"
+                       "{\"a\": 4, \"c\": \"\\\"NaN\", \"y\": -Infinity}\n";
+    kn_table_options options = {.allow_missing = true, .ignore = {just_y, 1}};
+    kn_dataset *dataset = json_lines(text, &options);
+    assert_field(dataset, "features", 1, NAN, NAN, NAN, 0, NAN, NAN, 3, 2, 0, 4, NAN, NAN, NAN, 1);
+    assert_names(dataset, "features", "a v[0] v[1] b c=\"NaN");
+    kn_dataset_free(dataset);
+    options.features = (kn_names){(const char *[]){"b", "v[1]"}, 2};
+    dataset = json_lines(text, &options);
+    assert_field(dataset, "features", NAN, NAN, 2, 3, NAN, NAN);
+    kn_dataset_free(dataset);
+    assert_refused(json_lines("{\"a\": 1}\n{\"a\": 1, \"b\": 2}\n", NULL), KN_ERROR_FORMAT,
+                   "line 1, column \"b\": the value is missing");
+    assert_refused(json_lines("{\"a\": Infinity}\n", NULL), KN_ERROR_FORMAT,
+                   "\"Infinity\" is not a number");
 }
 
 static void numbers_round_like_strtod(void **state) {
@@ -202,7 +424,7 @@ static void the_locale_changes_nothing(void **state) {
 static void any_allocation_may_fail(void **state) {
     (void)state;
     const kn_csv_options options = {.table.label = "k"};
-    write_text("csv", "x,k\n1,\"a\"\n2,\xe4\n");
+    write_text("csv", "x,k\n1,\"a\"\n2,\u00e4h\n");
     write_text("json", "{\"x\": [1, 2], \"k\": \"a\"}\n");
     for (int json = 0; json < 2; json++) {
         kn_dataset *dataset = NULL;
@@ -224,6 +446,14 @@ int main(void) {
         SCRATCH_TEST(doubt_and_damage_name_the_line),
         SCRATCH_TEST(options_settle_what_is_in_doubt),
         SCRATCH_TEST(labels_become_sorted_classes),
+        SCRATCH_TEST(labels_go_by_value),
+        SCRATCH_TEST(no_row_of_data_is_lost),
+        SCRATCH_TEST(spaces_are_not_taken_for_thousands_marks),
+        SCRATCH_TEST(text_features_become_categories),
+        SCRATCH_TEST(badly_written_numbers_are_no_categories),
+        SCRATCH_TEST(numbers_that_f32_would_merge_are_refused),
+        SCRATCH_TEST(encodings_are_never_guessed),
+        SCRATCH_TEST(json_lines_keep_late_keys_and_nan),
         cmocka_unit_test(numbers_round_like_strtod),
         SCRATCH_TEST(json_lines_hold_numbers_arrays_and_labels),
         SCRATCH_TEST(any_allocation_may_fail),

@@ -222,6 +222,16 @@ static void flags_override_a_file(void **state) {
     write_text("marked.json", "\xEF\xBB\xBF{\"tiny\": 9}\r\n");
     assert_ok(kn_config_load(&schema, &config, "marked.json"));
     assert_true(config.epochs == 6 && config.tiny == 9);
+    static const char utf16[] = "\xff\xfe{\0\"\0t\0i\0n\0y\0\"\0:\0\x37\0}";
+    FILE *wide = fopen("wide.json", "wb");
+    assert_non_null(wide);
+    assert_int_equal(fwrite(utf16, 1, sizeof utf16, wide), sizeof utf16);
+    fclose(wide);
+    assert_ok(kn_config_load(&schema, &config, "wide.json"));
+    assert_int_equal(config.tiny, 7);
+    write_text("latin.json", "{\n\"out\": \"\xe4\"}");
+    assert_fails(kn_config_load(&schema, &config, "latin.json"), KN_ERROR_FORMAT,
+                 "line 2 is not UTF-8");
     assert_fails(kn_config_load(&schema, &config, "none.json"), KN_ERROR_IO, "none.json: No such");
     assert_fails(kn_config_load(&schema, &config, "."), KN_ERROR_IO, "directory");
 }
