@@ -5,6 +5,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -42,18 +43,36 @@ static kn_status list_entries(const char *path, kn_string_list *entries) {
     return status;
 }
 
+/* Downloads often have no extension. */
+static bool starts_like(const char *path, const kn_file_kind *kind) {
+    const char *slash = strrchr(path, '/');
+    if (strchr(slash ? slash : path, '.')) return false;
+    char head[12];
+    FILE *file = fopen(path, "rbe");
+    const bool matches = file && fread(head, sizeof head, 1, file) && kind->has_signature(head);
+    if (file) fclose(file);
+    return matches;
+}
+
+static kn_status take(kn_string_list *paths, const char *path, const kn_file_kind *kind) {
+    if (has_extension(path, kind->unreadable)) {
+        return kn_fail(KN_ERROR_FORMAT,
+                       "%s: this format cannot be read; move the file away, or convert it to %s",
+                       path, kind->extensions[0]);
+    }
+    const bool wanted = has_extension(path, kind->extensions) || starts_like(path, kind);
+    return wanted ? kn_strings_add_copy(paths, path) : KN_OK;
+}
+
 /* Adds `path` if it is a wanted file, and the wanted files below it if it is a folder. */
-static kn_status collect(kn_string_list *paths, const char *path, const char *const *extensions,
+static kn_status collect(kn_string_list *paths, const char *path, const kn_file_kind *kind,
                          const ancestor *parent) {
     struct stat facts;
     if (stat(path, &facts) != 0) {
-        const bool dangling = parent && errno == ENOENT && !has_extension(path, extensions);
+        const bool dangling = parent && errno == ENOENT && !has_extension(path, kind->extensions);
         return dangling ? KN_OK : kn_fail_errno("open", path);
     }
-    if (!S_ISDIR(facts.st_mode)) {
-        const bool wanted = S_ISREG(facts.st_mode) && has_extension(path, extensions);
-        return wanted ? kn_strings_add_copy(paths, path) : KN_OK;
-    }
+    if (!S_ISDIR(facts.st_mode)) return S_ISREG(facts.st_mode) ? take(paths, path, kind) : KN_OK;
     const ancestor here = {facts.st_dev, facts.st_ino, parent};
     for (; parent; parent = parent->parent) {
         if (parent->device != here.device || parent->inode != here.inode) continue;
@@ -62,24 +81,23 @@ static kn_status collect(kn_string_list *paths, const char *path, const char *co
     kn_string_list entries = {0};
     kn_status status = list_entries(path, &entries);
     for (size_t i = 0; status == KN_OK && i < entries.count; i++) {
-        status = collect(paths, entries.items[i], extensions, &here);
+        status = collect(paths, entries.items[i], kind, &here);
     }
     kn_strings_free(&entries);
     return status;
 }
 
-static kn_status collect_some(kn_string_list *paths, const char *path,
-                              const char *const *extensions) {
+static kn_status collect_some(kn_string_list *paths, const char *path, const kn_file_kind *kind) {
     const size_t before = paths->count;
-    KN_TRY(collect(paths, path, extensions, NULL));
+    KN_TRY(collect(paths, path, kind, NULL));
     if (paths->count > before) return KN_OK;
-    kn_names endings = {extensions, 0};
-    while (extensions[endings.count]) endings.count++;
+    kn_names endings = {kind->extensions, 0};
+    while (kind->extensions[endings.count]) endings.count++;
     return kn_fail(KN_ERROR_FORMAT, "%s: holds no file that ends in %s", path,
                    KN_NAMES_TEXT(endings));
 }
 
-static kn_status add_class(kn_folder *self, const char *path, const char *const *extensions,
+static kn_status add_class(kn_folder *self, const char *path, const kn_file_kind *kind,
                            kn_names given) {
     const char *name = strrchr(path, '/') + 1;
     const int64_t label = given.count ? kn_names_find(given, name) : (int64_t)self->classes.count;
@@ -88,14 +106,14 @@ static kn_status add_class(kn_folder *self, const char *path, const char *const 
                        KN_NAMES_TEXT(given));
     }
     if (given.count == 0) KN_TRY(kn_strings_add_copy(&self->classes, name));
-    KN_TRY(collect_some(&self->paths, path, extensions));
+    KN_TRY(collect_some(&self->paths, path, kind));
     while (self->labels.count < self->paths.count) {
         if (!KN_PUSH(self->labels, label)) return KN_ERROR_MEMORY;
     }
     return KN_OK;
 }
 
-static kn_status add_classes(kn_folder *self, const char *path, const char *const *extensions,
+static kn_status add_classes(kn_folder *self, const char *path, const kn_file_kind *kind,
                              kn_names given) {
     KN_TRY(kn_check_names(given, "classes"));
     for (int64_t i = 0; i < given.count; i++) {
@@ -108,7 +126,7 @@ static kn_status add_classes(kn_folder *self, const char *path, const char *cons
         if (stat(entries.items[i], &facts) != 0) {
             status = kn_fail_errno("open", entries.items[i]);
         } else if (S_ISDIR(facts.st_mode)) {
-            status = add_class(self, entries.items[i], extensions, given);
+            status = add_class(self, entries.items[i], kind, given);
         }
     }
     kn_strings_free(&entries);
@@ -118,7 +136,7 @@ static kn_status add_classes(kn_folder *self, const char *path, const char *cons
                    path);
 }
 
-kn_folder *kn_folder_open(const char *path, const char *const *extensions,
+kn_folder *kn_folder_open(const char *path, const kn_file_kind *kind,
                           const kn_folder_options *options) {
     if (!path) {
         kn_fail(KN_ERROR_ARGUMENT, "the path of a data folder is NULL");
@@ -126,9 +144,8 @@ kn_folder *kn_folder_open(const char *path, const char *const *extensions,
     }
     kn_folder *self = kn_alloc(1, sizeof *self);
     if (!self) return NULL;
-    const kn_status status = options->unlabeled
-                                 ? collect_some(&self->paths, path, extensions)
-                                 : add_classes(self, path, extensions, options->classes);
+    const kn_status status = options->unlabeled ? collect_some(&self->paths, path, kind)
+                                                : add_classes(self, path, kind, options->classes);
     if (status == KN_OK) return self;
     kn_folder_free(self);
     return NULL;

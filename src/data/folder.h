@@ -22,9 +22,16 @@ struct kn_folder {
     } settings;
 };
 
-/* Lists the files whose names end in one of `extensions`, a NULL-terminated list. NULL on failure.
- */
-kn_folder *kn_folder_open(const char *path, const char *const *extensions,
+/* The files that a folder is searched for. Both lists end with NULL. */
+typedef struct kn_file_kind {
+    const char *const *extensions;
+    const char *const
+        *unreadable; /* Of the same kind of data: an error, so that none goes unseen. */
+    bool (*has_signature)(const char *head); /* For a name with none, by 12 bytes. */
+} kn_file_kind;
+
+/* NULL on failure. */
+kn_folder *kn_folder_open(const char *path, const kn_file_kind *kind,
                           const kn_folder_options *options);
 void kn_folder_free(void *folder);
 

@@ -123,11 +123,17 @@ static kn_status take_size_of(const char *path, kn_image_folder_options *options
 }
 
 kn_dataset *kn_dataset_image_folder(const char *folder, const kn_image_folder_options *options) {
-    static const char *const extensions[] = {".png", ".jpg", ".jpeg", NULL};
+    static const char *const extensions[] = {".png",  ".jpg", ".jpeg", ".jpe", ".jfif",
+                                             ".webp", ".tif", ".tiff", ".bmp", ".gif",
+                                             ".pgm",  ".ppm", ".pnm",  NULL};
+    static const char *const unreadable[] = {".heic", ".heif", ".avif", ".jxl", ".jp2",
+                                             ".pbm",  ".tga",  ".exr",  ".dcm", ".dng",
+                                             ".cr2",  ".cr3",  ".nef",  ".arw", NULL};
+    static const kn_file_kind images = {extensions, unreadable, kn_has_image_signature};
     kn_image_folder_options chosen = options ? *options : (kn_image_folder_options){0};
     if (chosen.channels == 0) chosen.channels = 3;
     if (check_options(&chosen) != KN_OK) return NULL;
-    kn_folder *files = kn_folder_open(folder, extensions, &chosen.folder);
+    kn_folder *files = kn_folder_open(folder, &images, &chosen.folder);
     if (!files) return NULL;
     files->read = read_image;
     files->settings.scales_images = chosen.height > 0;

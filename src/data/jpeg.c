@@ -4,7 +4,6 @@
 
 #include <setjmp.h>
 #include <stdio.h>
-#include <string.h>
 
 #include <jpeglib.h>
 
@@ -13,8 +12,6 @@
 /* Huffman coding spends at least a bit on each block of 64 pixels; this leaves a margin. */
 #define MAX_PIXELS_PER_BYTE 2048
 #define EXIF_MARKER (JPEG_APP0 + 1)
-#define EXIF_ORIENTATION 0x0112
-#define EXIF_ENTRY_BYTES 12
 
 typedef struct decoder {
     struct jpeg_decompress_struct jpeg;
@@ -42,34 +39,11 @@ static void on_message(j_common_ptr jpeg, int level) {
     }
 }
 
-/* A number of `bytes` in a TIFF block; 0 beyond its end. */
-static size_t tiff_number(const unsigned char *tiff, size_t size, size_t offset, size_t bytes) {
-    if (offset > size || bytes > size - offset) return 0;
-    size_t value = 0;
-    for (size_t i = 0; i < bytes; i++) {
-        value = value << 8 | tiff[offset + (tiff[0] == 'I' ? bytes - 1 - i : i)];
-    }
-    return value;
-}
-
 static unsigned find_orientation(jpeg_saved_marker_ptr marker) {
-    static const char signature[] = "Exif\0";
-    for (; marker; marker = marker->next) {
-        if (marker->data_length < sizeof signature ||
-            memcmp(marker->data, signature, sizeof signature) != 0) {
-            continue;
-        }
-        const unsigned char *tiff = marker->data + sizeof signature;
-        const size_t size = marker->data_length - sizeof signature;
-        const size_t directory = tiff_number(tiff, size, 4, 4);
-        for (size_t i = 0; i < tiff_number(tiff, size, directory, 2); i++) {
-            const size_t entry = directory + 2 + i * EXIF_ENTRY_BYTES;
-            if (tiff_number(tiff, size, entry, 2) != EXIF_ORIENTATION) continue;
-            const size_t value = tiff_number(tiff, size, entry + 8, 2);
-            return value <= 8 ? (unsigned)value : 0;
-        }
-    }
-    return 0;
+    unsigned orientation = 0;
+    for (; marker && !orientation; marker = marker->next)
+        orientation = kn_exif_orientation(marker->data, marker->data_length);
+    return orientation;
 }
 
 /* Inks are stored inverted, as Adobe's programs do. */

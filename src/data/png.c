@@ -39,7 +39,6 @@ static kn_status read_pixels(png_structp png, png_infop info, const source *from
     KN_TRY(kn_check_image_size(from->path, from->file, image, MAX_PIXELS_PER_BYTE));
     png_set_expand(png);
     png_set_scale_16(png);
-    png_set_strip_alpha(png);
     const int passes = png_set_interlace_handling(png);
     png_read_update_info(png, info);
     image->channels = png_get_channels(png, info);
@@ -50,7 +49,11 @@ static kn_status read_pixels(png_structp png, png_infop info, const source *from
         for (size_t y = 0; y < image->height; y++)
             png_read_row(png, image->pixels + y * row_bytes, NULL);
     }
-    png_read_end(png, NULL);
+    png_read_end(png, info);
+    png_bytep exif;
+    png_uint_32 exif_size;
+    if (png_get_eXIf_1(png, info, &exif_size, &exif))
+        image->orientation = kn_exif_orientation(exif, exif_size);
     return KN_OK;
 }
 
@@ -59,6 +62,7 @@ static kn_status read_guarded(png_structp png, png_infop info, source *from, kn_
     png_set_read_fn(png, from, on_read);
     /* Skips text and colour profiles, which may unpack to any size. */
     png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
+    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_AS_DEFAULT, (png_const_bytep) "eXIf", 1);
     return read_pixels(png, info, from, image);
 }
 

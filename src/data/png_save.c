@@ -42,6 +42,32 @@ static kn_status interleave(const char *path, const float *planes, const int64_t
     return KN_OK;
 }
 
+/* Floats run from 0 to 1, or hold the levels 0 to 255 that kn_image_load gives. What could be
+ * either is refused, for it would come out white or black. */
+static kn_status find_float_scale(const char *path, const float *values, int64_t count,
+                                  float *scale) {
+    enum { MAX_OVERSHOOT = 8 };
+    bool are_levels = true;
+    float most = 0;
+    int64_t positive = 0, above_white = 0;
+    for (int64_t i = 0; i < count; i++) {
+        const float value = values[i];
+        are_levels = are_levels && value >= 0 && value <= 255 && value == (float)(int)value;
+        if (!(value > 0) || isinf(value)) continue;
+        if (value > most) most = value;
+        positive++;
+        above_white += value > 2;
+    }
+    *scale = are_levels && most > MAX_OVERSHOOT ? 1 : 255;
+    const bool is_unclear = are_levels ? most > 1 && most <= MAX_OVERSHOOT
+                                       : most > MAX_OVERSHOOT && 2 * above_white > positive;
+    if (!is_unclear) return KN_OK;
+    return kn_fail(KN_ERROR_ARGUMENT,
+                   "cannot write %s: its floats reach %g, so white may be 1 or 255; divide them by "
+                   "255, or clamp them to 1",
+                   path, (double)most);
+}
+
 kn_status kn_png_save(kn_tensor image, const char *path) {
     KN_TRY(kn_tensor_status(image));
     const kn_shape shape = kn_tensor_shape(image);
@@ -60,7 +86,9 @@ kn_status kn_png_save(kn_tensor image, const char *path) {
     float *planes = kn_alloc((size_t)count, sizeof *planes);
     unsigned char *pixels = planes ? kn_alloc((size_t)count, 1) : NULL;
     kn_status status = pixels ? kn_read_f32(image, planes, (size_t)count) : KN_ERROR_MEMORY;
-    if (status == KN_OK) status = interleave(path, planes, sizes.dims, is_whole ? 1 : 255, pixels);
+    float scale = 1;
+    if (status == KN_OK && !is_whole) status = find_float_scale(path, planes, count, &scale);
+    if (status == KN_OK) status = interleave(path, planes, sizes.dims, scale, pixels);
     if (status == KN_OK) status = write_pixels(path, sizes.dims, pixels);
     kn_free(pixels);
     kn_free(planes);

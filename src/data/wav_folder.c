@@ -22,21 +22,64 @@ typedef struct sound {
     SF_INFO info;
 } sound;
 
+static bool has_sound_signature(const char *head) {
+    return memcmp(head + 8, "WAVE", 4) == 0 || memcmp(head, "fLaC", 4) == 0;
+}
+
+static int64_t size_at(const char *bytes) {
+    const unsigned char *size = (const unsigned char *)bytes;
+    return (int64_t)size[3] << 24 | size[2] << 16 | size[1] << 8 | size[0];
+}
+
+/* Whether the `rest` bytes after the samples, which start with `next`, are a chunk or a tag. */
+static bool is_trailer(const char *next, int64_t rest) {
+    if (memcmp(next, "ID3", 3) == 0 || memcmp(next, "TAG", 3) == 0) return true;
+    for (int i = 0; i < 4; i++) {
+        if (next[i] < ' ' || next[i] > '~') return false;
+    }
+    return size_at(next + 4) <= rest;
+}
+
+/* A recorder writes the sizes last. If it never did, libsndfile drops the samples beyond them. */
+static kn_status check_finished(const char *path, int descriptor, int64_t file_size) {
+    char chunk[8] = {0};
+    int64_t at = 12, size = 0;
+    for (; memcmp(chunk, "data", 4) != 0; at += 8 + size + size % 2) {
+        if (pread(descriptor, chunk, sizeof chunk, at) != sizeof chunk) return KN_OK;
+        size = size_at(chunk + 4);
+    }
+    const int64_t rest = file_size - at;
+    if (rest < 2) return KN_OK;
+    /* From one byte earlier, since some programs do not pad an odd size. */
+    static const char zeros[BUFFER_SAMPLES];
+    char after[1 + sizeof zeros] = {0};
+    if (pread(descriptor, after, sizeof after, at - 1) < 0) return kn_fail_errno("read", path);
+    const bool is_padding =
+        size > 0 && rest <= (int64_t)sizeof zeros && memcmp(after + 1, zeros, sizeof zeros) == 0;
+    if (is_padding || is_trailer(after + 1, rest) || (size % 2 && is_trailer(after, rest)))
+        return KN_OK;
+    return kn_fail(KN_ERROR_FORMAT,
+                   "%s: its header was never finished: it counts %" PRId64 " bytes of sound, but "
+                   "%" PRId64 " follow; mend it, as with `sox --ignore-length`",
+                   path, size, size + rest);
+}
+
 /* libsndfile takes a file that is cut short as a shorter sound. */
-static kn_status check_riff_size(const char *path, int descriptor) {
-    unsigned char head[12] = {0};
+static kn_status check_sizes(const char *path, int descriptor) {
+    char head[12] = {0};
     struct stat facts;
     if (fstat(descriptor, &facts) != 0 || pread(descriptor, head, sizeof head, 0) < 0) {
         return kn_fail_errno("read", path);
     }
-    if (memcmp(head + 8, "WAVE", 4) != 0) {
-        return kn_fail(KN_ERROR_FORMAT, "%s: is not a WAV file", path);
+    if (!has_sound_signature(head)) {
+        return kn_fail(KN_ERROR_FORMAT, "%s: is not a WAV file, nor FLAC", path);
     }
-    const int64_t size = (int64_t)head[7] << 24 | head[6] << 16 | head[5] << 8 | head[4];
+    const int64_t size = size_at(head + 4);
+    /* By a size of 8, libsndfile knows its own unfinished files, and reads them whole. */
+    if (memcmp(head, "RIFF", 4) != 0 || size == 8) return KN_OK;
     /* The size should leave out the first eight bytes, but some programs count them. */
-    if (memcmp(head, "RIFF", 4) != 0 || size <= facts.st_size || size >= UNKNOWN_RIFF_SIZE) {
-        return KN_OK;
-    }
+    if (size <= facts.st_size || size >= UNKNOWN_RIFF_SIZE)
+        return check_finished(path, descriptor, facts.st_size);
     return kn_fail(KN_ERROR_FORMAT, "%s: cut short: it has %" PRId64 " of its %" PRId64 " bytes",
                    path, (int64_t)facts.st_size, size + 8);
 }
@@ -58,7 +101,7 @@ static kn_status open_sound(const char *path, sound *self) {
     *self = (sound){0};
     const int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     if (descriptor < 0) return kn_fail_errno("open", path);
-    const kn_status status = check_riff_size(path, descriptor);
+    const kn_status status = check_sizes(path, descriptor);
     if (status != KN_OK) {
         close(descriptor);
         return status;
@@ -69,6 +112,11 @@ static kn_status open_sound(const char *path, sound *self) {
 
 static kn_status check_format(const char *path, const SF_INFO *info,
                               const kn_wav_folder_options *options) {
+    /* RF64 and RIFX, whose sizes check_sizes does not read. */
+    const bool is_riff = (info->format & SF_FORMAT_TYPEMASK) != SF_FORMAT_RF64 &&
+                         (info->format & SF_FORMAT_ENDMASK) != SF_ENDIAN_BIG;
+    if (info->frames == 0 && !is_riff)
+        return kn_fail(KN_ERROR_FORMAT, "%s: its header was never finished, or it is empty", path);
     if (info->samplerate != options->sample_rate) {
         return kn_fail(KN_ERROR_FORMAT, "%s: is sampled at %d Hz, not %d; resample it first", path,
                        info->samplerate, options->sample_rate);
@@ -129,14 +177,18 @@ static kn_status read_sound(const kn_dataset *dataset, const kn_folder *folder, 
 
 kn_dataset *kn_dataset_wav_folder(const char *folder, int64_t length,
                                   const kn_wav_folder_options *options) {
-    static const char *const extensions[] = {".wav", NULL};
+    static const char *const extensions[] = {".wav", ".wave", ".flac", NULL};
+    static const char *const unreadable[] = {".mp3", ".m4a", ".aac",  ".ogg",  ".oga", ".opus",
+                                             ".wma", ".aif", ".aiff", ".aifc", ".au",  ".caf",
+                                             ".w64", ".amr", ".sph",  NULL};
+    static const kn_file_kind sounds = {extensions, unreadable, has_sound_signature};
     kn_wav_folder_options chosen = options ? *options : (kn_wav_folder_options){0};
     if (length < 1 || chosen.channels < 0 || chosen.sample_rate < 0) {
         kn_fail(KN_ERROR_ARGUMENT, "%s: length, channels and sample rate must be positive",
                 __func__);
         return NULL;
     }
-    kn_folder *files = kn_folder_open(folder, extensions, &chosen.folder);
+    kn_folder *files = kn_folder_open(folder, &sounds, &chosen.folder);
     if (!files) return NULL;
     if (chosen.sample_rate == 0) {
         sound first;

@@ -50,6 +50,20 @@ static kn_status write_file(const char *path, SF_INFO info, const float *planes,
     return status;
 }
 
+/* Samples on the scale of 16-bit integers would all be clipped. */
+static kn_status check_scale(const char *path, const float *samples, int64_t count) {
+    int64_t audible = 0, far_too_loud = 0;
+    for (int64_t i = 0; i < count; i++) {
+        audible += samples[i] != 0;
+        far_too_loud += fabsf(samples[i]) > 8 && !isinf(samples[i]);
+    }
+    if (2 * far_too_loud <= audible) return KN_OK;
+    return kn_fail(KN_ERROR_ARGUMENT,
+                   "cannot write %s: most samples lie far beyond the full scale of 1; divide them, "
+                   "as 16-bit values by 32768",
+                   path);
+}
+
 kn_status kn_wav_save(kn_tensor audio, const char *path, int sample_rate,
                       const kn_wav_save_options *options) {
     KN_TRY(kn_tensor_status(audio));
@@ -68,6 +82,7 @@ kn_status kn_wav_save(kn_tensor audio, const char *path, int sample_rate,
         .samplerate = sample_rate, .channels = (int)channels, .format = SF_FORMAT_WAV | encoding};
     float *planes = kn_alloc((size_t)count + 1, sizeof *planes);
     kn_status status = planes ? kn_read_f32(audio, planes, (size_t)count) : KN_ERROR_MEMORY;
+    if (status == KN_OK && encoding == SF_FORMAT_PCM_16) status = check_scale(path, planes, count);
     if (status == KN_OK) status = write_file(path, info, planes, count / channels);
     kn_free(planes);
     return status;

@@ -78,6 +78,11 @@ static void images_and_sounds(void **state) {
     (void)state;
     damage(copy_file(FIXTURE("images/png/clear_palette.png"), "a.png"), open_image);
     damage(copy_file(FIXTURE("images/jpeg/turn_6.jpg"), "a.jpg"), open_image);
+    damage(copy_file(FIXTURE("other_images/all/rgb.tif"), "a.tif"), open_image);
+    damage(copy_file(FIXTURE("other_images/all/palette.bmp"), "a.bmp"), open_image);
+    damage(copy_file(FIXTURE("other_images/all/grey.pgm"), "a.pgm"), open_image);
+    damage(copy_file(FIXTURE("other_images/all/clear.gif"), "a.gif"), open_image);
+    damage(copy_file(FIXTURE("other_images/all/turn_6.webp"), "a.webp"), open_image);
     damage(copy_file(FIXTURE("sounds/short/stereo.wav"), "a.wav"), open_sound);
 }
 

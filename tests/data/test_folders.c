@@ -2,6 +2,7 @@
 #include "data_support.h"
 
 #include <fcntl.h>
+#include <sndfile.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -51,11 +52,54 @@ static void images_decode_as_in_pillow(void **state) {
                       "image", 0);
 }
 
+static void other_formats_are_read_upright_and_on_white(void **state) {
+    (void)state;
+    /* Blending, and lossy decoders, may round differently. */
+    assert_same_items(MADE(kn_dataset_image_folder(FIXTURE("other_images"), NULL)),
+                      kn_dataset_npy(FIXTURE("other_images/rgb.npy"), "image"), "image", 2);
+}
+
+static void files_of_unreadable_formats_are_not_skipped(void **state) {
+    (void)state;
+    mkdir("cat", 0777);
+    copy_file(PNG, "cat/a.png");
+    copy_file(FIXTURE("sounds/16_khz.wav"), "cat/a.wav");
+    write_text("cat/LICENSE", "BMW owns these pictures.");
+    kn_dataset *images = kn_dataset_image_folder(".", NULL);
+    assert_field(images, "label", 0);
+    kn_dataset_free(images);
+    write_text("cat/b.HEIC", "");
+    write_text("cat/b.mp3", "");
+    assert_refused(kn_dataset_image_folder(".", NULL), KN_ERROR_FORMAT, "b.HEIC: this format");
+    assert_refused(kn_dataset_wav_folder(".", 3, NULL), KN_ERROR_FORMAT, "b.mp3: this format");
+}
+
+static void an_image_that_is_cut_short_is_refused(void **state) {
+    (void)state;
+    const char *const paths[] = {
+        FIXTURE("other_images/all/rgb.bmp"), FIXTURE("other_images/all/rgb.gif"),
+        FIXTURE("other_images/all/rgb.ppm"), FIXTURE("other_images/all/rgb.tif"),
+        FIXTURE("other_images/all/lossy.webp")};
+    const kn_scope scope = kn_scope_open();
+    for (size_t i = 0; i < sizeof paths / sizeof *paths; i++) {
+        size_t size;
+        char *file = read_bytes(paths[i], &size);
+        assert_ok(kn_tensor_status(kn_image_load(paths[i], NULL)));
+        write_bytes("part", file, size - 20);
+        assert_fails(kn_tensor_status(kn_image_load("part", NULL)), KN_ERROR_FORMAT, "part: ");
+        free(file);
+    }
+    assert_fails(kn_tensor_status(kn_image_load(write_text("dim", "P5 1 1 15\n\17"), NULL)),
+                 KN_ERROR_FORMAT, "its white is 15");
+    kn_scope_close(scope);
+}
+
 static void workers_decode_side_by_side(void **state) {
     (void)state;
     kn_dataset *datasets[] = {MADE(kn_dataset_image_folder(IMAGES, NULL)),
-                              MADE(kn_dataset_wav_folder(FIXTURE("sounds"), 45, NULL))};
-    for (int i = 0; i < 2; i++) {
+                              MADE(kn_dataset_wav_folder(FIXTURE("sounds"), 45, NULL)),
+                              MADE(kn_dataset_image_folder(FIXTURE("other_images"), NULL))};
+    for (int i = 0; i < 3; i++) {
         kn_loader *alone = kn_loader_new(datasets[i], 2, NULL);
         kn_loader *team = kn_loader_new(datasets[i], 2, &(kn_loader_options){.workers = 4});
         for (int n = 0; n < 30; n++) {
@@ -209,10 +253,49 @@ static void a_bad_sound_is_named_when_it_is_read(void **state) {
     kn_dataset_free(dataset);
 }
 
+static void an_unfinished_wav_is_not_silence(void **state) {
+    (void)state;
+    const kn_wav_folder_options options = {.folder.unlabeled = true, .sample_rate = 8000};
+    enum { RIFF_SIZE = 4, DATA_SIZE = 40 };
+    size_t size;
+    char *whole = read_bytes(FIXTURE("sounds/long/ramp.wav"), &size), file[100];
+    /* The sizes as a recorder first writes them, and as they are after its first two samples. */
+    const char sizes[][2] = {{0, 0}, {36, 0}, {40, 4}};
+    for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
+        memcpy(file, whole, size);
+        file[RIFF_SIZE] = sizes[i][0];
+        file[DATA_SIZE] = sizes[i][1];
+        write_bytes("a.wav", file, size);
+        assert_refused(kn_dataset_cache(kn_dataset_wav_folder(".", 3, &options)), KN_ERROR_FORMAT,
+                       "a.wav: its header was never finished");
+    }
+    memcpy(file, whole, size);
+    memset(file + RIFF_SIZE, 0xff, 4);
+    memset(file + DATA_SIZE, 0xff, 4);
+    write_bytes("a.wav", file, size);
+    static const char comment[] = "LIST\4\0\0\0INFO";
+    memcpy(file, whole, size);
+    memcpy(file + size, comment, sizeof comment);
+    file[RIFF_SIZE] += sizeof comment - 1;
+    write_bytes("b.wav", file, size + sizeof comment - 1);
+    SF_INFO info = {.samplerate = 8000, .channels = 1, .format = SF_FORMAT_FLAC | SF_FORMAT_PCM_16};
+    SNDFILE *flac = sf_open("c.flac", SFM_WRITE, &info);
+    assert_int_equal(sf_write_short(flac, (short[]){0, -4096, 16384}, 3), 3);
+    sf_close(flac);
+    kn_dataset *dataset = kn_dataset_wav_folder(".", 3, &options);
+    assert_field(dataset, "audio", 0, 0.125, 0.25, 0, 0.125, 0.25, 0, -0.125, 0.5);
+    kn_dataset_free(dataset);
+    free(whole);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         SCRATCH_TEST(one_image_is_what_its_folder_gives),
         cmocka_unit_test(images_decode_as_in_pillow),
+        cmocka_unit_test(other_formats_are_read_upright_and_on_white),
+        SCRATCH_TEST(files_of_unreadable_formats_are_not_skipped),
+        SCRATCH_TEST(an_image_that_is_cut_short_is_refused),
+        SCRATCH_TEST(an_unfinished_wav_is_not_silence),
         cmocka_unit_test(workers_decode_side_by_side),
         SCRATCH_TEST(subfolders_are_the_classes),
         SCRATCH_TEST(a_bad_image_is_named_when_it_is_read),

@@ -32,6 +32,24 @@ static void test_images_read_back(void **state) {
     kn_scope_close(scope);
 }
 
+static void test_a_picture_loaded_as_floats_is_saved_as_it_was(void **state) {
+    (void)state;
+    const kn_scope scope = kn_scope_open();
+    const char *path = FIXTURE("images/png/mode_rgb.png");
+    kn_image original = {0};
+    assert_ok(kn_read_image(path, &original));
+    const kn_tensor levels = kn_image_load(path, &(kn_tensor_options){.dtype = KN_F32});
+    assert_saved_as(levels, 3, 6, (const char *)original.pixels, 180);
+    assert_saved_as(kn_div_scalar(levels, 255), 3, 6, (const char *)original.pixels, 180);
+    kn_free(original.pixels);
+    assert_saved_as(kn_reshape(VECTOR(0, 1), KN_SHAPE(1, 2)), 1, 1, BYTES("\0\xff"));
+    assert_saved_as(kn_reshape(VECTOR(0.2, 1.3, 40), KN_SHAPE(1, 3)), 1, 1, BYTES("\x33\xff\xff"));
+    assert_fails(kn_png_save(kn_mul_scalar(levels, 0.9), "a.png"), KN_ERROR_ARGUMENT, "1 or 255");
+    assert_fails(kn_png_save(kn_reshape(VECTOR(0, 1, 2), KN_SHAPE(1, 3)), "a.png"),
+                 KN_ERROR_ARGUMENT, "1 or 255");
+    kn_scope_close(scope);
+}
+
 static void test_what_is_no_image_leaves_no_file(void **state) {
     (void)state;
     const kn_scope scope = kn_scope_open();
@@ -49,6 +67,7 @@ static void test_what_is_no_image_leaves_no_file(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         SCRATCH_TEST(test_images_read_back),
+        SCRATCH_TEST(test_a_picture_loaded_as_floats_is_saved_as_it_was),
         SCRATCH_TEST(test_what_is_no_image_leaves_no_file),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

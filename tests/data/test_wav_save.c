@@ -27,6 +27,8 @@ static void integers_are_clipped_and_floats_are_not(void **state) {
     assert_reads_back(planes);
 
     assert_fails(kn_wav_save(VECTOR(0, NAN), "a.wav", 8000, NULL), KN_ERROR_ARGUMENT, "NaN");
+    assert_fails(kn_wav_save(kn_cast(VECTOR(0, 900, -12000), KN_I16), "a.wav", 8000, NULL),
+                 KN_ERROR_ARGUMENT, "32768");
     assert_fails(kn_wav_save(sound, "a.wav", 0, NULL), KN_ERROR_ARGUMENT, "sample rate");
     assert_fails(kn_wav_save(sound, NULL, 8000, NULL), KN_ERROR_ARGUMENT, "path");
     assert_fails(kn_wav_save(kn_zeros(KN_SHAPE(8000, 2), NULL), "a.wav", 8000, NULL),
