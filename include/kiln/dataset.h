@@ -109,6 +109,13 @@ typedef struct kn_dataset_split_options {
 KN_API kn_status kn_dataset_split(kn_dataset *source, double fraction, kn_dataset **rest,
                                   kn_dataset **held_out, const kn_dataset_split_options *options);
 
+/** `source` with the class numbers and the column order that `training`, which is only borrowed,
+ * has in its fields of the same name. Other columns are dropped, and a category that `source` never
+ *  takes is 0. KN_ERROR_ARGUMENT: a class or category that `training` lacks, a column that `source`
+ *  lacks, or one that a transform or map has already used in another order. A learner does this to
+ *  its validation and test data. */
+KN_API kn_dataset *kn_dataset_match(kn_dataset *source, const kn_dataset *training);
+
 /** The items of each part in turn. The parts must have equal fields, class names included. */
 KN_API kn_dataset *kn_dataset_concatenate(kn_dataset *const *parts, int count);
 

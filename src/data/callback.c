@@ -2,6 +2,9 @@
 #include "base/error.h"
 #include "base/memory.h"
 #include "data/dataset.h"
+#include "data/names.h"
+
+#include <string.h>
 
 typedef struct callback {
     kn_read_item read;
@@ -73,6 +76,23 @@ static kn_status read_mapped(const kn_dataset *dataset, kn_item_request request)
         self->map(self->options.user, (const void *const *)inputs, request.random, request.fields));
 }
 
+/* All but a label that keeps its name and its classes: a map of images only copies that. */
+static uint32_t reworked_by_map(const kn_dataset *source, const kn_field *fields, int field_count) {
+    uint32_t reworked = 0;
+    for (int i = 0; i < source->field_count; i++) {
+        const kn_field *from = &source->fields[i];
+        bool is_kept = !fields;
+        for (int j = 0; fields && j < KN_MIN(field_count, KN_MAX_FIELDS); j++) {
+            const kn_field *to = &fields[j];
+            is_kept |= to->name && !strcmp(to->name, from->name) && to->shape.rank == 0 &&
+                       kn_names_equal((kn_names){from->names, from->name_count},
+                                      (kn_names){to->names, to->name_count});
+        }
+        if (!is_kept || from->shape.rank > 0) reworked |= 1U << i;
+    }
+    return reworked;
+}
+
 kn_dataset *kn_dataset_map(kn_dataset *source, const kn_field *fields, int field_count,
                            kn_map_item map, const kn_item_callback_options *options) {
     if (!source) kn_dataset_missing(__func__);
@@ -90,5 +110,6 @@ kn_dataset *kn_dataset_map(kn_dataset *source, const kn_field *fields, int field
                              .free_state = free_callback,
                              .sources = &source,
                              .source_count = 1,
+                             .reworked_fields = reworked_by_map(source, fields, field_count),
                              .scratch_bytes = scratch_bytes});
 }

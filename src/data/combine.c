@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "base/shape.h"
 #include "data/dataset.h"
+#include "data/names.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -18,12 +19,6 @@ static kn_status check_parts(const char *caller, kn_dataset *const *parts, int c
         if (!parts[i]) return kn_dataset_missing(caller);
     }
     return KN_OK;
-}
-
-static bool same_names(const kn_field *a, const kn_field *b) {
-    bool same = a->name_count == b->name_count;
-    for (int64_t i = 0; same && i < a->name_count; i++) same = !strcmp(a->names[i], b->names[i]);
-    return same;
 }
 
 static kn_status check_same_fields(const kn_dataset *first, const kn_dataset *part, int number) {
@@ -42,10 +37,11 @@ static kn_status check_same_fields(const kn_dataset *first, const kn_dataset *pa
                            number, a->name, kn_dtype_name(a->dtype), KN_SHAPE_TEXT(a->shape),
                            b->name, kn_dtype_name(b->dtype), KN_SHAPE_TEXT(b->shape));
         }
-        if (!same_names(a, b)) {
+        if (!kn_names_equal((kn_names){a->names, a->name_count},
+                            (kn_names){b->names, b->name_count})) {
             return kn_fail(KN_ERROR_ARGUMENT,
                            "kn_dataset_concatenate: field \"%s\" has other classes or columns in "
-                           "part %d than in part 0",
+                           "part %d than in part 0; see kn_dataset_match",
                            a->name, number);
         }
     }

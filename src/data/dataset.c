@@ -142,6 +142,7 @@ kn_dataset *kn_dataset_new(const kn_dataset_recipe *recipe) {
     dataset->read = recipe->read;
     dataset->state = recipe->state;
     dataset->free_state = recipe->free_state;
+    dataset->reworked_fields = recipe->reworked_fields;
     dataset->source_count = recipe->source_count;
     for (int i = 0; i < recipe->source_count; i++) dataset->sources[i] = recipe->sources[i];
     return describe(dataset, recipe) == KN_OK ? dataset : kn_dataset_abandon(dataset);

@@ -31,6 +31,8 @@ typedef struct kn_dataset_recipe {
     kn_dataset *const *sources;
     int source_count;
     size_t scratch_bytes; /* For `read` itself; the sources' scratch follows it. */
+    /* A bit for each field of the first source whose values or columns `read` interprets. */
+    uint32_t reworked_fields;
 } kn_dataset_recipe;
 
 struct kn_dataset {
@@ -45,6 +47,7 @@ struct kn_dataset {
     void *state;
     void (*free_state)(void *state);
     size_t own_scratch_bytes, scratch_bytes;
+    uint32_t reworked_fields;
     int source_count;
     kn_dataset *sources[];
 };

@@ -37,6 +37,7 @@ kn_dataset *kn_dataset_cast(kn_dataset *source, const char *field, kn_dtype dtyp
     if (!kn_transform_begin(__func__, source, field, &transform)) return kn_dataset_abandon(source);
     transform.result.dtype = dtype;
     transform.apply = apply_cast;
+    transform.keeps_values = true;
     return kn_transform_finish(__func__, source, &transform);
 }
 

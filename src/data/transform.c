@@ -71,5 +71,6 @@ kn_dataset *kn_transform_finish(const char *caller, kn_dataset *source,
                              .free_state = free_transform,
                              .sources = &source,
                              .source_count = 1,
+                             .reworked_fields = self->keeps_values ? 0 : 1U << self->field,
                              .scratch_bytes = input_bytes(source, self->field) + self->work_bytes});
 }

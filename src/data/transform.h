@@ -19,6 +19,7 @@ typedef struct kn_transform {
     void (*apply)(const void *settings, const kn_transform_call *call);
     void *settings; /* One block from kn_alloc, or NULL. */
     size_t work_bytes;
+    bool keeps_values; /* It changes only their type. */
 } kn_transform;
 
 /* Starts a transform of the named field that keeps its type and shape. False on failure. */
