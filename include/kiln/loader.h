@@ -62,7 +62,8 @@ typedef struct kn_batch {
 KN_API kn_loader *kn_loader_new(kn_dataset *dataset, int64_t batch_size,
                                 const kn_loader_options *options);
 
-/** Stops the workers, after the item that each is reading, and frees the loader. */
+/** Stops the workers, after the item that each is reading, and frees the loader. Given the NULL of
+ * a failed kn_loader_new, it marks that failure as dealt with; see kn_learner_fit. */
 KN_API void kn_loader_free(kn_loader *loader);
 
 /** The batches in an epoch; -1 for NULL. */

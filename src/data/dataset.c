@@ -2,12 +2,14 @@
 #include "data/dataset.h"
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/memory.h"
 #include "base/shape.h"
 #include "base/text.h"
 #include "data/random.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 /* Reading and freeing recurse through the sources. */
@@ -98,6 +100,39 @@ static void *copy_field(kn_field *copy, const kn_field *field) {
     return names;
 }
 
+kn_status kn_inherit_origins(kn_origins *to, const kn_dataset *from, uint32_t reworked) {
+    for (size_t i = 0; i < from->origins.count; i++) {
+        kn_origin origin = from->origins.items[i];
+        for (int f = 0; f < from->field_count; f++) {
+            origin.is_reworked |= (reworked >> f & 1) && strncmp(from->fields[f].name, origin.field,
+                                                                 sizeof origin.field - 1) == 0;
+        }
+        bool is_known = false;
+        for (size_t j = 0; j < to->count; j++) {
+            const kn_origin *each = &to->items[j];
+            is_known |= each->names == origin.names && each->is_reworked == origin.is_reworked &&
+                        strcmp(each->field, origin.field) == 0;
+        }
+        if (!is_known && !KN_PUSH(*to, origin)) return KN_ERROR_MEMORY;
+    }
+    return KN_OK;
+}
+
+static kn_status find_origins(kn_dataset *dataset, const kn_dataset_recipe *recipe) {
+    const int inherited = recipe->renames ? 0 : recipe->source_count;
+    for (int i = 0; i < inherited; i++)
+        KN_TRY(kn_inherit_origins(&dataset->origins, recipe->sources[i], recipe->reworked_fields));
+    for (int i = 0; inherited == 0 && i < dataset->field_count; i++) {
+        const kn_field *field = &dataset->fields[i];
+        kn_origin origin = {0};
+        snprintf(origin.field, sizeof origin.field, "%s", field->name);
+        for (int64_t n = 0; n < field->name_count; n++)
+            origin.names = kn_hash_text(origin.names, field->names[n], strlen(field->names[n]));
+        if (field->name_count > 0 && !KN_PUSH(dataset->origins, origin)) return KN_ERROR_MEMORY;
+    }
+    return KN_OK;
+}
+
 static kn_status describe(kn_dataset *dataset, const kn_dataset_recipe *recipe) {
     if (recipe->length < 0) {
         return kn_fail(KN_ERROR_ARGUMENT, "%s: the length %" PRId64 " is negative", recipe->caller,
@@ -126,7 +161,7 @@ static kn_status describe(kn_dataset *dataset, const kn_dataset_recipe *recipe) 
         dataset->field_text[i] = copy_field(&dataset->fields[i], &recipe->fields[i]);
         if (!dataset->field_text[i]) return KN_ERROR_MEMORY;
     }
-    return KN_OK;
+    return find_origins(dataset, recipe);
 }
 
 kn_dataset *kn_dataset_new(const kn_dataset_recipe *recipe) {
@@ -142,7 +177,6 @@ kn_dataset *kn_dataset_new(const kn_dataset_recipe *recipe) {
     dataset->read = recipe->read;
     dataset->state = recipe->state;
     dataset->free_state = recipe->free_state;
-    dataset->reworked_fields = recipe->reworked_fields;
     dataset->source_count = recipe->source_count;
     for (int i = 0; i < recipe->source_count; i++) dataset->sources[i] = recipe->sources[i];
     return describe(dataset, recipe) == KN_OK ? dataset : kn_dataset_abandon(dataset);
@@ -158,6 +192,7 @@ void kn_dataset_free(kn_dataset *dataset) {
     if (dataset->free_state) dataset->free_state(dataset->state);
     for (int i = 0; i < dataset->source_count; i++) kn_dataset_free(dataset->sources[i]);
     for (int i = 0; i < dataset->field_count; i++) kn_free(dataset->field_text[i]);
+    kn_free(dataset->origins.items);
     kn_free(dataset);
 }
 

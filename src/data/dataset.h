@@ -2,6 +2,8 @@
 #ifndef KILN_DATA_DATASET_H
 #define KILN_DATA_DATASET_H
 
+#include "base/memory.h"
+
 #include <kiln/dataset.h>
 #include <stdatomic.h>
 
@@ -19,6 +21,16 @@ typedef struct kn_item_request {
 
 typedef kn_status (*kn_dataset_reader)(const kn_dataset *dataset, kn_item_request request);
 
+/* A field with names, as a file gave it. A transform or a map goes by the positions of its classes
+ * or columns, so these cannot be rearranged once they are reworked. */
+typedef struct kn_origin {
+    uint64_t names; /* A hash. */
+    bool is_reworked;
+    char field[32]; /* The start of its name. */
+} kn_origin;
+
+typedef KN_VECTOR(kn_origin) kn_origins;
+
 /* The arguments of kn_dataset_new. */
 typedef struct kn_dataset_recipe {
     const char *caller; /* For messages. */
@@ -33,6 +45,7 @@ typedef struct kn_dataset_recipe {
     size_t scratch_bytes; /* For `read` itself; the sources' scratch follows it. */
     /* A bit for each field of the first source whose values or columns `read` interprets. */
     uint32_t reworked_fields;
+    bool renames; /* Its names replace those of its sources. */
 } kn_dataset_recipe;
 
 struct kn_dataset {
@@ -47,7 +60,7 @@ struct kn_dataset {
     void *state;
     void (*free_state)(void *state);
     size_t own_scratch_bytes, scratch_bytes;
-    uint32_t reworked_fields;
+    kn_origins origins;
     int source_count;
     kn_dataset *sources[];
 };
@@ -58,6 +71,9 @@ kn_dataset *kn_dataset_new(const kn_dataset_recipe *recipe);
 /* An in-memory data set that takes over `arrays`, which came from kn_alloc, also on failure. */
 kn_dataset *kn_dataset_adopt(const char *caller, int64_t length, const kn_field *fields,
                              int field_count, void *const *arrays);
+
+/* Adds those of `from` that `to` lacks. `reworked` has a bit for each field of `from`. */
+kn_status kn_inherit_origins(kn_origins *to, const kn_dataset *from, uint32_t reworked);
 
 /* The error for a NULL data set: that of the constructor that failed, if there is one. */
 kn_status kn_dataset_missing(const char *caller);

@@ -91,7 +91,11 @@ kn_dataset *kn_dataset_cache(kn_dataset *source) {
         return NULL;
     }
     kn_dataset *cache = zeroed(__func__, source->length, source->fields, source->field_count);
-    if (cache && read_all(source, cache->state) != KN_OK) cache = kn_dataset_abandon(cache);
+    if (cache) cache->origins.count = 0;
+    if (cache && (kn_inherit_origins(&cache->origins, source, 0) != KN_OK ||
+                  read_all(source, cache->state) != KN_OK)) {
+        cache = kn_dataset_abandon(cache);
+    }
     kn_dataset_free(source);
     return cache;
 }

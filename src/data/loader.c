@@ -5,6 +5,7 @@
 #include "base/hash.h"
 #include "base/memory.h"
 #include "data/dataset.h"
+#include "data/failed_loader.h"
 #include "data/sampler.h"
 
 #include <inttypes.h>
@@ -31,6 +32,7 @@ struct kn_loader {
     kn_device device;
     int64_t batch_size, batch_count, item_count;
     kn_shard shard;
+    pthread_t maker;
     kn_loader_position next; /* The caller's alone. */
 
     slot *slots;
@@ -209,27 +211,61 @@ static kn_status set_up(kn_loader *loader, const kn_loader_options *options) {
     return start_workers(loader, options->workers);
 }
 
-kn_loader *kn_loader_new(kn_dataset *dataset, int64_t batch_size,
-                         const kn_loader_options *options) {
-    if (!dataset) {
-        kn_dataset_missing(__func__);
-        return NULL;
-    }
+static kn_loader *allocate(kn_dataset *dataset, int64_t batch_size) {
     kn_loader *loader = kn_alloc(1, sizeof *loader);
     if (!loader) return NULL;
     loader->dataset = kn_dataset_retain(dataset);
     loader->batch_size = batch_size;
     loader->shard.count = 1;
+    loader->maker = pthread_self();
     loader->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     loader->has_room = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
     loader->has_batch = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
-    if (set_up(loader, options ? options : &(kn_loader_options){0}) == KN_OK) return loader;
-    kn_loader_free(loader);
+    return loader;
+}
+
+kn_loader *kn_loader_new(kn_dataset *dataset, int64_t batch_size,
+                         const kn_loader_options *options) {
+    if (!dataset) kn_dataset_missing(__func__);
+    kn_loader *loader = dataset ? allocate(dataset, batch_size) : NULL;
+    if (loader && set_up(loader, options ? options : &(kn_loader_options){0}) == KN_OK)
+        return loader;
+    if (loader) kn_loader_free(loader);
+    kn_note_failed_loader();
+    return NULL;
+}
+
+kn_status kn_loader_check_none_failed(const kn_loader *made) {
+    KN_TRY(kn_raise_failed_loader(made->maker));
+    return kn_raise_failed_loader(pthread_self());
+}
+
+static kn_status set_up_like(kn_loader *loader, const kn_loader *model) {
+    loader->batch_count = model->batch_count;
+    loader->item_count = model->item_count;
+    loader->device = model->device;
+    loader->shard = model->shard;
+    KN_TRY(kn_sampler_copy(&loader->sampler, &model->sampler));
+    KN_TRY(make_slots(loader, model->slot_count));
+    return start_workers(loader, model->thread_count);
+}
+
+kn_loader *kn_loader_match(kn_loader *loader, const kn_data_names *training) {
+    kn_dataset *dataset = kn_dataset_match_names(kn_dataset_retain(loader->dataset), training);
+    if (!dataset) return NULL;
+    kn_loader *matched =
+        dataset == loader->dataset ? loader : allocate(dataset, loader->batch_size);
+    kn_dataset_free(dataset);
+    if (!matched || matched == loader || set_up_like(matched, loader) == KN_OK) return matched;
+    kn_loader_free(matched);
     return NULL;
 }
 
 void kn_loader_free(kn_loader *loader) {
-    if (!loader) return;
+    if (!loader) {
+        kn_forget_failed_loader();
+        return;
+    }
     pause_workers(loader);
     pthread_mutex_lock(&loader->lock);
     loader->closing = true;

@@ -13,12 +13,11 @@
 typedef struct named_field {
     char *name;
     kn_string_list names;
-    bool is_original; /* Of a data set with no sources, such as a file. */
-    bool is_final;    /* Of the data set itself. */
 } named_field;
 
 struct kn_data_names {
     KN_VECTOR(named_field) fields;
+    kn_origins origins;
 };
 
 /* For each field: NULL if it stays, else the new number of each class, or the old position of each
@@ -33,55 +32,39 @@ static kn_names names_of(const kn_field *field) {
 
 /* ---- The names of the training data ---- */
 
-/* Whether the training data has fields like this one, but none with its names. */
-static bool differs_from_originals(const kn_data_names *training, const kn_field *field) {
-    bool differs = false;
-    for (size_t i = 0; i < training->fields.count; i++) {
-        const named_field *each = &training->fields.items[i];
-        if (!each->is_original || strcmp(each->name, field->name) != 0) continue;
-        if (kn_names_equal(kn_names_of(&each->names), names_of(field))) return false;
-        differs = true;
-    }
-    return differs;
-}
-
-static kn_status note_fields(kn_data_names *self, const kn_dataset *dataset, bool is_final) {
-    const bool is_original = dataset->source_count == 0;
-    for (int i = 0; (is_final || is_original) && i < dataset->field_count; i++) {
+static kn_status copy_names(kn_data_names *self, const kn_dataset *dataset) {
+    for (int i = 0; i < dataset->field_count; i++) {
         const kn_field *field = &dataset->fields[i];
         if (field->name_count == 0) continue;
-        if (!KN_PUSH(self->fields, (named_field){.is_original = is_original, .is_final = is_final}))
-            return KN_ERROR_MEMORY;
+        if (!KN_PUSH(self->fields, (named_field){0})) return KN_ERROR_MEMORY;
         named_field *copy = &self->fields.items[self->fields.count - 1];
         copy->name = kn_copy_string(field->name);
         if (!copy->name) return KN_ERROR_MEMORY;
         for (int64_t n = 0; n < field->name_count; n++)
             KN_TRY(kn_strings_add_copy(&copy->names, field->names[n]));
     }
-    for (int i = 0; i < dataset->source_count; i++) {
-        if (i == 0 || dataset->sources[i] != dataset->sources[i - 1])
-            KN_TRY(note_fields(self, dataset->sources[i], false));
-    }
-    return KN_OK;
+    return kn_inherit_origins(&self->origins, dataset, 0);
 }
 
 kn_data_names *kn_data_names_of(const kn_dataset *dataset) {
     kn_data_names *self = kn_alloc(1, sizeof *self);
-    if (!self || note_fields(self, dataset, true) == KN_OK) return self;
+    if (!self || copy_names(self, dataset) == KN_OK) return self;
     kn_data_names_free(self);
     return NULL;
 }
 
 void kn_data_names_free(kn_data_names *names) {
-    for (size_t i = 0; names && i < names->fields.count; i++) {
+    if (!names) return;
+    for (size_t i = 0; i < names->fields.count; i++) {
         kn_free(names->fields.items[i].name);
         kn_strings_free(&names->fields.items[i].names);
     }
-    if (names) kn_free(names->fields.items);
+    kn_free(names->fields.items);
+    kn_free(names->origins.items);
     kn_free(names);
 }
 
-/* ---- What cannot be matched ---- */
+/* ---- Matching ---- */
 
 static bool is_integer(kn_dtype dtype) {
     return dtype != KN_BOOL && dtype < KN_F16;
@@ -95,36 +78,30 @@ static bool has_columns(const kn_field *field) {
            (shape->dims[shape->rank - 1] == field->name_count && !strstr(field->name, "label"));
 }
 
-/* A transform or a user's function goes by positions, so matching after it would come too late. The
- * bits of `reworked` are the fields of `dataset` that pass through one. */
-static kn_status check_not_reworked(const kn_dataset *dataset, const kn_data_names *training,
-                                    uint32_t reworked) {
-    for (int i = 0; dataset->source_count == 0 && i < dataset->field_count; i++) {
-        const kn_field *field = &dataset->fields[i];
-        if (!(reworked >> i & 1) || !field->name_count || !differs_from_originals(training, field))
-            continue;
-        const bool columns = has_columns(field);
-        return kn_fail(KN_ERROR_ARGUMENT,
-                       "field \"%s\" has the %s %s, unlike the training data, and a transform or "
-                       "map has used them in that order; open it with the training field's names "
-                       "as its option %s",
-                       field->name, columns ? "columns" : "classes", KN_NAMES_TEXT(names_of(field)),
-                       columns ? "features or targets" : "classes");
+/* Whether the training data had fields of this name, but none with these classes or columns. */
+static bool differs_from_all(const kn_origins *training, const kn_origin *origin) {
+    bool differs = false;
+    for (size_t i = 0; i < training->count; i++) {
+        if (strcmp(training->items[i].field, origin->field) != 0) continue;
+        if (training->items[i].names == origin->names) return false;
+        differs = true;
     }
-    for (int i = 0; i < dataset->source_count; i++) {
-        const kn_dataset *source = dataset->sources[i];
-        uint32_t below = dataset->reworked_fields;
-        for (int f = 0; f < dataset->field_count; f++) {
-            for (int s = 0; (reworked >> f & 1) && s < source->field_count; s++)
-                below |= (uint32_t)!strcmp(source->fields[s].name, dataset->fields[f].name) << s;
-        }
-        if (i == 0 || source != dataset->sources[i - 1])
-            KN_TRY(check_not_reworked(source, training, below));
+    return differs;
+}
+
+static kn_status check_not_too_late(const kn_dataset *dataset, const kn_data_names *training) {
+    for (size_t i = 0; i < dataset->origins.count; i++) {
+        const kn_origin *origin = &dataset->origins.items[i];
+        if (!origin->is_reworked || !differs_from_all(&training->origins, origin)) continue;
+        return kn_fail(
+            KN_ERROR_ARGUMENT,
+            "field \"%s\" has other columns or classes than the training data, or another "
+            "order, and a transform or map has used them by position; call "
+            "kn_dataset_match before that",
+            origin->field);
     }
     return KN_OK;
 }
-
-/* ---- Matching ---- */
 
 static kn_status match_classes(const kn_field *field, kn_names wanted, int64_t *map) {
     kn_class_index index;
@@ -209,7 +186,7 @@ static kn_status match_field(kn_field *field, const kn_data_names *training, int
     kn_names wanted = {0};
     for (size_t i = 0; i < training->fields.count; i++) {
         const named_field *each = &training->fields.items[i];
-        if (each->is_final && !strcmp(each->name, field->name)) wanted = kn_names_of(&each->names);
+        if (strcmp(each->name, field->name) == 0) wanted = kn_names_of(&each->names);
     }
     if (!wanted.count || !field->name_count || kn_names_equal(wanted, names_of(field)))
         return KN_OK;
@@ -283,11 +260,11 @@ static void free_matching(void *state) {
 
 kn_dataset *kn_dataset_match_names(kn_dataset *source, const kn_data_names *training) {
     matching *self = kn_alloc(1, sizeof *self);
-    kn_status status = self ? check_not_reworked(source, training, 0) : KN_ERROR_MEMORY;
+    kn_status status = self ? check_not_too_late(source, training) : KN_ERROR_MEMORY;
     kn_field fields[KN_MAX_FIELDS];
     size_t scratch_bytes = 0;
     bool differs = false;
-    for (int i = 0; status == KN_OK && i < source->field_count; i++) {
+    for (int i = 0; self && status == KN_OK && i < source->field_count; i++) {
         fields[i] = source->fields[i];
         status = match_field(&fields[i], training, &self->maps[i]);
         if (!self->maps[i]) continue;
@@ -307,7 +284,8 @@ kn_dataset *kn_dataset_match_names(kn_dataset *source, const kn_data_names *trai
                                                .free_state = free_matching,
                                                .sources = &source,
                                                .source_count = 1,
-                                               .scratch_bytes = scratch_bytes});
+                                               .scratch_bytes = scratch_bytes,
+                                               .renames = true});
 }
 
 kn_dataset *kn_dataset_match(kn_dataset *source, const kn_dataset *training) {

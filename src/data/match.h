@@ -4,7 +4,7 @@
 
 #include <kiln/dataset.h>
 
-/* A copy of the names in a data set's fields, and in those of the files behind it. */
+/* A copy of the names in a data set's fields, with their origins. */
 typedef struct kn_data_names kn_data_names;
 
 /* NULL on failure. */

@@ -39,6 +39,13 @@ kn_status kn_sampler_init(kn_sampler *sampler, int64_t length, const kn_loader_o
     return options->weights ? add_weights(sampler, options->weights) : KN_OK;
 }
 
+kn_status kn_sampler_copy(kn_sampler *copy, const kn_sampler *sampler) {
+    *copy = *sampler;
+    if (!sampler->cumulative) return KN_OK;
+    copy->cumulative = kn_alloc_copy(sampler->cumulative, (size_t)sampler->length, sizeof(double));
+    return copy->cumulative ? KN_OK : KN_ERROR_MEMORY;
+}
+
 void kn_sampler_free(kn_sampler *sampler) {
     kn_free(sampler->cumulative);
 }

@@ -14,8 +14,9 @@ typedef struct kn_sampler {
     double *cumulative; /* Running sums of the weights, or NULL. */
 } kn_sampler;
 
-/* Free it also after a failure. */
+/* Free either also after a failure. */
 kn_status kn_sampler_init(kn_sampler *sampler, int64_t length, const kn_loader_options *options);
+kn_status kn_sampler_copy(kn_sampler *copy, const kn_sampler *sampler);
 void kn_sampler_free(kn_sampler *sampler);
 
 /* The item's index; `random` becomes the stream for its transforms. */
