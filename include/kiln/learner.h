@@ -134,9 +134,12 @@ KN_API void kn_learner_free(kn_learner *learner);
  *  failure here also fails kn_learner_fit and kn_learner_evaluate, so one check is enough. */
 KN_API kn_status kn_learner_add_metric(kn_learner *learner, kn_metric *metric);
 
-/** Trains, validating after each epoch, and writes model.safetensors with a checksum. A NULL
- * `valid` means no validation, so check that loader when you make it. Both loaders are moved to the
- * run's position. A learner fits once.
+/** Trains, validating after each epoch, and writes model.safetensors with a checksum. Both loaders
+ *  are moved to the run's position. A learner fits once.
+ *
+ *  The validation data's classes and columns are matched to the training data's, as by
+ *  kn_dataset_match. A NULL `valid` means no validation; but if a kn_loader_new has failed and its
+ *  NULL was not given to kn_loader_free, this fails with that cause.
  *
  *  If the optimizer keeps averages, validation uses them, and a run that is not interrupted ends
  *  with kn_optimizer_use_averages in force.
@@ -150,7 +153,7 @@ KN_API kn_status kn_learner_add_metric(kn_learner *learner, kn_metric *metric);
 KN_API kn_status kn_learner_fit(kn_learner *learner, kn_loader *train, kn_loader *valid);
 
 /** Measures the metrics on the first epoch of `test`, as KN_PHASE_TEST. After kn_learner_fit they
- *  also go to the run folder. */
+ *  also go to the run folder, and `test` is matched to the training data. */
 KN_API kn_status kn_learner_evaluate(kn_learner *learner, kn_loader *test);
 
 /** Ends the run as finished, after the present update. Any thread may call it. */

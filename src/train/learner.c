@@ -191,6 +191,7 @@ void kn_learner_free(kn_learner *learner) {
     kn_run_folder_close(learner->folder);
     kn_history_free(&learner->history);
     kn_error_release(learner->failure);
+    kn_data_names_free(learner->training_names);
     for (size_t i = 0; i < learner->metrics.count; i++) {
         kn_metric_free(learner->metrics.items[i].train);
         kn_metric_free(learner->metrics.items[i].held_out);

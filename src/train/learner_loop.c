@@ -359,15 +359,44 @@ static kn_status end_work(kn_learner *learner, kn_status status) {
     return status;
 }
 
+/* Replaces the loader by one whose classes and columns are the training data's, if they differ. */
+static kn_status match_to_training(const kn_learner *learner, kn_loader **loader, const char *use) {
+    if (!*loader || !learner->training_names) return KN_OK;
+    *loader = kn_loader_match(*loader, learner->training_names);
+    if (*loader) return KN_OK;
+    return kn_fail(kn_error_status(), "learner: the %s data: %s", use, kn_error_message());
+}
+
+static kn_status take_data(kn_learner *learner, const kn_loader *train, kn_loader **valid) {
+    if (!*valid && kn_loader_check_none_failed(train) != KN_OK) {
+        return kn_fail(kn_error_status(),
+                       "learner: the validation loader is NULL, and a loader could not be made: %s "
+                       "(to train without it, give that NULL to kn_loader_free first)",
+                       kn_error_message());
+    }
+    kn_data_names_free(learner->training_names);
+    learner->training_names = kn_data_names_of(kn_loader_dataset(train));
+    if (!learner->training_names) return KN_ERROR_MEMORY;
+    return match_to_training(learner, valid, "validation");
+}
+
 kn_status kn_learner_fit(kn_learner *learner, kn_loader *train, kn_loader *valid) {
     KN_TRY(check_ready(learner, train));
     KN_TRY(plan_run(learner, train, valid));
+    kn_loader *matched = valid;
+    KN_TRY(take_data(learner, train, &matched));
     begin_work(learner);
-    return end_work(learner, fit(learner, train, valid));
+    const kn_status status = end_work(learner, fit(learner, train, matched));
+    if (matched != valid) kn_loader_free(matched);
+    return status;
 }
 
 kn_status kn_learner_evaluate(kn_learner *learner, kn_loader *test) {
     KN_TRY(check_ready(learner, test));
+    kn_loader *matched = test;
+    KN_TRY(match_to_training(learner, &matched, "test"));
     begin_work(learner);
-    return end_work(learner, evaluate(learner, test));
+    const kn_status status = end_work(learner, evaluate(learner, matched));
+    if (matched != test) kn_loader_free(matched);
+    return status;
 }

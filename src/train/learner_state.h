@@ -65,7 +65,8 @@ struct kn_learner {
     kn_error *failure;                    /* Of kn_learner_add_metric. */
 
     bool has_fitted;
-    int64_t batches, items; /* In an epoch of training. */
+    int64_t batches, items;        /* In an epoch of training. */
+    kn_data_names *training_names; /* Its classes and columns; NULL before kn_learner_fit. */
     kn_phase monitored_phase;
     kn_goal monitored_goal;
     double base_rate;
