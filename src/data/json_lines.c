@@ -3,6 +3,7 @@
 #include "data/table.h"
 #include "data/text_file.h"
 #include "store/config_number.h"
+#include "store/json_fault.h"
 
 #include <inttypes.h>
 #include <jansson.h>
@@ -87,10 +88,6 @@ static kn_status find_columns(reader *self, json_t *row) {
 
 static kn_status add_row(reader *self, json_t *row) {
     kn_table *table = &self->table;
-    if (!json_is_object(row)) {
-        return kn_fail(KN_ERROR_FORMAT, "%s, line %" PRId64 ": each line must be a JSON object",
-                       table->path, table->line);
-    }
     KN_TRY(find_columns(self, row));
     const size_t *cell = self->cells.items;
     for (void *at = json_object_iter(row); at; at = json_object_iter_next(row, at))
@@ -127,14 +124,21 @@ static kn_status mend_python_numbers(reader *self, const char **line) {
 }
 
 static kn_status add_line(reader *self, const char *line) {
-    if (!line[strspn(line, " \t")]) return KN_OK;
+    line += strspn(line, " \t");
+    if (!*line) return KN_OK;
+    if (*line == '[') {
+        return kn_fail(KN_ERROR_FORMAT,
+                       "%s, line %" PRId64
+                       ": each line must be a JSON object, but this starts an array",
+                       self->table.path, self->table.line);
+    }
     KN_TRY(mend_python_numbers(self, &line));
     json_error_t error;
     json_t *row = json_loads(line, JSON_REJECT_DUPLICATES | JSON_DECODE_INT_AS_REAL, &error);
     if (!row && !kn_is_utf8(line)) return kn_table_fail_encoding(&self->table);
     if (!row) {
         return kn_fail(KN_ERROR_FORMAT, "%s, line %" PRId64 ": not one whole JSON object: %s",
-                       self->table.path, self->table.line, KN_EXCERPT(error.text));
+                       self->table.path, self->table.line, KN_EXCERPT(kn_json_fault(&error)));
     }
     const kn_status status = add_row(self, row);
     json_decref(row);

@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "store/atomic_file.h"
 #include "store/config_number.h"
+#include "store/json_fault.h"
 #include "store/text_encoding.h"
 
 #include <errno.h>
@@ -114,6 +115,10 @@ static kn_status set_key(kn_config_draft *draft, const char *key, const json_t *
         if (strcmp(field->name, key) != 0) continue;
         char digits[KN_NUMBER_CAPACITY];
         const char *text = text_of(field->kind, value, digits);
+        if (!text && json_is_string(value)) {
+            return kn_fail(KN_ERROR_FORMAT, "'%s' must be %s, not the string \"%s\"", key,
+                           wanted[field->kind], json_string_value(value));
+        }
         if (!text) return kn_fail(KN_ERROR_FORMAT, "'%s' must be %s", key, wanted[field->kind]);
         if (kn_config_draft_set(draft, field, text) == KN_OK) return KN_OK;
         return kn_fail(KN_ERROR_FORMAT, "'%s' %s", key, kn_error_message());
@@ -124,7 +129,10 @@ static kn_status set_key(kn_config_draft *draft, const char *key, const json_t *
 static kn_status set_keys(kn_config_draft *draft, json_t *root) {
     if (!json_is_object(root)) return kn_fail(KN_ERROR_FORMAT, "not a JSON object");
     const json_t *version = json_object_get(root, KN_CONFIG_VERSION_KEY);
-    if (version && json_integer_value(version) != FORMAT_VERSION) {
+    if (json_is_string(version))
+        return kn_fail(KN_ERROR_FORMAT, "'%s' must be a number, not a string",
+                       KN_CONFIG_VERSION_KEY);
+    if (version && json_number_value(version) != FORMAT_VERSION) {
         return kn_fail(KN_ERROR_FORMAT, "'%s' is not %d, the one that Kiln %s reads",
                        KN_CONFIG_VERSION_KEY, FORMAT_VERSION, kn_version());
     }
@@ -142,13 +150,9 @@ static kn_status parse_json(kn_config_draft *draft, const char *json, size_t siz
     const locale_t previous = kn_enter_c_locale();
     json_t *root = json_loadb(json, size, JSON_REJECT_DUPLICATES, &error);
     kn_leave_c_locale(previous);
-    if (!root && json_error_code(&error) == json_error_invalid_utf8) {
-        return kn_fail(KN_ERROR_FORMAT, "%s: line %d is not UTF-8; save it in that encoding",
-                       source, error.line);
-    }
     if (!root) {
         return kn_fail(KN_ERROR_FORMAT, "%s: line %d, column %d: %s", source, error.line,
-                       error.column, error.text);
+                       error.column, kn_json_fault(&error));
     }
     const kn_status status = set_keys(draft, root);
     json_decref(root);

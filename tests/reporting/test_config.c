@@ -231,7 +231,14 @@ static void flags_override_a_file(void **state) {
     assert_int_equal(config.tiny, 7);
     write_text("latin.json", "{\n\"out\": \"\xe4\"}");
     assert_fails(kn_config_load(&schema, &config, "latin.json"), KN_ERROR_FORMAT,
-                 "line 2 is not UTF-8");
+                 "line 2, column 8: it is not UTF-8");
+    assert_ok(kn_config_from_json(&schema, &config, "{\"format_version\": 1.0}"));
+    assert_fails(kn_config_from_json(&schema, &config, "{\"tiny\": 1,}"), KN_ERROR_FORMAT,
+                 "no comma");
+    assert_fails(kn_config_from_json(&schema, &config, "// Mine\n{}"), KN_ERROR_FORMAT,
+                 "no comments");
+    assert_fails(kn_config_from_json(&schema, &config, "{\"tiny\": \"1\"}"), KN_ERROR_FORMAT,
+                 "not the string \"1\"");
     assert_fails(kn_config_load(&schema, &config, "none.json"), KN_ERROR_IO, "none.json: No such");
     assert_fails(kn_config_load(&schema, &config, "."), KN_ERROR_IO, "directory");
 }
