@@ -35,7 +35,7 @@ static kn_status add_numbers(kn_table *table, size_t column, const json_t *value
                              "%s is not a number; list the column in the option ignore",
                              json_is_string(value) ? "a string" : "an object");
     }
-    for (size_t i = 0; i < json_array_size(value); i++)
+    for (size_t i = 0, count = json_array_size(value); i < count; i++)
         KN_TRY(add_numbers(table, column, json_array_get(value, i)));
     return KN_OK;
 }
@@ -56,21 +56,27 @@ static kn_status add_number_as_word(kn_table *table, size_t column, const json_t
     return kn_table_add_word(table, column, text);
 }
 
-static kn_status add_cell(kn_table *table, size_t index, const json_t *value) {
-    kn_table_column *column = &table->columns.items[index];
-    if (!column->is_read || json_is_null(value)) return KN_OK;
-    const size_t width = width_of(value);
-    if (column->numbers.count == 0 && column->word_cells.count == 0 && column->width == 1)
-        column->width = width;
-    if (width != column->width) {
-        return kn_table_fail(table, table->lines.count, index,
-                             "has %zu values, but an earlier line has %zu", width, column->width);
-    }
+static kn_status add_value(kn_table *table, size_t index, const json_t *value) {
     if (json_is_string(value)) return kn_table_add_word(table, index, json_string_value(value));
     if (json_is_boolean(value))
         return kn_table_add_word(table, index, json_is_true(value) ? "true" : "false");
-    return column->wants_words ? add_number_as_word(table, index, value)
-                               : add_numbers(table, index, value);
+    return table->columns.items[index].wants_words ? add_number_as_word(table, index, value)
+                                                   : add_numbers(table, index, value);
+}
+
+static kn_status add_cell(kn_table *table, size_t index, const json_t *value) {
+    kn_table_column *column = &table->columns.items[index];
+    if (!column->is_read || json_is_null(value)) return KN_OK;
+    if (column->numbers.count == 0 && column->word_cells.count == 0 && column->width == 1)
+        column->width = width_of(value);
+    const bool is_array = json_is_array(value);
+    if (is_array) KN_TRY(kn_table_pad(column, table->lines.count));
+    const size_t before = column->numbers.count;
+    KN_TRY(add_value(table, index, value));
+    const size_t width = is_array ? column->numbers.count - before : 1;
+    if (width == column->width) return KN_OK;
+    return kn_table_fail(table, table->lines.count, index,
+                         "has %zu values, but an earlier line has %zu", width, column->width);
 }
 
 static kn_status find_columns(reader *self, json_t *row) {
@@ -79,9 +85,12 @@ static kn_status find_columns(reader *self, json_t *row) {
     if (!KN_RESERVE(self->cells, json_object_size(row))) return KN_ERROR_MEMORY;
     size_t *cell = self->cells.items;
     for (void *at = json_object_iter(row); at; at = json_object_iter_next(row, at), cell++) {
-        KN_TRY(kn_dictionary_add(&self->keys, json_object_iter_key(at), cell));
-        if (*cell == table->columns.count)
-            KN_TRY(kn_table_add_column(table, json_object_iter_key(at)));
+        const char *key = json_object_iter_key(at);
+        /* Most lines have their keys in the order of the columns. */
+        *cell = (size_t)(cell - self->cells.items);
+        if (*cell < known && strcmp(table->names.items[*cell], key) == 0) continue;
+        KN_TRY(kn_dictionary_add(&self->keys, key, cell));
+        if (*cell == table->columns.count) KN_TRY(kn_table_add_column(table, key));
     }
     return table->columns.count > known ? kn_table_assign_roles(table, false) : KN_OK;
 }
@@ -134,7 +143,8 @@ static kn_status add_line(reader *self, const char *line) {
     }
     KN_TRY(mend_python_numbers(self, &line));
     json_error_t error;
-    json_t *row = json_loads(line, JSON_REJECT_DUPLICATES | JSON_DECODE_INT_AS_REAL, &error);
+    json_t *row =
+        json_loadb(line, strlen(line), JSON_REJECT_DUPLICATES | JSON_DECODE_INT_AS_REAL, &error);
     if (!row && !kn_is_utf8(line)) return kn_table_fail_encoding(&self->table);
     if (!row) {
         return kn_fail(KN_ERROR_FORMAT, "%s, line %" PRId64 ": not one whole JSON object: %s",
