@@ -28,7 +28,8 @@ KN_API kn_dataset *kn_dataset_normalize(kn_dataset *source, const char *field,
 
 /** Reads the whole data set, which it only borrows, for the mean and the population standard
  *  deviation of each channel. `channels` is the size of the field's first axis, or 1 for all
- *  elements together. A constant channel gets deviation 1, so that it normalizes to 0. */
+ *  elements together. A constant channel gets deviation 1, so that it normalizes to 0. NaN, a
+ *  missing value, is left out. */
 KN_API kn_status kn_dataset_moments(const kn_dataset *dataset, const char *field, double *means,
                                     double *deviations, int64_t channels);
 

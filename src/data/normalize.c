@@ -118,12 +118,23 @@ kn_dataset *kn_dataset_normalize(kn_dataset *source, const char *field,
     return kn_transform_finish(__func__, source, &transform);
 }
 
+/* Returns how many are left. */
+static size_t drop_missing(double *values, size_t count) {
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (!isnan(values[i])) values[kept++] = values[i];
+    }
+    return kept;
+}
+
 /* Merges the moments of each chunk into the total, which loses no precision to a large mean. */
 static void add_values(moments *total, const char *from, kn_dtype dtype, size_t count) {
     double values[CHUNK];
     for (size_t done = 0; done < count; done += CHUNK) {
-        const size_t part = KN_MIN(count - done, CHUNK);
-        kn_convert(values, KN_F64, from + done * kn_dtype_size(dtype), dtype, part);
+        const size_t read = KN_MIN(count - done, CHUNK);
+        kn_convert(values, KN_F64, from + done * kn_dtype_size(dtype), dtype, read);
+        const size_t part = dtype < KN_F16 ? read : drop_missing(values, read);
+        if (part == 0) continue;
         double offset = 0, squares = 0;
         for (size_t i = 0; i < part; i++) offset += values[i] - values[0];
         const double mean = values[0] + offset / (double)part;

@@ -203,6 +203,9 @@ static void no_row_of_data_is_lost(void **state) {
     kn_dataset_free(dataset);
     dataset = csv("a\n1\n\"\"\n\n3\n", &gaps);
     assert_field(dataset, "features", 1, NAN, 3);
+    double mean = 0, deviation = 0;
+    assert_ok(kn_dataset_moments(dataset, "features", &mean, &deviation, 1));
+    assert_true(mean == 2 && deviation == 1);
     kn_dataset_free(dataset);
     dataset = csv("x,y,k\n1,2,a\n2,4,b\n3,6,c\n", &(kn_csv_options){.table.label = "k"});
     assert_field(dataset, "label", 0, 1, 2);
