@@ -35,11 +35,16 @@ static int64_t count_filled(const kn_csv_record *record) {
     return count;
 }
 
-static const char *first_number(const kn_csv_record *record) {
+/* Its position, or -1. */
+static int64_t first_number(const kn_csv_record *record) {
     for (int64_t i = 0; i < record->used; i++) {
-        if (kn_is_written_number(record->cells.items[i])) return record->cells.items[i];
+        if (kn_is_written_number(record->cells.items[i])) return i;
     }
-    return NULL;
+    return -1;
+}
+
+static bool has_number(const kn_csv_record *record) {
+    return first_number(record) >= 0;
 }
 
 /* Whether some line has several cells between spaces, a number among them, and is not one number.
@@ -48,9 +53,9 @@ static kn_status shows_spaces(kn_csv_cursor cursor, kn_csv_record *record, bool 
     for (int i = 0; i < SAMPLE && *cursor.at && !*shown; i++) {
         kn_csv_cursor spaced = {cursor.at, cursor.line, ' '};
         KN_TRY(kn_csv_next(&spaced, record));
-        const bool splits = record->used > 1 && first_number(record);
+        const bool splits = record->used > 1 && has_number(record);
         KN_TRY(kn_csv_next(&cursor, record));
-        *shown = splits && !first_number(record);
+        *shown = splits && !has_number(record);
     }
     return KN_OK;
 }
@@ -77,7 +82,7 @@ static kn_status choose_delimiter(kn_csv_cursor *cursor, kn_csv_record *record, 
 }
 
 static bool looks_like_data(const kn_csv_record *record, int64_t width) {
-    return record->cells.count >= width && 2 * count_filled(record) > width && first_number(record);
+    return record->cells.count >= width && 2 * count_filled(record) > width && has_number(record);
 }
 
 /* The record that holds most of the columns that the options name. A line of export details may
@@ -90,11 +95,10 @@ static kn_status find_named_header(kn_csv_cursor *start, const kn_table_options 
     for (int i = 0; i < SAMPLE && *cursor.at; i++) {
         const kn_csv_cursor before = cursor;
         KN_TRY(kn_csv_next(&cursor, record));
-        const bool has_number = first_number(record);
-        if (has_number && is_below_data) continue;
+        if (is_below_data && has_number(record)) continue;
         is_below_data |= looks_like_data(record, width);
         const int64_t matches = kn_table_count_matches(options, record->cells);
-        const bool wider = matches > 0 && count_filled(record) > best_filled && !has_number;
+        const bool wider = matches > 0 && count_filled(record) > best_filled && !has_number(record);
         if (matches < best || (matches == best && !wider)) continue;
         best = matches;
         best_filled = count_filled(record);
@@ -114,8 +118,8 @@ static kn_status find_unnamed_header(const char *path, kn_csv_cursor *start, int
         const kn_csv_cursor before = cursor;
         KN_TRY(kn_csv_next(&cursor, record));
         const int64_t filled = count_filled(record);
-        const char *number = first_number(record);
-        if (number && best_filled > 0 && record->cells.count >= width) {
+        const int64_t number = first_number(record);
+        if (number >= 0 && best_filled > 0 && record->cells.count >= width) {
             *start = fullest;
             return KN_OK;
         }
@@ -123,9 +127,9 @@ static kn_status find_unnamed_header(const char *path, kn_csv_cursor *start, int
             return kn_fail(KN_ERROR_FORMAT,
                            "%s, line %" PRId64 ": \"%s\" looks like data, but no line above names "
                            "the columns; add a header, or set no_header or first_line",
-                           path, record->line, KN_EXCERPT(number));
+                           path, record->line, KN_EXCERPT(record->cells.items[number]));
         }
-        if (number || 2 * filled < width) continue;
+        if (number >= 0 || 2 * filled < width) continue;
         if (filled > best_filled) fullest = before;
         if (record->used > best_used) *start = before;
         best_filled = KN_MAX(best_filled, filled);

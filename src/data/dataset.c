@@ -124,11 +124,12 @@ static kn_status find_origins(kn_dataset *dataset, const kn_dataset_recipe *reci
         KN_TRY(kn_inherit_origins(&dataset->origins, recipe->sources[i], recipe->reworked_fields));
     for (int i = 0; inherited == 0 && i < dataset->field_count; i++) {
         const kn_field *field = &dataset->fields[i];
+        if (!field->names) continue;
         kn_origin origin = {0};
         snprintf(origin.field, sizeof origin.field, "%s", field->name);
         for (int64_t n = 0; n < field->name_count; n++)
             origin.names = kn_hash_text(origin.names, field->names[n], strlen(field->names[n]));
-        if (field->name_count > 0 && !KN_PUSH(dataset->origins, origin)) return KN_ERROR_MEMORY;
+        if (!KN_PUSH(dataset->origins, origin)) return KN_ERROR_MEMORY;
     }
     return KN_OK;
 }

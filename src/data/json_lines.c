@@ -14,7 +14,7 @@
 typedef struct reader {
     kn_table table;
     kn_dictionary keys;      /* In the order of the columns. */
-    KN_VECTOR(char) mended;  /* The line, if it had to be made JSON. */
+    char *mended;            /* The line, if it had to be made JSON. */
     KN_VECTOR(size_t) cells; /* The column of each key of the line. */
 } reader;
 
@@ -82,15 +82,15 @@ static kn_status add_cell(kn_table *table, size_t index, const json_t *value) {
 static kn_status find_columns(reader *self, json_t *row) {
     kn_table *table = &self->table;
     const size_t known = table->columns.count;
-    if (!KN_RESERVE(self->cells, json_object_size(row))) return KN_ERROR_MEMORY;
-    size_t *cell = self->cells.items;
-    for (void *at = json_object_iter(row); at; at = json_object_iter_next(row, at), cell++) {
+    self->cells.count = 0;
+    for (void *at = json_object_iter(row); at; at = json_object_iter_next(row, at)) {
         const char *key = json_object_iter_key(at);
         /* Most lines have their keys in the order of the columns. */
-        *cell = (size_t)(cell - self->cells.items);
-        if (*cell < known && strcmp(table->names.items[*cell], key) == 0) continue;
-        KN_TRY(kn_dictionary_add(&self->keys, key, cell));
-        if (*cell == table->columns.count) KN_TRY(kn_table_add_column(table, key));
+        size_t column = self->cells.count;
+        if (column >= known || strcmp(table->names.items[column], key) != 0)
+            KN_TRY(kn_dictionary_add(&self->keys, key, &column));
+        if (column == table->columns.count) KN_TRY(kn_table_add_column(table, key));
+        if (!KN_PUSH(self->cells, column)) return KN_ERROR_MEMORY;
     }
     return table->columns.count > known ? kn_table_assign_roles(table, false) : KN_OK;
 }
@@ -98,9 +98,9 @@ static kn_status find_columns(reader *self, json_t *row) {
 static kn_status add_row(reader *self, json_t *row) {
     kn_table *table = &self->table;
     KN_TRY(find_columns(self, row));
-    const size_t *cell = self->cells.items;
-    for (void *at = json_object_iter(row); at; at = json_object_iter_next(row, at))
-        KN_TRY(add_cell(table, *cell++, json_object_iter_value(at)));
+    void *at = json_object_iter(row);
+    for (size_t i = 0; i < self->cells.count; i++, at = json_object_iter_next(row, at))
+        KN_TRY(add_cell(table, self->cells.items[i], json_object_iter_value(at)));
     return kn_table_end_row(table);
 }
 
@@ -110,8 +110,9 @@ static kn_status mend_python_numbers(reader *self, const char **line) {
     static const char *const swaps[][2] = {
         {"NaN", "null"}, {"Infinity", "\"Infinity\""}, {"-Infinity", "\"-Infinity\""}};
     if (!strstr(*line, "NaN") && !strstr(*line, "Infinity")) return KN_OK;
-    if (!KN_RESERVE(self->mended, 2 * strlen(*line) + 1)) return KN_ERROR_MEMORY;
-    char *to = self->mended.items;
+    kn_free(self->mended);
+    char *to = self->mended = kn_alloc(strlen(*line) + 1, 2);
+    if (!to) return KN_ERROR_MEMORY;
     bool in_string = false;
     for (const char *from = *line; *from;) {
         size_t swap = in_string ? KN_COUNT_OF(swaps) : 0;
@@ -128,7 +129,7 @@ static kn_status mend_python_numbers(reader *self, const char **line) {
         *to++ = *from++;
     }
     *to = '\0';
-    *line = self->mended.items;
+    *line = self->mended;
     return KN_OK;
 }
 
@@ -168,7 +169,7 @@ kn_dataset *kn_dataset_json_lines(const char *path, const kn_table_options *opti
         status = add_line(&self, text.data + start);
     }
     kn_free(text.data);
-    kn_free(self.mended.items);
+    kn_free(self.mended);
     kn_free(self.cells.items);
     kn_dictionary_free(&self.keys);
     return kn_table_finish(&self.table, status);

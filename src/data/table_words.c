@@ -7,6 +7,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -102,9 +103,9 @@ static kn_status check_distinct(const encoder *self, const class_list *classes,
         const char *name = classes->items[i].name;
         size_t other = i;
         /* No likeness starts with a space. */
-        char exempt[8] = " ";
+        char exempt[8];
         const bool is_letter = kn_is_one_character(name);
-        if (is_letter) memcpy(exempt + 1, name, strlen(name));
+        if (is_letter) snprintf(exempt, sizeof exempt, " %s", name);
         status = kn_dictionary_adopt(
             &seen, is_letter ? kn_copy_string(exempt) : kn_class_likeness(name), &other);
         if (status != KN_OK || other == i) continue;
