@@ -105,8 +105,8 @@ typedef struct kn_svd_options {
 
 /** The singular value decomposition. It iterates, and waits for the device about ten times to see
  *  whether it is done. NaN or an infinity is KN_ERROR_ARGUMENT. The sign of each pair of vectors
- *  is arbitrary. Vectors past the first k have no gradient, and the others have a finite one if
- *  the values differ and are not 0. */
+ *  is arbitrary. The gradient of the vectors is finite if the values differ and are not 0. That of
+ *  the vectors past the first k follows the space that they span, in which any basis is as good. */
 KN_API kn_svd_factors kn_svd(kn_tensor a, const kn_svd_options *options);
 
 /** The `s` of kn_svd. Its gradient is always finite. */

@@ -125,10 +125,24 @@ static kn_tensor times_inverse_transposed(const factored *matrix, kn_tensor weig
     return kn_mul(kn_unsqueeze(kn_unsqueeze(weight, -1), -1), kn_flipped(inverse(matrix)));
 }
 
+static kn_signed_log signed_log_of_product(kn_tensor pivots) {
+    return (kn_signed_log){kn_prod(kn_sign(pivots), KN_AXES(-1), NULL),
+                           kn_sum(kn_log(kn_abs(pivots)), KN_AXES(-1), NULL)};
+}
+
+/* A partial product may leave the type's range although the whole does not. Logarithms, which lose
+ * more digits, take over then. */
+static kn_tensor product_of(kn_tensor pivots) {
+    const kn_tensor product = kn_prod(pivots, KN_AXES(-1), NULL);
+    const kn_signed_log parts = signed_log_of_product(pivots);
+    return kn_where(kn_logical_and(kn_isfinite(product), kn_not_equal_scalar(product, 0)), product,
+                    kn_mul(parts.sign, kn_exp(parts.log_abs)));
+}
+
 static kn_tensor determinant(const factored *matrix);
 
 /* The cofactors are continuous, so those of a singular matrix are taken from a neighbour whose
- * pivots of 0 are a rounding error instead. */
+ * pivots of 0 are instead a rounding error of the least other pivot. */
 static void determinant_backward(const kn_composite_call *call, const kn_tensor *outputs,
                                  const kn_tensor *output_gradients, kn_tensor *input_gradients) {
     (void)outputs;
@@ -136,7 +150,11 @@ static void determinant_backward(const kn_composite_call *call, const kn_tensor 
     if (kn_tensor_count(near.a) == 0) return;
     const kn_scope scope = kn_open_untaped();
     const double rounding = kn_tensor_dtype(near.a) == KN_F64 ? DBL_EPSILON : FLT_EPSILON;
-    const kn_tensor nudge = kn_mul_scalar(kn_scale_of(near.a, KN_AXES(-2, -1)), rounding);
+    const kn_tensor sizes = kn_unsqueeze(kn_abs(kn_main_diagonal(near.packed)), -1);
+    const kn_tensor least =
+        kn_min(kn_where(kn_equal_scalar(sizes, 0), kn_scale_of(near.a, KN_AXES(-2, -1)), sizes),
+               KN_AXES(-2), &(kn_reduce_options){.keep_dims = true});
+    const kn_tensor nudge = kn_mul_scalar(least, rounding);
     const kn_tensor is_zero_pivot =
         kn_logical_and(kn_identity_like(near.a), kn_equal_scalar(near.packed, 0));
     near.packed = kn_scope_return(scope, kn_where(is_zero_pivot, nudge, near.packed));
@@ -148,7 +166,7 @@ static kn_tensor determinant(const factored *matrix) {
     static const kn_composite definition = {
         .name = "determinant", .decompose = kn_pass_results, .backward = determinant_backward};
     const kn_scope scope = kn_open_untaped();
-    kn_tensor y = kn_scope_return(scope, kn_prod(signed_pivots(matrix), KN_AXES(-1), NULL));
+    kn_tensor y = kn_scope_return(scope, product_of(signed_pivots(matrix)));
     kn_attach_gradient(&definition, (kn_tensor[]){matrix->a, matrix->packed, matrix->order}, 3, &y,
                        1, 0);
     return y;
@@ -180,9 +198,8 @@ kn_signed_log kn_slogdet(kn_tensor a) {
     const kn_scope scope = kn_enter_op(__func__);
     const factored matrix = factor(a);
     const kn_scope untaped = kn_open_untaped();
-    const kn_tensor pivots = signed_pivots(&matrix);
-    kn_tensor parts[] = {kn_prod(kn_sign(pivots), KN_AXES(-1), NULL),
-                         kn_sum(kn_log(kn_abs(pivots)), KN_AXES(-1), NULL)};
+    const kn_signed_log found = signed_log_of_product(signed_pivots(&matrix));
+    kn_tensor parts[] = {found.sign, found.log_abs};
     kn_scope_return_many(untaped, parts, 2);
     kn_attach_gradient(&definition, (kn_tensor[]){matrix.a, matrix.packed, matrix.order}, 3,
                        &parts[1], 1, 0);

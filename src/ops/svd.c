@@ -137,7 +137,6 @@ static kn_tensor turning(kn_tensor along, kn_tensor s) {
 
 static void svd_backward(const kn_composite_call *call, const kn_tensor *outputs,
                          const kn_tensor *of, kn_tensor *input_gradients) {
-    (void)call;
     const kn_tensor u = outputs[U], s = kn_unsqueeze(outputs[S], -2), v = outputs[V];
     kn_tensor left = kn_is_absent(of[S]) ? kn_zeros_like(u) : kn_mul(u, kn_unsqueeze(of[S], -2));
     if (!kn_is_absent(of[V])) {
@@ -150,6 +149,9 @@ static void svd_backward(const kn_composite_call *call, const kn_tensor *outputs
         if (kn_tensor_size(u, -2) > kn_tensor_size(u, -1))
             left = kn_add(left, kn_div(kn_sub(of[U], kn_times(u, along)), s));
     }
+    /* The extra vectors turn just enough to stay orthogonal to the others. */
+    if (call->settings[1] != 0 && !kn_is_absent(of[EXTRA]))
+        left = kn_sub(left, kn_div(kn_times(outputs[EXTRA], kn_inner_products(of[EXTRA], u)), s));
     input_gradients[0] = kn_exact_product(left, v, false, true);
 }
 
@@ -173,7 +175,7 @@ static kn_svd_factors svd(const char *op, kn_tensor a, extent wanted) {
     decompose_tall(op, tall, extra, count, parts);
     if (count == 1) parts[U] = parts[V] = parts[EXTRA] = parts[S];
     kn_scope_return_many(untaped, parts, 4);
-    kn_attach_gradient(&definition, &tall, 1, parts, 3, 0);
+    kn_attach_gradient(&definition, &tall, 1, parts, extra ? 4 : 3, extra != 0);
     if (extra) parts[U] = kn_joined(parts[U], parts[EXTRA], -1);
     kn_tensor factors[] = {parts[S], parts[excess < 0 ? V : U], parts[excess < 0 ? U : V]};
     if (wanted != VALUES_ONLY) factors[2] = kn_flipped(factors[2]);

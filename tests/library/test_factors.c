@@ -92,6 +92,41 @@ static void test_a_singular_determinant_has_the_cofactors_as_gradient(void **sta
     assert_ok(kn_step_end(step));
 }
 
+static void test_cofactors_of_a_singular_matrix_whose_rows_have_other_scales(void **state) {
+    (void)state;
+    skip_if_kernels_compile();
+    const kn_step step = kn_step_begin();
+    const kn_tensor a = three_by_three(VECTOR(1e6, 0, 0, 0, 1, 0, 0, 0, 0));
+    assert_holds(kn_div_scalar(kn_grad(kn_det(a), a), 1e6), 1e-6, 0, 0, 0, 0, 0, 0, 0, 0, 1);
+    assert_ok(kn_step_end(step));
+}
+
+static void test_partial_products_of_a_determinant_may_leave_the_range(void **state) {
+    (void)state;
+    skip_if_kernels_compile();
+    const kn_tensor diagonals =
+        kn_reshape(VECTOR(1e30, -1e30, 1e-30, 1e-30, 1e-30, 1e-30, 1e30, 2e30, 1e30, 1e30, 0, 1),
+                   KN_SHAPE(3, 1, 4));
+    assert_holds(kn_det(kn_mul(identity(4), diagonals)), 1e-4, -1, 2, 0);
+}
+
+/* The null vector of two rows is also their cross product, scaled to length 1. */
+static void test_a_null_vector_has_a_gradient(void **state) {
+    (void)state;
+    skip_if_kernels_compile();
+    const kn_step step = kn_step_begin();
+    const kn_tensor a = kn_reshape(VECTOR(1, 2, 0.5, -1, 0.25, 3), KN_SHAPE(2, 3));
+    const kn_tensor normal = kn_cross(kn_select(a, 0, 0), kn_select(a, 0, 1), 0),
+                    weights = VECTOR(3, -1, 2);
+    const kn_tensor expected =
+        kn_grad(kn_div(kn_square(kn_dot(normal, weights)), kn_dot(normal, normal)), a);
+    const kn_tensor row = kn_select(kn_svd(a, NULL).vh, 0, 2),
+                    column = kn_select(kn_svd(flipped(a), NULL).u, 1, 2);
+    assert_same(kn_grad(kn_square(kn_dot(row, weights)), a), expected, 1e-5);
+    assert_same(kn_grad(kn_square(kn_dot(column, weights)), a), expected, 1e-5);
+    assert_ok(kn_step_end(step));
+}
+
 static void test_a_bad_matrix_fails_its_step_and_is_named(void **state) {
     (void)state;
     const kn_tensor batch = kn_reshape(VECTOR(4, 0, 0, 1, 1, 2, 2, 4), KN_SHAPE(2, 2, 2));
@@ -239,6 +274,9 @@ int main(void) {
         scoped_test(test_deficient_and_extreme_matrices_have_orthonormal_factors),
         scoped_test(test_matrices_of_several_blocks),
         scoped_test(test_a_singular_determinant_has_the_cofactors_as_gradient),
+        scoped_test(test_cofactors_of_a_singular_matrix_whose_rows_have_other_scales),
+        scoped_test(test_partial_products_of_a_determinant_may_leave_the_range),
+        scoped_test(test_a_null_vector_has_a_gradient),
         scoped_test(test_a_bad_matrix_fails_its_step_and_is_named),
         scoped_test(test_unchecked_solutions_spoil_only_their_own_matrix),
         scoped_test(test_only_the_svd_submits_work),
