@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.21)
-project(kiln VERSION 0.1.0 DESCRIPTION "A deep learning framework in C" LANGUAGES C)
+project(kiln VERSION 0.2.0 DESCRIPTION "A deep learning framework in C" LANGUAGES C)
 
 option(KILN_CORE_ONLY "Build only libkiln-core, which needs nothing but libc" OFF)
 option(KILN_WITH_THREADS "Use threads, and allow calls from several" ON)

@@ -20,7 +20,7 @@ elseif(WIN32)
   list(APPEND system_sources windows_threads)
 else()
   find_package(Threads REQUIRED)
-  list(APPEND system_sources posix_threads posix_cores)
+  list(APPEND system_sources posix_threads posix_fork posix_cores)
   list(APPEND core_links ${CMAKE_THREAD_LIBS_INIT} ${CMAKE_DL_LIBS})
 endif()
 

@@ -1,16 +1,19 @@
 #!/usr/bin/env python3
-"""Holds the public headers to tests/api/record.txt, from which no line may go.
+"""Holds the public headers to tests/api/record.txt.
 
-A line is a function, a field with its position, a constant or a macro. With --add, new lines are
-recorded. scripts/check_api.sh checks that the libraries export exactly these functions.
+A line is a function, a field with its position, a constant or a macro. --update records new lines,
+and drops those that are gone if the newest section of CHANGELOG.md names them.
+scripts/check_api.sh checks that the libraries export exactly these functions.
 """
 
+import re
 import sys
 from collections.abc import Iterator
 
 from headers import HEADERS, Api, read_api
 
 RECORD = HEADERS.parents[1] / "tests" / "api" / "record.txt"
+CHANGELOG = HEADERS.parents[1] / "CHANGELOG.md"
 
 
 def lines_of(api: Api) -> Iterator[str]:
@@ -28,15 +31,21 @@ def lines_of(api: Api) -> Iterator[str]:
         yield f"macro {name}" + ("" if number is None else f" = {number}")
 
 
+def is_announced(line: str) -> bool:
+    """Whether the newest section names the line's function, type or macro."""
+    newest = CHANGELOG.read_text().split("\n## ")[1]
+    return re.split("[ :]", line)[1] in re.findall(r"\w+", newest)
+
+
 def main() -> int:
     declared, recorded = set(lines_of(read_api())), set(RECORD.read_text().splitlines())
-    if sys.argv[1:] == ["--add"]:
-        recorded |= declared
+    if sys.argv[1:] == ["--update"]:
+        recorded = declared | {line for line in recorded - declared if not is_announced(line)}
         RECORD.write_text("".join(f"{line}\n" for line in sorted(recorded)))
     for line in sorted(recorded - declared):
-        print(f"gone or changed, which breaks programs: {line}", file=sys.stderr)
+        print(f"gone or changed; put its upgrade step in CHANGELOG.md, then --update: {line}", file=sys.stderr)
     for line in sorted(declared - recorded):
-        print(f"not recorded; run scripts/api_record.py --add: {line}", file=sys.stderr)
+        print(f"not recorded; run scripts/api_record.py --update: {line}", file=sys.stderr)
     return 0 if declared == recorded else 1
 
 

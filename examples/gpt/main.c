@@ -103,7 +103,8 @@ static kn_status train(const settings *config, const gpt *model, kn_tensor token
     const kn_schedule schedule = {.kind = KN_SCHEDULE_COSINE,
                                   .warmup_updates = config->steps / 20,
                                   .total_updates = config->steps};
-    kn_optimizer *adam = kn_adamw_new(model->root, &(kn_adam_options){.weight_decay = KN_SET(0.1)});
+    kn_optimizer *adam = kn_adamw_new(
+        model->root, &(kn_adam_options){.learning_rate = 1e-3, .weight_decay = KN_SET(0.1)});
     kn_status status = kn_optimizer_set_clipping(adam, &(kn_clip_options){.max_norm = 1});
     for (int done = 0; done < config->steps && status == KN_OK; done++) {
         kn_optimizer_set_learning_rate(adam,

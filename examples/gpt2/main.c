@@ -62,11 +62,9 @@ static kn_tensor choose(const settings *config, kn_tensor logits) {
 /* The step makes one plan of the pass and of its writes to the cache. */
 static kn_status predict(const settings *config, const gpt2 *model, kn_kv_cache *cache,
                          const int32_t *unseen, int64_t count, int32_t *next) {
-    const kn_step step = kn_step_begin();
-    const kn_scope pass = kn_scope_open_with(&(kn_scope_options){.no_grad = true});
+    const kn_step step = kn_step_begin_with(&(kn_scope_options){.no_grad = true});
     const kn_tensor last = kn_select(gpt2_features(model, unseen, count, cache), 0, -1);
     const kn_tensor logits = kn_keep(kn_forward(model->head, last));
-    kn_scope_close(pass);
     kn_status status = kn_step_end(step);
 
     const kn_scope choice = kn_scope_open();

@@ -228,7 +228,8 @@ static kn_tensor images_to_score(const settings *config, kn_data_part part) {
 
 static kn_status run(const settings *config) {
     kn_set_seed(config->seed);
-    const kn_adam_options adam = {.beta1 = KN_SET(0.5), .beta2 = KN_SET(0.9)};
+    const kn_adam_options adam = {
+        .learning_rate = 1e-3, .beta1 = KN_SET(0.5), .beta2 = KN_SET(0.9)};
     gan nets;
     nets.generator = generator_new(config->width);
     nets.critic = critic_new(config->width);

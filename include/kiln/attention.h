@@ -10,7 +10,7 @@ KN_BEGIN_DECLS
 /** Options of kn_scaled_dot_product_attention. Mask, bias and `is_causal` may be combined. */
 typedef struct kn_attention_options {
     kn_tensor mask;    /**< Bool; broadcasts to [..., H, L, S]. True where a query sees a key. */
-    kn_tensor bias;    /**< Floating-point; broadcasts likewise, and is added to the scores. */
+    kn_tensor bias;    /**< Floating-point; broadcasts likewise, and is added in f32 or f64. */
     bool is_causal;    /**< Query i sees only the keys 0 to i. */
     kn_optional scale; /**< Of the scores. Default 1 / sqrt(D). */
     double dropout;    /**< kn_dropout's probability on the weights. */

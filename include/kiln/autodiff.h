@@ -21,8 +21,12 @@ KN_API kn_gradients kn_backward(kn_tensor loss);
 KN_API kn_tensor kn_gradient(kn_gradients gradients, kn_tensor variable);
 
 /** The gradient of the sum of `y` for `x`, which may be any floating-point tensor or variable used
- *  in the step. It has the shape of `x`, and is zero if `y` does not depend on `x`. */
+ *  in the step. It has the shape of `x`, and it is KN_ERROR_ARGUMENT if `y` does not depend on `x`.
+ */
 KN_API kn_tensor kn_grad(kn_tensor y, kn_tensor x);
+
+/** kn_grad, but zeros if `y` does not depend on `x`. */
+KN_API kn_tensor kn_grad_or_zeros(kn_tensor y, kn_tensor x);
 
 /** The value of `x`, with no gradient flowing back through it. An op that changes nothing, such as
  *  a cast to the same type, may return `x` itself, except under `no_grad` in a step; this never

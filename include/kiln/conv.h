@@ -8,8 +8,8 @@
 
 KN_BEGIN_DECLS
 
-/** Options of a convolution. Each array has one entry for each spatial axis, outermost first. A
- *  stride or dilation for only the first of several is KN_ERROR_ARGUMENT. */
+/** Options of a convolution. Each array has one entry for each spatial axis, outermost first. One
+ *  that is given for only the first of several is KN_ERROR_ARGUMENT: see KN_NO_PADDING. */
 typedef struct kn_conv_options {
     int64_t stride[3];   /**< Default 1. */
     int64_t padding[3];  /**< On both sides. Default 0. */

@@ -52,9 +52,9 @@ typedef struct kn_custom_op_options {
      *  shape. Returns NULL, or the reason to refuse the call. */
     const char *(*describe)(const kn_custom_call *call, kn_custom_type *outputs);
 
-    /** The op in terms of others, which fuse with their neighbours. It runs only when a plan is
-     *  built, so it must depend on `call` alone: no other tensors, host data, random draws or
-     *  reads. An index out of range is clamped in it, and not reported. */
+    /** The op in terms of others, which fuse with their neighbours. Plans keep what it records,
+     *  so it must depend on `call` alone: no other tensors, host data, random draws or reads. Its
+     *  indices are checked if an input holds integers, and otherwise clamped. */
     void (*forward)(const kn_custom_call *call, kn_tensor *outputs);
 
     /** Sets the inputs' gradients, which start absent, with any ops, custom ones too. The gradient

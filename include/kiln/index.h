@@ -1,5 +1,5 @@
 /* Indexing by tensors, and writing into a part of a tensor. A write gives a new tensor, and what is
- * written must have that type.
+ * written must have that type, or under autocast any floating-point one.
  *
  * An index holds integers. One outside [0, size), a negative one too, is KN_ERROR_INDEX once the
  * work runs. Indices may repeat: their sources are taken in order, on every device. */

@@ -1,8 +1,9 @@
 /* Normalisation, as functions and as layers.
  *
- * Inputs are floating-point, and a result has the shape and type of its input. Statistics of f16
- * and bf16 are taken in f32. A weight or bias may be absent, and may have any floating-point type.
- * A shape that does not fit is KN_ERROR_SHAPE. */
+ * Inputs are floating-point, and a result has the shape and type of its input, but see
+ * kn_scope_options.autocast. Statistics of f16 and bf16 are taken, and layers keep them, in f32. A
+ * weight or bias may be absent, and may have any floating-point type. A shape that does not fit is
+ * KN_ERROR_SHAPE. */
 #ifndef KILN_NORM_H
 #define KILN_NORM_H
 

@@ -1,6 +1,9 @@
 /* Optimizers. One updates the parameters that its module had when it was made, tied ones once,
  * and skips those that are frozen or have no gradient. A failed constructor returns NULL, which
- * every function accepts. */
+ * every function accepts.
+ *
+ * Options must give a learning rate above 0, since C cannot tell 0 from a field that is left out.
+ * For f16 and bf16 parameters, the state is f32 and holds a "master" copy of each. */
 #ifndef KILN_OPTIM_H
 #define KILN_OPTIM_H
 
@@ -24,7 +27,7 @@ typedef struct kn_parameter_filter {
 
 /** Options of kn_sgd_new. */
 typedef struct kn_sgd_options {
-    double learning_rate; /**< Default 1e-3. */
+    double learning_rate; /**< Required. With NULL options, 1e-3. */
     double momentum;
     double dampening;
     double weight_decay; /**< Added to the gradient, times the parameter. */
@@ -37,7 +40,7 @@ KN_API kn_optimizer *kn_sgd_new(const kn_module *module, const kn_sgd_options *o
 
 /** Options of kn_adam_new and kn_adamw_new. */
 typedef struct kn_adam_options {
-    double learning_rate;     /**< Default 1e-3. */
+    double learning_rate;     /**< Required. With NULL options, 1e-3. */
     kn_optional beta1;        /**< In [0, 1). Default 0.9. */
     kn_optional beta2;        /**< In [0, 1). Default 0.999. */
     kn_optional epsilon;      /**< Default 1e-8. */
@@ -54,7 +57,7 @@ KN_API kn_optimizer *kn_adamw_new(const kn_module *module, const kn_adam_options
 
 /** Options of kn_adagrad_new. */
 typedef struct kn_adagrad_options {
-    double learning_rate; /**< Default 1e-2. */
+    double learning_rate; /**< Required. With NULL options, 1e-2. */
     double rate_decay;    /**< Update t, from 0, has the rate over 1 + t * rate_decay. */
     double weight_decay;  /**< Added to the gradient, times the parameter. */
     double initial_sum;   /**< Where the sum of squared gradients starts. */
@@ -67,7 +70,7 @@ KN_API kn_optimizer *kn_adagrad_new(const kn_module *module, const kn_adagrad_op
 
 /** Options of kn_rmsprop_new. */
 typedef struct kn_rmsprop_options {
-    double learning_rate; /**< Default 1e-2. */
+    double learning_rate; /**< Required. With NULL options, 1e-2. */
     kn_optional alpha;    /**< The decay of the mean square, in [0, 1). Default 0.99. */
     kn_optional epsilon;  /**< Default 1e-8. */
     double weight_decay;  /**< Added to the gradient, times the parameter. */
@@ -83,7 +86,7 @@ KN_API kn_optimizer *kn_rmsprop_new(const kn_module *module, const kn_rmsprop_op
  * paper's.
  */
 typedef struct kn_adan_options {
-    double learning_rate; /**< Default 1e-3. */
+    double learning_rate; /**< Required. With NULL options, 1e-3. */
     kn_optional beta1;    /**< Of the gradient. Default 0.98. */
     kn_optional beta2;    /**< Of its change from the last update. Default 0.92. */
     kn_optional beta3;    /**< Of the squares. Default 0.99. */
@@ -97,7 +100,7 @@ KN_API kn_optimizer *kn_adan_new(const kn_module *module, const kn_adan_options 
 
 /** Options of kn_muon_new. */
 typedef struct kn_muon_options {
-    double learning_rate;     /**< Default 1e-3. */
+    double learning_rate;     /**< Required. With NULL options, 1e-3. */
     kn_optional momentum;     /**< In [0, 1). Default 0.95. */
     kn_optional weight_decay; /**< Shrinks the parameter directly. Default 0.1. */
     bool no_nesterov;
@@ -128,7 +131,10 @@ KN_API kn_optimizer *kn_optimizer_join(kn_optimizer *const *groups, size_t count
 KN_API void kn_optimizer_free(kn_optimizer *optimizer);
 
 /** Stages one update from `gradients` plus any accumulated ones; kn_step_end commits it. A zeroed
- *  `gradients` applies the accumulated ones alone. A failure here also fails the step. */
+ *  `gradients` applies the accumulated ones alone. A failure here also fails the step.
+ *
+ *  It is KN_ERROR_STATE if `gradients` has none for the optimizer's trainable parameters, or has
+ * one for a parameter that was added to its model later and is in no optimizer. */
 KN_API kn_status kn_optimizer_step(kn_optimizer *optimizer, kn_gradients gradients);
 
 /** Adds `gradients` to a sum that the next kn_optimizer_step applies. For a mean, scale the loss.

@@ -2,13 +2,14 @@
  *
  * An input is floating-point, and [batch, channels, spatial axes...] or the same without the batch.
  * Spatial sizes are from 1 to 2^29. `kernel` has a size for each spatial axis, or one for all:
- * KN_SHAPE(3). Each array in the options has one entry for each spatial axis, outermost first. An
- * axis gives (size + 2 * padding - dilation * (kernel - 1) - 1) / stride + 1 windows; none is
- * KN_ERROR_SHAPE. */
+ * KN_SHAPE(3). Each array in the options has one entry for each spatial axis, outermost first; see
+ * KN_NO_PADDING. An axis gives (size + 2 * padding - dilation * (kernel - 1) - 1) / stride + 1
+ * windows; none is KN_ERROR_SHAPE. */
 #ifndef KILN_POOL_H
 #define KILN_POOL_H
 
 #include <kiln/module.h>
+#include <kiln/shape.h>
 #include <kiln/sort.h>
 
 KN_BEGIN_DECLS

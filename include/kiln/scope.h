@@ -38,8 +38,9 @@ typedef struct kn_scope_options {
     bool no_grad; /**< Pause recording for gradients. */
     kn_mode mode;
     /** Mixed precision. KN_BF16 or KN_F16: matmuls, convolutions and attention cast their
-     *  floating-point operands, other than f64, to this type, and so give it. Losses are in f32.
-     *  KN_F32 turns it off. Default: as the enclosing scope. */
+     *  floating-point operands, other than f64, to this type, and so give it. Losses, sums,
+     * softmax, layer and group norm, powers, exponentials and logarithms give f32. KN_F32 turns it
+     * off. Default: as the enclosing scope. */
     kn_dtype autocast;
     /** Activation checkpointing: backward computes the values inside the scope again, with the same
      *  random draws, rather than holding them in memory since the forward pass. A read before the
@@ -80,6 +81,10 @@ typedef struct kn_step {
 
 /** Begins a step. */
 KN_API kn_step kn_step_begin(void);
+
+/** Begins a step with the options of a scope. With `no_grad` it is an inference step: it records
+ *  nothing, dropout is off, and its assigns, such as a KV cache's, still commit together. */
+KN_API kn_step kn_step_begin_with(const kn_scope_options *options);
 
 /** Drops the step's handles, then submits its assigns and kept tensors. If an op of the step
  *  failed, it returns the first cause and changes no variable; the next step works. On a GPU, a bad

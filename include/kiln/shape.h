@@ -43,6 +43,11 @@ KN_API kn_tensor kn_select(kn_tensor x, int axis, int64_t index);
 /** Reverses the listed axes. */
 KN_API kn_tensor kn_flip(kn_tensor x, kn_axes axes);
 
+/** A padding of 0 that was not just left out. Convolutions, pools and kn_unfold2d refuse `{1}` and
+ *  `{1, 0}`, which C cannot tell apart, unless only the first axis has a kernel wider than 1. Write
+ *  `{1, 1}` for both axes, or `{1, KN_NO_PADDING}` for the first alone. */
+#define KN_NO_PADDING INT64_MIN
+
 /** What kn_pad adds, shown for two elements on each side of "a b c". */
 typedef enum kn_pad_mode {
     KN_PAD_CONSTANT = 0, /**< 0 0 a b c 0 0 */

@@ -37,7 +37,8 @@ KN_API kn_shape kn_tensor_shape(kn_tensor x);
 /** The number of axes; -1 for a failed handle. */
 KN_API int kn_tensor_rank(kn_tensor x);
 
-/** The size along `axis`, which may be negative; -1 for a failed handle or a bad axis. */
+/** The size along `axis`, which may be negative. A failed handle or a bad axis gives -1 and fails
+ * the step; a kn_reshape, kn_expand or kn_slice that then gets a bad axis's -1 fails too. */
 KN_API int64_t kn_tensor_size(kn_tensor x, int axis);
 
 /** The number of elements; -1 for a failed handle. */

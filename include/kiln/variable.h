@@ -1,7 +1,8 @@
 /* Variables: tensors whose value can be replaced.
  *
  * A variable is an owned handle that any op on any thread accepts. Work reads it when that work is
- * submitted, and never sees half of a commit. */
+ * submitted, and never sees half of a commit. A step, or a forward pass outside one, sees one
+ * version of all variables even if it reads in the middle. */
 #ifndef KILN_VARIABLE_H
 #define KILN_VARIABLE_H
 

@@ -20,9 +20,11 @@ static kn_node *differentiable(const char *op, kn_tensor x) {
     return NULL;
 }
 
-/* Sweeps from `y`, and lets `collect` make the result from the targets' terms. */
+/* Makes the result from the targets' terms. `x` is what was asked for. */
+typedef kn_tensor collector(kn_context *context, const kn_targets *targets, kn_tensor x);
+
 static kn_tensor differentiate(const char *op, kn_tensor y, const kn_targets *targets, kn_tensor x,
-                               kn_tensor (*collect)(kn_context *, const kn_targets *, kn_tensor)) {
+                               collector *collect) {
     kn_context *context = kn_current_context();
     if (context->marks_in_use)
         return KN_REFUSE(op, KN_ERROR_STATE, "a custom op's callbacks cannot take gradients");
@@ -45,23 +47,47 @@ static kn_tensor differentiate(const char *op, kn_tensor y, const kn_targets *ta
     return kn_scope_return(scope, result);
 }
 
-static kn_tensor collect_one(kn_context *context, const kn_targets *targets, kn_tensor x) {
-    kn_tensor sum = KN_ABSENT;
+/* Absent if no gradient reached the target. */
+static kn_tensor sum_of_target(kn_context *context, const kn_targets *targets) {
+    kn_term_sum sum = {0};
     for (size_t i = 0; i < context->sweep.count; i++) {
         if (kn_is_target(targets, context->sweep.items[i]))
-            sum = kn_accumulate(sum, kn_sum_terms(context, (int)i));
+            kn_term_sum_add(&sum, kn_sum_terms(context, (int)i));
     }
+    return kn_term_sum_total(&sum);
+}
+
+static kn_tensor collect_or_zeros(kn_context *context, const kn_targets *targets, kn_tensor x) {
+    const kn_tensor sum = sum_of_target(context, targets);
     return kn_is_absent(sum) ? kn_zeros_like(x) : sum;
 }
 
-kn_tensor kn_grad(kn_tensor y, kn_tensor x) {
-    kn_node *node = differentiable(__func__, y) ? differentiable(__func__, x) : NULL;
+static kn_tensor collect_or_refuse(kn_context *context, const kn_targets *targets, kn_tensor x) {
+    (void)x;
+    const kn_tensor sum = sum_of_target(context, targets);
+    if (!kn_is_absent(sum)) return sum;
+    return KN_REFUSE("kn_grad", KN_ERROR_ARGUMENT,
+                     "y does not depend on x in this step: it was computed before the step, under "
+                     "no_grad or from kn_detach, or from another tensor; if that is meant, call "
+                     "kn_grad_or_zeros");
+}
+
+static kn_tensor gradient_of(const char *op, kn_tensor y, kn_tensor x, collector *collect) {
+    kn_node *node = differentiable(op, y) ? differentiable(op, x) : NULL;
     if (!node) return kn_failed();
     const kn_targets targets = {.cell = kn_cell_in_step(node), .nodes = &node, .node_count = 1};
     kn_node_retain(node);
-    const kn_tensor gradient = differentiate(__func__, y, &targets, x, collect_one);
+    const kn_tensor gradient = differentiate(op, y, &targets, x, collect);
     kn_node_release(&kn_current_context()->graph, node);
     return gradient;
+}
+
+kn_tensor kn_grad(kn_tensor y, kn_tensor x) {
+    return gradient_of(__func__, y, x, collect_or_refuse);
+}
+
+kn_tensor kn_grad_or_zeros(kn_tensor y, kn_tensor x) {
+    return gradient_of(__func__, y, x, collect_or_zeros);
 }
 
 static int by_variable(const void *left, const void *right) {
@@ -86,13 +112,13 @@ static kn_tensor collect_all(kn_context *context, const kn_targets *targets, kn_
     if (end > first) qsort(found + first, end - first, sizeof *found, by_variable);
     kn_node_list *pairs = &context->operands;
     pairs->count = 0;
+    kn_term_sum sum = {0};
     for (size_t i = first; i < end; i++) {
+        kn_term_sum_add(&sum, found[i].value);
         /* A variable has several leaves if there was a submission between its uses. */
-        if (i + 1 < end && found[i + 1].user->cell == found[i].user->cell) {
-            found[i + 1].value = kn_add(found[i].value, found[i + 1].value);
-            continue;
-        }
-        kn_node *gradient = kn_input("kn_backward", found[i].value);
+        if (i + 1 < end && found[i + 1].user->cell == found[i].user->cell) continue;
+        kn_node *gradient = kn_input("kn_backward", kn_term_sum_total(&sum));
+        sum = (kn_term_sum){0};
         if (!gradient || !kn_node_list_push(pairs, context->sweep.items[found[i].next]) ||
             !kn_node_list_push(pairs, gradient))
             return kn_failed();

@@ -170,11 +170,14 @@ static kn_status visit_composite(kn_context *context, int index, kn_node *node) 
         outputs[0] = kn_handle_for(node);
         output_gradients[0] = kn_sum_terms(context, index);
     } else {
-        for (int i = 0; i < (int)node->output_count; i++)
-            outputs[i] = recorded_output(context, index, node, i);
+        kn_term_sum sums[KN_MAX_COMPOSITE_OUTPUTS] = {0};
         for (int i = context->first_terms.items[index]; i >= 0; i = context->terms.items[i].next) {
-            kn_tensor *sum = &output_gradients[kn_node_attribute(context->terms.items[i].user, 0)];
-            *sum = kn_accumulate(*sum, context->terms.items[i].value);
+            const kn_gradient_term *term = &context->terms.items[i];
+            kn_term_sum_add(&sums[kn_node_attribute(term->user, 0)], term->value);
+        }
+        for (int i = 0; i < (int)node->output_count; i++) {
+            outputs[i] = recorded_output(context, index, node, i);
+            output_gradients[i] = kn_term_sum_total(&sums[i]);
         }
     }
     for (int i = 0; i < (int)node->listed_sources; i++) inputs[i] = kn_source_handle(node, i);

@@ -1,5 +1,7 @@
 #include "autodiff/terms.h"
 
+#include "ops/composed.h"
+
 #include <stdlib.h>
 
 bool kn_add_term(kn_context *context, int index, kn_tensor value, const kn_node *user) {
@@ -8,6 +10,19 @@ bool kn_add_term(kn_context *context, int index, kn_tensor value, const kn_node 
         return false;
     context->first_terms.items[index] = (int)context->terms.count - 1;
     return true;
+}
+
+void kn_term_sum_add(kn_term_sum *sum, kn_tensor term) {
+    if (kn_is_absent(term)) return;
+    sum->earlier = kn_is_absent(sum->earlier)
+                       ? sum->last
+                       : kn_add(kn_in_compute_type(sum->earlier), kn_in_compute_type(sum->last));
+    sum->last = term;
+}
+
+kn_tensor kn_term_sum_total(const kn_term_sum *sum) {
+    if (kn_is_absent(sum->earlier)) return sum->last;
+    return kn_cast_like(kn_add(sum->earlier, sum->last), sum->last);
 }
 
 static kn_tensor alone(const kn_gradient_term *term) {
@@ -30,14 +45,15 @@ static kn_tensor join_slices(kn_context *context, const kn_node *whole, kn_gradi
     const int axis = (int)kn_node_attribute(slices[0].user, 0);
     const kn_tensor_options options = kn_options_like(whole, whole->dtype);
     kn_shape gap = kn_ints_shape(whole->shape);
-    kn_tensor overlapping = KN_ABSENT, *pieces = context->pieces.items;
+    kn_term_sum sum = {0};
+    kn_tensor *pieces = context->pieces.items;
     size_t piece_count = 0;
     int64_t covered = 0;
     for (size_t i = 0; i <= count; i++) {
         const int64_t start =
             i < count ? (int64_t)slices[i].user->words[0] : whole->shape->items[axis];
         if (start < covered) {
-            overlapping = kn_accumulate(overlapping, alone(&slices[i]));
+            kn_term_sum_add(&sum, alone(&slices[i]));
             continue;
         }
         gap.dims[axis] = start - covered;
@@ -46,7 +62,8 @@ static kn_tensor join_slices(kn_context *context, const kn_node *whole, kn_gradi
         pieces[piece_count++] = slices[i].value;
         covered = start + slices[i].user->shape->items[axis];
     }
-    return kn_accumulate(kn_cat(pieces, piece_count, axis), overlapping);
+    kn_term_sum_add(&sum, kn_cat(pieces, piece_count, axis));
+    return kn_term_sum_total(&sum);
 }
 
 /* The matmul that a matmul's own rule made for this term, or NULL. */
@@ -105,12 +122,12 @@ static kn_tensor take_alike(kn_context *context, int *link, const kn_node *whole
 kn_tensor kn_sum_terms(kn_context *context, int index) {
     const kn_node *node = context->sweep.items[index];
     int first = context->first_terms.items[index];
-    kn_tensor sum = KN_ABSENT;
+    kn_term_sum sum = {0};
     if (first >= 0 && context->terms.items[first].next >= 0 && node->shape->product) {
-        sum = take_alike(context, &first, node, true);
-        sum = kn_accumulate(sum, take_alike(context, &first, node, false));
+        kn_term_sum_add(&sum, take_alike(context, &first, node, true));
+        kn_term_sum_add(&sum, take_alike(context, &first, node, false));
     }
     for (; first >= 0; first = context->terms.items[first].next)
-        sum = kn_accumulate(sum, alone(&context->terms.items[first]));
-    return sum;
+        kn_term_sum_add(&sum, alone(&context->terms.items[first]));
+    return kn_term_sum_total(&sum);
 }

@@ -15,8 +15,13 @@ static inline bool kn_is_plain_slice(const kn_node *user) {
 /* Absent if there are no terms. */
 kn_tensor kn_sum_terms(kn_context *context, int index);
 
-static inline kn_tensor kn_accumulate(kn_tensor sum, kn_tensor term) {
-    return kn_is_absent(sum) ? term : kn_is_absent(term) ? sum : kn_add(sum, term);
-}
+/* A sum of terms of one type, zeroed to start. A 16-bit sum would stop growing after a few hundred
+ * terms, so it is rounded only once. Absent terms are skipped, and no term gives an absent sum. */
+typedef struct kn_term_sum {
+    kn_tensor earlier, last;
+} kn_term_sum;
+
+void kn_term_sum_add(kn_term_sum *sum, kn_tensor term);
+kn_tensor kn_term_sum_total(const kn_term_sum *sum);
 
 #endif

@@ -4,6 +4,8 @@
 
 #include <kiln/base.h>
 
+#include <float.h>
+
 #define KN_DTYPE_COUNT (KN_F64 + 1)
 #define KN_ALL_DTYPES (((1U << KN_DTYPE_COUNT) - 1) & ~1U)
 
@@ -13,6 +15,10 @@ static inline bool kn_dtype_is_valid(kn_dtype dtype) {
 
 static inline bool kn_dtype_is_float(kn_dtype dtype) {
     return dtype >= KN_F16 && dtype <= KN_F64;
+}
+
+static inline bool kn_dtype_is_half(kn_dtype dtype) {
+    return dtype == KN_F16 || dtype == KN_BF16;
 }
 
 /* Bool is not an integer. */
@@ -26,12 +32,19 @@ static inline bool kn_dtype_is_unsigned(kn_dtype dtype) {
 
 /* The type that arithmetic happens in: bool, i32, u32, i64, u64, f32 or f64. */
 static inline kn_dtype kn_compute_dtype(kn_dtype dtype) {
-    if (dtype == KN_F16 || dtype == KN_BF16) return KN_F32;
+    if (kn_dtype_is_half(dtype)) return KN_F32;
     if (dtype == KN_I8 || dtype == KN_I16 || dtype == KN_U8 || dtype == KN_U16) return KN_I32;
     return dtype;
 }
 
 kn_dtype kn_promote_dtypes(kn_dtype a, kn_dtype b);
+
+/* Of a floating-point type. */
+static inline double kn_largest_finite(kn_dtype dtype) {
+    if (dtype == KN_F16) return 0x1.ffcp15;
+    if (dtype == KN_BF16) return 0x1.fep127;
+    return dtype == KN_F32 ? FLT_MAX : DBL_MAX;
+}
 
 /* Narrowing rounds to nearest, ties to even. */
 float kn_f16_to_f32(uint16_t bits);

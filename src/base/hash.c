@@ -77,3 +77,50 @@ uint64_t kn_hash_text(uint64_t hash, const void *data, size_t bytes) {
     }
     return kn_hash_word(hash, bytes);
 }
+
+struct kn_string_entry {
+    const char *key; /* NULL if it is unused */
+    size_t length;
+    int64_t index;
+};
+
+static struct kn_string_entry *place_of_string(const kn_string_map *map, const char *key,
+                                               size_t length) {
+    for (size_t i = (size_t)(kn_hash_text(0, key, length) >> 8);; i++) {
+        struct kn_string_entry *entry = &map->entries[i & (map->capacity - 1)];
+        if (!entry->key || (entry->length == length && memcmp(entry->key, key, length) == 0))
+            return entry;
+    }
+}
+
+int64_t kn_string_map_get(const kn_string_map *map, const char *key, size_t length) {
+    if (!map->count) return -1;
+    const struct kn_string_entry *entry = place_of_string(map, key, length);
+    return entry->key ? entry->index : -1;
+}
+
+static bool grow_string_map(kn_string_map *map) {
+    kn_string_map larger = {NULL, KN_MAX(map->capacity * 2, 16), map->count};
+    larger.entries = kn_alloc(larger.capacity, sizeof *larger.entries);
+    if (!larger.entries) return false;
+    for (size_t i = 0; i < map->capacity; i++) {
+        const struct kn_string_entry *old = &map->entries[i];
+        if (old->key) *place_of_string(&larger, old->key, old->length) = *old;
+    }
+    kn_free(map->entries);
+    *map = larger;
+    return true;
+}
+
+bool kn_string_map_put(kn_string_map *map, const char *key, size_t length, int64_t index) {
+    if (2 * (map->count + 1) > map->capacity && !grow_string_map(map)) return false;
+    struct kn_string_entry *entry = place_of_string(map, key, length);
+    map->count += !entry->key;
+    *entry = (struct kn_string_entry){key, length, index};
+    return true;
+}
+
+void kn_string_map_free(kn_string_map *map) {
+    kn_free(map->entries);
+    *map = (kn_string_map){0};
+}

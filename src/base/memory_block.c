@@ -18,7 +18,7 @@ typedef struct piece {
 
 _Static_assert(sizeof(piece) <= GRAIN, "any gap can be listed as a hole");
 
-static kn_mutex lock = KN_MUTEX_INIT;
+static kn_mutex lock = KN_FORK_SAFE_MUTEX_INIT;
 static char *block_start;
 static size_t block_bytes = SIZE_MAX;
 static piece *holes;

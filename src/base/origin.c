@@ -8,7 +8,7 @@
 
 #define TABLE_SIZE (1 << 16)
 
-static kn_mutex lock = KN_MUTEX_INIT;
+static kn_mutex lock = KN_FORK_SAFE_MUTEX_INIT;
 static char **texts; /* an open-addressed table; an origin is 1 + its place */
 static int text_count;
 

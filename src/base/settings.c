@@ -14,7 +14,7 @@
 static const char *const level_names[] = {"off", "warning", "info", "debug"};
 
 static kn_once environment_once = KN_ONCE_INIT;
-static kn_mutex log_lock = KN_MUTEX_INIT;
+static kn_mutex log_lock = KN_FORK_SAFE_MUTEX_INIT;
 static char environment_problem[256];
 static int default_threads;
 static atomic_int threads, max_bindings, log_level;

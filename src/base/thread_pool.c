@@ -134,7 +134,7 @@ static void forget_threads(void) {
 }
 
 static void add_fork_handler(void) {
-    has_fork_handler = kn_after_fork(forget_threads);
+    has_fork_handler = kn_at_fork(NULL, NULL, forget_threads);
 }
 
 static bool start_thread(seat *own) {

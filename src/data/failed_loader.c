@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "base/threads.h"
 
 #include <stdio.h>
 
@@ -13,7 +14,7 @@ typedef struct failures {
     kn_error_slot latest;
 } failures;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static kn_mutex lock = KN_FORK_SAFE_MUTEX_INIT;
 static failures table[32];
 static size_t next_entry;
 
@@ -25,7 +26,7 @@ static failures *find(pthread_t thread) {
 }
 
 void kn_note_failed_loader(void) {
-    pthread_mutex_lock(&lock);
+    kn_mutex_lock(&lock);
     failures *entry = find(pthread_self());
     if (!entry) {
         entry = &table[next_entry++ % KN_COUNT_OF(table)];
@@ -35,22 +36,22 @@ void kn_note_failed_loader(void) {
     entry->count++;
     entry->latest.status = kn_error_status();
     snprintf(entry->latest.message, sizeof entry->latest.message, "%s", kn_error_message());
-    pthread_mutex_unlock(&lock);
+    kn_mutex_unlock(&lock);
 }
 
 void kn_forget_failed_loader(void) {
-    pthread_mutex_lock(&lock);
+    kn_mutex_lock(&lock);
     failures *entry = find(pthread_self());
     if (entry) entry->count--;
-    pthread_mutex_unlock(&lock);
+    kn_mutex_unlock(&lock);
 }
 
 kn_status kn_raise_failed_loader(pthread_t thread) {
-    pthread_mutex_lock(&lock);
+    kn_mutex_lock(&lock);
     failures *entry = find(thread);
     const kn_status status =
         entry ? kn_fail(entry->latest.status, "%s", entry->latest.message) : KN_OK;
     if (entry) entry->count = 0;
-    pthread_mutex_unlock(&lock);
+    kn_mutex_unlock(&lock);
     return status;
 }

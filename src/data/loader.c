@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/memory.h"
+#include "base/threads.h"
 #include "data/dataset.h"
 #include "data/failed_loader.h"
 #include "data/sampler.h"
@@ -38,6 +39,7 @@ struct kn_loader {
     slot *slots;
     int slot_count, thread_count;
     pthread_t threads[MAX_WORKERS];
+    unsigned fork_generation; /* of the process that has those threads */
 
     pthread_mutex_t lock; /* Guards `ready` and everything below. */
     pthread_cond_t has_room, has_batch;
@@ -114,8 +116,23 @@ static void *work(void *argument) {
     return NULL;
 }
 
+static void make_locks(kn_loader *loader) {
+    loader->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    loader->has_room = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    loader->has_batch = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    loader->fork_generation = kn_fork_generation();
+}
+
+/* A forked child has none of the workers, and reads for itself. */
+static void forget_lost_workers(kn_loader *loader) {
+    if (loader->fork_generation == kn_fork_generation()) return;
+    make_locks(loader);
+    loader->thread_count = loader->busy = 0;
+}
+
 /* Waits until no worker reads, and forgets what they read ahead. */
 static void pause_workers(kn_loader *loader) {
+    forget_lost_workers(loader);
     pthread_mutex_lock(&loader->lock);
     loader->running = false;
     while (loader->busy > 0) pthread_cond_wait(&loader->has_batch, &loader->lock);
@@ -218,9 +235,7 @@ static kn_loader *allocate(kn_dataset *dataset, int64_t batch_size) {
     loader->batch_size = batch_size;
     loader->shard.count = 1;
     loader->maker = pthread_self();
-    loader->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    loader->has_room = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
-    loader->has_batch = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    make_locks(loader);
     return loader;
 }
 
@@ -367,6 +382,7 @@ kn_status kn_loader_next_host(kn_loader *loader, kn_batch *batch) {
     batch->fields = loader->dataset->fields;
     batch->field_count = loader->dataset->field_count;
     const slot *from = loader->slots;
+    forget_lost_workers(loader);
     if (loader->thread_count > 0) {
         from = take_from_workers(loader);
         if (!from) return kn_error_status();

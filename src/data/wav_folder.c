@@ -6,7 +6,6 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -86,14 +85,14 @@ static kn_status check_sizes(const char *path, int descriptor) {
 
 SNDFILE *kn_wav_open(const char *path, int descriptor, int mode, SF_INFO *info) {
     /* libsndfile keeps the reason for a failed open in a global. */
-    static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
-    pthread_mutex_lock(&opening);
+    static kn_mutex opening = KN_FORK_SAFE_MUTEX_INIT;
+    kn_mutex_lock(&opening);
     SNDFILE *file = sf_open_fd(descriptor, mode, info, mode == SFM_READ);
     if (!file && mode == SFM_READ)
         kn_fail(KN_ERROR_FORMAT, "%s: unreadable WAV: %s", path, sf_strerror(NULL));
     else if (!file)
         kn_fail(KN_ERROR_IO, "cannot write %s: %s", path, sf_strerror(NULL));
-    pthread_mutex_unlock(&opening);
+    kn_mutex_unlock(&opening);
     return file;
 }
 

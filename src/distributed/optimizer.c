@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "distributed/exchange.h"
+#include "ops/composed.h"
 #include "optim/optimizer.h"
 
 #define NO_OWNER (-1)
@@ -56,8 +57,7 @@ static kn_status average_gradients(kn_optimizer *optimizer, kn_status status) {
     for (size_t i = 0, parcel = shipment.parcels.count; status == KN_OK && parcel > 0; i++) {
         if (!optimizer->increments[i]) continue;
         const kn_tensor sum = shipment.parcels.items[--parcel].value;
-        optimizer->states[i].gradient = kn_cast(kn_mul_scalar(sum, 1.0 / kn_rank_count()),
-                                                kn_tensor_dtype(variable_of(optimizer, i)));
+        optimizer->states[i].gradient = kn_mul_scalar(sum, 1.0 / kn_rank_count());
     }
     kn_free(shipment.parcels.items);
     return status;
@@ -94,10 +94,6 @@ static kn_status share_updates(kn_optimizer *optimizer) {
 }
 
 /* ---- Shards ---- */
-
-static const kn_update_rule *rule_of(const kn_optimizer *optimizer, size_t index) {
-    return &optimizer->groups.items[optimizer->states[index].group];
-}
 
 /* The largest parameter that is left goes to the rank that has least. A frozen one counts for
  * nothing, but needs an owner in case it thaws. */
@@ -140,7 +136,7 @@ typedef struct moment_sink {
 
 static int moments_held(const kn_optimizer *optimizer, size_t index, int owner) {
     const kn_parameter_state *state = &optimizer->states[index];
-    return state->has_state && state->owner == owner ? rule_of(optimizer, index)->moment_count : 0;
+    return state->has_state && state->owner == owner ? kn_moment_count(optimizer, index) : 0;
 }
 
 /* Inside a step. */
@@ -150,8 +146,8 @@ static kn_status send_shard(const moment_sink *sink, int owner) {
     kn_status status = KN_OK;
     for (size_t i = 0; i < optimizer->parameters.count; i++) {
         for (int j = 0; status == KN_OK && j < moments_held(optimizer, i, owner); j++)
-            status =
-                add_parcel(&shipment, variable_of(optimizer, i), optimizer->states[i].moments[j]);
+            status = add_parcel(&shipment, kn_in_compute_type(variable_of(optimizer, i)),
+                                optimizer->states[i].moments[j]);
     }
     status = kn_ship(&shipment, status);
     for (size_t i = 0, next = 0; owner != kn_rank() && i < optimizer->parameters.count; i++) {
@@ -200,7 +196,7 @@ static kn_status store_moment(const moment_sink *sink, size_t index, int moment,
     kn_text path = {0};
     kn_text_append(&path, "%s%s%s.%s", sink->name ? sink->name : "", sink->name ? "." : "",
                    sink->optimizer->parameters.items[index].name,
-                   rule_of(sink->optimizer, index)->moment_names[moment]);
+                   kn_moment_name(sink->optimizer, index, moment));
     const kn_named_tensor entry = {kn_text_string(&path), kn_to(value, cpu)};
     const kn_status status =
         path.failed ? KN_ERROR_MEMORY : kn_weights_add(sink->weights, &entry, 1);

@@ -5,8 +5,8 @@
 #include "base/error.h"
 #include "kernel/buffer.h"
 
-/* Shape, type, device and `is_variable` never change. The fields from `buffer` on are guarded by
- * kn_cells_lock. */
+/* Shape, type, device, `tree` and the plain bools never change once another thread can see the
+ * cell. The fields from `buffer` on are guarded by kn_cells_lock. */
 typedef struct kn_cell {
     atomic_int references;
     atomic_bool is_trainable;
@@ -16,12 +16,16 @@ typedef struct kn_cell {
     int device;
     kn_shape shape;
     uint64_t serial; /* orders cells the same way in every run */
+    uint64_t tree;   /* of a module's variable: the root's number; else 0 */
+    atomic_bool has_optimizer;
+    bool is_optional; /* a file of weights need not have it */
 
     kn_buffer
         *buffer; /* NULL while the value is pending in the step that kept it, or if it failed */
     kn_error *error;
-    bool is_busy; /* a commit is under way and may be overwriting the buffer */
-    int64_t note; /* a host number that commits together with the value */
+    bool is_busy;  /* a commit is under way and may be overwriting the buffer */
+    int64_t note;  /* a host number that commits together with the value */
+    bool is_ahead; /* an early assign has committed, and its note has not */
 } kn_cell;
 
 /* With one reference, or NULL. */
@@ -33,6 +37,12 @@ void kn_cell_release(kn_cell *cell);
  * while kernels run. */
 void kn_cells_lock(void);
 void kn_cells_unlock(void);
+
+/* A commit takes the lock this way, waits until none of its cells is busy, and makes each busy. The
+ * same thread ends it, again with the lock held. */
+void kn_cells_lock_for_commit(void);
+void kn_cell_begin_commit(kn_cell *cell);
+void kn_cell_end_commit(kn_cell *cell);
 
 /* With the lock held: wait until some commit ends; announce that one has. */
 void kn_cells_wait(void);

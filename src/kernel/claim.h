@@ -24,6 +24,7 @@ typedef enum kn_claim_kind {
      * => y [B, H, L, E], lse [B, H, L]; scale, whether it is causal.
      * Head h uses group h / (H / G). The scores are scale * q k' + bias, and if causal, row i sees
      * the keys 0 to i. y is their softmax times v, and lse their logsumexp, in the compute type.
+     * The bias has the type of q, or its compute type.
      * A row that sees no key, or only scores of -inf, has y = 0 and lse = +inf. */
     KN_CLAIM_ATTENTION,
 

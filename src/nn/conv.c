@@ -34,10 +34,21 @@ static kn_tensor conv_forward(const void *data, kn_tensor x) {
 
 static bool weight_shape(const char *op, const conv_layer *layer, const conv_sizes *sizes,
                          kn_shape *shape) {
+    const kn_shape *kernel = &sizes->kernel;
+    if ((kernel->rank != 1 && kernel->rank != layer->axes) || kn_shape_count(*kernel) < 1) {
+        kn_report(op, KN_ERROR_ARGUMENT,
+                  "the kernel is %s, but needs a positive size for each of %d axes, or one for all",
+                  KN_SHAPE_TEXT(*kernel), layer->axes);
+        return false;
+    }
+    *shape = (kn_shape){.rank = 2 + layer->axes};
+    for (int i = 0; i < layer->axes; i++)
+        shape->dims[2 + i] = kernel->dims[kernel->rank == 1 ? 0 : i];
     int64_t attributes[KN_CONV_ATTRIBUTE_COUNT];
     if (layer->is_transposed
-            ? !kn_read_conv_transpose_options(op, layer->axes, &layer->transposed, attributes)
-            : !kn_read_conv_options(op, layer->axes, &layer->plain, attributes))
+            ? !kn_read_conv_transpose_options(op, layer->axes, *shape, &layer->transposed,
+                                              attributes)
+            : !kn_read_conv_options(op, layer->axes, *shape, &layer->plain, attributes))
         return false;
     const int64_t inputs = sizes->inputs, outputs = sizes->outputs;
     const int64_t groups = attributes[KN_CONV_GROUPS];
@@ -47,17 +58,8 @@ static bool weight_shape(const char *op, const conv_layer *layer, const conv_siz
                   (long long)inputs, (long long)outputs, (long long)groups);
         return false;
     }
-    const kn_shape *kernel = &sizes->kernel;
-    if ((kernel->rank != 1 && kernel->rank != layer->axes) || kn_shape_count(*kernel) < 1) {
-        kn_report(op, KN_ERROR_ARGUMENT,
-                  "the kernel is %s, but needs a positive size for each of %d axes, or one for all",
-                  KN_SHAPE_TEXT(*kernel), layer->axes);
-        return false;
-    }
-    *shape = layer->is_transposed ? KN_SHAPE(inputs, outputs / groups)
-                                  : KN_SHAPE(outputs, inputs / groups);
-    for (int i = 0; i < layer->axes; i++)
-        shape->dims[shape->rank++] = kernel->dims[kernel->rank == 1 ? 0 : i];
+    shape->dims[0] = layer->is_transposed ? inputs : outputs;
+    shape->dims[1] = (layer->is_transposed ? outputs : inputs) / groups;
     return true;
 }
 

@@ -1,7 +1,7 @@
 #include "base/optional.h"
 #include "nn/layers.h"
 #include "ops/support.h"
-#include "tensor/former.h"
+#include "tensor/binding.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -52,7 +52,7 @@ typedef struct embedding {
 
 static kn_tensor embedding_forward(const void *data, kn_tensor x) {
     const embedding *layer = data;
-    const kn_quantized packed = kn_form_for_request(&layer->packed);
+    const kn_quantized packed = kn_quantized_in_pass(&layer->packed);
     if (!kn_is_absent(packed.words))
         return kn_cast(kn_quantized_embedding(x, packed), layer->dtype);
     return kn_embedding(x, layer->weight, &layer->options);

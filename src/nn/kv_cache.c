@@ -121,8 +121,13 @@ static bool check_new(const char *op, kn_tensor x, kn_tensor variable, int64_t c
 }
 
 /* A scatter, since that writes in place and touches nothing else. */
-static kn_tensor appended(kn_tensor variable, kn_tensor x, kn_tensor places) {
-    return kn_scatter_unchecked(variable, TOKEN_AXIS, kn_expand(places, kn_tensor_shape(x)),
+static kn_tensor appended(kn_tensor variable, int64_t start, kn_tensor x, kn_tensor places) {
+    kn_tensor held = variable;
+    /* A failed step has left tokens past the length, where a mask would not hide a NaN. */
+    if (kn_has_abandoned_assign(variable))
+        held = kn_masked_fill(
+            held, kn_greater_equal_scalar(kn_positions_along(held, TOKEN_AXIS), (double)start), 0);
+    return kn_scatter_unchecked(held, TOKEN_AXIS, kn_expand(places, kn_tensor_shape(x)),
                                 kn_cast(x, kn_tensor_dtype(variable)));
 }
 
@@ -176,8 +181,8 @@ static kn_tensor attend(const char *op, const cache_layer *held, kn_tensor query
     }
     const int64_t bucket = scores.dims[3] = bucket_for(start + count, capacity);
     const kn_tensor places = kn_add_scalar(kn_positions(device, 2, 0, count), (double)start);
-    const kn_tensor keys = appended(held->keys, key, places),
-                    values = appended(held->values, value, places),
+    const kn_tensor keys = appended(held->keys, start, key, places),
+                    values = appended(held->values, start, value, places),
                     visible = visible_places(&scores, device, start, count, options.is_causal);
     options.mask = kn_is_absent(options.mask)
                        ? visible
@@ -187,8 +192,8 @@ static kn_tensor attend(const char *op, const cache_layer *held, kn_tensor query
     const kn_tensor y = kn_scaled_dot_product_attention(
         query, kn_cast(kn_narrow(keys, TOKEN_AXIS, 0, bucket), dtype),
         kn_cast(kn_narrow(values, TOKEN_AXIS, 0, bucket), dtype), &options);
-    if (kn_tensor_status(y) != KN_OK || kn_assign(held->values, values) != KN_OK ||
-        kn_assign_with_note(held->keys, keys, start + count) != KN_OK)
+    if (kn_tensor_status(y) != KN_OK || kn_assign_early(held->values, values, 0) != KN_OK ||
+        kn_assign_early(held->keys, keys, start + count) != KN_OK)
         return kn_failed();
     return y;
 }

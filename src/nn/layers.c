@@ -1,7 +1,7 @@
 #include "nn/layers.h"
 #include "ops/support.h"
+#include "tensor/binding.h"
 #include "tensor/call.h"
-#include "tensor/former.h"
 
 #include <kiln/core.h>
 
@@ -85,7 +85,7 @@ kn_weight_and_bias kn_add_weight_and_bias(kn_module *module, kn_shape shape, int
 
 kn_tensor kn_linear_forward(const void *data, kn_tensor x) {
     const kn_weight_and_bias *layer = data;
-    const kn_quantized packed = kn_form_for_request(&layer->packed);
+    const kn_quantized packed = kn_quantized_in_pass(&layer->packed);
     if (!kn_is_absent(packed.words)) return kn_quantized_linear(x, packed, layer->bias);
     if (!layer->is_widened) return kn_linear(x, layer->weight, layer->bias);
     x = kn_autocast_narrow(x);

@@ -165,7 +165,7 @@ kn_status kn_prepare_float_matrix(kn_layer_matrix *matrix, kn_tensor weight, boo
     return status;
 }
 
-kn_status kn_describe_former_matrices(const kn_matrix_list *list, kn_former_state **former) {
+kn_status kn_describe_former_matrices(const kn_matrix_list *list, kn_former_layers **former) {
     for (size_t i = 0; i < list->count; i++) {
         const kn_module *layer = list->items[i].layer;
         if (!list->items[i].spare[0].name) continue;
@@ -196,7 +196,7 @@ static void exchange(kn_layer_matrix *matrix) {
     matrix->spare_packed = old_packed;
 }
 
-void kn_exchange_matrices(kn_matrix_list *list, kn_former_state *former) {
+void kn_exchange_matrices(kn_matrix_list *list, kn_former_layers *former) {
     for (size_t i = 0, done = 0; i < list->count; i++) {
         kn_layer_matrix *matrix = &list->items[i];
         if (!matrix->spare[0].name) continue;

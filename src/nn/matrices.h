@@ -4,7 +4,7 @@
 
 #include "nn/module.h"
 #include "ops/quantize.h"
-#include "tensor/former.h"
+#include "tensor/binding.h"
 
 /* A weight NAME is held, and saved, as these two: NAME.SUFFIX and NAME.scales. */
 const char *kn_words_suffix(kn_quantization format);
@@ -49,10 +49,10 @@ kn_status kn_prepare_matrix(kn_matrix_list *list, size_t index, kn_quantized wei
 kn_status kn_prepare_float_matrix(kn_layer_matrix *matrix, kn_tensor weight, bool is_trainable);
 
 /* Notes what the layers that were prepared hold now. `*former` stays NULL if there is none. */
-kn_status kn_describe_former_matrices(const kn_matrix_list *list, kn_former_state **former);
+kn_status kn_describe_former_matrices(const kn_matrix_list *list, kn_former_layers **former);
 
 /* Gives the layers what was prepared; it cannot fail. Their old variables go to `former`, or if
  * that is NULL are released with the list. */
-void kn_exchange_matrices(kn_matrix_list *list, kn_former_state *former);
+void kn_exchange_matrices(kn_matrix_list *list, kn_former_layers *former);
 
 #endif

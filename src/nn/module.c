@@ -1,6 +1,7 @@
 /* Building, calling and freeing the tree. */
 #include "nn/module.h"
 
+#include "tensor/binding.h"
 #include "tensor/call.h"
 
 #include <kiln/variable.h>
@@ -10,7 +11,11 @@
 /* Walks over the tree are recursive. */
 #define MAX_DEPTH 256
 
+/* So many names are searched faster than they are hashed. */
+#define FEW_NAMES 16
+
 static kn_module root;
+static atomic_uint_fast64_t trees;
 
 kn_module *kn_root(void) {
     return &root;
@@ -32,15 +37,52 @@ kn_status kn_module_fail(kn_module *module) {
     return status;
 }
 
-static bool is_name_free(const kn_module *module, const char *name) {
-    bool is_free = true;
-    for (size_t i = 0; i < module->children.count; i++)
-        is_free &= strcmp(((const kn_module *)module->children.items[i])->name, name) != 0;
-    for (size_t i = 0; i < module->members.count; i++)
-        is_free &= strcmp(module->members.items[i].name, name) != 0;
-    if (!is_free)
-        kn_fail(KN_ERROR_ARGUMENT, "%s has a member named \"%s\" already", module->path, name);
-    return is_free;
+static bool is_named(const char *name, const char *text, size_t length) {
+    return strncmp(name, text, length) == 0 && !name[length];
+}
+
+kn_module *kn_find_child(const kn_module *module, const char *name, size_t length) {
+    const int64_t place = kn_string_map_get(&module->child_places, name, length);
+    if (place >= 0) return module->children.items[place];
+    for (size_t i = module->child_places.count; i < module->children.count; i++) {
+        kn_module *child = module->children.items[i];
+        if (is_named(child->name, name, length)) return child;
+    }
+    return NULL;
+}
+
+const kn_module_member *kn_find_member(const kn_module *module, const char *name, size_t length) {
+    const int64_t place = kn_string_map_get(&module->member_places, name, length);
+    if (place >= 0) return &module->members.items[place];
+    for (size_t i = module->member_places.count; i < module->members.count; i++) {
+        if (is_named(module->members.items[i].name, name, length)) return &module->members.items[i];
+    }
+    return NULL;
+}
+
+static bool add_place(kn_string_map *places, const char *name) {
+    return kn_string_map_put(places, name, strlen(name), (int64_t)places->count);
+}
+
+static bool map_names(kn_module *module) {
+    kn_string_map *children = &module->child_places, *members = &module->member_places;
+    while (module->children.count > FEW_NAMES && children->count < module->children.count) {
+        const kn_module *child = module->children.items[children->count];
+        if (!add_place(children, child->name)) return false;
+    }
+    while (module->members.count > FEW_NAMES && !module->packed_offset &&
+           members->count < module->members.count) {
+        if (!add_place(members, module->members.items[members->count].name)) return false;
+    }
+    return true;
+}
+
+static bool is_name_free(kn_module *module, const char *name) {
+    if (!map_names(module)) return false;
+    const size_t length = strlen(name);
+    if (!kn_find_child(module, name, length) && !kn_find_member(module, name, length)) return true;
+    kn_fail(KN_ERROR_ARGUMENT, "%s has a member named \"%s\" already", module->path, name);
+    return false;
 }
 
 static bool is_plain_name(const char *name) {
@@ -75,6 +117,7 @@ static kn_module *attach(kn_module *parent, const char *name, const char *type) 
     snprintf(module->path, size, "%s%s%s", parent ? parent->path : "", parent ? "." : "", name);
     module->name = module->path + prefix;
     module->parent = parent;
+    module->tree = parent ? parent->tree : atomic_fetch_add(&trees, 1) + 1;
     return module;
 }
 
@@ -135,6 +178,7 @@ static void detach_from_parent(const kn_module *module) {
             parent->children.items[kept++] = parent->children.items[i];
     }
     parent->children.count = kept;
+    kn_string_map_free(&parent->child_places);
 }
 
 void kn_module_free(kn_module *module) {
@@ -151,6 +195,8 @@ void kn_module_free(kn_module *module) {
     }
     if (module->release_owned) module->release_owned(module->owned);
     kn_error_release(module->error);
+    kn_string_map_free(&module->child_places);
+    kn_string_map_free(&module->member_places);
     kn_free(module->children.items);
     kn_free(module->members.items);
     kn_free_aligned(module->data);
@@ -200,12 +246,28 @@ kn_tensor kn_module_add(kn_module *module, const char *name, kn_tensor initial, 
         member.variable =
             kn_variable_new(initial, &(kn_variable_options){.trainable = is_parameter});
     if (member.name && kn_tensor_status(member.variable) == KN_OK &&
-        KN_PUSH(module->members, member))
+        KN_PUSH(module->members, member)) {
+        kn_cell *cell = kn_cell_of(member.variable);
+        cell->tree = module->tree;
+        kn_cell_release(cell);
         return member.variable;
+    }
     kn_module_fail(module);
     kn_free(member.name);
     kn_release(member.variable);
     return kn_failed();
+}
+
+void kn_module_remove(kn_module *module, kn_tensor variable) {
+    kn_module_member *members = module->members.items;
+    for (size_t i = 0; i < module->members.count; i++) {
+        if (members[i].variable.slot != variable.slot) continue;
+        kn_string_map_free(&module->member_places);
+        kn_release(variable);
+        kn_free(members[i].name);
+        memmove(members + i, members + i + 1, (--module->members.count - i) * sizeof *members);
+        return;
+    }
 }
 
 static kn_tensor add_named(kn_module *module, const char *name, kn_tensor initial,

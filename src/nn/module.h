@@ -3,6 +3,7 @@
 #define KILN_NN_MODULE_H
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/memory.h"
 #include <kiln/module.h>
 
@@ -19,6 +20,10 @@ struct kn_module {
     char *type;                 /* with the layer's settings, as printing shows it */
     KN_VECTOR(void *) children; /* each a kn_module */
     KN_VECTOR(kn_module_member) members;
+    /* The places of the first so many names; the rest are searched. A layer that can be quantized
+     * rearranges its members, and maps none. */
+    kn_string_map child_places, member_places;
+    uint64_t tree; /* a number that the modules under one root share */
     kn_forward_function forward;
     void *data;
     void *owned; /* freed with the module, by the function below */
@@ -45,6 +50,13 @@ kn_module *kn_module_refuse(kn_module *parent, const char *name, const char *op,
 
 /* Adds a variable, whose name may hold dots. */
 kn_tensor kn_module_add(kn_module *module, const char *name, kn_tensor initial, bool is_parameter);
+
+/* Takes the member with this handle out, and releases it. */
+void kn_module_remove(kn_module *module, kn_tensor variable);
+
+/* A module's own child or member whose name is these `length` bytes, or NULL. */
+kn_module *kn_find_child(const kn_module *module, const char *name, size_t length);
+const kn_module_member *kn_find_member(const kn_module *module, const char *name, size_t length);
 
 /* The distinct parameters, in the order of a visit. Free `items` and each name. */
 typedef KN_VECTOR(kn_module_member) kn_member_list;

@@ -1,7 +1,7 @@
 /* The multi-head attention layer. */
 #include "nn/module.h"
 #include "ops/attention.h"
-#include "tensor/former.h"
+#include "tensor/binding.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -72,7 +72,7 @@ static kn_tensor join_heads(const multihead *layer, kn_tensor x, bool is_batched
 static kn_tensor projected(const multihead *layer, kn_tensor x, int first, int end) {
     const int64_t start = layer->first_row[first], stop = layer->first_row[end];
     const kn_tensor bias = rows_between(layer->bias, start, stop);
-    kn_quantized quantized = kn_form_for_request(&layer->quantized);
+    kn_quantized quantized = kn_quantized_in_pass(&layer->quantized);
     if (kn_is_absent(layer->packed_weight)) return kn_linear(x, layer->weights[first], bias);
     if (kn_is_absent(quantized.words))
         return kn_linear(x, rows_between(layer->packed_weight, start, stop), bias);
@@ -112,8 +112,11 @@ static kn_tensor opposite(kn_tensor mask, const char *name) {
     const kn_node *node = kn_input(op, mask);
     if (!node) return kn_failed();
     if (node->dtype == KN_BOOL) return kn_logical_not(mask);
-    return KN_REFUSE(op, KN_ERROR_TYPE, "%s is %s, but must be bool; numbers go in `bias`", name,
-                     kn_dtype_name(node->dtype));
+    return KN_REFUSE(
+        op, KN_ERROR_TYPE,
+        "%s is %s, but must be bool, and true where a key is hidden; for a tokenizer's mask, "
+        "in which 0 is padding, pass kn_equal_scalar(mask, 0)",
+        name, kn_dtype_name(node->dtype));
 }
 
 /* The two masks as one that is true where a query sees a key; perhaps absent. */

@@ -26,8 +26,10 @@ static void add_variables(kn_module *module, const norm_plan *plan, norm_layer *
     if (plan->has_weight) norm->weight = kn_module_add_parameter(module, "weight", ones);
     if (plan->has_bias) norm->bias = kn_module_add_parameter(module, "bias", zeros);
     if (plan->has_running_stats) {
-        norm->running_mean = kn_module_add_buffer(module, "running_mean", zeros);
-        norm->running_var = kn_module_add_buffer(module, "running_var", ones);
+        /* In 16 bits, a running average would stop short of its goal. */
+        const kn_dtype wide = kn_compute_dtype(kn_tensor_dtype(ones));
+        norm->running_mean = kn_module_add_buffer(module, "running_mean", kn_cast(zeros, wide));
+        norm->running_var = kn_module_add_buffer(module, "running_var", kn_cast(ones, wide));
         layer->batches = kn_module_add_buffer(
             module, "num_batches_tracked",
             kn_zeros((kn_shape){0}, &(kn_tensor_options){KN_I64, plan->place.device}));

@@ -166,7 +166,7 @@ static kn_tensor real_steps(kn_tensor lengths, const kn_shape *batch, int64_t st
                          KN_NODE_SHAPE_TEXT(node), KN_SHAPE_TEXT(*batch));
     const kn_shape column = KN_SHAPE(node->shape->product, 1, 1);
     const kn_tensor positions = kn_positions(node->device, 3, 1, steps);
-    lengths = kn_checked_indices(layer_op, lengths, steps + 1, (kn_optional){0});
+    lengths = kn_checked_argument(layer_op, "lengths", lengths, steps + 1);
     return kn_less(positions, kn_reshape(lengths, column));
 }
 

@@ -60,6 +60,12 @@ static kn_tensor run(const transformer *model, kn_tensor x, kn_tensor memory,
     if (cache &&
         (kn_kv_cache_length(cache, first) < 0 || kn_kv_cache_length(cache, first + count - 1) < 0))
         return kn_failed();
+    if (cache && kn_kv_cache_length(cache, first) != kn_kv_cache_length(cache, first + count - 1)) {
+        return KN_REFUSE(
+            "kn_forward", KN_ERROR_STATE,
+            "the cache's layers hold different numbers of tokens, since a pass outside a "
+            "step failed halfway; call kn_kv_cache_reset");
+    }
     for (int i = 0; i < count; i++) {
         const kn_module *layer = model->layers->children.items[i];
         if (layer->forward != model->layers->parent->forward)

@@ -11,13 +11,9 @@
 /* The child that the path starts with; the path moves past its name and the dot. */
 static kn_module *step_down(const kn_module *module, const char **path) {
     const size_t length = strcspn(*path, ".");
-    for (size_t i = 0; i < module->children.count; i++) {
-        kn_module *child = module->children.items[i];
-        if (strncmp(child->name, *path, length) != 0 || child->name[length]) continue;
-        *path += length + ((*path)[length] == '.');
-        return child;
-    }
-    return NULL;
+    kn_module *child = kn_find_child(module, *path, length);
+    if (child) *path += length + ((*path)[length] == '.');
+    return child;
 }
 
 kn_module *kn_module_child(const kn_module *module, const char *path) {
@@ -34,9 +30,8 @@ static const kn_module_member *find_member(const kn_module *module, const char *
     if (kn_module_status(module) != KN_OK || !module) return NULL;
     const char *rest = path;
     for (const kn_module *owner = module; owner && rest; owner = step_down(owner, &rest)) {
-        for (size_t i = 0; i < owner->members.count; i++) {
-            if (strcmp(owner->members.items[i].name, rest) == 0) return &owner->members.items[i];
-        }
+        const kn_module_member *member = kn_find_member(owner, rest, strlen(rest));
+        if (member) return member;
     }
     kn_fail(KN_ERROR_ARGUMENT, "%s has no variable at \"%s\"", module->path, path ? path : "");
     return NULL;

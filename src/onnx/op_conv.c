@@ -31,7 +31,7 @@ static kn_conv_options place_conv(kn_onnx_call *call, const kn_onnx_sliding *sli
         const int64_t both = KN_MIN(w->padding, sliding->after[i]);
         options.stride[i] = w->stride;
         options.dilation[i] = w->dilation;
-        options.padding[i] = both;
+        options.padding[i] = kn_explicit_padding(both);
         if (w->padding != sliding->after[i])
             *x = kn_pad(*x, 2 + i, w->padding - both, sliding->after[i] - both, NULL);
     }
@@ -115,9 +115,8 @@ static kn_tensor conv_transpose(kn_onnx_call *call) {
         options.stride[i] = w->stride;
         options.dilation[i] = w->dilation;
         cuts |= is_cut[i] = behind < 0 || behind >= w->stride;
-        if (is_cut[i]) continue;
-        options.padding[i] = w->padding;
-        options.output_padding[i] = behind;
+        options.padding[i] = kn_explicit_padding(is_cut[i] ? 0 : w->padding);
+        options.output_padding[i] = kn_explicit_padding(is_cut[i] ? 0 : behind);
     }
     const kn_tensor bias = kn_onnx_optional_input(call, 2);
     kn_tensor y = (axes == 1   ? kn_conv_transpose1d

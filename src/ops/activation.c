@@ -42,6 +42,7 @@ static kn_tensor activate(const char *op, kn_activation row, kn_tensor x, double
     int axis = 0;
     if (has_axis && !kn_check_axis(op, node->shape->count, (int64_t)first, &axis))
         return kn_failed();
+    if (has_axis || row == KN_SOFTPLUS || row == KN_SCALED_SOFTPLUS) x = kn_autocast_wide(x);
     const kn_scope scope = kn_enter_op(op);
     if (row != KN_RELU && !kn_dtype_is_float(node->dtype)) x = kn_cast(x, KN_F32);
     return kn_scope_return(scope, kn_composite_result((kn_composite_use){
@@ -125,9 +126,9 @@ kn_tensor kn_log_softmax(kn_tensor x, int axis) {
 kn_tensor kn_softmin(kn_tensor x, int axis) {
     const kn_node *node = kn_input(__func__, x);
     if (!node) return kn_failed();
+    const kn_dtype dtype = kn_autocast_wide_dtype(kn_floating_dtype(node->dtype));
     const kn_scope scope = kn_enter_op(__func__);
-    return kn_scope_return(scope,
-                           kn_softmax(kn_neg(kn_cast(x, kn_floating_dtype(node->dtype))), axis));
+    return kn_scope_return(scope, kn_softmax(kn_neg(kn_cast(x, dtype)), axis));
 }
 
 kn_tensor kn_prelu(kn_tensor x, kn_tensor weight) {

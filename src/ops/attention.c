@@ -110,7 +110,7 @@ static void backward(const kn_composite_call *call, const kn_tensor *outputs,
     const kn_tensor g = output_gradients[0];
     if (kn_is_absent(g)) return;
     if (call->wanted & (1U << BIAS)) {
-        input_gradients[BIAS] = by_head(&at, differentiate(&at, KN_ABSENT, g, input_gradients));
+        input_gradients[BIAS] = kn_flatten(differentiate(&at, KN_ABSENT, g, input_gradients), 1, 2);
         return;
     }
     kn_apply_composite(

@@ -66,8 +66,11 @@ bool kn_check_attention_mask(const char *op, kn_tensor x, bool is_bias, const kn
     const kn_node *node = kn_input(op, x);
     if (!node) return false;
     if (is_bias ? !kn_dtype_is_float(node->dtype) : node->dtype != KN_BOOL) {
-        kn_report(op, KN_ERROR_TYPE, "the %s is %s, but a mask is bool and a bias floating-point",
-                  is_bias ? "bias" : "mask", kn_dtype_name(node->dtype));
+        kn_report(op, KN_ERROR_TYPE, "the %s is %s, but a mask is bool and a bias floating-point%s",
+                  is_bias ? "bias" : "mask", kn_dtype_name(node->dtype),
+                  is_bias ? ""
+                          : "; if it holds 1 for a key that is seen and 0 for the others, pass "
+                            "kn_cast(mask, KN_BOOL)");
         return false;
     }
     kn_shape shape = kn_ints_shape(node->shape);
@@ -91,10 +94,11 @@ static kn_tensor batched(kn_tensor x, kn_shape shape, int64_t heads, int64_t row
 static kn_tensor batched_bias(const kn_attention_options *options, kn_tensor like,
                               const kn_shape *scores) {
     if (kn_is_absent(options->mask) && kn_is_absent(options->bias)) return KN_ABSENT;
-    kn_tensor bias = kn_is_absent(options->bias) ? kn_number_like(like, 0)
-                                                 : kn_cast(options->bias, kn_tensor_dtype(like));
+    const kn_dtype dtype = kn_tensor_dtype(like);
+    kn_tensor bias = kn_is_absent(options->bias) ? kn_number_like(like, 0) : options->bias;
+    if (kn_tensor_dtype(bias) != dtype) bias = kn_cast(bias, kn_compute_dtype(dtype));
     if (!kn_is_absent(options->mask))
-        bias = kn_where(options->mask, bias, kn_number_like(like, -INFINITY));
+        bias = kn_where(options->mask, bias, kn_number_like(bias, -INFINITY));
     return batched(bias, *scores, heads_of(scores), from_end(scores, 2), from_end(scores, 1));
 }
 

@@ -16,7 +16,8 @@ static inline kn_tensor kn_cast_like(kn_tensor x, kn_tensor like) {
 }
 
 static inline kn_tensor kn_in_compute_type(kn_tensor x) {
-    return kn_cast(x, kn_compute_dtype(kn_tensor_dtype(x)));
+    const kn_node *node = kn_input(__func__, x);
+    return node ? kn_cast(x, kn_compute_dtype(node->dtype)) : kn_failed();
 }
 
 #endif

@@ -20,16 +20,19 @@ static kn_tensor convolution(int primitive, kn_tensor a, kn_tensor b, const kn_s
                                    .source_count = 2});
 }
 
-bool kn_read_conv_options(const char *op, int axes, const kn_conv_options *given,
+bool kn_read_conv_options(const char *op, int axes, kn_shape weight, const kn_conv_options *given,
                           int64_t attributes[KN_CONV_ATTRIBUTE_COUNT]) {
     const kn_conv_options options = given ? *given : (kn_conv_options){0};
     if (!kn_check_each_axis(op, "stride", options.stride, axes) ||
         !kn_check_each_axis(op, "dilation", options.dilation, axes))
         return false;
+    if (weight.rank == axes + 2 &&
+        !kn_check_padding(op, "padding", options.padding, weight.dims + 2, axes))
+        return false;
     bool is_dense = true;
     for (int i = 0; i < 3; i++) {
         attributes[KN_CONV_STRIDE + i] = i < axes && options.stride[i] ? options.stride[i] : 1;
-        attributes[KN_CONV_PADDING + i] = i < axes ? options.padding[i] : 0;
+        attributes[KN_CONV_PADDING + i] = i < axes ? kn_padding_amount(options.padding[i]) : 0;
         attributes[KN_CONV_DILATION + i] =
             i < axes && options.dilation[i] ? options.dilation[i] : 1;
         is_dense &= attributes[KN_CONV_STRIDE + i] == 1 && !attributes[KN_CONV_PADDING + i];
@@ -51,25 +54,26 @@ bool kn_read_conv_options(const char *op, int axes, const kn_conv_options *given
     return false;
 }
 
-bool kn_read_conv_transpose_options(const char *op, int axes,
+bool kn_read_conv_transpose_options(const char *op, int axes, kn_shape weight,
                                     const kn_conv_transpose_options *options,
                                     int64_t attributes[KN_CONV_ATTRIBUTE_COUNT]) {
-    if (!options) return kn_read_conv_options(op, axes, NULL, attributes);
+    if (!options) return kn_read_conv_options(op, axes, weight, NULL, attributes);
     kn_conv_options forward = {.groups = options->groups};
     memcpy(forward.stride, options->stride, sizeof forward.stride);
     memcpy(forward.padding, options->padding, sizeof forward.padding);
     memcpy(forward.dilation, options->dilation, sizeof forward.dilation);
-    if (!kn_read_conv_options(op, axes, &forward, attributes)) return false;
+    if (!kn_read_conv_options(op, axes, weight, &forward, attributes)) return false;
+    int64_t limits[3] = {0};
     for (int i = 0; i < axes; i++) {
-        const int64_t limit =
-            KN_MAX(attributes[KN_CONV_STRIDE + i], attributes[KN_CONV_DILATION + i]);
-        if (options->output_padding[i] >= 0 && options->output_padding[i] < limit) continue;
+        const int64_t extra = kn_padding_amount(options->output_padding[i]);
+        limits[i] = KN_MAX(attributes[KN_CONV_STRIDE + i], attributes[KN_CONV_DILATION + i]);
+        if (extra >= 0 && extra < limits[i]) continue;
         kn_report(op, KN_ERROR_ARGUMENT,
                   "output padding %lld must be from 0 to below the stride or the dilation, %lld",
-                  (long long)options->output_padding[i], (long long)limit);
+                  (long long)extra, (long long)limits[i]);
         return false;
     }
-    return true;
+    return kn_check_padding(op, "output padding", options->output_padding, limits, axes);
 }
 
 /* The types and channels of all operands. Gives their shapes, and the result's first two sizes. */
@@ -159,7 +163,8 @@ static kn_tensor batched_conv(const char *op, int axes, const kn_tensor operands
     const kn_conv_options *options = given;
     int64_t attributes[KN_CONV_ATTRIBUTE_COUNT];
     kn_shape shape;
-    if (!kn_read_conv_options(op, axes, options, attributes)) return kn_failed();
+    if (!kn_read_conv_options(op, axes, kn_tensor_shape(operands[1]), options, attributes))
+        return kn_failed();
     kn_tensor x = operands[0];
     if (options && (options->same || options->padding_mode))
         x = pad_beforehand(op, axes, x, operands[1], options, attributes);
@@ -173,14 +178,15 @@ static kn_tensor batched_transpose(const char *op, int axes, const kn_tensor ope
     const kn_conv_transpose_options *options = given;
     int64_t attributes[KN_CONV_ATTRIBUTE_COUNT];
     kn_shape shapes[3];
-    if (!kn_read_conv_transpose_options(op, axes, options, attributes) ||
+    if (!kn_read_conv_transpose_options(op, axes, kn_tensor_shape(operands[1]), options,
+                                        attributes) ||
         !check_operands(op, axes, operands, attributes[KN_CONV_GROUPS], true, shapes))
         return kn_failed();
     kn_tensor x = operands[0];
     for (int i = 0; i < axes; i++) {
         const int64_t size = shapes[0].dims[2 + i], taps = shapes[1].dims[2 + i];
         const int64_t stride = attributes[KN_CONV_STRIDE + i];
-        const int64_t extra = options ? options->output_padding[i] : 0;
+        const int64_t extra = options ? kn_padding_amount(options->output_padding[i]) : 0;
         int64_t *length = &shapes[2].dims[2 + i];
         if (size > 0 && taps > 0 && KN_MAX(size, taps) <= MAX_TRANSPOSED_SIZE) {
             *length = (size - 1) * stride - 2 * attributes[KN_CONV_PADDING + i] +

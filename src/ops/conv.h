@@ -4,10 +4,11 @@
 
 #include "ops/support.h"
 
-/* Each checks options, which may be NULL, and writes the primitive's attributes. */
-bool kn_read_conv_options(const char *op, int axes, const kn_conv_options *options,
+/* Each checks options, which may be NULL, for a weight of this shape, and writes the primitive's
+ * attributes. */
+bool kn_read_conv_options(const char *op, int axes, kn_shape weight, const kn_conv_options *options,
                           int64_t attributes[KN_CONV_ATTRIBUTE_COUNT]);
-bool kn_read_conv_transpose_options(const char *op, int axes,
+bool kn_read_conv_transpose_options(const char *op, int axes, kn_shape weight,
                                     const kn_conv_transpose_options *options,
                                     int64_t attributes[KN_CONV_ATTRIBUTE_COUNT]);
 

@@ -2,6 +2,8 @@
  * stored, and the probabilities never take memory. */
 #include "ops/cross_entropy.h"
 
+#include "ops/zero_factor.h"
+
 enum { SMOOTHING, IGNORED, HAS_WEIGHTS, SETTING_COUNT };
 
 /* A log-probability is logit - largest - log sum. The total is the sum of a row's targets. */
@@ -73,12 +75,15 @@ static void decompose(const kn_composite_call *call, kn_tensor *outputs) {
     }
     kn_tensor reached;
     if (is_dense) {
-        reached = row_sum(kn_mul(targets_of(&in), shifted));
+        /* A class that does not count may have a logit of -infinity. */
+        const kn_tensor targets = targets_of(&in);
+        reached = row_sum(kn_where(kn_equal_scalar(targets, 0), in.zero, kn_mul(targets, shifted)));
     } else {
         /* Not a sum of products: another class's logit may be -infinity. */
         const kn_tensor picked =
             kn_cast(kn_gather_unchecked(call->inputs[0], 1, in.target), kn_tensor_dtype(in.zero));
-        reached = kn_mul(kn_sub(picked, outputs[LARGEST]), outputs[TOTAL]);
+        reached = kn_sub(picked, outputs[LARGEST]);
+        if (!kn_is_absent(in.weights)) reached = kn_mul_zero_wins(reached, outputs[TOTAL]);
     }
     outputs[LOSSES] =
         if_counted(call, &in, kn_sub(kn_mul(outputs[LOG_SUM], outputs[TOTAL]), reached));
@@ -95,9 +100,8 @@ static void decompose_gradient(const kn_composite_call *call, kn_tensor *outputs
     const kn_tensor *saved = call->inputs + in.count;
     kn_tensor expected = kn_exp(log_probabilities(&in, saved));
     if (in.is_soft || !kn_is_absent(in.weights)) expected = kn_mul(expected, saved[TOTAL]);
-    outputs[0] =
-        kn_cast(kn_mul(kn_sub(expected, targets_of(&in)), if_counted(call, &in, saved[LOSSES])),
-                kn_tensor_dtype(call->inputs[0]));
+    const kn_tensor gradient = kn_mul(kn_sub(expected, targets_of(&in)), saved[LOSSES]);
+    outputs[0] = kn_cast(if_counted(call, &in, gradient), kn_tensor_dtype(call->inputs[0]));
 }
 
 static kn_tensor logits_gradient(const kn_composite_call *call, const kn_tensor *outputs,

@@ -143,14 +143,15 @@ typedef struct problem {
 } problem;
 
 /* [batch, 1] of i32, checked to be from 0 to `most`. */
-static kn_tensor read_lengths(const problem *task, kn_tensor lengths, int64_t most) {
+static kn_tensor read_lengths(const problem *task, const char *name, kn_tensor lengths,
+                              int64_t most) {
     const kn_node *node = kn_input(task->op, lengths);
     if (!node) return kn_failed();
     if (node->shape->count > 1 || node->shape->product != task->batch) {
-        return KN_REFUSE(task->op, KN_ERROR_SHAPE, "a batch of %lld has lengths of shape %s",
-                         (long long)task->batch, KN_NODE_SHAPE_TEXT(node));
+        return KN_REFUSE(task->op, KN_ERROR_SHAPE, "a batch of %lld has %s of shape %s",
+                         (long long)task->batch, name, KN_NODE_SHAPE_TEXT(node));
     }
-    lengths = kn_checked_indices(task->op, lengths, most + 1, (kn_optional){0});
+    lengths = kn_checked_argument(task->op, name, lengths, most + 1);
     return kn_reshape(kn_cast(lengths, KN_I32), KN_SHAPE(task->batch, 1));
 }
 
@@ -164,17 +165,17 @@ static kn_tensor state_classes(const problem *task, kn_tensor targets, kn_tensor
     const kn_tensor is_label =
         kn_logical_and(kn_bitwise_and(states, kn_number_like(states, 1)), kn_less(places, lengths));
     if (kn_tensor_rank(targets) == 1) {
-        const kn_tensor ends =
-            kn_checked_indices(task->op, kn_cumsum(lengths, 0), size + 1, (kn_optional){0});
+        const kn_tensor ends = kn_checked_argument(task->op, "the sum of target_lengths",
+                                                   kn_cumsum(lengths, 0), size + 1);
         places = kn_add(places, kn_sub(ends, lengths));
     }
     /* One more element, so that there is something to gather. */
     const kn_tensor rows = kn_expand(kn_pad(kn_cast(targets, KN_I64), -1, 0, 1, NULL),
                                      KN_SHAPE(task->batch, size + 1));
     const kn_tensor labels = kn_gather_unchecked(rows, 1, kn_expand(places, shape));
-    return kn_checked_indices(
-        task->op, kn_where(is_label, labels, kn_number_like(labels, (double)task->blank)),
-        task->classes, (kn_optional){0});
+    return kn_checked_argument(
+        task->op, "targets",
+        kn_where(is_label, labels, kn_number_like(labels, (double)task->blank)), task->classes);
 }
 
 static bool read_problem(problem *task, const kn_node *scores, const kn_node *targets) {
@@ -218,8 +219,9 @@ kn_tensor kn_ctc_loss(kn_tensor log_probabilities, kn_tensor targets, kn_tensor 
         return kn_failed();
     const bool is_single = scores->shape->count == 2;
     if (is_single) log_probabilities = kn_unsqueeze(log_probabilities, 1);
-    const kn_tensor frames = read_lengths(&task, input_lengths, task.time);
-    const kn_tensor lengths = read_lengths(&task, target_lengths, kn_tensor_size(targets, -1));
+    const kn_tensor frames = read_lengths(&task, "input_lengths", input_lengths, task.time);
+    const kn_tensor lengths =
+        read_lengths(&task, "target_lengths", target_lengths, kn_tensor_size(targets, -1));
     const kn_tensor classes = state_classes(&task, targets, lengths);
     if (kn_tensor_status(classes) != KN_OK) return kn_loss_close(&loss, classes);
     const kn_shape shape = KN_SHAPE(task.time, task.batch, kn_tensor_size(classes, 1));

@@ -139,6 +139,45 @@ static kn_status check_counts(const kn_custom_op *op, const kn_custom_call *call
                      op->kernels.options.output_count, outputs ? output_count : 0);
 }
 
+/* `integers`, by way of the same check as `check`. */
+static kn_tensor under_check(kn_tensor integers, const kn_node *check) {
+    kn_node *sources[] = {kn_input("kn_custom_apply", integers), check->fixed_sources[1]};
+    if (!sources[0]) return kn_failed();
+    return kn_emit(&(kn_node_spec){.primitive = KN_CHECKED,
+                                   .dtype = sources[0]->dtype,
+                                   .attributes = check->attributes->items,
+                                   .attribute_count = check->attributes->count,
+                                   .sources = sources,
+                                   .source_count = 2});
+}
+
+/* A decomposition's index checks do not reach the plan. So an op with an integer input records its
+ * `forward` once more, for those checks alone, and that input passes through them. */
+static void check_indices(const kn_custom_op *op, const kn_custom_call *call, kn_tensor *inputs) {
+    kn_context *context = kn_current_context();
+    size_t first = 0;
+    while (first < call->input_count && !kn_dtype_is_integer(kn_tensor_dtype(inputs[first])))
+        first++;
+    if (first == call->input_count || !op->kernels.options.forward || context->is_planning) return;
+    const kn_scope scope =
+        kn_scope_open_with(&(kn_scope_options){.no_grad = true, .autocast = KN_F32});
+    kn_node_list checks = {0};
+    context->noted_checks = &checks;
+    context->is_planning = true;
+    context->marks_in_use++;
+    op->kernels.options.forward(call, (kn_tensor[KN_MAX_CUSTOM_OUTPUTS]){{0}});
+    context->marks_in_use--;
+    context->is_planning = false;
+    context->noted_checks = NULL;
+    kn_tensor integers = inputs[first];
+    for (size_t i = 0; i < checks.count; i++) {
+        integers = under_check(integers, checks.items[i]);
+        kn_node_release(&context->graph, checks.items[i]);
+    }
+    kn_free(checks.items);
+    inputs[first] = kn_scope_return(scope, integers);
+}
+
 kn_status kn_custom_apply_many(const kn_custom_op *op, const kn_tensor *inputs, size_t input_count,
                                const double *settings, size_t setting_count, kn_tensor *outputs,
                                size_t output_count) {
@@ -154,8 +193,11 @@ kn_status kn_custom_apply_many(const kn_custom_op *op, const kn_tensor *inputs, 
         return status;
     }
     const kn_scope scope = kn_enter_op(op->kernels.name);
+    kn_tensor checked[KN_MAX_CUSTOM_INPUTS];
+    memcpy(checked, inputs, input_count * sizeof *inputs);
+    check_indices(op, &call, checked);
     kn_apply_composite(&(kn_composite_use){.definition = &op->composite,
-                                           .inputs = inputs,
+                                           .inputs = checked,
                                            .input_count = (int)input_count,
                                            .settings = settings,
                                            .setting_count = (int)setting_count,

@@ -74,7 +74,7 @@ static kn_tensor deform(const char *op, kn_tensor x, kn_tensor offset, kn_tensor
                                    .dilation = {options->dilation[0], options->dilation[1]},
                                    .groups = options->groups};
     deformation d = {0};
-    if (!kn_read_conv_options(op, 2, &plain, d.attributes) ||
+    if (!kn_read_conv_options(op, 2, kn_tensor_shape(weight), &plain, d.attributes) ||
         !kn_check_conv(op, 2, x, weight, bias, d.attributes, &d.result))
         return kn_failed();
     d.input = kn_tensor_shape(x);

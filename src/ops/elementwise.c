@@ -68,6 +68,20 @@ static kn_dtype promoted(const kn_node *a, const kn_node *b) {
     return kn_promote_dtypes(a->dtype, b->dtype);
 }
 
+/* The type to compute a result of `dtype` in. An operand that gave way in promotion may not fit
+ * that type: 70000 is no f16, and 300 no u8. As in PyTorch, floats compare in the promoted type. */
+static kn_dtype working_dtype(kn_op op, kn_dtype dtype, kn_dtype a, kn_dtype b) {
+    const kn_dtype other = a == dtype ? b : a;
+    if (other == dtype || other == KN_BOOL) return dtype;
+    if (kn_dtype_is_half(dtype))
+        return is_comparison(op) && kn_dtype_is_float(other) ? dtype : KN_F32;
+    const bool wraps_alike =
+        op == KN_OP_ADD || op == KN_OP_SUB || op == KN_OP_MUL || is_bitwise(op);
+    if (!kn_dtype_is_integer(dtype) || wraps_alike) return dtype;
+    const kn_dtype both = kn_promote_dtypes(dtype, other);
+    return kn_dtype_size(both) > kn_dtype_size(dtype) ? both : dtype;
+}
+
 static kn_tensor binary_nodes(const char *name, kn_op op, kn_dtype dtype, kn_node *a, kn_node *b) {
     if (op == KN_OP_ATAN2) dtype = kn_floating_dtype(dtype);
     if (dtype == KN_BOOL) {
@@ -80,43 +94,57 @@ static kn_tensor binary_nodes(const char *name, kn_op op, kn_dtype dtype, kn_nod
         return KN_REFUSE(name, KN_ERROR_TYPE, "does not take %s; use kn_cast",
                          kn_dtype_name(dtype));
     }
-    return apply(name, op, dtype, (kn_node *[]){a, b, NULL});
+    const kn_dtype working = working_dtype(op, dtype, a->dtype, b->dtype);
+    const kn_tensor y = apply(name, op, working, (kn_node *[]){a, b, NULL});
+    return working == dtype || is_comparison(op) ? y : kn_cast(y, dtype);
 }
 
 static kn_tensor binary(const char *name, kn_op op, kn_tensor a, kn_tensor b, bool swaps) {
     kn_node *left = kn_input(name, a), *right = left ? kn_input(name, b) : NULL;
     if (!right) return kn_failed();
-    const kn_dtype dtype = promoted(left, right);
+    kn_dtype dtype = promoted(left, right);
+    if (op == KN_OP_POW) dtype = kn_autocast_wide_dtype(dtype);
     return binary_nodes(name, op, op == KN_OP_DIV ? kn_floating_dtype(dtype) : dtype,
                         swaps ? right : left, swaps ? left : right);
 }
 
-static bool holds_exactly(kn_dtype dtype, double number) {
+static double as_held_by(kn_dtype dtype, double number) {
     uint64_t element;
-    double back;
     kn_convert(&element, dtype, &number, KN_F64, 1);
-    kn_convert(&back, KN_F64, &element, dtype, 1);
-    return back == number;
+    kn_convert(&number, KN_F64, &element, dtype, 1);
+    return number;
+}
+
+/* Whether rounding makes 0 or infinity of the number. */
+static bool is_out_of_range(kn_dtype dtype, double number) {
+    const double held = as_held_by(dtype, number);
+    return held != number && (held == 0 || isinf(held));
 }
 
 static kn_tensor with_number(const char *name, kn_op op, kn_tensor a, double b, bool swaps) {
     kn_node *left = kn_input(name, a);
     if (!left) return kn_failed();
     kn_dtype dtype = left->dtype;
-    if (!kn_dtype_is_float(dtype)) {
+    if (kn_dtype_is_half(dtype)) {
+        if (op == KN_OP_POW || (op == KN_OP_DIV && swaps)) dtype = kn_autocast_wide_dtype(dtype);
+        if (is_comparison(op) && is_out_of_range(dtype, b)) dtype = KN_F32;
+    } else if (!kn_dtype_is_float(dtype)) {
         if (op == KN_OP_DIV || !(fabs(b) < 0x1p64) || b != floor(b))
             dtype = KN_F32;
-        else if (dtype == KN_BOOL || (is_comparison(op) && !holds_exactly(dtype, b)))
+        else if (dtype == KN_BOOL || (is_comparison(op) && as_held_by(dtype, b) != b))
             dtype = KN_I64;
     }
+    const bool would_wrap =
+        op == KN_OP_FMOD && kn_dtype_is_integer(dtype) && as_held_by(dtype, b) != b;
+    const kn_dtype own = would_wrap ? KN_I64 : dtype;
     /* As in PyTorch, arithmetic on f16 and bf16 does not round the number first. */
     const bool stays_exact = kn_dtype_is_float(dtype) && !is_comparison(op);
-    kn_node *number = kn_record(&(kn_node_spec){
-        .primitive = KN_SCALAR,
-        .dtype = dtype,
-        .device = left->device,
-        .shape = &(kn_shape){0},
-        .words = {kn_scalar_bits(b, stays_exact ? kn_compute_dtype(dtype) : dtype)}});
+    kn_node *number = kn_record(
+        &(kn_node_spec){.primitive = KN_SCALAR,
+                        .dtype = own,
+                        .device = left->device,
+                        .shape = &(kn_shape){0},
+                        .words = {kn_scalar_bits(b, stays_exact ? kn_compute_dtype(own) : own)}});
     if (!number) return kn_failed();
     const kn_tensor result =
         binary_nodes(name, op, dtype, swaps ? number : left, swaps ? left : number);
@@ -133,8 +161,10 @@ static kn_tensor unary(const char *name, kn_op op, kn_tensor x) {
         return KN_REFUSE(name, KN_ERROR_TYPE, "does not take bool; use kn_logical_not");
     if (keeps_type && !kn_dtype_is_float(node->dtype) && (op > KN_OP_ABS || node->dtype == KN_BOOL))
         return kn_handle_for(node);
-    return apply(name, op, keeps_type ? node->dtype : kn_floating_dtype(node->dtype),
-                 (kn_node *[]){node, NULL, NULL});
+    kn_dtype dtype = keeps_type ? node->dtype : kn_floating_dtype(node->dtype);
+    if (op == KN_OP_EXP || op == KN_OP_EXPM1 || op == KN_OP_LOG || op == KN_OP_LOG1P)
+        dtype = kn_autocast_wide_dtype(dtype);
+    return apply(name, op, dtype, (kn_node *[]){node, NULL, NULL});
 }
 
 #define UNARY(name, op)                                                                            \
@@ -186,6 +216,7 @@ BINARY(shift_left, KN_OP_SHL, false)
 BINARY(shift_right, KN_OP_SHR, false)
 
 kn_tensor kn_pow_scalar(kn_tensor a, double b) {
+    a = kn_autocast_wide(a);
     if (b == 2 && kn_tensor_dtype(a) != KN_BOOL) return binary(__func__, KN_OP_MUL, a, a, false);
     if (b == 3 && kn_tensor_dtype(a) >= KN_F32) {
         const kn_scope scope = kn_enter_op(__func__);

@@ -1,3 +1,4 @@
+#include "ops/composed.h"
 #include "ops/gradient.h"
 
 #include <math.h>
@@ -41,6 +42,17 @@ static kn_tensor power_gradient(kn_node *node, int index, kn_tensor g, kn_tensor
     return kn_mul(g, zero_where(is_flat, kn_mul(kn_handle_for(node), kn_log(a))));
 }
 
+/* In units of the longer side, so that no square overflows or vanishes. It is 0 at the origin. */
+static kn_tensor angle_gradient(int index, kn_tensor g, kn_tensor y, kn_tensor x) {
+    const kn_tensor longer = kn_detach(kn_maximum(kn_abs(y), kn_abs(x)));
+    const kn_tensor is_flat = kn_logical_or(kn_equal_scalar(longer, 0), kn_isinf(longer));
+    const kn_tensor unit = kn_masked_fill(longer, is_flat, 1);
+    y = kn_div(zero_where(is_flat, y), unit);
+    x = kn_div(zero_where(is_flat, x), unit);
+    const kn_tensor squares = kn_masked_fill(kn_add(kn_mul(y, y), kn_mul(x, x)), is_flat, 1);
+    return kn_div(kn_mul(g, index ? kn_neg(y) : x), kn_mul(squares, unit));
+}
+
 kn_tensor kn_elementwise_gradient(kn_node *node, int index, kn_tensor g) {
     if (node->primitive <= KN_OP_CAST) return unary_gradient(node, g);
     if (node->primitive == KN_OP_ADD) return g;
@@ -55,8 +67,7 @@ kn_tensor kn_elementwise_gradient(kn_node *node, int index, kn_tensor g) {
     case KN_OP_FMOD:
         return index ? kn_mul(g, kn_round(kn_div(kn_sub(kn_handle_for(node), a), b))) : g;
     case KN_OP_POW: return power_gradient(node, index, g, a, b);
-    case KN_OP_ATAN2:
-        return kn_div(kn_mul(g, index ? kn_neg(a) : b), kn_add(kn_mul(a, a), kn_mul(b, b)));
+    case KN_OP_ATAN2: return angle_gradient(index, g, kn_in_compute_type(a), kn_in_compute_type(b));
     default: {
         const kn_tensor loses =
             node->primitive == KN_OP_MAX ? kn_less(own, other) : kn_greater(own, other);

@@ -18,6 +18,7 @@ typedef struct point {
 typedef struct formula {
     kn_composite composite;
     kn_tensor (*value)(const point *at), (*slope)(const point *at);
+    bool autocasts_to_f32;
 } formula;
 
 static kn_tensor log2_value(const point *at) {
@@ -141,7 +142,8 @@ static kn_tensor hypot_value(const point *at) {
 }
 
 static kn_tensor hypot_slope(const point *at) {
-    return kn_div(at->varied ? at->other : at->x, at->y);
+    return kn_div(at->varied ? at->other : at->x,
+                  kn_masked_fill(at->y, kn_equal_scalar(at->y, 0), 1));
 }
 
 static kn_tensor logaddexp_value(const point *at) {
@@ -152,7 +154,9 @@ static kn_tensor logaddexp_value(const point *at) {
 }
 
 static kn_tensor logaddexp_slope(const point *at) {
-    return kn_sigmoid(at->varied ? kn_sub(at->other, at->x) : kn_sub(at->x, at->other));
+    const kn_tensor gap = at->varied ? kn_sub(at->other, at->x) : kn_sub(at->x, at->other);
+    return kn_sigmoid(
+        kn_masked_fill(gap, kn_logical_and(kn_isinf(at->x), kn_equal(at->x, at->other)), 0));
 }
 
 /* From the nearer end. */
@@ -189,8 +193,9 @@ static void backward(const kn_composite_call *call, const kn_tensor *outputs,
     }
 }
 
-/* The operands broadcast and promote as in their sum. The first gives the result its type. */
+/* The operands broadcast and promote as in their sum. */
 static kn_tensor apply(const formula *row, kn_tensor *operands, int count) {
+    if (row->autocasts_to_f32) operands[0] = kn_autocast_wide(operands[0]);
     const kn_scope scope = kn_enter_op(row->composite.name);
     kn_tensor sum = operands[0];
     for (int i = 1; i < count; i++) sum = kn_add(sum, operands[i]);
@@ -198,40 +203,43 @@ static kn_tensor apply(const formula *row, kn_tensor *operands, int count) {
     if (!like) return kn_scope_return(scope, kn_failed());
     const kn_shape shape = kn_ints_shape(like->shape);
     const kn_dtype dtype = kn_floating_dtype(like->dtype);
-    /* A weight is not rounded to a narrow type. */
-    for (int i = 0; i < count; i++)
-        operands[i] = kn_cast(operands[i], i < 2 ? dtype : kn_compute_dtype(dtype));
+    /* No operand is rounded to a 16-bit type that it does not have. */
+    for (int i = 0; i < count; i++) {
+        if (kn_tensor_dtype(operands[i]) != dtype)
+            operands[i] = kn_cast(operands[i], kn_compute_dtype(dtype));
+    }
     const kn_composite_use use = {
         .definition = &row->composite, .inputs = operands, .input_count = count, .shape = &shape};
-    return kn_scope_return(scope, kn_composite_result(use));
+    return kn_scope_return(scope, kn_cast(kn_composite_result(use), dtype));
 }
 
-#define FORMULA(op, parameters, ...)                                                               \
+#define FORMULA(op, autocasts_to_f32, parameters, ...)                                             \
     kn_tensor kn_##op parameters {                                                                 \
         static const formula row = {{.name = "kn_" #op,                                            \
                                      .is_elementwise = true,                                       \
                                      .decompose = decompose,                                       \
                                      .backward = backward},                                        \
                                     op##_value,                                                    \
-                                    op##_slope};                                                   \
+                                    op##_slope,                                                    \
+                                    autocasts_to_f32};                                             \
         kn_tensor operands[] = {__VA_ARGS__};                                                      \
         return apply(&row, operands, (int)(sizeof operands / sizeof *operands));                   \
     }
 
-FORMULA(log2, (kn_tensor x), x)
-FORMULA(log10, (kn_tensor x), x)
-FORMULA(tan, (kn_tensor x), x)
-FORMULA(asin, (kn_tensor x), x)
-FORMULA(acos, (kn_tensor x), x)
-FORMULA(atan, (kn_tensor x), x)
-FORMULA(sinh, (kn_tensor x), x)
-FORMULA(cosh, (kn_tensor x), x)
-FORMULA(asinh, (kn_tensor x), x)
-FORMULA(acosh, (kn_tensor x), x)
-FORMULA(atanh, (kn_tensor x), x)
-FORMULA(hypot, (kn_tensor a, kn_tensor b), a, b)
-FORMULA(logaddexp, (kn_tensor a, kn_tensor b), a, b)
-FORMULA(lerp, (kn_tensor a, kn_tensor b, kn_tensor weight), a, b, weight)
+FORMULA(log2, true, (kn_tensor x), x)
+FORMULA(log10, true, (kn_tensor x), x)
+FORMULA(tan, true, (kn_tensor x), x)
+FORMULA(asin, true, (kn_tensor x), x)
+FORMULA(acos, true, (kn_tensor x), x)
+FORMULA(atan, false, (kn_tensor x), x)
+FORMULA(sinh, true, (kn_tensor x), x)
+FORMULA(cosh, true, (kn_tensor x), x)
+FORMULA(asinh, false, (kn_tensor x), x)
+FORMULA(acosh, false, (kn_tensor x), x)
+FORMULA(atanh, false, (kn_tensor x), x)
+FORMULA(hypot, false, (kn_tensor a, kn_tensor b), a, b)
+FORMULA(logaddexp, false, (kn_tensor a, kn_tensor b), a, b)
+FORMULA(lerp, false, (kn_tensor a, kn_tensor b, kn_tensor weight), a, b, weight)
 
 kn_tensor kn_lerp_scalar(kn_tensor a, kn_tensor b, double weight) {
     const kn_scope scope = kn_enter_op(__func__);

@@ -98,9 +98,12 @@ kn_tensor kn_to(kn_tensor x, kn_device device) {
     const kn_dtype dtype = node->dtype;
     kn_node_retain(node);
     void *data = kn_alloc(count, kn_dtype_size(dtype));
+    /* As an op, so that the read does not end the user's pass. */
+    const kn_scope scope = kn_enter_op(__func__);
     kn_buffer *buffer = data && kn_read(x, dtype, data, count) == KN_OK
                             ? kn_upload(id, data, dtype, dtype, count)
                             : NULL;
+    kn_scope_return(scope, KN_ABSENT);
     kn_free(data);
     const kn_tensor moved = stored(&(kn_node_spec){.primitive = KN_TRANSFER,
                                                    .dtype = dtype,

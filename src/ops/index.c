@@ -1,6 +1,8 @@
 /* Reading by indices. Kernels clamp an index; a separate reduction finds out if one was bad. */
 #include "ops/indexing.h"
 
+#include <stdio.h>
+
 bool kn_check_source(const char *op, kn_tensor x, kn_tensor source) {
     const kn_node *base = kn_input(op, x), *given = base ? kn_input(op, source) : NULL;
     if (!given || !kn_same_device(op, base, given)) return false;
@@ -17,7 +19,8 @@ bool kn_is_known_in_range(const kn_node *index, int64_t limit) {
     return buffer && buffer->has_range && buffer->lowest >= 0 && buffer->highest < limit;
 }
 
-static kn_tensor with_check(const char *op, kn_tensor index, int64_t limit, kn_optional ignored) {
+static kn_tensor with_check(const char *op, const char *name, kn_tensor index, int64_t limit,
+                            kn_optional ignored) {
     kn_tensor is_bad =
         kn_bitwise_or(kn_less_scalar(index, 0), kn_greater_equal_scalar(index, (double)limit));
     if (kn_is_set(ignored))
@@ -28,26 +31,45 @@ static kn_tensor with_check(const char *op, kn_tensor index, int64_t limit, kn_o
     kn_node *sources[] = {kn_input(op, index), kn_input(op, worst)};
     if (!sources[0] || !sources[1]) return kn_failed();
     int64_t description[KN_CHECK_WORDS] = {limit};
-    kn_describe_place(op, (char *)(description + 1), sizeof description - sizeof *description);
-    return kn_emit(&(kn_node_spec){.primitive = KN_CHECKED,
-                                   .dtype = sources[0]->dtype,
-                                   .attributes = description,
-                                   .attribute_count = KN_CHECK_WORDS,
-                                   .sources = sources,
-                                   .source_count = 2});
+    char *text = (char *)(description + 1);
+    const size_t capacity = sizeof description - sizeof *description;
+    kn_describe_place(op, text, capacity);
+    const size_t length = strlen(text);
+    if (name) snprintf(text + length, capacity - length, ": in %s", name);
+    kn_node *node = kn_record(&(kn_node_spec){.primitive = KN_CHECKED,
+                                              .dtype = sources[0]->dtype,
+                                              .attributes = description,
+                                              .attribute_count = KN_CHECK_WORDS,
+                                              .sources = sources,
+                                              .source_count = 2});
+    const kn_tensor result = kn_adopt(node);
+    kn_node_list *noted = kn_current_context()->noted_checks;
+    if (!noted || kn_tensor_status(result) != KN_OK) return result;
+    if (!kn_node_list_push(noted, node)) return kn_failed();
+    kn_node_retain(node);
+    return result;
 }
 
-kn_tensor kn_checked_indices(const char *op, kn_tensor index, int64_t limit, kn_optional ignored) {
+static kn_tensor checked(const char *op, const char *name, kn_tensor index, int64_t limit,
+                         kn_optional ignored) {
     const kn_node *node = kn_input(op, index);
     if (!node) return kn_failed();
     if (!kn_dtype_is_integer(node->dtype))
-        return KN_REFUSE(op, KN_ERROR_TYPE, "indices must be integers, not %s",
+        return KN_REFUSE(op, KN_ERROR_TYPE, "%s must be integers, not %s", name ? name : "indices",
                          kn_dtype_name(node->dtype));
     const bool is_safe = node->shape->product == 0 || kn_is_known_in_range(node, limit);
     if (!is_safe && limit == 0)
         return KN_REFUSE(op, KN_ERROR_INDEX, "no index is valid on an axis of size 0");
     index = kn_cast(index, kn_compute_dtype(node->dtype) == KN_I32 ? KN_I32 : KN_I64);
-    return is_safe ? index : with_check(op, index, limit, ignored);
+    return is_safe ? index : with_check(op, name, index, limit, ignored);
+}
+
+kn_tensor kn_checked_indices(const char *op, kn_tensor index, int64_t limit, kn_optional ignored) {
+    return checked(op, NULL, index, limit, ignored);
+}
+
+kn_tensor kn_checked_argument(const char *op, const char *name, kn_tensor integers, int64_t limit) {
+    return checked(op, name, integers, limit, (kn_optional){0});
 }
 
 kn_tensor kn_gather_unchecked(kn_tensor x, int axis, kn_tensor index) {

@@ -1,6 +1,7 @@
 /* Losses of scores [batch, classes, ...] against labels. */
 #include "ops/cross_entropy.h"
 #include "ops/loss.h"
+#include "ops/zero_factor.h"
 
 #define DEFAULT_IGNORE_INDEX (-100)
 
@@ -23,10 +24,14 @@ static bool check_shapes(const char *op, const kn_node *scores, const kn_node *t
     }
     if (!shape.rank || !shape.dims[axis] ||
         !kn_shape_equal(expected, kn_ints_shape(target->shape))) {
-        kn_report(op, KN_ERROR_SHAPE,
-                  "logits of shape %s need at least one class, and a%s target of shape %s, not %s",
-                  KN_SHAPE_TEXT(shape), is_soft ? " floating-point" : "n integer",
-                  KN_SHAPE_TEXT(expected), KN_NODE_SHAPE_TEXT(target));
+        kn_report(
+            op, KN_ERROR_SHAPE,
+            "logits of shape %s need at least one class, and a%s target of shape %s, not %s%s",
+            KN_SHAPE_TEXT(shape), is_soft ? " floating-point" : "n integer",
+            KN_SHAPE_TEXT(expected), KN_NODE_SHAPE_TEXT(target),
+            shape.rank > 2 ? "; the classes are axis 1, so if yours come last, pass "
+                             "kn_movedim(logits, -1, 1)"
+                           : "");
         return false;
     }
     if (kn_is_absent(weight)) return true;
@@ -79,7 +84,7 @@ static kn_tensor label_scores(const classified *item) {
 static kn_tensor counted(const classified *item, kn_tensor x) {
     if (!kn_is_absent(item->weights)) {
         const kn_tensor weights = kn_expand(item->weights, kn_tensor_shape(item->scores));
-        x = kn_mul(x, kn_gather_unchecked(weights, 1, item->target));
+        x = kn_mul_zero_wins(x, kn_gather_unchecked(weights, 1, item->target));
     }
     if (item->all_count || !kn_is_set(item->ignored)) return x;
     return kn_where(kn_equal_scalar(item->target, item->ignored.value), kn_number_like(x, 0), x);

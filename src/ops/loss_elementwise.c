@@ -1,6 +1,7 @@
 /* Losses that compare each element with its own target. */
 #include "ops/loss.h"
 #include "ops/matrix.h"
+#include "ops/zero_factor.h"
 
 #include <math.h>
 
@@ -74,7 +75,7 @@ static kn_tensor weighted(const kn_loss *loss, kn_tensor x, kn_tensor weight) {
         return KN_REFUSE(loss->op, KN_ERROR_SHAPE, "a weight of shape %s does not broadcast to %s",
                          KN_SHAPE_TEXT(given), KN_SHAPE_TEXT(shape));
     }
-    return kn_mul(x, kn_cast(kn_detach(weight), loss->wide));
+    return kn_mul_zero_wins(x, kn_cast(kn_detach(weight), loss->wide));
 }
 
 static void decompose_binary(const kn_composite_call *call, kn_tensor *outputs) {
@@ -121,8 +122,9 @@ kn_tensor kn_binary_cross_entropy_with_logits(kn_tensor logits, kn_tensor target
     kn_loss loss;
     if (!OPEN_PAIR(&loss, chosen.reduction, logits, target)) return kn_failed();
     const kn_tensor positive =
-        kn_mul(weighted(&loss, target, chosen.positive_weight), kn_log_sigmoid(logits));
-    const kn_tensor losses = kn_sub(kn_mul(complement(target), kn_softplus(logits)), positive);
+        kn_mul_zero_wins(weighted(&loss, target, chosen.positive_weight), kn_log_sigmoid(logits));
+    const kn_tensor losses =
+        kn_sub(kn_mul_zero_wins(complement(target), kn_softplus(logits)), positive);
     return kn_loss_close(&loss, weighted(&loss, losses, chosen.weight));
 }
 
@@ -131,11 +133,14 @@ kn_tensor kn_kl_div(kn_tensor log_probabilities, kn_tensor target,
     const kn_kl_div_options chosen = options ? *options : (kn_kl_div_options){0};
     kn_loss loss;
     if (!OPEN_PAIR(&loss, chosen.reduction, log_probabilities, target)) return kn_failed();
-    if (chosen.log_target)
-        return kn_loss_close(&loss, kn_mul(kn_exp(target), kn_sub(target, log_probabilities)));
+    if (chosen.log_target) {
+        const kn_tensor gap = kn_masked_fill(kn_sub(target, log_probabilities),
+                                             kn_equal_scalar(target, -INFINITY), 0);
+        return kn_loss_close(&loss, kn_mul(kn_exp(target), gap));
+    }
     const kn_tensor logarithm =
         kn_log(kn_where(kn_equal_scalar(target, 0), kn_number_like(target, 1), target));
-    return kn_loss_close(&loss, kn_mul(target, kn_sub(logarithm, log_probabilities)));
+    return kn_loss_close(&loss, kn_mul_zero_wins(target, kn_sub(logarithm, log_probabilities)));
 }
 
 /* log(n!) for n above 1, else 0. */
@@ -155,7 +160,7 @@ kn_tensor kn_poisson_nll_loss(kn_tensor prediction, kn_tensor target,
     const kn_tensor logarithm = chosen.is_rate
                                     ? kn_log(kn_add_scalar(rate, kn_value_or(chosen.epsilon, 1e-8)))
                                     : prediction;
-    const kn_tensor losses = kn_sub(rate, kn_mul(target, logarithm));
+    const kn_tensor losses = kn_sub(rate, kn_mul_zero_wins(target, logarithm));
     return kn_loss_close(&loss, chosen.full ? kn_add(losses, stirling(target)) : losses);
 }
 

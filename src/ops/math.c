@@ -1,15 +1,15 @@
 /* Elementwise functions that are composed of the primitives. */
 #include "ops/composed.h"
 
-#include <float.h>
 #include <math.h>
 
 kn_tensor kn_square(kn_tensor x) {
+    x = kn_autocast_wide(x);
     KN_COMPOSED(kn_pow_scalar(x, 2));
 }
 
 kn_tensor kn_rsqrt(kn_tensor x) {
-    const kn_dtype dtype = kn_floating_dtype(kn_tensor_dtype(x));
+    const kn_dtype dtype = kn_autocast_wide_dtype(kn_floating_dtype(kn_tensor_dtype(x)));
     KN_COMPOSED(kn_cast(kn_reciprocal(kn_sqrt(kn_cast(x, kn_compute_dtype(dtype)))), dtype));
 }
 
@@ -40,20 +40,30 @@ static kn_tensor has_rounded_up(kn_tensor rest, kn_tensor divisor) {
     return kn_bitwise_and(kn_not_equal_scalar(rest, 0), signs_differ);
 }
 
-/* A number in the type that it has in arithmetic with `a`. */
-static kn_tensor operand_for(kn_tensor a, double number) {
-    return kn_number_like(kn_add_scalar(a, number), number);
+typedef kn_tensor division(kn_tensor a, kn_tensor b);
+
+/* Neither operand is rounded to the type of the result, which is that of `like`. */
+static kn_tensor divided(division *divide, kn_tensor a, kn_tensor b, kn_tensor like) {
+    const kn_tensor wide = kn_in_compute_type(like);
+    return kn_cast_like(divide(kn_cast_like(a, wide), kn_cast_like(b, wide)), like);
+}
+
+static kn_tensor divided_by_number(division *divide, kn_tensor a, double b) {
+    const kn_tensor like = kn_add_scalar(a, b);
+    return divided(divide, a, kn_number_like(kn_in_compute_type(like), b), like);
+}
+
+static kn_tensor remainder_of(kn_tensor a, kn_tensor b) {
+    const kn_tensor rest = kn_fmod(a, b);
+    return kn_where(has_rounded_up(rest, b), kn_add(rest, b), rest);
 }
 
 kn_tensor kn_remainder(kn_tensor a, kn_tensor b) {
-    const kn_scope scope = kn_enter_op(__func__);
-    const kn_tensor rest = kn_fmod(a, b);
-    b = kn_cast_like(b, rest);
-    return kn_scope_return(scope, kn_where(has_rounded_up(rest, b), kn_add(rest, b), rest));
+    KN_COMPOSED(divided(remainder_of, a, b, kn_fmod(a, b)));
 }
 
 kn_tensor kn_remainder_scalar(kn_tensor a, double b) {
-    KN_COMPOSED(kn_remainder(a, operand_for(a, b)));
+    KN_COMPOSED(divided_by_number(remainder_of, a, b));
 }
 
 /* The floor of a rounded quotient can be one too high, so floats divide what fmod leaves. */
@@ -66,21 +76,11 @@ static kn_tensor floor_of_quotient(kn_tensor a, kn_tensor b) {
 }
 
 kn_tensor kn_floor_divide(kn_tensor a, kn_tensor b) {
-    const kn_scope scope = kn_enter_op(__func__);
-    const kn_tensor like = kn_fmod(a, b);
-    const kn_tensor y = floor_of_quotient(kn_in_compute_type(kn_cast_like(a, like)),
-                                          kn_in_compute_type(kn_cast_like(b, like)));
-    return kn_scope_return(scope, kn_cast_like(y, like));
+    KN_COMPOSED(divided(floor_of_quotient, a, b, kn_fmod(a, b)));
 }
 
 kn_tensor kn_floor_divide_scalar(kn_tensor a, double b) {
-    KN_COMPOSED(kn_floor_divide(a, operand_for(a, b)));
-}
-
-static double largest_finite(kn_dtype dtype) {
-    if (dtype == KN_F16) return 0x1.ffcp15;
-    if (dtype == KN_BF16) return 0x1.fep127;
-    return dtype == KN_F32 ? FLT_MAX : DBL_MAX;
+    KN_COMPOSED(divided_by_number(floor_of_quotient, a, b));
 }
 
 kn_tensor kn_nan_to_num(kn_tensor x, const kn_nan_to_num_options *options) {
@@ -88,7 +88,7 @@ kn_tensor kn_nan_to_num(kn_tensor x, const kn_nan_to_num_options *options) {
     kn_node *node = kn_input(__func__, x);
     if (!node) return kn_failed();
     if (!kn_dtype_is_float(node->dtype)) return kn_handle_for(node);
-    const double largest = largest_finite(node->dtype);
+    const double largest = kn_largest_finite(node->dtype);
     const kn_scope scope = kn_enter_op(__func__);
     kn_tensor y = kn_masked_fill(x, kn_isnan(x), chosen.nan);
     y = kn_masked_fill(y, kn_equal_scalar(x, INFINITY),

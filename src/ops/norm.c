@@ -64,6 +64,7 @@ static kn_tensor over_last_axes(const char *op, kn_standardization use, const kn
     const double smallest = node->dtype == KN_F64 ? DBL_EPSILON : (double)FLT_EPSILON;
     use.epsilon = kn_value_or(epsilon, use.is_uncentered ? smallest : DEFAULT_EPSILON);
     use.axes = use.weight_axes = axes_from(first, rank);
+    if (!use.is_uncentered) use.x = kn_autocast_wide(use.x);
     const kn_scope scope = kn_enter_op(op);
     return kn_scope_return(scope, kn_standardize(&use).y);
 }
@@ -94,6 +95,7 @@ kn_tensor kn_group_norm(kn_tensor x, int64_t groups, kn_tensor weight, kn_tensor
     }
     if (!check_affine(__func__, weight, bias, node, &channels)) return kn_failed();
     const int64_t area = kn_shape_count(kn_shape_of(shape.dims + 2, (size_t)shape.rank - 2));
+    x = kn_autocast_wide(x);
     const kn_scope scope = kn_enter_op(__func__);
     const kn_standardization use = {
         .x = kn_reshape(x, KN_SHAPE(shape.dims[0], groups, shape.dims[1] / groups, area)),

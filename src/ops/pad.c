@@ -134,6 +134,7 @@ kn_tensor kn_slice_gradient(kn_node *node, int index, kn_tensor g) {
 }
 
 static kn_tensor assign_run(const char *op, kn_tensor x, int axis, kn_span run, kn_tensor values) {
+    values = kn_autocast_like(values, x);
     if (!kn_check_source(op, x, values)) return kn_failed();
     kn_shape shape = kn_tensor_shape(x);
     const int64_t size = shape.dims[axis];

@@ -1,6 +1,7 @@
 #include "ops/reduce.h"
 
 #include "ops/gradient.h"
+#include "ops/zero_factor.h"
 
 #include <math.h>
 
@@ -51,7 +52,17 @@ static kn_tensor log_sum_exp(kn_tensor x, const kn_shape *shape) {
     const kn_tensor largest = kn_reduce_to(KN_OP_MAX, kn_detach(x), shape);
     const kn_tensor shift =
         kn_where(kn_equal_scalar(kn_abs(largest), INFINITY), kn_number_like(x, 0), largest);
-    return kn_add(kn_log(kn_reduce_to(KN_OP_ADD, kn_exp(kn_sub(x, shift)), shape)), shift);
+    const kn_tensor total = kn_reduce_to(KN_OP_ADD, kn_exp(kn_sub(x, shift)), shape);
+    if (!kn_is_recording()) return kn_add(kn_log(total), shift);
+    /* A row of -infinity gets a gradient of 0. */
+    const kn_tensor is_empty = kn_equal_scalar(largest, -INFINITY);
+    return kn_masked_fill(kn_add(kn_log(kn_masked_fill(total, is_empty, 1)), shift), is_empty,
+                          -INFINITY);
+}
+
+static kn_tensor product(kn_tensor x, const kn_shape *shape) {
+    const kn_tensor y = kn_reduce_to(KN_OP_MUL, x, shape);
+    return kn_mend_product(y, kn_reduce_to(KN_OP_MUL, kn_unit_factors(x), shape));
 }
 
 static kn_tensor reduce(const char *op, int kind, kn_tensor x, const kn_axes *listed,
@@ -71,12 +82,15 @@ static kn_tensor reduce(const char *op, int kind, kn_tensor x, const kn_axes *li
         dtype = kn_floating_dtype(dtype);
     else if (!picks && !kn_dtype_is_float(dtype))
         dtype = KN_I64;
+    if (!picks && kind != MEAN) dtype = kn_autocast_wide_dtype(dtype);
     const kn_scope scope = kn_enter_op(op);
     kn_tensor y = kn_cast(x, dtype == KN_BOOL ? KN_I32 : kn_compute_dtype(dtype));
     if (kind == LOGSUMEXP)
         y = log_sum_exp(y, &plan.kept);
     else if (kind == MEAN)
         y = kn_div_scalar(kn_reduce_to(KN_OP_ADD, y, &plan.kept), plan.extent);
+    else if (kind == KN_OP_MUL && kn_dtype_is_float(dtype))
+        y = product(y, &plan.kept);
     else
         y = kn_reduce_to((kn_op)kind, y, &plan.kept);
     return kn_scope_return(scope, kn_reshape(kn_cast(y, dtype), plan.shape));
@@ -151,7 +165,7 @@ static kn_tensor product_of_others(kn_tensor x, const kn_shape *shape) {
                     other_zero = kn_sub(kn_reduce_to(KN_OP_ADD, zeros, shape), zeros);
     const kn_tensor factor = kn_where(kn_equal_scalar(other_zeros, 0), one,
                                       kn_where(kn_equal_scalar(other_zeros, 1), other_zero, zero));
-    return kn_mul(kn_div(kn_reduce_to(KN_OP_MUL, nonzero, shape), nonzero), factor);
+    return kn_mul_zero_wins(kn_div(kn_reduce_to(KN_OP_MUL, nonzero, shape), nonzero), factor);
 }
 
 kn_tensor kn_reduce_gradient(kn_node *node, int index, kn_tensor g) {
@@ -160,7 +174,7 @@ kn_tensor kn_reduce_gradient(kn_node *node, int index, kn_tensor g) {
     if (combine == KN_OP_ADD)
         return kn_expand(g, kn_ints_shape(kn_node_sources(node)[index]->shape));
     const kn_tensor x = kn_source_handle(node, index);
-    if (combine == KN_OP_MUL) return kn_mul(g, product_of_others(x, &shape));
+    if (combine == KN_OP_MUL) return kn_mul_zero_wins(g, product_of_others(x, &shape));
     const kn_tensor is_picked = is_extreme(x, kn_handle_for(node));
     const kn_tensor ties = kn_reduce_to(KN_OP_ADD, kn_cast(is_picked, node->dtype), &shape);
     return kn_where(is_picked, kn_div(g, ties), kn_number_like(g, 0));

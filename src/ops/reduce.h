@@ -18,6 +18,10 @@ bool kn_check_reduced(const char *op, kn_tensor x, const kn_axes *listed, bool k
 /* Reduces the axes whose size in `shape` is 1, in the type that `x` has. */
 kn_tensor kn_reduce_to(kn_op combine, kn_tensor x, const kn_shape *shape);
 
+/* The variance, from the mean square and the mean of the deviations from a rounded mean. It is
+ * exactly 0 if they are all equal. */
+kn_tensor kn_corrected_variance(kn_tensor mean_square, kn_tensor mean_deviation);
+
 /* The square root, with a gradient of 0 at 0. */
 kn_tensor kn_sqrt_flat_at_zero(kn_tensor x);
 

@@ -1,15 +1,10 @@
 /* Running sums, products and extremes. */
 #include "ops/reduce.h"
+#include "ops/zero_factor.h"
 
 /* Each pass doubles the number of elements that every result has taken in. */
-static void decompose(const kn_composite_call *call, kn_tensor *outputs) {
-    const kn_op op = (kn_op)call->settings[0];
-    kn_tensor (*const combine)(kn_tensor, kn_tensor) = op == KN_OP_ADD   ? kn_add
-                                                       : op == KN_OP_MUL ? kn_mul
-                                                       : op == KN_OP_MAX ? kn_maximum
-                                                                         : kn_minimum;
+static kn_tensor doubling_scan(kn_op op, kn_tensor (*combine)(kn_tensor, kn_tensor), kn_tensor y) {
     const kn_pad_options neutral = {.value = op == KN_OP_MUL};
-    kn_tensor y = call->inputs[0];
     const int64_t length = kn_tensor_size(y, -1);
     const kn_tensor positions = kn_positions_along(y, kn_tensor_rank(y) - 1);
     for (int64_t reach = 1; reach < length; reach *= 2) {
@@ -18,7 +13,22 @@ static void decompose(const kn_composite_call *call, kn_tensor *outputs) {
             earlier = kn_where(kn_less_scalar(positions, (double)reach), y, earlier);
         y = combine(earlier, y);
     }
-    outputs[0] = y;
+    return y;
+}
+
+static void decompose(const kn_composite_call *call, kn_tensor *outputs) {
+    const kn_op op = (kn_op)call->settings[0];
+    outputs[0] = doubling_scan(op,
+                               op == KN_OP_ADD   ? kn_add
+                               : op == KN_OP_MUL ? kn_mul
+                               : op == KN_OP_MAX ? kn_maximum
+                                                 : kn_minimum,
+                               call->inputs[0]);
+}
+
+/* It is also differentiated: it divides by nothing, and a part that overflows spoils no zero. */
+static void decompose_product(const kn_composite_call *call, kn_tensor *outputs) {
+    outputs[0] = doubling_scan(KN_OP_MUL, kn_mul_zero_wins, call->inputs[0]);
 }
 
 static kn_tensor scan(kn_op op, kn_tensor x, int axis);
@@ -31,7 +41,17 @@ static void sum_backward(const kn_composite_call *call, const kn_tensor *outputs
     input_gradients[0] = kn_flip(scan(KN_OP_ADD, kn_flip(output_gradients[0], last), -1), last);
 }
 
-/* A product is differentiated through its decomposition, which divides by nothing. */
+static kn_tensor scan_as(const kn_composite *definition, kn_op op, kn_tensor x, int axis) {
+    if (kn_tensor_count(x) <= 1 || kn_tensor_size(x, axis) == 1) return x;
+    const kn_tensor lanes = kn_transpose(x, axis, -1);
+    const kn_tensor y = kn_composite_result((kn_composite_use){.definition = definition,
+                                                               .inputs = &lanes,
+                                                               .input_count = 1,
+                                                               .settings = (double[]){op},
+                                                               .setting_count = 1});
+    return kn_transpose(y, axis, -1);
+}
+
 static kn_tensor scan(kn_op op, kn_tensor x, int axis) {
     static const kn_composite definitions[] = {
         {.name = "scan", .decompose = decompose, .claim = KN_CLAIM_SCAN, .order_like = {1}},
@@ -40,24 +60,27 @@ static kn_tensor scan(kn_op op, kn_tensor x, int axis) {
          .backward = sum_backward,
          .claim = KN_CLAIM_SCAN,
          .order_like = {1}}};
-    if (kn_tensor_count(x) <= 1 || kn_tensor_size(x, axis) == 1) return x;
-    const kn_tensor lanes = kn_transpose(x, axis, -1);
-    const kn_tensor y =
-        kn_composite_result((kn_composite_use){.definition = &definitions[op == KN_OP_ADD],
-                                               .inputs = &lanes,
-                                               .input_count = 1,
-                                               .settings = (double[]){op},
-                                               .setting_count = 1});
-    return kn_transpose(y, axis, -1);
+    return scan_as(&definitions[op == KN_OP_ADD], op, x, axis);
+}
+
+static kn_tensor running_product(kn_tensor x, int axis) {
+    static const kn_composite definition = {.name = "running product",
+                                            .decompose = decompose_product,
+                                            .claim = KN_CLAIM_SCAN,
+                                            .order_like = {1}};
+    const kn_tensor product = scan_as(&definition, KN_OP_MUL, x, axis);
+    return kn_mend_product(product, scan(KN_OP_MUL, kn_unit_factors(x), axis));
 }
 
 static kn_tensor accumulate(const char *name, kn_op op, kn_tensor x, int axis) {
     const kn_node *node = kn_input(name, x);
     if (!node || !kn_check_axis(name, node->shape->count, axis, &axis)) return kn_failed();
-    const kn_dtype dtype = kn_dtype_is_float(node->dtype) ? node->dtype : KN_I64;
+    const bool is_float = kn_dtype_is_float(node->dtype);
+    const kn_dtype dtype = is_float ? kn_autocast_wide_dtype(node->dtype) : KN_I64;
     const kn_scope scope = kn_enter_op(name);
-    return kn_scope_return(scope,
-                           kn_cast(scan(op, kn_cast(x, kn_compute_dtype(dtype)), axis), dtype));
+    x = kn_cast(x, kn_compute_dtype(dtype));
+    const kn_tensor y = is_float && op == KN_OP_MUL ? running_product(x, axis) : scan(op, x, axis);
+    return kn_scope_return(scope, kn_cast(y, dtype));
 }
 
 kn_tensor kn_cumsum(kn_tensor x, int axis) {

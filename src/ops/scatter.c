@@ -99,9 +99,17 @@ static kn_tensor written_within(const char *op, kn_tensor x, const writing *how,
 static kn_tensor scatter(const char *op, kn_tensor x, int axis, kn_tensor index, kn_tensor source,
                          writing how) {
     kn_indexing at;
+    source = kn_autocast_like(source, x);
     if (!kn_resolve_indexing(op, x, axis, index, &at) || !kn_check_source(op, x, source))
         return kn_failed();
     const kn_shape given = kn_shape_with_axis(kn_input(op, source));
+    if (at.index.rank == 1 && at.shape.rank > 1) {
+        return KN_REFUSE(
+            op, KN_ERROR_SHAPE,
+            "an index of shape %s does not fit a tensor of shape %s; for a list of whole "
+            "slices, use kn_index_add, kn_index_copy or kn_index_reduce",
+            KN_SHAPE_TEXT(at.index), KN_SHAPE_TEXT(at.shape));
+    }
     if (!kn_check_within(op, &at.index, &at.shape, at.axis) ||
         !kn_check_within(op, &at.index, &given, -1))
         return kn_failed();
@@ -135,6 +143,7 @@ kn_tensor kn_scatter_reduce(kn_tensor x, int axis, kn_tensor index, kn_tensor so
 static kn_tensor write_slices(const char *op, kn_tensor x, int axis, kn_tensor index,
                               kn_tensor source, writing how) {
     kn_indexing at;
+    source = kn_autocast_like(source, x);
     if (!kn_resolve_indexing(op, x, axis, index, &at) || !kn_check_source(op, x, source))
         return kn_failed();
     kn_shape slices = at.shape;
@@ -169,6 +178,7 @@ kn_tensor kn_scatter_nd(kn_tensor x, kn_tensor index, kn_tensor source,
                         kn_scatter_reduction reduction, const kn_scatter_options *options) {
     kn_points points;
     const kn_scope scope = kn_enter_op(__func__);
+    source = kn_autocast_like(source, x);
     if (!kn_check_source(__func__, x, source) || !kn_resolve_points(__func__, x, index, &points))
         return kn_scope_return(scope, kn_failed());
     writing how = reducing(reduction, options);

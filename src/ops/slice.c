@@ -62,7 +62,8 @@ bool kn_resolve_narrow(const char *op, const kn_node *node, int axis, int64_t st
 kn_tensor kn_slice(kn_tensor x, int axis, int64_t start, int64_t stop, int64_t step) {
     kn_span run;
     kn_node *node = kn_input_with_axis(__func__, x, &axis);
-    if (!node || !kn_resolve_slice(__func__, node->shape->items[axis], start, stop, step, &run))
+    if (!node || kn_is_bad_size(start) || kn_is_bad_size(stop) ||
+        !kn_resolve_slice(__func__, node->shape->items[axis], start, stop, step, &run))
         return kn_failed();
     return kn_sliced(KN_SLICE, node, axis, run.start, run.length, run.step);
 }

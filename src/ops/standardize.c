@@ -1,6 +1,8 @@
 /* The composite behind the norms, and its gradient. */
 #include "ops/standardize.h"
 
+#include "ops/reduce.h"
+
 /* Statistics over a batch start from the mean of one item in so many. */
 #define SAMPLE_STEP 16
 
@@ -63,21 +65,6 @@ static operands read_call(const kn_composite_call *call) {
     return in;
 }
 
-/* Columns do not stay in a cache as a row does, so both sums are taken in one pass, around the mean
- * of a sample. That lies within sqrt(SAMPLE_STEP) deviations of the true mean, whatever the data,
- * so the subtraction cancels at most four bits. */
-static void batch_statistics(const operands *in, kn_tensor stored, kn_tensor *outputs) {
-    const kn_tensor sample =
-        kn_cast(kn_narrow(stored, 0, 0, (in->shape.dims[0] + SAMPLE_STEP - 1) / SAMPLE_STEP),
-                kn_tensor_dtype(in->x));
-    const kn_shape sizes = kn_tensor_shape(sample);
-    const kn_tensor guess = kn_div_scalar(sum_over(sample, in->axes), extent_of(&sizes, in->axes));
-    const kn_tensor offsets = kn_sub(in->x, guess), error = average(in, offsets);
-    const kn_tensor variance = kn_sub(average(in, kn_square(offsets)), kn_square(error));
-    outputs[MEAN] = kn_add(guess, error);
-    outputs[VARIANCE] = kn_maximum(variance, kn_number_like(variance, 0));
-}
-
 /* Whether one weight serves all the elements that share their statistics. */
 static bool has_outer_weight(const operands *in) {
     return !(in->axes & in->weight_axes);
@@ -98,22 +85,51 @@ static kn_tensor inverse_deviation(const kn_composite_call *call, kn_tensor vari
     return kn_rsqrt(kn_add_scalar(variance, call->settings[EPSILON]));
 }
 
+/* Columns do not stay in a cache as a row does, so over a batch the first estimate of the mean is
+ * that of a sample. It lies within sqrt(SAMPLE_STEP) deviations of the true mean, whatever the
+ * data, so correcting the variance cancels at most four bits. */
+static kn_tensor estimated_mean(const operands *in, kn_tensor stored) {
+    if (!(in->axes & 1U) || !has_outer_weight(in)) return average(in, in->x);
+    const kn_tensor sample =
+        kn_cast(kn_narrow(stored, 0, 0, (in->shape.dims[0] + SAMPLE_STEP - 1) / SAMPLE_STEP),
+                kn_tensor_dtype(in->x));
+    const kn_shape sizes = kn_tensor_shape(sample);
+    return kn_div_scalar(sum_over(sample, in->axes), extent_of(&sizes, in->axes));
+}
+
+/* Sets the mean and the variance by the corrected two-pass method. Returns what the mean lost in
+ * its last rounding, which counts where the deviations are as small as that. */
+static kn_tensor take_statistics(const operands *in, kn_tensor stored, kn_tensor *outputs) {
+    if (!in->is_centered) {
+        outputs[MEAN] = kn_expand(kn_number_like(in->x, 0), with_ones(in->shape, in->axes));
+        outputs[VARIANCE] = average(in, kn_square(in->x));
+        return KN_ABSENT;
+    }
+    const kn_tensor estimate = estimated_mean(in, stored);
+    const kn_tensor offsets = centered(in, estimate), error = average(in, offsets);
+    outputs[MEAN] = kn_add(estimate, error);
+    outputs[VARIANCE] = kn_corrected_variance(average(in, kn_square(offsets)), error);
+    return kn_masked_fill(kn_add(kn_sub(estimate, outputs[MEAN]), error),
+                          kn_equal_scalar(outputs[VARIANCE], 0), 0);
+}
+
 static void decompose(const kn_composite_call *call, kn_tensor *outputs) {
     const operands in = read_call(call);
-    if ((in.axes & 1U) && has_outer_weight(&in)) {
-        batch_statistics(&in, call->inputs[0], outputs);
+    const kn_tensor lost = take_statistics(&in, call->inputs[0], outputs);
+    const kn_tensor scale = inverse_deviation(call, outputs[VARIANCE]);
+    kn_tensor y = centered(&in, outputs[MEAN]), bias = in.bias;
+    if (in.shared_axes) {
+        const kn_tensor factor = times_weight(&in, scale);
+        y = kn_mul(y, spread(&in, factor));
+        if (!kn_is_absent(lost)) {
+            const kn_tensor shift = kn_mul(lost, factor);
+            bias = spread(&in, kn_is_absent(bias) ? kn_neg(shift) : kn_sub(bias, shift));
+        }
     } else {
-        outputs[MEAN] = in.is_centered
-                            ? average(&in, in.x)
-                            : kn_expand(kn_number_like(in.x, 0), with_ones(in.shape, in.axes));
-        outputs[VARIANCE] = average(&in, kn_square(centered(&in, outputs[MEAN])));
+        y = times_weight(&in, kn_mul(kn_is_absent(lost) ? y : kn_sub(y, lost), scale));
     }
-    const kn_tensor deviations = centered(&in, outputs[MEAN]),
-                    scale = inverse_deviation(call, outputs[VARIANCE]);
-    const kn_tensor y = in.shared_axes ? kn_mul(deviations, spread(&in, times_weight(&in, scale)))
-                                       : times_weight(&in, kn_mul(deviations, scale));
     outputs[Y] =
-        kn_cast(kn_is_absent(in.bias) ? y : kn_add(y, in.bias), kn_tensor_dtype(call->inputs[0]));
+        kn_cast(kn_is_absent(bias) ? y : kn_add(y, bias), kn_tensor_dtype(call->inputs[0]));
 }
 
 /* The inputs go on with the mean, the variance and the gradient of y. The outputs are the

@@ -3,6 +3,9 @@
 
 #include <math.h>
 
+/* A difference below this share of its terms is rounding. */
+#define CANCELLATION 0x1p-20
+
 static kn_tensor truth(const char *op, kn_op combine, kn_tensor x, const kn_axes *axes,
                        const kn_reduce_options *options) {
     kn_reduced plan;
@@ -38,6 +41,20 @@ kn_tensor kn_sqrt_flat_at_zero(kn_tensor x) {
                     kn_sqrt(kn_where(is_zero, kn_number_like(x, 1), x)));
 }
 
+kn_tensor kn_corrected_variance(kn_tensor mean_square, kn_tensor mean_deviation) {
+    const kn_tensor largest =
+        kn_number_like(mean_square, kn_largest_finite(kn_tensor_dtype(mean_square)) / 2);
+    const kn_tensor excess = kn_minimum(kn_square(mean_deviation), largest);
+    const kn_tensor is_constant =
+        kn_less_equal(mean_square, kn_mul_scalar(excess, 1 + CANCELLATION));
+    /* The correction is 0 but for rounding, so it has no gradient. */
+    return kn_sub(mean_square, kn_detach(kn_where(is_constant, mean_square, excess)));
+}
+
+static kn_tensor mean_of(kn_tensor x, const kn_reduced *plan) {
+    return kn_div_scalar(kn_reduce_to(KN_OP_ADD, x, &plan->kept), plan->extent);
+}
+
 static kn_tensor spread(const char *op, bool takes_root, kn_tensor x, const kn_axes *axes,
                         const kn_var_options *options) {
     kn_reduced plan;
@@ -46,12 +63,14 @@ static kn_tensor spread(const char *op, bool takes_root, kn_tensor x, const kn_a
         return kn_failed();
     const double correction = options ? kn_value_or(options->correction, 1) : 1;
     if (isnan(correction)) return KN_REFUSE(op, KN_ERROR_ARGUMENT, "the correction is NaN");
-    const kn_dtype dtype = plan.node->dtype;
+    const kn_dtype dtype = kn_autocast_wide_dtype(plan.node->dtype);
     const kn_scope scope = kn_enter_op(op);
     x = kn_widened(x);
-    const kn_tensor mean = kn_div_scalar(kn_reduce_to(KN_OP_ADD, x, &plan.kept), plan.extent);
-    kn_tensor y = kn_div_scalar(kn_reduce_to(KN_OP_ADD, kn_square(kn_sub(x, mean)), &plan.kept),
-                                plan.extent > 0 ? fmax(plan.extent - correction, 0) : 0);
+    const kn_tensor deviations = kn_sub(x, mean_of(x, &plan));
+    const kn_tensor mean_square = mean_of(kn_square(deviations), &plan);
+    kn_tensor y = kn_mul_scalar(kn_corrected_variance(mean_square, mean_of(deviations, &plan)),
+                                plan.extent > correction ? plan.extent / (plan.extent - correction)
+                                                         : INFINITY);
     if (takes_root) y = kn_sqrt_flat_at_zero(y);
     return kn_scope_return(scope, kn_reshape(kn_cast(y, dtype), plan.shape));
 }
@@ -102,7 +121,7 @@ static kn_tensor vector_norm(const char *op, kn_tensor x, const kn_axes *axes,
         return KN_REFUSE(op, KN_ERROR_SHAPE, "order %g needs an element along the axes of shape %s",
                          order, KN_NODE_SHAPE_TEXT(plan.node));
     }
-    const kn_dtype dtype = plan.node->dtype;
+    const kn_dtype dtype = kn_autocast_wide_dtype(plan.node->dtype);
     const kn_scope scope = kn_enter_op(op);
     const kn_tensor y = norm_to(kn_widened(x), order, &plan.kept);
     return kn_scope_return(scope, kn_reshape(kn_cast(y, dtype), plan.shape));

@@ -54,25 +54,6 @@ bool kn_check_dtype(const char *op, int device, kn_dtype dtype) {
     return false;
 }
 
-static kn_tensor autocast(kn_tensor x, bool narrows) {
-    const kn_dtype narrow = kn_autocast_dtype();
-    if (narrow == KN_F32 || kn_is_absent(x)) return x;
-    if (narrow != KN_F16 && narrow != KN_BF16) {
-        return KN_REFUSE("kn_scope_open_with", KN_ERROR_TYPE,
-                         "autocast is %s, but must be f16, bf16 or f32", kn_dtype_name(narrow));
-    }
-    const kn_dtype dtype = kn_tensor_dtype(x);
-    return kn_dtype_is_float(dtype) && dtype != KN_F64 ? kn_cast(x, narrows ? narrow : KN_F32) : x;
-}
-
-kn_tensor kn_autocast_narrow(kn_tensor x) {
-    return autocast(x, true);
-}
-
-kn_tensor kn_autocast_wide(kn_tensor x) {
-    return autocast(x, false);
-}
-
 static kn_node *record_composite(const kn_composite_use *use) {
     const char *op = use->definition->name;
     kn_node *sources[KN_MAX_COMPOSITE_INPUTS] = {NULL};

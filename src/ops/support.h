@@ -4,6 +4,7 @@
 
 #include "base/optional.h"
 #include "base/shape.h"
+#include "ops/autocast.h"
 #include "tensor/call.h"
 #include <kiln/core.h>
 
@@ -38,11 +39,6 @@ bool kn_resolve_floating_options(const char *op, const kn_shape *shape,
 /* A bias has the type of its weight, and one element for each of its rows. */
 bool kn_check_bias(const char *op, kn_tensor bias, const kn_node *weight);
 
-/* Under autocast, a floating-point operand in the narrow type, or in f32. Otherwise, and if it is
- * absent, f64 or failed, `x` itself. Autocast is off in decompositions and gradient rules. */
-kn_tensor kn_autocast_narrow(kn_tensor x);
-kn_tensor kn_autocast_wide(kn_tensor x);
-
 /* A single number with the type and device of `like`. */
 kn_tensor kn_number_like(kn_tensor like, double value);
 
@@ -60,6 +56,10 @@ kn_tensor kn_random_words(int device, const kn_shape *shape);
 
 /* Integers as i32 or i64 that fail the work unless they are in [0, limit) or equal `ignored`. */
 kn_tensor kn_checked_indices(const char *op, kn_tensor index, int64_t limit, kn_optional ignored);
+
+/* The same for an op with several such arguments, or for ones that are no indices: the error has
+ * this name. */
+kn_tensor kn_checked_argument(const char *op, const char *name, kn_tensor integers, int64_t limit);
 
 /* Whether the host already knows that these integers are all in [0, limit). */
 bool kn_is_known_in_range(const kn_node *index, int64_t limit);

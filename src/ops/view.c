@@ -16,6 +16,7 @@ kn_tensor kn_reshape(kn_tensor x, kn_shape shape) {
     kn_shape sized = shape;
     int free_axis = -1;
     for (int i = 0; i < KN_MIN(shape.rank, KN_MAX_RANK) && free_axis < 0; i++) {
+        if (kn_is_bad_size(shape.dims[i])) return kn_failed();
         if (shape.dims[i] == -1) sized.dims[free_axis = i] = 1;
     }
     const int64_t known = kn_shape_count(sized), count = node->shape->product;
@@ -126,6 +127,7 @@ kn_tensor kn_expand(kn_tensor x, kn_shape shape) {
     bool fits = added >= 0 && shape.rank <= KN_MAX_RANK;
     for (int i = added; fits && i < shape.rank; i++) {
         const int64_t size = node->shape->items[i - added];
+        if (kn_is_bad_size(shape.dims[i])) return kn_failed();
         if (shape.dims[i] == -1) shape.dims[i] = size;
         fits = size == 1 || size == shape.dims[i];
     }

@@ -11,8 +11,24 @@ static int64_t reach_of(const kn_windows *windows) {
     return (windows->kernel - 1) * windows->dilation;
 }
 
+static bool has_only_first(const int64_t *values, int axes) {
+    return values && axes > 1 && values[0] && !values[1] && !values[axes - 1];
+}
+
+bool kn_check_padding(const char *op, const char *name, const int64_t *padding,
+                      const int64_t *reach, int axes) {
+    if (!has_only_first(padding, axes) || padding[0] < 0) return true;
+    if (reach[0] > 1 && reach[1] <= 1 && reach[axes - 1] <= 1) return true;
+    const long long amount = padding[0];
+    kn_report(op, KN_ERROR_ARGUMENT,
+              "the %s is given only for the first of %d axes; write {%lld, %lld%s} for all, or "
+              "{%lld, KN_NO_PADDING} for the first alone",
+              name, axes, amount, amount, axes > 2 ? ", ..." : "", amount);
+    return false;
+}
+
 bool kn_check_each_axis(const char *op, const char *name, const int64_t *values, int axes) {
-    if (!values || axes < 2 || !values[0] || values[1] || values[axes - 1]) return true;
+    if (!has_only_first(values, axes)) return true;
     kn_report(op, KN_ERROR_ARGUMENT, "the %s is given only for the first of %d axes; give each one",
               name, axes);
     return false;
@@ -26,14 +42,17 @@ bool kn_resolve_windows(const char *op, const kn_window_options *options, kn_win
                   KN_SHAPE_TEXT(*kernel), options->axes);
         return false;
     }
+    int64_t sizes[3] = {0};
+    for (int i = 0; i < options->axes; i++) sizes[i] = kernel->dims[kernel->rank == 1 ? 0 : i];
     if (!kn_check_each_axis(op, "stride", options->stride, options->axes) ||
+        !kn_check_padding(op, "padding", options->padding, sizes, options->axes) ||
         !kn_check_each_axis(op, "dilation", options->dilation, options->axes))
         return false;
     for (int i = 0; i < options->axes; i++) {
         kn_windows *w = &windows[i];
-        *w = (kn_windows){.kernel = kernel->dims[kernel->rank == 1 ? 0 : i],
+        *w = (kn_windows){.kernel = sizes[i],
                           .stride = options->stride[i],
-                          .padding = options->padding[i],
+                          .padding = kn_padding_amount(options->padding[i]),
                           .dilation = options->dilation ? options->dilation[i] : 0};
         if (!w->stride) w->stride = options->is_pool ? w->kernel : 1;
         if (!w->dilation) w->dilation = 1;

@@ -27,6 +27,20 @@ typedef struct kn_window_options {
 /* Refuses `.stride = {2}` for several axes, which reads as if it held for all. NULL passes. */
 bool kn_check_each_axis(const char *op, const char *name, const int64_t *values, int axes);
 
+/* The same for a padding. It passes if the first axis alone has a `reach`, such as its kernel's
+ * size, above 1: nobody would pad the others. */
+bool kn_check_padding(const char *op, const char *name, const int64_t *padding,
+                      const int64_t *reach, int axes);
+
+static inline int64_t kn_padding_amount(int64_t given) {
+    return given == KN_NO_PADDING ? 0 : given;
+}
+
+/* Its inverse, for paddings that no user wrote. */
+static inline int64_t kn_explicit_padding(int64_t amount) {
+    return amount ? amount : KN_NO_PADDING;
+}
+
 /* Checks the options, and sets all but `axis`, `size` and `count`. */
 bool kn_resolve_windows(const char *op, const kn_window_options *options, kn_windows *windows);
 

@@ -15,9 +15,8 @@ static void decompose(const kn_composite_call *call, kn_tensor *outputs) {
             call, kn_div(rate, kn_add_scalar(kn_mul_scalar(earlier, settings[RATE_DECAY]), 1)));
     }
     const kn_tensor direction = kn_div(g, kn_add_scalar(kn_sqrt(sum), settings[EPSILON]));
-    outputs[0] = kn_update_output(
-        call, kn_sub(kn_update_input(call, KN_UPDATE_PARAMETER), kn_mul(direction, rate)));
-    outputs[1] = kn_update_output(call, sum);
+    outputs[0] = kn_sub(kn_update_input(call, KN_UPDATE_PARAMETER), kn_mul(direction, rate));
+    outputs[1] = sum;
 }
 
 kn_optimizer *kn_adagrad_new(const kn_module *module, const kn_adagrad_options *options) {
@@ -32,7 +31,7 @@ kn_optimizer *kn_adagrad_new(const kn_module *module, const kn_adagrad_options *
                                  .settings = {[RATE_DECAY] = chosen.rate_decay,
                                               [WEIGHT_DECAY] = chosen.weight_decay,
                                               [EPSILON] = kn_value_or(chosen.epsilon, 1e-10)},
-                                 .learning_rate = kn_nonzero_or(chosen.learning_rate, 1e-2),
+                                 .learning_rate = options ? options->learning_rate : 1e-2,
                                  .initial_moment = chosen.initial_sum};
     if (kn_module_status(module) != KN_OK ||
         !kn_check_option(__func__, "rate_decay", chosen.rate_decay, INFINITY) ||

@@ -18,7 +18,7 @@ static void decompose(const kn_composite_call *call, kn_tensor *outputs) {
     kn_tensor square = kn_update_mean(call, outputs, SQUARE, kn_square(g), settings[BETA2]);
     if (call->input_count > KN_UPDATE_MOMENTS + LARGEST_SQUARE) {
         square = kn_maximum(square, kn_update_input(call, KN_UPDATE_MOMENTS + LARGEST_SQUARE));
-        outputs[1 + LARGEST_SQUARE] = kn_update_output(call, square);
+        outputs[1 + LARGEST_SQUARE] = square;
     }
     const kn_tensor mean_scale =
         kn_update_own(call, kn_reciprocal(kn_bias_correction(call, settings[BETA1])));
@@ -27,8 +27,7 @@ static void decompose(const kn_composite_call *call, kn_tensor *outputs) {
     const kn_tensor denominator =
         kn_add_scalar(kn_mul(kn_sqrt(square), root_scale), settings[EPSILON]);
     const kn_tensor direction = kn_mul(kn_div(mean, denominator), mean_scale);
-    outputs[0] =
-        kn_update_output(call, kn_sub(parameter, kn_mul(direction, call->inputs[KN_UPDATE_RATE])));
+    outputs[0] = kn_sub(parameter, kn_mul(direction, call->inputs[KN_UPDATE_RATE]));
 }
 
 static kn_optimizer *adam_new(const char *op, const kn_module *module,
@@ -47,7 +46,7 @@ static kn_optimizer *adam_new(const char *op, const kn_module *module,
                      [EPSILON] = kn_value_or(chosen.epsilon, 1e-8),
                      [WEIGHT_DECAY] = kn_value_or(chosen.weight_decay, is_decoupled ? 0.01 : 0),
                      [DECOUPLED] = is_decoupled},
-        .learning_rate = kn_nonzero_or(chosen.learning_rate, 1e-3)};
+        .learning_rate = options ? options->learning_rate : 1e-3};
     if (kn_module_status(module) != KN_OK ||
         !kn_check_option(op, "beta1", rule.settings[BETA1], 1) ||
         !kn_check_option(op, "beta2", rule.settings[BETA2], 1) ||

@@ -27,14 +27,13 @@ static void decompose(const kn_composite_call *call, kn_tensor *outputs) {
         corrected_mean(call, outputs, MEAN_CHANGE, change, settings[BETA2]);
     const kn_tensor square =
         corrected_mean(call, outputs, SQUARE, kn_square(ahead), settings[BETA3]);
-    outputs[1 + LAST_GRADIENT] = kn_update_output(call, g);
+    outputs[1 + LAST_GRADIENT] = g;
 
     const kn_tensor direction = kn_div(kn_add(mean, kn_mul_scalar(mean_change, settings[BETA2])),
                                        kn_add_scalar(kn_sqrt(square), settings[EPSILON]));
     const kn_tensor moved =
         kn_sub(kn_update_input(call, KN_UPDATE_PARAMETER), kn_mul(direction, rate));
-    outputs[0] = kn_update_output(
-        call, kn_div(moved, kn_add_scalar(kn_mul_scalar(rate, settings[WEIGHT_DECAY]), 1)));
+    outputs[0] = kn_div(moved, kn_add_scalar(kn_mul_scalar(rate, settings[WEIGHT_DECAY]), 1));
 }
 
 kn_optimizer *kn_adan_new(const kn_module *module, const kn_adan_options *options) {
@@ -52,7 +51,7 @@ kn_optimizer *kn_adan_new(const kn_module *module, const kn_adan_options *option
                      [BETA3] = kn_value_or(chosen.beta3, 0.99),
                      [EPSILON] = kn_value_or(chosen.epsilon, 1e-8),
                      [WEIGHT_DECAY] = chosen.weight_decay},
-        .learning_rate = kn_nonzero_or(chosen.learning_rate, 1e-3)};
+        .learning_rate = options ? options->learning_rate : 1e-3};
     if (kn_module_status(module) != KN_OK ||
         !kn_check_option(__func__, "beta1", rule.settings[BETA1], 1) ||
         !kn_check_option(__func__, "beta2", rule.settings[BETA2], 1) ||

@@ -1,6 +1,7 @@
 /* Choosing parameters by their paths and ranks. */
 #include "base/pattern.h"
 #include "optim/rule.h"
+#include "tensor/binding.h"
 
 static bool passes(const kn_parameter_filter *filter, const kn_module_member *parameter) {
     return kn_tensor_rank(parameter->variable) >= filter->min_rank &&
@@ -21,6 +22,9 @@ kn_status kn_choose_parameters(const char *op, const kn_module *module,
         }
         parameter.variable = kn_variable_share(parameter.variable);
         status = kn_tensor_status(parameter.variable);
+        kn_cell *cell = kn_cell_of(parameter.variable);
+        if (cell) cell->has_optimizer = true;
+        kn_cell_release(cell);
         list->items[list->count++] = parameter;
     }
     if (status != KN_OK || list->count) return status;

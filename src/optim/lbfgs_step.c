@@ -67,6 +67,8 @@ static kn_status measure(descent *run, kn_line_point *point) {
     const kn_step step = kn_step_begin();
     const kn_tensor loss = run->function(run->user);
     const kn_gradients gradients = kn_backward(loss);
+    if (kn_check_reach("kn_lbfgs_step", &run->lbfgs->parameters, gradients) != KN_OK)
+        kn_fail_step(kn_current_context());
     const kn_tensor kept[] = {kn_keep(loss), kn_keep(as_vector(run->lbfgs, &gradients))};
     kn_status status = kn_step_end(step);
     if (status == KN_OK) status = kn_read_f64(kept[0], &point->loss, 1);

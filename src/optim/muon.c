@@ -59,8 +59,8 @@ static void decompose(const kn_composite_call *call, kn_tensor *outputs) {
     const kn_tensor direction = kn_reshape(
         kn_cast(orthogonalised(push, rows > columns, settings), kn_tensor_dtype(g)), shape);
     const kn_tensor rate = kn_mul_scalar(call->inputs[KN_UPDATE_RATE], size);
-    outputs[0] = kn_update_output(
-        call, kn_sub(kn_decayed_parameter(call, settings[WEIGHT_DECAY]), kn_mul(direction, rate)));
+    outputs[0] =
+        kn_sub(kn_decayed_parameter(call, settings[WEIGHT_DECAY]), kn_mul(direction, rate));
 }
 
 kn_optimizer *kn_muon_new(const kn_module *module, const kn_muon_options *options) {
@@ -86,7 +86,7 @@ kn_optimizer *kn_muon_new(const kn_module *module, const kn_muon_options *option
                      [LINEAR] = terms[0],
                      [CUBIC] = terms[1],
                      [QUINTIC] = terms[2]},
-        .learning_rate = kn_nonzero_or(chosen.learning_rate, 1e-3),
+        .learning_rate = options ? options->learning_rate : 1e-3,
         .least_rank = 2};
     if (kn_module_status(module) != KN_OK ||
         !kn_check_option(__func__, "momentum", rule.settings[MOMENTUM], 1) ||

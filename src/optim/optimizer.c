@@ -3,7 +3,9 @@
 
 #include "base/hash.h"
 #include "base/text.h"
+#include "ops/composed.h"
 #include "tensor/binding.h"
+#include "tensor/identity.h"
 
 static const char average_name[] = "average";
 
@@ -24,28 +26,56 @@ kn_status kn_optimizer_add_state(kn_optimizer *optimizer, const char *prefix, co
 }
 
 void kn_optimizer_drop_state(kn_optimizer *optimizer, kn_tensor *variable) {
-    kn_module_member *members = optimizer->state->members.items;
-    size_t *count = &optimizer->state->members.count;
-    for (size_t i = 0; !kn_is_absent(*variable) && i < *count; i++) {
-        if (members[i].variable.slot != variable->slot) continue;
-        kn_release(members[i].variable);
-        kn_free(members[i].name);
-        memmove(members + i, members + i + 1, (--*count - i) * sizeof *members);
-        *variable = KN_ABSENT;
+    if (!kn_is_absent(*variable)) kn_module_remove(optimizer->state, *variable);
+    *variable = KN_ABSENT;
+}
+
+static const kn_update_rule *rule_of(const kn_optimizer *optimizer, size_t index) {
+    return &optimizer->groups.items[optimizer->states[index].group];
+}
+
+int kn_moment_count(const kn_optimizer *optimizer, size_t index) {
+    const kn_dtype dtype = kn_tensor_dtype(optimizer->parameters.items[index].variable);
+    return rule_of(optimizer, index)->moment_count + kn_dtype_is_half(dtype);
+}
+
+const char *kn_moment_name(const kn_optimizer *optimizer, size_t index, int moment) {
+    const kn_update_rule *rule = rule_of(optimizer, index);
+    return moment < rule->moment_count ? rule->moment_names[moment] : "master";
+}
+
+/* Where the copy does not round to the parameter, something else has written that, such as a load.
+ */
+kn_tensor kn_master_value(const kn_optimizer *optimizer, size_t index) {
+    const kn_tensor variable = optimizer->parameters.items[index].variable;
+    const kn_tensor master =
+        optimizer->states[index].moments[rule_of(optimizer, index)->moment_count];
+    if (kn_is_absent(master)) return variable;
+    return kn_where(kn_equal(kn_cast_like(master, variable), variable), master,
+                    kn_cast_like(variable, master));
+}
+
+static kn_status add_moments(kn_optimizer *optimizer, size_t index) {
+    const kn_module_member *parameter = &optimizer->parameters.items[index];
+    const kn_update_rule *rule = rule_of(optimizer, index);
+    kn_tensor *moments = optimizer->states[index].moments;
+    for (int i = 0, count = kn_moment_count(optimizer, index); i < count; i++) {
+        if (!kn_is_absent(moments[i])) continue;
+        const bool is_master = i == rule->moment_count;
+        const kn_tensor initial = kn_full_like(kn_in_compute_type(parameter->variable),
+                                               is_master ? 0 : rule->initial_moment);
+        KN_TRY(kn_optimizer_add_state(optimizer, parameter->name,
+                                      kn_moment_name(optimizer, index, i), initial, &moments[i]));
+        if (is_master) kn_mark_optional(moments[i]);
     }
+    return KN_OK;
 }
 
 kn_status kn_optimizer_ensure_state(kn_optimizer *optimizer, size_t index) {
     const kn_module_member *parameter = &optimizer->parameters.items[index];
     kn_parameter_state *state = &optimizer->states[index];
-    const kn_update_rule *rule = &optimizer->groups.items[state->group];
     state->has_state = true;
-    for (int i = 0; i < rule->moment_count && !state->is_elsewhere; i++) {
-        if (!kn_is_absent(state->moments[i])) continue;
-        KN_TRY(kn_optimizer_add_state(optimizer, parameter->name, rule->moment_names[i],
-                                      kn_full_like(parameter->variable, rule->initial_moment),
-                                      &state->moments[i]));
-    }
+    if (!state->is_elsewhere) KN_TRY(add_moments(optimizer, index));
     if (!kn_optimizer_averages(optimizer) || !kn_is_absent(state->average)) return KN_OK;
     const kn_dtype wide = kn_compute_dtype(kn_tensor_dtype(parameter->variable));
     return kn_optimizer_add_state(optimizer, parameter->name, average_name,
@@ -58,10 +88,11 @@ kn_status kn_optimizer_expect_state(kn_optimizer *optimizer,
     const kn_scope scope = kn_scope_open();
     kn_status status = KN_OK;
     for (size_t i = 0; i < optimizer->parameters.count && status == KN_OK; i++) {
-        const kn_update_rule *rule = &optimizer->groups.items[optimizer->states[i].group];
+        const bool goes_by_average =
+            !rule_of(optimizer, i)->moment_count && kn_optimizer_averages(optimizer);
         kn_text name = {0};
         kn_text_append(&name, "%s.%s", optimizer->parameters.items[i].name,
-                       rule->moment_count ? rule->moment_names[0] : average_name);
+                       goes_by_average ? average_name : kn_moment_name(optimizer, i, 0));
         if (name.failed)
             status = KN_ERROR_MEMORY;
         else if (is_saved(user, name.data))
@@ -122,8 +153,19 @@ static kn_status take_parameters(kn_optimizer *optimizer, const char *op, const 
 kn_optimizer *kn_optimizer_new(const char *op, const kn_module *module,
                                const kn_parameter_filter *filter, const kn_update_rule *rule) {
     if (!kn_check_option(op, "learning_rate", rule->learning_rate, INFINITY)) return NULL;
+    /* C cannot tell a rate of 0 from one that was left out, and either guess would be silent. */
+    if (rule->learning_rate == 0) {
+        kn_fail(KN_ERROR_ARGUMENT,
+                "%s: learning_rate is 0 or left out; give a rate, such as 1e-3. To hold parameters "
+                "still, freeze or exclude them; to start from 0, use a schedule or "
+                "kn_optimizer_set_learning_rate",
+                op);
+        return NULL;
+    }
     kn_optimizer *optimizer = kn_alloc(1, sizeof *optimizer);
     if (!optimizer) return NULL;
+    const bool takes_all = !filter->include && !filter->exclude && filter->min_rank <= 0;
+    if (takes_all && !module->parent) optimizer->whole_tree = module->tree;
     return finish(op, optimizer, take_parameters(optimizer, op, module, filter, rule));
 }
 
@@ -131,6 +173,7 @@ kn_optimizer *kn_optimizer_new(const char *op, const kn_module *module,
 static kn_status absorb(kn_optimizer *whole, kn_optimizer *part, size_t position,
                         kn_pointer_map *seen) {
     const size_t first_group = whole->groups.count;
+    if (part->whole_tree) whole->whole_tree = part->whole_tree;
     for (size_t i = 0; i < part->groups.count; i++) {
         if (!KN_PUSH(whole->groups, part->groups.items[i])) return KN_ERROR_MEMORY;
     }

@@ -33,6 +33,8 @@ struct kn_optimizer {
     int32_t *increments;
     kn_module *state;
     kn_tensor steps;
+    uint64_t
+        whole_tree; /* the number of the root whose parameters it took without a filter, or 0 */
     bool is_in_use; /* It has more to it than a constructor gives. */
 
     /* The rate that its latest learner started from, and the one that it left. */
@@ -55,6 +57,19 @@ struct kn_optimizer {
 static inline bool kn_optimizer_averages(const kn_optimizer *optimizer) {
     return optimizer && !kn_is_absent(optimizer->averaged_updates);
 }
+
+/* A parameter's moments are those of its rule. A 16-bit one then has its master copy in f32, in
+ * which updates that are too small for 16 bits add up. */
+int kn_moment_count(const kn_optimizer *optimizer, size_t index);
+const char *kn_moment_name(const kn_optimizer *optimizer, size_t index, int moment);
+
+/* The parameter in the type of its moments, with all its digits. */
+kn_tensor kn_master_value(const kn_optimizer *optimizer, size_t index);
+
+/* Fails if `gradients` has one for a parameter that came after the optimizer, and that none
+ * updates. */
+kn_status kn_check_no_latecomer(const char *op, const kn_optimizer *optimizer,
+                                kn_gradients gradients);
 
 /* Adds "PREFIX.NAME", or "NAME" for a NULL prefix, unless `*variable` is there already. */
 kn_status kn_optimizer_add_state(kn_optimizer *optimizer, const char *prefix, const char *name,

@@ -22,10 +22,10 @@ static void decompose(const kn_composite_call *call, kn_tensor *outputs) {
     if (settings[MOMENTUM] != 0) {
         const kn_tensor velocity = kn_update_input(call, KN_UPDATE_MOMENTS + moment);
         direction = kn_add(kn_mul_scalar(velocity, settings[MOMENTUM]), direction);
-        outputs[1 + moment] = kn_update_output(call, direction);
+        outputs[1 + moment] = direction;
     }
-    outputs[0] = kn_update_output(call, kn_sub(kn_update_input(call, KN_UPDATE_PARAMETER),
-                                               kn_mul(direction, call->inputs[KN_UPDATE_RATE])));
+    outputs[0] = kn_sub(kn_update_input(call, KN_UPDATE_PARAMETER),
+                        kn_mul(direction, call->inputs[KN_UPDATE_RATE]));
 }
 
 kn_optimizer *kn_rmsprop_new(const kn_module *module, const kn_rmsprop_options *options) {
@@ -42,7 +42,7 @@ kn_optimizer *kn_rmsprop_new(const kn_module *module, const kn_rmsprop_options *
                                         [WEIGHT_DECAY] = chosen.weight_decay,
                                         [MOMENTUM] = chosen.momentum,
                                         [CENTERED] = chosen.centered},
-                           .learning_rate = kn_nonzero_or(chosen.learning_rate, 1e-2)};
+                           .learning_rate = options ? options->learning_rate : 1e-2};
     if (chosen.centered) rule.moment_names[rule.moment_count++] = "grad_avg";
     if (chosen.momentum != 0) rule.moment_names[rule.moment_count++] = "momentum_buffer";
     if (kn_module_status(module) != KN_OK ||

@@ -13,16 +13,11 @@ kn_status kn_missing_optimizer(void) {
 }
 
 kn_tensor kn_update_input(const kn_composite_call *call, int input) {
-    return kn_cast(call->inputs[input],
-                   kn_compute_dtype(kn_tensor_dtype(call->inputs[KN_UPDATE_PARAMETER])));
+    return kn_cast(call->inputs[input], kn_tensor_dtype(call->inputs[KN_UPDATE_PARAMETER]));
 }
 
 kn_tensor kn_update_own(const kn_composite_call *call, kn_tensor per_parameter) {
     return kn_select(per_parameter, 0, (int64_t)call->settings[KN_UPDATE_PLACE]);
-}
-
-kn_tensor kn_update_output(const kn_composite_call *call, kn_tensor value) {
-    return kn_cast(value, kn_tensor_dtype(call->inputs[KN_UPDATE_PARAMETER]));
 }
 
 kn_tensor kn_decayed_gradient(const kn_composite_call *call, double weight_decay) {
@@ -42,7 +37,7 @@ kn_tensor kn_update_mean(const kn_composite_call *call, kn_tensor *outputs, int 
                          kn_tensor value, double decay) {
     const kn_tensor kept = kn_mul_scalar(kn_update_input(call, KN_UPDATE_MOMENTS + index), decay);
     const kn_tensor mean = kn_add(kept, kn_mul_scalar(value, 1 - decay));
-    outputs[1 + index] = kn_update_output(call, mean);
+    outputs[1 + index] = mean;
     return mean;
 }
 

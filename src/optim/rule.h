@@ -7,9 +7,11 @@
 
 #include <math.h>
 
-#define KN_MAX_MOMENTS 4
+/* Those of a rule, and the master copy of a 16-bit parameter. */
+#define KN_MAX_MOMENTS 5
 
-/* The rule's inputs. Its outputs are the new parameter, then the new moments. */
+/* The rule's inputs. Its outputs are the new parameter, then the new moments. The parameter and the
+ * moments are f32 or f64. */
 enum kn_update_input {
     KN_UPDATE_PARAMETER,
     KN_UPDATE_GRADIENT,
@@ -40,10 +42,14 @@ kn_status kn_choose_parameters(const char *op, const kn_module *module,
                                const kn_parameter_filter *filter, kn_member_list *list);
 void kn_release_parameters(kn_member_list *list);
 
-/* In a decomposition: an input in the compute type; a value per parameter as this one's number. */
+/* Fails, with the likely cause, unless `gradients` has one for a trainable one of the parameters.
+ */
+kn_status kn_check_reach(const char *op, const kn_member_list *parameters, kn_gradients gradients);
+
+/* In a decomposition: an input in the parameter's type; a value per parameter as this one's number.
+ */
 kn_tensor kn_update_input(const kn_composite_call *call, int input);
 kn_tensor kn_update_own(const kn_composite_call *call, kn_tensor per_parameter);
-kn_tensor kn_update_output(const kn_composite_call *call, kn_tensor value);
 
 /* The gradient plus `weight_decay` times the parameter. */
 kn_tensor kn_decayed_gradient(const kn_composite_call *call, double weight_decay);

@@ -17,11 +17,11 @@ static void decompose(const kn_composite_call *call, kn_tensor *outputs) {
             push = kn_where(kn_is_first_update(call), g, kn_mul_scalar(g, 1 - settings[DAMPENING]));
         const kn_tensor velocity = kn_add(
             kn_mul_scalar(kn_update_input(call, KN_UPDATE_MOMENTS), settings[MOMENTUM]), push);
-        outputs[1] = kn_update_output(call, velocity);
+        outputs[1] = velocity;
         g = settings[NESTEROV] != 0 ? kn_add(g, kn_mul_scalar(velocity, settings[MOMENTUM]))
                                     : velocity;
     }
-    outputs[0] = kn_update_output(call, kn_sub(parameter, kn_mul(g, call->inputs[KN_UPDATE_RATE])));
+    outputs[0] = kn_sub(parameter, kn_mul(g, call->inputs[KN_UPDATE_RATE]));
 }
 
 kn_optimizer *kn_sgd_new(const kn_module *module, const kn_sgd_options *options) {
@@ -47,6 +47,6 @@ kn_optimizer *kn_sgd_new(const kn_module *module, const kn_sgd_options *options)
                                               [DAMPENING] = chosen.dampening,
                                               [WEIGHT_DECAY] = chosen.weight_decay,
                                               [NESTEROV] = chosen.nesterov},
-                                 .learning_rate = kn_nonzero_or(chosen.learning_rate, 1e-3)};
+                                 .learning_rate = options ? options->learning_rate : 1e-3};
     return kn_optimizer_new(__func__, module, &chosen.parameters, &rule);
 }

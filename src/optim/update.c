@@ -1,16 +1,21 @@
 /* One update: gather, unscale and clip the gradients, then apply each parameter's rule. */
+#include "ops/composed.h"
 #include "optim/optimizer.h"
 
 /* As in PyTorch's clip_grad_norm_. */
 #define NORM_EPSILON 1e-6
 
-/* Sets each parameter's `gradient` to the new one plus the accumulated ones. */
+static bool is_given(kn_gradients gradients) {
+    return gradients.slot || gradients.generation;
+}
+
+/* Sets each parameter's `gradient` to the new one plus the accumulated ones, in at least f32. */
 static kn_status gather_gradients(kn_optimizer *optimizer, kn_gradients gradients) {
     for (size_t i = 0; i < optimizer->parameters.count; i++) {
         const kn_tensor variable = optimizer->parameters.items[i].variable;
         kn_parameter_state *state = &optimizer->states[i];
-        kn_tensor sum =
-            gradients.slot || gradients.generation ? kn_gradient(gradients, variable) : KN_ABSENT;
+        kn_tensor sum = is_given(gradients) ? kn_gradient(gradients, variable) : KN_ABSENT;
+        if (!kn_is_absent(sum)) sum = kn_in_compute_type(sum);
         if (kn_variable_note(state->accumulated) > 0) {
             sum =
                 kn_is_absent(sum) ? kn_detach(state->accumulated) : kn_add(state->accumulated, sum);
@@ -26,8 +31,7 @@ kn_tensor kn_gradient_squares(const kn_optimizer *optimizer) {
     for (size_t i = 0; i < optimizer->parameters.count; i++) {
         const kn_tensor g = optimizer->states[i].gradient;
         if (kn_is_absent(g)) continue;
-        const kn_tensor own =
-            kn_sum_all(kn_square(kn_cast(g, kn_compute_dtype(kn_tensor_dtype(g)))));
+        const kn_tensor own = kn_sum_all(kn_square(g));
         squares =
             kn_is_absent(squares) ? own : kn_add(squares, kn_to(own, kn_tensor_device(squares)));
     }
@@ -77,11 +81,12 @@ static kn_status update_parameter(kn_optimizer *optimizer, size_t index, kn_tens
     const kn_parameter_state *state = &optimizer->states[index];
     kn_update_rule *rule = &optimizer->groups.items[state->group];
     const kn_tensor variable = optimizer->parameters.items[index].variable;
-    const kn_node *node = kn_input("kn_optimizer_step", variable);
+    const kn_tensor value = kn_master_value(optimizer, index);
+    const kn_node *node = kn_input("kn_optimizer_step", value);
     if (!node) return kn_error_status();
-    const kn_tensor_options place = kn_options_like(node, kn_compute_dtype(node->dtype));
+    const kn_tensor_options place = kn_options_like(node, node->dtype);
     const double proportion = rule->learning_rate / optimizer->groups.items[0].learning_rate;
-    kn_tensor inputs[KN_UPDATE_MOMENTS + KN_MAX_MOMENTS] = {variable, state->gradient};
+    kn_tensor inputs[KN_UPDATE_MOMENTS + KN_MAX_MOMENTS] = {value, state->gradient};
     kn_tensor outputs[1 + KN_MAX_MOMENTS];
     inputs[KN_UPDATE_RATE] = kn_full((kn_shape){0}, optimizer->learning_rate * proportion, &place);
     inputs[KN_UPDATE_STEPS] = kn_to(steps, place.device);
@@ -96,7 +101,10 @@ static kn_status update_parameter(kn_optimizer *optimizer, size_t index, kn_tens
                        outputs);
     for (int i = 0; i < rule->moment_count; i++)
         KN_TRY(kn_assign_if(is_made, state->moments[i], outputs[1 + i]));
-    return kn_assign_if(is_made, variable, outputs[0]);
+    const kn_tensor master = state->moments[rule->moment_count];
+    if (kn_is_absent(master)) return kn_assign_if(is_made, variable, outputs[0]);
+    KN_TRY(kn_assign_if(is_made, master, outputs[0]));
+    return kn_assign_if(is_made, variable, kn_cast_like(outputs[0], variable));
 }
 
 static kn_status update(kn_optimizer *optimizer) {
@@ -146,6 +154,22 @@ static kn_status check_ready(const char *op, const kn_optimizer *optimizer) {
                    op);
 }
 
+static bool has_any_gradient(const kn_optimizer *optimizer) {
+    for (size_t i = 0; i < optimizer->parameters.count; i++) {
+        if (!kn_is_absent(optimizer->states[i].gradient)) return true;
+    }
+    return false;
+}
+
+static kn_status check_gradients(const char *op, const kn_optimizer *optimizer,
+                                 kn_gradients gradients) {
+    if (!is_given(gradients)) return KN_OK;
+    /* One rank's share of a batch may well reach nothing; apply checks all ranks together. */
+    if (!optimizer->ranks.average_gradients)
+        KN_TRY(kn_check_reach(op, &optimizer->parameters, gradients));
+    return kn_check_no_latecomer(op, optimizer, gradients);
+}
+
 static kn_status apply(const char *op, kn_optimizer *optimizer, kn_gradients gradients,
                        kn_status (*action)(kn_optimizer *)) {
     kn_context *context = kn_current_context();
@@ -156,9 +180,13 @@ static kn_status apply(const char *op, kn_optimizer *optimizer, kn_gradients gra
         optimizer->is_in_use = true;
         status = gather_gradients(optimizer, gradients);
         if (status == KN_OK) status = check_ready(op, optimizer);
+        if (status == KN_OK) status = check_gradients(op, optimizer, gradients);
     }
-    if (optimizer && action == update && optimizer->ranks.average_gradients)
+    if (optimizer && action == update && optimizer->ranks.average_gradients) {
         status = optimizer->ranks.average_gradients(optimizer, status);
+        if (status == KN_OK && is_given(gradients) && !has_any_gradient(optimizer))
+            status = kn_check_reach(op, &optimizer->parameters, gradients);
+    }
     if (optimizer && status == KN_OK) status = action(optimizer);
     if (status != KN_OK) kn_fail_step(context);
     kn_scope_close(scope);

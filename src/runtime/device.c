@@ -2,6 +2,7 @@
 
 #include "base/launch.h"
 #include "base/settings.h"
+#include "runtime/inherited.h"
 #include "runtime/profile.h"
 
 #include <ctype.h>
@@ -13,7 +14,7 @@ static const kn_backend *const backends[KN_BACKEND_COUNT] = {&kn_cpu_backend, &k
                                                              &kn_webgpu_backend};
 
 typedef struct adapter_list {
-    bool is_listed;
+    bool is_touched, is_listed;
     int count;
     kn_status status; /* of listing them */
     char why_none[KN_MESSAGE_CAPACITY];
@@ -31,9 +32,34 @@ static int id_of(int backend, int adapter) {
     return 1 + backend * KN_MAX_ADAPTERS + adapter;
 }
 
+/* A fork does not wait for `lock`, since a driver may itself fork under it. */
+static void disown_gpus(void) {
+    kn_mutex_init(&lock);
+    for (int backend = 0; backend < KN_BACKEND_COUNT; backend++) {
+        adapter_list *list = &lists[backend];
+        if (backends[backend]->is_host || !list->is_touched) continue;
+        if (!list->is_listed) {
+            list->count = 0;
+            list->is_listed = true;
+            snprintf(list->why_none, sizeof list->why_none, KN_FORKED_MESSAGE);
+        }
+        for (int i = 0; i < list->count; i++) {
+            snprintf(list->why_closed[i], sizeof list->why_closed[i], KN_FORKED_MESSAGE);
+            if (devices[id_of(backend, i)]) kn_disown_device(devices[id_of(backend, i)]);
+        }
+    }
+}
+
+static void add_fork_handler(void) {
+    kn_at_fork(NULL, NULL, disown_gpus);
+}
+
 static const adapter_list *adapters_of(int backend) {
+    static kn_once fork_handler_once = KN_ONCE_INIT;
+    kn_call_once(&fork_handler_once, add_fork_handler);
     adapter_list *list = &lists[backend];
     kn_mutex_lock(&lock);
+    list->is_touched = true;
     if (!list->is_listed) list->status = backends[backend]->enumerate(list->adapters, &list->count);
     if (!list->is_listed && list->status != KN_OK) {
         list->count = 0;
@@ -70,8 +96,7 @@ static kn_status open_locked(int backend, int adapter) {
                                      .device = device->handle,
                                      .name = device->name,
                                      .max_bytes = device->limits.max_region_bytes};
-            kn_mutex_init(&device->pool.lock);
-            kn_mutex_init(&device->plans.lock);
+            device->pool.lock = device->plans.lock = (kn_mutex)KN_FORK_SAFE_MUTEX_INIT;
             devices[id_of(backend, adapter)] = device;
             if (device->backend->is_host) kn_on_memory_shortage(give_back_host_caches);
             kn_log_line(KN_LOG_INFO, "opened %s: %s", device->name,

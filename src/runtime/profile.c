@@ -19,7 +19,7 @@ static kn_once environment_once = KN_ONCE_INIT;
 static kn_error *environment_error;
 static atomic_bool is_profiling, is_tracing;
 
-static kn_mutex lock = KN_MUTEX_INIT;
+static kn_mutex lock = KN_FORK_SAFE_MUTEX_INIT;
 static KN_VECTOR(table_row) table;
 static size_t latest_row;
 static kn_trace trace;

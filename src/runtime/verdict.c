@@ -15,7 +15,7 @@ struct kn_verdict {
     bool is_reported;
 };
 
-static kn_mutex lock = KN_MUTEX_INIT;
+static kn_mutex lock = KN_FORK_SAFE_MUTEX_INIT;
 
 kn_status kn_read_check(kn_buffer *flag, const int64_t *description) {
     int32_t index;

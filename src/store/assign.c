@@ -138,6 +138,7 @@ static kn_status match(assignment *work) {
 
     for (size_t i = 0; i < work->variables.count; i++) {
         if (work->first[i] != i || work->positions[i] >= 0) continue;
+        if (kn_is_optional(work->variables.items[i].tensor)) continue;
         note(work, &work->missing, work->variables.items[i].name);
     }
     for (size_t i = 0; i < kn_weights_count(work->weights); i++) {
@@ -164,7 +165,7 @@ static kn_status plan(const kn_weights *weights, size_t position, kn_replacement
     return kn_about_tensor(item.name, kn_tensor_status(next->value));
 }
 
-static void exchange(void *matrices, kn_former_state *former) {
+static void exchange(void *matrices, kn_former_layers *former) {
     kn_exchange_matrices(matrices, former);
 }
 
@@ -176,7 +177,7 @@ static kn_status replace(const kn_replacement *replacements, size_t count,
     if (status == KN_OK)
         status = kn_replace_values(replacements, count, &options);
     else
-        kn_former_state_free(options.former);
+        kn_former_layers_release(options.former);
     kn_undo_file_close(&undo);
     return status;
 }

@@ -18,7 +18,7 @@ static void reset_layers_lock(void) {
 }
 
 static void prepare_for_forks(void) {
-    kn_after_fork(reset_layers_lock);
+    kn_at_fork(NULL, NULL, reset_layers_lock);
 }
 
 bool kn_lock_layers(bool changes_them) {

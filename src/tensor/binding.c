@@ -1,7 +1,6 @@
 #include "tensor/binding.h"
 
 #include "tensor/call.h"
-#include "tensor/former.h"
 
 kn_cell *kn_cell_of(kn_tensor handle) {
     const kn_slot_owner *owner = NULL;
@@ -32,7 +31,7 @@ bool kn_bind(kn_context *context, kn_cell *cell, kn_node *node, kn_binding_kind 
     }
     context->staged_count += kind == KN_BINDING_STAGED && binding->kind != KN_BINDING_STAGED;
     kn_node *previous = binding->node;
-    *binding = (kn_binding){cell, kn_node_retain(node), kind, note};
+    *binding = (kn_binding){cell, kn_node_retain(node), kind, KN_COMMITS_WITH_STEP, note};
     kn_node_release(&context->graph, previous);
     return true;
 }
@@ -67,71 +66,139 @@ kn_node *kn_leaf_like(kn_context *context, const kn_cell *cell) {
                  : NULL;
 }
 
-kn_node *kn_node_of_cell(kn_context *context, kn_cell *cell, const char *op) {
-    const kn_binding *binding = kn_find_binding(context, cell);
-    if (binding) return binding->node;
-    kn_buffer *value = NULL;
-    if (!cell->is_variable) {
-        kn_cells_lock();
-        value = kn_buffer_retain(cell->buffer);
-        if (cell->error) kn_error_raise(cell->error);
-        const bool is_pending = !value && !cell->error;
-        kn_cells_unlock();
-        if (is_pending) {
-            kn_report(op, KN_ERROR_STATE,
-                      "the tensor was kept in a step of another thread or context, which has not "
-                      "ended; pass it on after kn_step_end or kn_eval");
-        }
-        if (!value) return NULL;
-    }
+kn_node *kn_unread_leaf(kn_context *context, kn_cell *cell) {
     kn_node *leaf = kn_leaf_like(context, cell);
+    if (!leaf) return NULL;
+    leaf->cell = kn_cell_retain(cell);
+    if (kn_node_list_push(&context->unread, leaf)) return leaf;
+    kn_node_release(&context->graph, leaf);
+    return NULL;
+}
+
+/* A new reference, or NULL with the error set. */
+static kn_node *kept_leaf(kn_context *context, kn_cell *cell, const char *op) {
+    kn_cells_lock();
+    kn_buffer *value = kn_buffer_retain(cell->buffer);
+    if (cell->error) kn_error_raise(cell->error);
+    const bool is_pending = !value && !cell->error;
+    kn_cells_unlock();
+    if (is_pending) {
+        kn_report(op, KN_ERROR_STATE,
+                  "the tensor was kept in a step of another thread or context, which has not "
+                  "ended; pass it on after kn_step_end or kn_eval");
+    }
+    kn_node *leaf = value ? kn_leaf_like(context, cell) : NULL;
     if (!leaf) {
         kn_buffer_release(value);
         return NULL;
     }
     leaf->stored = value;
     leaf->cell = kn_cell_retain(cell);
-    const bool is_listed = value || kn_node_list_push(&context->unread, leaf);
-    if (!value && is_listed) kn_node_retain(leaf);
-    const bool is_bound = is_listed && kn_bind(context, cell, leaf, KN_BINDING_READ, 0);
-    kn_node_release(&context->graph, leaf);
+    return leaf;
+}
+
+kn_node *kn_node_of_cell(kn_context *context, kn_cell *cell, const char *op) {
+    const kn_binding *binding = kn_find_binding(context, cell);
+    if (binding) return binding->node;
+    kn_node *leaf =
+        cell->is_variable ? kn_unread_leaf(context, cell) : kept_leaf(context, cell, op);
+    const bool is_bound = leaf && kn_bind(context, cell, leaf, KN_BINDING_READ, 0);
+    if (!cell->is_variable) kn_node_release(&context->graph, leaf);
     return is_bound ? leaf : NULL;
+}
+
+/* Not for a variable that the context updates, since that would undo the other commit. */
+static kn_buffer *saved_value(const kn_context *context, const kn_cell *cell) {
+    kn_buffer *saved = kn_snapshot_value(&context->snapshot, cell);
+    const kn_binding *binding = saved ? kn_find_binding(context, cell) : NULL;
+    return binding && binding->kind == KN_BINDING_STAGED ? NULL : saved;
 }
 
 static bool any_is_busy(const kn_context *context, bool for_commit) {
     for (size_t i = 0; i < context->unread.count; i++) {
-        if (context->unread.items[i]->cell->is_busy) return true;
+        const kn_cell *cell = context->unread.items[i]->cell;
+        if (cell->is_busy && !saved_value(context, cell)) return true;
     }
     for (size_t i = 0; for_commit && i < context->bindings.count; i++) {
         const kn_binding *binding = &context->bindings.items[i];
-        if (binding->kind == KN_BINDING_STAGED && binding->cell->is_busy) return true;
+        if (kn_is_committing(context, binding) && binding->cell->is_busy) return true;
     }
     return false;
 }
 
-void kn_read_variables(kn_context *context, bool for_commit) {
+static bool is_in_pass(const kn_frame *frame) {
+    return frame->module_depth || frame->op;
+}
+
+bool kn_is_mid_pass(const kn_context *context) {
     const kn_frame *frame = kn_innermost_frame(context);
-    const bool is_in_module = frame && frame->module_depth;
+    return context->step_depth || (frame && is_in_pass(frame));
+}
+
+static void begin_pass(kn_context *context) {
+    if (context->snapshot.is_open) return;
+    kn_snapshot_open(&context->snapshot);
+    if (context->step_depth) return;
+    context->snapshot_depth = 1;
+    while (!is_in_pass(&context->frames.items[context->snapshot_depth - 1]))
+        context->snapshot_depth++;
+}
+
+kn_quantized kn_quantized_in_pass(const kn_quantized *field) {
+    kn_context *context = kn_current_context();
+    kn_cells_lock();
+    if (kn_is_mid_pass(context)) begin_pass(context);
+    const kn_quantized held = kn_snapshot_quantized(&context->snapshot, field);
+    kn_cells_unlock();
+    return held;
+}
+
+void kn_end_pass(kn_context *context) {
+    kn_snapshot_close(&context->snapshot);
+    context->snapshot_depth = 0;
+}
+
+static void take_values(kn_context *context) {
+    for (size_t i = 0; i < context->unread.count; i++) {
+        kn_node *leaf = context->unread.items[i];
+        kn_buffer *saved = saved_value(context, leaf->cell);
+        leaf->stored = kn_buffer_retain(saved ? saved : leaf->cell->buffer);
+    }
+}
+
+static void begin_commit(kn_context *context) {
+    for (size_t i = 0, next = 0; i < context->bindings.count; i++) {
+        const kn_binding *binding = &context->bindings.items[i];
+        if (!kn_is_committing(context, binding)) continue;
+        kn_save_value_for_snapshots(binding->cell, &context->snapshot);
+        kn_cell_begin_commit(binding->cell);
+        context->old_values.items[next++]->stored = kn_buffer_retain(binding->cell->buffer);
+    }
+}
+
+kn_status kn_read_variables(kn_context *context, bool for_commit) {
+    bool is_torn = false;
     if (context->unread.count || for_commit) {
-        kn_cells_lock();
+        /* A step's last submission comes after its frame has gone. */
+        const bool goes_on =
+            kn_is_mid_pass(context) && context->frames.count >= context->step_depth;
+        (for_commit ? kn_cells_lock_for_commit : kn_cells_lock)();
         while (any_is_busy(context, for_commit)) kn_cells_wait();
-        if (is_in_module) kn_begin_request(context);
-        for (size_t i = 0; i < context->unread.count; i++) {
-            kn_node *leaf = context->unread.items[i];
-            leaf->stored = kn_buffer_retain(kn_value_for_request(context, leaf->cell));
+        if (goes_on && context->unread.count) {
+            begin_pass(context);
+            context->snapshot.holds_values = true;
         }
-        for (size_t i = 0, next = 0; for_commit && i < context->bindings.count; i++) {
-            const kn_binding *binding = &context->bindings.items[i];
-            if (binding->kind != KN_BINDING_STAGED) continue;
-            binding->cell->is_busy = true;
-            context->old_values.items[next++]->stored = kn_buffer_retain(binding->cell->buffer);
-        }
+        take_values(context);
+        if (for_commit) begin_commit(context);
+        is_torn = context->snapshot.lacks_memory;
         kn_cells_unlock();
     }
     /* Later ops make new leaves, so one submission never mixes an old instant with a new one. */
     kn_drop_unread(context);
     kn_drop_bindings(context, KN_BINDING_READ);
-    if (!is_in_module) kn_end_request(context);
+    return is_torn ? kn_fail(KN_ERROR_MEMORY,
+                             "out of host memory for the weights that this pass began with")
+                   : KN_OK;
 }
 
 void kn_publish_kept(const kn_context *context) {

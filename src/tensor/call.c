@@ -193,6 +193,14 @@ static bool is_passed_through_no_grad(const kn_context *context, const kn_node *
            !context->marks_in_use && kn_dtype_is_float(node->dtype);
 }
 
+/* As an op, since it falls in the middle of the user's pass. */
+static kn_status submit_unasked(kn_context *context, kn_node *node) {
+    const kn_scope scope = kn_enter_op("a submission");
+    const kn_status status = kn_submit(context, &node, 1, KN_SUBMIT_WAITS);
+    kn_scope_return(scope, KN_ABSENT);
+    return status;
+}
+
 kn_tensor kn_adopt(kn_node *node) {
     if (!node) return kn_failed();
     kn_context *context = kn_current_context();
@@ -212,8 +220,7 @@ kn_tensor kn_adopt(kn_node *node) {
     const bool is_watched = (frame->watches & KN_WATCH_NAN) && !frame->op;
     if ((is_watched &&
          kn_check_for_nan(context, node, kn_origin_of(&context->request, node)) != KN_OK) ||
-        (has_too_much_pending(context, node) &&
-         kn_submit(context, &node, 1, KN_SUBMIT_WAITS) != KN_OK)) {
+        (has_too_much_pending(context, node) && submit_unasked(context, node) != KN_OK)) {
         kn_node_release(&context->graph, node);
         return kn_failed();
     }

@@ -4,6 +4,7 @@
 
 #include "runtime/execute.h"
 #include "tensor/slots.h"
+#include "tensor/snapshot.h"
 #include <kiln/create.h>
 #include <kiln/scope.h>
 
@@ -37,11 +38,19 @@ typedef enum kn_binding_kind {
     KN_BINDING_KEPT    /* a tensor that the open step has kept */
 } kn_binding_kind;
 
+/* When a staged value commits. See kn_assign_early. */
+typedef enum kn_commit_time {
+    KN_COMMITS_WITH_STEP,
+    KN_COMMITS_EARLY,
+    KN_COMMITTED_EARLY /* only the note is left */
+} kn_commit_time;
+
 /* The node that a cell stands for in this context. It holds a reference to both. */
 typedef struct kn_binding {
     kn_cell *cell;
     kn_node *node;
     kn_binding_kind kind;
+    kn_commit_time time;
     int64_t note;
 } kn_binding;
 
@@ -79,7 +88,13 @@ struct kn_context {
     kn_node_list unread; /* leaves of variables, which get their values at the next submission */
     kn_pointer_map binding_of_cell;
     size_t staged_count;
-    uint64_t request_serial; /* see former.h; 0 between requests */
+    bool commits_early; /* the running submission takes only the early assigns along */
+    kn_snapshot snapshot;
+    size_t snapshot_depth; /* of the frame whose closing ends it; 0 if it is closed or a step's */
+
+    /* What kn_tensor_size last refused in the frame of this depth. Its -1 is no "infer". */
+    kn_error *bad_size;
+    size_t bad_size_depth;
 
     kn_request request;
     kn_execution execution;
@@ -91,6 +106,7 @@ struct kn_context {
     size_t uploaded_bytes;
     int marks_in_use; /* while positive, pending work is not submitted unasked */
     bool is_planning;
+    kn_node_list *noted_checks; /* if set, gets a reference to each new KN_CHECKED node */
 
     kn_node_list sweep;
     int backward_origin; /* of what the running gradient rule records */
@@ -113,6 +129,11 @@ static inline kn_frame *kn_innermost_frame(const kn_context *context) {
 
 /* Appends to a list whose nodes' marks belong to another. */
 bool kn_node_list_push(kn_node_list *list, kn_node *node);
+
+/* Either may be NULL. */
+void kn_apply_scope_options(kn_frame *frame, const kn_scope_options *options);
+
+void kn_forget_bad_size(kn_context *context);
 
 /* Closes scopes until `depth` are left; a step among them must have ended. */
 void kn_drop_frames(kn_context *context, size_t depth);

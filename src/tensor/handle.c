@@ -56,13 +56,37 @@ int kn_tensor_rank(kn_tensor x) {
     return describe(__func__, x).shape.rank;
 }
 
+void kn_forget_bad_size(kn_context *context) {
+    kn_error_release(context->bad_size);
+    context->bad_size = NULL;
+    context->bad_size_depth = 0;
+}
+
 int64_t kn_tensor_size(kn_tensor x, int axis) {
-    const kn_shape shape = describe(__func__, x).shape;
-    if (shape.rank < 0) return -1;
-    if (axis >= -shape.rank && axis < shape.rank)
-        return shape.dims[axis < 0 ? axis + shape.rank : axis];
-    kn_report(__func__, KN_ERROR_ARGUMENT, "a tensor of rank %d has no axis %d", shape.rank, axis);
+    const description found = describe(__func__, x);
+    const int rank = found.shape.rank;
+    if (axis >= -rank && axis < rank) return found.shape.dims[axis < 0 ? axis + rank : axis];
+    kn_context *context = kn_current_context();
+    const kn_frame *frame = kn_innermost_frame(context);
+    if (rank >= 0)
+        kn_report(__func__, KN_ERROR_ARGUMENT, "a tensor of rank %d has no axis %d", rank, axis);
+    /* The library's own ops check what they get. */
+    if (!frame || frame->op || kn_is_absent(x)) return -1;
+    kn_fail_step(context);
+    if (rank < 0) return -1;
+    kn_forget_bad_size(context);
+    context->bad_size = kn_error_capture();
+    context->bad_size_depth = context->frames.count;
     return -1;
+}
+
+bool kn_is_bad_size(int64_t size) {
+    if (size != -1) return false;
+    kn_context *context = kn_current_context();
+    if (!context->bad_size || kn_innermost_frame(context)->op) return false;
+    kn_error_raise(context->bad_size);
+    kn_forget_bad_size(context);
+    return true;
 }
 
 int64_t kn_tensor_count(kn_tensor x) {

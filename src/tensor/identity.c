@@ -23,3 +23,16 @@ kn_status kn_find_ties(const kn_tensor *variables, size_t count, size_t *first) 
     kn_pointer_map_free(&seen);
     return has_memory ? KN_OK : KN_ERROR_MEMORY;
 }
+
+void kn_mark_optional(kn_tensor variable) {
+    kn_cell *cell = kn_cell_of(variable);
+    if (cell) cell->is_optional = true;
+    kn_cell_release(cell);
+}
+
+bool kn_is_optional(kn_tensor variable) {
+    kn_cell *cell = kn_cell_of(variable);
+    const bool is_optional = cell && cell->is_optional;
+    kn_cell_release(cell);
+    return is_optional;
+}

@@ -78,7 +78,8 @@ kn_status kn_keep_many(const kn_tensor *tensors, size_t count, kn_tensor *kept) 
         }
     }
     kn_error *error = NULL;
-    if (context->step_depth && reads_variables) kn_read_variables(context, false);
+    if (context->step_depth && reads_variables && kn_read_variables(context, false) != KN_OK)
+        error = kn_error_capture();
     if (!context->step_depth && kn_evaluate(context, nodes->items, nodes->count, false) != KN_OK)
         error = kn_error_capture();
     for (size_t i = 0, next = 0; i < count; i++) {
@@ -146,6 +147,7 @@ kn_tensor kn_variable_new(kn_tensor initial, const kn_variable_options *options)
     kn_cell *cell = is_valid ? cell_for(node) : NULL;
     kn_node_release(&context->graph, node);
     if (!cell) return own_failure();
+    kn_prepare_snapshots();
     cell->is_variable = true;
     atomic_store(&cell->is_trainable, is_trainable);
     return own(cell);

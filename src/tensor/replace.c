@@ -74,13 +74,16 @@ static void choose_deferred(const kn_replacement *replacements, change *changes,
 }
 
 static void make_busy(const change *changes, size_t count) {
-    kn_cells_lock();
+    kn_cells_lock_for_commit();
     for (size_t i = 0; i < count;) {
         if (!changes[i++].cell->is_busy) continue;
         kn_cells_wait();
         i = 0;
     }
-    for (size_t i = 0; i < count; i++) changes[i].cell->is_busy = true;
+    for (size_t i = 0; i < count; i++) {
+        kn_save_value_for_snapshots(changes[i].cell, NULL);
+        kn_cell_begin_commit(changes[i].cell);
+    }
     kn_cells_unlock();
 }
 
@@ -118,40 +121,29 @@ static kn_status fill_deferred(kn_context *context, const kn_replacement *replac
     return status;
 }
 
-static kn_status reserve_former(kn_former_state *former, const change *changes, size_t count) {
-    if (!KN_RESERVE(former->values, count)) return KN_ERROR_MEMORY;
-    for (size_t i = 0; i < count; i++) {
-        if (!kn_pointer_map_put(&former->places, changes[i].cell, (int)i)) return KN_ERROR_MEMORY;
-    }
-    return KN_OK;
-}
-
-/* Clears `options->former` if requests need it. */
 static void end_commit(change *changes, size_t count, bool has_passed,
-                       kn_replace_options *options) {
-    kn_former_state *former = has_passed ? options->former : NULL;
+                       const kn_replace_options *options) {
+    kn_former_layers *former = has_passed ? options->former : NULL;
     kn_cells_lock();
+    if (former) kn_save_layers_for_snapshots(former);
     for (size_t i = 0; i < count; i++) {
         kn_cell *cell = changes[i].cell;
-        cell->is_busy = false;
+        kn_cell_end_commit(cell);
         if (!has_passed) continue;
+        /* Such a load fills nothing in place, so the old value is still there. */
+        if (former) kn_save_value_for_snapshots(cell, NULL);
         kn_buffer *old = cell->buffer;
         cell->buffer = changes[i].buffer;
         cell->note = 0;
         changes[i].buffer = old;
-        if (former) {
-            former->values.items[former->values.count++] =
-                (kn_cell_value){kn_cell_retain(cell), kn_buffer_retain(old)};
-        }
     }
     if (former) options->exchange(options->user, former);
-    if (former && kn_leave_behind(former)) options->former = NULL;
     kn_cells_wake();
     kn_cells_unlock();
 }
 
 static kn_status replace(const kn_replacement *replacements, change *changes, size_t count,
-                         kn_replace_options *options) {
+                         const kn_replace_options *options) {
     kn_context *context = kn_current_context();
     KN_TRY(kn_flush_assigns(context));
     /* Work that is pending takes the old values now. */
@@ -161,14 +153,11 @@ static kn_status replace(const kn_replacement *replacements, change *changes, si
         if (!changes[i].cell || !changes[i].cell->is_variable)
             return kn_fail(KN_ERROR_HANDLE, "a load needs variables that have not been released");
     }
-    if (options->former)
-        KN_TRY(reserve_former(options->former, changes, count));
-    else if (options->undo)
-        choose_deferred(replacements, changes, count);
+    if (options->undo && !options->former) choose_deferred(replacements, changes, count);
     for (size_t i = 0; i < count; i++) {
         if (!changes[i].is_deferred) KN_TRY(make_value(context, &replacements[i], &changes[i]));
     }
-    kn_end_request(context);
+    kn_end_pass(context);
     make_busy(changes, count);
     const kn_status status =
         options->undo ? fill_deferred(context, replacements, changes, count, options->undo) : KN_OK;
@@ -178,7 +167,7 @@ static kn_status replace(const kn_replacement *replacements, change *changes, si
 
 kn_status kn_replace_values(const kn_replacement *replacements, size_t count,
                             const kn_replace_options *options) {
-    kn_replace_options given = options ? *options : (kn_replace_options){0};
+    const kn_replace_options given = options ? *options : (kn_replace_options){0};
     change *changes = kn_alloc(count, sizeof *changes);
     const kn_status status =
         changes ? replace(replacements, changes, count, &given) : KN_ERROR_MEMORY;
@@ -187,6 +176,6 @@ kn_status kn_replace_values(const kn_replacement *replacements, size_t count,
         kn_cell_release(changes[i].cell);
     }
     kn_free(changes);
-    kn_former_state_free(given.former);
+    kn_former_layers_release(given.former);
     return status;
 }

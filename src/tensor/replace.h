@@ -2,7 +2,7 @@
 #ifndef KILN_TENSOR_REPLACE_H
 #define KILN_TENSOR_REPLACE_H
 
-#include "tensor/former.h"
+#include "tensor/binding.h"
 
 typedef struct kn_replacement {
     kn_tensor variable;
@@ -25,8 +25,8 @@ typedef struct kn_replace_options {
     kn_undo_log *undo;
     /* If layers change too: what they hold now, which the call takes over, and a function that
      * changes them at the instant of the commit, under kn_cells_lock. */
-    kn_former_state *former;
-    void (*exchange)(void *user, kn_former_state *former);
+    kn_former_layers *former;
+    void (*exchange)(void *user, kn_former_layers *former);
     void *user;
 } kn_replace_options;
 

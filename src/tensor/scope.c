@@ -1,6 +1,5 @@
 #include "tensor/binding.h"
 #include "tensor/call.h"
-#include "tensor/former.h"
 #include "tensor/watch.h"
 
 /* So that a scope of one context is not mistaken for one of another. */
@@ -36,15 +35,18 @@ kn_scope kn_scope_open(void) {
     return kn_scope_open_with(NULL);
 }
 
+void kn_apply_scope_options(kn_frame *frame, const kn_scope_options *options) {
+    if (!frame || !options) return;
+    if (options->no_grad) frame->records = false;
+    if (options->recompute && frame->records && !frame->segment) frame->segment = frame->serial;
+    if (options->mode != KN_MODE_INHERIT) frame->mode = options->mode;
+    if (options->autocast != KN_DTYPE_DEFAULT)
+        frame->autocast = options->autocast == KN_F32 ? KN_DTYPE_DEFAULT : options->autocast;
+}
+
 kn_scope kn_scope_open_with(const kn_scope_options *options) {
     kn_scope scope;
-    kn_frame *frame = push_frame(kn_current_context(), &scope);
-    if (frame && options && options->no_grad) frame->records = false;
-    if (frame && options && options->recompute && frame->records && !frame->segment)
-        frame->segment = frame->serial;
-    if (frame && options && options->mode != KN_MODE_INHERIT) frame->mode = options->mode;
-    if (frame && options && options->autocast != KN_DTYPE_DEFAULT)
-        frame->autocast = options->autocast == KN_F32 ? KN_DTYPE_DEFAULT : options->autocast;
+    kn_apply_scope_options(push_frame(kn_current_context(), &scope), options);
     return scope;
 }
 
@@ -83,11 +85,12 @@ void kn_drop_frames(kn_context *context, size_t depth) {
         }
         context->frames.count = depth;
     }
+    if (depth < context->snapshot_depth) kn_end_pass(context);
+    if (depth < context->bad_size_depth) kn_forget_bad_size(context);
     /* With no scope left, only staged assigns and a step that is ending can still need leaves. */
     if (depth == 0 && !context->staged_count && !context->step_depth) {
         kn_drop_bindings(context, KN_BINDING_READ);
         kn_drop_unread(context);
-        kn_end_request(context);
         kn_graph_shrink(&context->graph);
     }
 }
@@ -137,6 +140,9 @@ static void return_tensors(kn_scope scope, kn_tensor *tensors, in_transit *held,
         else
             held[i].error = kn_error_capture();
     }
+    /* The pass goes on with what is returned. */
+    if (scope.depth > 1 && context->snapshot_depth >= scope.depth)
+        context->snapshot_depth = scope.depth - 1;
     const bool is_closed = close_scope(context, scope, "kn_scope_return") == KN_OK;
     for (size_t i = 0; i < count; i++) {
         if (held[i].error) kn_error_raise(held[i].error);

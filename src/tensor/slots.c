@@ -5,7 +5,7 @@
 kn_slot_chunk *_Atomic kn_slot_chunks[KN_MAX_CHUNKS];
 kn_slot_owner kn_shared_slots;
 
-static kn_mutex lock = KN_MUTEX_INIT;
+static kn_mutex lock = KN_FORK_SAFE_MUTEX_INIT;
 static kn_slot_chunk *unowned;
 static uint32_t chunk_count = 1; /* chunk 0 stays empty, so slot 0 is never a tensor */
 

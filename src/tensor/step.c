@@ -6,6 +6,10 @@
 #define MAX_UNREAD_VERDICTS 32
 
 kn_step kn_step_begin(void) {
+    return kn_step_begin_with(NULL);
+}
+
+kn_step kn_step_begin_with(const kn_scope_options *options) {
     kn_context *context = kn_current_context();
     const bool is_nested = context->step_depth != 0;
     const kn_status flushed = kn_flush_assigns(context);
@@ -21,12 +25,14 @@ kn_step kn_step_begin(void) {
     } else if (scope.depth) {
         /* Leaves from before the step hold values; only the step's own stand for their variables.
          */
-        kn_read_variables(context, false);
+        const kn_status read = kn_read_variables(context, false);
+        kn_end_pass(context);
         context->births_at_step = context->graph.births;
         context->step_depth = scope.depth;
         kn_frame *frame = kn_innermost_frame(context);
         frame->records = frame->is_step = true;
-        if (flushed != KN_OK) kn_fail_step(context);
+        kn_apply_scope_options(frame, options);
+        if (flushed != KN_OK || read != KN_OK) kn_fail_step(context);
     }
     return (kn_step){scope.depth, scope.serial};
 }
@@ -102,6 +108,7 @@ kn_status kn_finish_step(kn_context *context, bool commits) {
     if (error || !commits) rescue_kept(context);
     kn_publish_kept(context);
     kn_drop_bindings(context, KN_BINDING_KEPT);
+    kn_end_pass(context);
     context->step_depth = 0;
     context->step_error = NULL;
     kn_drop_frames(context, context->frames.count);

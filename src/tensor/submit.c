@@ -6,10 +6,6 @@
 /* Outside steps, this many submissions may have unread index checks. */
 #define MAX_UNREAD_VERDICTS 256
 
-static bool is_staged(const kn_binding *binding) {
-    return binding->kind == KN_BINDING_STAGED;
-}
-
 static uint64_t bit_of(int device) {
     return (uint64_t)1 << device;
 }
@@ -48,7 +44,7 @@ static kn_status build_request(kn_context *context, int device, kn_node *const *
     }
     if (!add_saved_outputs(context, nodes)) return KN_ERROR_MEMORY;
     for (size_t i = 0; commits && i < context->bindings.count; i++) {
-        if (!is_staged(&context->bindings.items[i])) continue;
+        if (!kn_is_committing(context, &context->bindings.items[i])) continue;
         kn_node *value = context->bindings.items[i].node,
                 *old = context->old_values.items[request->commits.count];
         KN_TRY(kn_graph_walk(value, nodes, &context->walk));
@@ -100,7 +96,7 @@ static kn_status submit_to_each(kn_context *context, uint64_t devices, kn_node *
 static kn_status compute_staged(kn_context *context) {
     for (size_t i = 0; i < context->bindings.count; i++) {
         const kn_binding *binding = &context->bindings.items[i];
-        if (!is_staged(binding) || binding->node->stored) continue;
+        if (!kn_is_committing(context, binding) || binding->node->stored) continue;
         KN_TRY(submit_to(context, binding->node->device, &binding->node, 1, KN_SUBMIT_WAITS));
     }
     return kn_ask_consent(&context->execution, KN_OK, true);
@@ -112,14 +108,16 @@ static void end_commit(kn_context *context, bool has_run, bool has_passed, void 
     kn_cells_lock();
     for (size_t i = 0, next = 0; i < context->bindings.count; i++) {
         const kn_binding *binding = &context->bindings.items[i];
-        if (!is_staged(binding)) continue;
-        binding->cell->is_busy = false;
+        if (!kn_is_committing(context, binding)) continue;
+        kn_cell_end_commit(binding->cell);
         if (!has_run) continue;
         /* The old value's leaf still holds it, so this does not enter the pool under the lock. */
         kn_buffer_release(binding->cell->buffer);
         binding->cell->buffer =
             computed ? computed[next++] : kn_buffer_retain(binding->node->stored);
-        if (has_passed) binding->cell->note = binding->note;
+        if (!has_passed) continue;
+        binding->cell->is_ahead = context->commits_early;
+        if (!context->commits_early) binding->cell->note = binding->note;
     }
     kn_cells_wake();
     kn_cells_unlock();
@@ -129,18 +127,18 @@ static void end_commit(kn_context *context, bool has_run, bool has_passed, void 
 static kn_status settle_for_notes(const kn_context *context) {
     for (size_t i = 0; context->execution.verdict && i < context->bindings.count; i++) {
         const kn_binding *binding = &context->bindings.items[i];
-        if (is_staged(binding) && binding->note != binding->cell->note)
+        if (kn_is_committing(context, binding) && binding->note != binding->cell->note)
             return kn_verdict_resolve(context->execution.verdict, false);
     }
     return KN_OK;
 }
 
 static kn_status commit(kn_context *context, uint64_t root_devices, kn_node *const *roots,
-                        size_t count) {
+                        size_t count, unsigned flags) {
     uint64_t devices = 0;
     for (size_t i = 0; i < context->bindings.count; i++) {
         const kn_binding *binding = &context->bindings.items[i];
-        if (!is_staged(binding)) continue;
+        if (!kn_is_committing(context, binding)) continue;
         kn_node *old = kn_leaf_like(context, binding->cell);
         if (!old || !kn_node_list_push(&context->old_values, old)) {
             kn_node_release(&context->graph, old);
@@ -148,12 +146,12 @@ static kn_status commit(kn_context *context, uint64_t root_devices, kn_node *con
         }
         devices |= bit_of(binding->cell->device);
     }
-    kn_read_variables(context, true);
+    kn_status status = kn_read_variables(context, true);
     const bool is_one_plan = !(devices & (devices - 1));
     const uint64_t others = is_one_plan ? root_devices & ~devices : root_devices;
-    kn_status status = submit_to_each(context, others, roots, count, KN_SUBMIT_WAITS);
+    if (status == KN_OK) status = submit_to_each(context, others, roots, count, KN_SUBMIT_WAITS);
     if (status == KN_OK) {
-        status = is_one_plan ? submit_to_each(context, devices, roots, count, KN_SUBMIT_COMMITS)
+        status = is_one_plan ? submit_to_each(context, devices, roots, count, flags)
                              : compute_staged(context);
     }
     const bool has_run = status == KN_OK;
@@ -177,12 +175,13 @@ static kn_status submit(kn_context *context, kn_node *const *roots, size_t count
         if (!atomic_load(is_in_use)) atomic_store(is_in_use, true);
     }
     if (!(flags & KN_SUBMIT_COMMITS) || !context->staged_count) {
-        kn_read_variables(context, false);
+        KN_TRY(kn_read_variables(context, false));
         return submit_to_each(context, devices, roots, count, flags & KN_SUBMIT_WAITS);
     }
-    const kn_status status = commit(context, devices, roots, count);
+    const kn_status status = commit(context, devices, roots, count, flags);
     while (context->old_values.count)
         kn_node_release(&context->graph, context->old_values.items[--context->old_values.count]);
+    if (context->commits_early && status == KN_OK) return kn_stage_early_notes(context);
     kn_drop_bindings(context, KN_BINDING_STAGED);
     return status;
 }
@@ -205,14 +204,33 @@ kn_status kn_flush_assigns(kn_context *context) {
                : KN_OK;
 }
 
+/* Not with a tape, which holds the old values, nor while other ranks wait to hear of a commit. */
+static bool has_early_assigns(const kn_context *context) {
+    if (!context->staged_count || context->tape.count || context->execution.consent ||
+        context->is_planning)
+        return false;
+    for (size_t i = 0; i < context->bindings.count; i++) {
+        if (context->bindings.items[i].time == KN_COMMITS_EARLY) return true;
+    }
+    return false;
+}
+
 kn_status kn_evaluate(kn_context *context, kn_node *const *roots, size_t count, bool waits) {
     KN_TRY(kn_flush_assigns(context));
     if (context->verdicts.count > MAX_UNREAD_VERDICTS)
         KN_TRY(kn_settle_verdicts(context, MAX_UNREAD_VERDICTS / 2));
     /* A step's commit is guarded only by the checks of its own plan, so earlier ones are read now.
      */
-    const unsigned flags = waits || context->step_depth ? KN_SUBMIT_WAITS : 0;
-    if (kn_submit(context, roots, count, flags) != KN_OK) return kn_fail_step(context);
+    unsigned flags = waits || context->step_depth ? KN_SUBMIT_WAITS : 0;
+    const bool commits_early = has_early_assigns(context);
+    if (commits_early) {
+        flags |= KN_SUBMIT_COMMITS;
+        context->commits_early = true;
+    }
+    const kn_status status = kn_submit(context, roots, count, flags);
+    if (commits_early) context->commits_early = false;
+    if (!kn_is_mid_pass(context)) kn_end_pass(context);
+    if (status != KN_OK) return kn_fail_step(context);
     kn_publish_kept(context);
     return KN_OK;
 }
@@ -256,6 +274,11 @@ kn_status kn_eval(kn_tensor x) {
 kn_status kn_sync(void) {
     kn_context *context = kn_current_context();
     KN_TRY(kn_flush_assigns(context));
+    if (context->snapshot.is_open && !kn_is_mid_pass(context)) {
+        const kn_status status = kn_read_variables(context, false);
+        kn_end_pass(context);
+        KN_TRY(status);
+    }
     for (int id = 1; context->used_devices >> id; id++) {
         const kn_open_device *device =
             context->used_devices & bit_of(id) ? kn_device_by_id(id) : NULL;

@@ -1,6 +1,7 @@
 #include "base/shape.h"
 #include "tensor/binding.h"
 #include "tensor/call.h"
+#include "tensor/identity.h"
 #include "tensor/watch.h"
 
 #include <kiln/variable.h>
@@ -69,6 +70,44 @@ kn_status kn_assign_with_note(kn_tensor variable, kn_tensor value, int64_t note)
     return is_staged ? KN_OK : kn_fail_step(context);
 }
 
+static bool is_staged(const kn_binding *binding) {
+    return binding && binding->kind == KN_BINDING_STAGED;
+}
+
+kn_status kn_assign_early(kn_tensor variable, kn_tensor value, int64_t note) {
+    const kn_context *context = kn_current_context();
+    const kn_cell *cell = kn_variable_identity(variable);
+    const kn_binding *before = kn_find_binding(context, cell);
+    const bool is_early = !is_staged(before) || before->time != KN_COMMITS_WITH_STEP;
+    KN_TRY(kn_assign_with_note(variable, value, note));
+    if (is_early) kn_find_binding(context, cell)->time = KN_COMMITS_EARLY;
+    return KN_OK;
+}
+
+bool kn_has_abandoned_assign(kn_tensor variable) {
+    kn_cell *cell = kn_cell_of(variable);
+    if (!cell) return false;
+    kn_cells_lock();
+    const bool is_ahead = cell->is_ahead;
+    kn_cells_unlock();
+    const bool is_abandoned = is_ahead && !is_staged(kn_find_binding(kn_current_context(), cell));
+    kn_cell_release(cell);
+    return is_abandoned;
+}
+
+kn_status kn_stage_early_notes(kn_context *context) {
+    for (size_t i = 0; i < context->bindings.count; i++) {
+        kn_binding *binding = &context->bindings.items[i];
+        if (!kn_is_committing(context, binding)) continue;
+        kn_node *leaf = kn_unread_leaf(context, binding->cell);
+        if (!leaf) return KN_ERROR_MEMORY;
+        kn_node_release(&context->graph, binding->node);
+        binding->node = kn_node_retain(leaf);
+        binding->time = KN_COMMITTED_EARLY;
+    }
+    return KN_OK;
+}
+
 kn_status kn_assign(kn_tensor variable, kn_tensor value) {
     return kn_assign_with_note(variable, value, 0);
 }
@@ -78,7 +117,7 @@ int64_t kn_variable_note(kn_tensor variable) {
     if (!cell) return 0;
     const kn_binding *binding = kn_find_binding(kn_current_context(), cell);
     kn_cells_lock();
-    const int64_t note = binding && binding->kind == KN_BINDING_STAGED ? binding->note : cell->note;
+    const int64_t note = is_staged(binding) ? binding->note : cell->note;
     kn_cells_unlock();
     kn_cell_release(cell);
     return note;

@@ -64,7 +64,7 @@ static geometry draw_geometry(trial *t) {
     for (int i = 0; i < g.axes; i++) {
         g.kernel.dims[i] = between(t, 3, 6 - g.axes);
         g.stride[i] = between(t, 1, g.kernel.dims[i] - 1);
-        g.padding[i] = between(t, 0, 1);
+        g.padding[i] = between(t, 0, 1) ? 1 : KN_NO_PADDING;
         g.dilation[i] = between(t, 1, g.axes == 1 ? 3 : 2);
     }
     return g;
@@ -100,9 +100,9 @@ static void convolve(trial *t, bool is_transposed) {
     const kn_tensor weight = is_transposed ? draw_weight(&g, groups * inputs, outputs)
                                            : draw_weight(&g, groups * outputs, inputs);
     const kn_conv_options plain = {WINDOWS(g), .dilation = THREE(g.dilation), .groups = groups};
-    const kn_conv_transpose_options transposed = {WINDOWS(g), .dilation = THREE(g.dilation),
-                                                  .groups = groups,
-                                                  .output_padding = {g.stride[0] - 1}};
+    const kn_conv_transpose_options transposed = {
+        WINDOWS(g), .dilation = THREE(g.dilation), .groups = groups,
+        .output_padding = {g.stride[0] - 1, KN_NO_PADDING}};
     const kn_tensor y =
         is_transposed ? BY_AXES(g, kn_conv_transpose1d, kn_conv_transpose2d,
                                 kn_conv_transpose3d)(x, weight, KN_ABSENT, &transposed)

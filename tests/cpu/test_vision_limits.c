@@ -80,7 +80,7 @@ static kn_tensor call(int kind, kn_tensor x) {
 static kn_status try_call(int kind) {
     const kn_step step = kn_step_begin();
     const kn_tensor x = image(), y = call(kind, x);
-    const kn_tensor both[] = {y, kn_grad(kn_sum_all(kn_square(y)), x)};
+    const kn_tensor both[] = {y, kn_grad_or_zeros(kn_sum_all(kn_square(y)), x)};
     if (kn_tensor_count(x) <= SMALL && kn_tensor_count(y) <= SMALL) kn_eval_many(both, 2);
     return kn_step_end(step);
 }

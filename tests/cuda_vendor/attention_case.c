@@ -35,14 +35,15 @@ static tensor make_tensor(const attention_case *test, int role) {
     const bool is_value = role == V || role == Y || role == DY || role == DV;
     const bool is_output = role == Y || role == LSE || role >= DQ;
     const int width = is_value ? test->value_width : test->key_width;
-    kn_claim_tensor c = {.offset_parameter = KN_NO_PARAMETER,
-                         .dtype = role == LSE ? KN_F32 : test->dtype,
-                         .rank = role == LSE ? 3 : 4,
-                         .dims = {test->batches, is_key ? test->groups : test->heads,
-                                  is_key ? test->keys : test->queries,
-                                  role == LSE    ? 1
-                                  : role == BIAS ? test->keys
-                                                 : width}};
+    kn_claim_tensor c = {
+        .offset_parameter = KN_NO_PARAMETER,
+        .dtype = role == LSE || (role == BIAS && test->bias == F32_BIAS) ? KN_F32 : test->dtype,
+        .rank = role == LSE ? 3 : 4,
+        .dims = {test->batches, is_key ? test->groups : test->heads,
+                 is_key ? test->keys : test->queries,
+                 role == LSE    ? 1
+                 : role == BIAS ? test->keys
+                                : width}};
     static const int innermost_first[][4] = {{3, 2, 1, 0}, {3, 1, 2, 0}, {2, 3, 0, 1}};
     const int *order = innermost_first[test->layout == AWKWARD && role % 2 ? DENSE : test->layout];
     int64_t count = 1;
@@ -74,11 +75,11 @@ static void expect_row(const attention_case *test, const tensor *t, double scale
                        int row) {
     const int g = h / (test->heads / test->groups);
     const int keys = test->is_causal ? KN_MIN(test->keys, row + 1) : test->keys;
-    const double first_bias = test->has_bias ? at(&t[BIAS], b, h, row, 0) : 0;
+    const double first_bias = test->bias ? at(&t[BIAS], b, h, row, 0) : 0;
     const double sunk = isfinite(first_bias) && first_bias < -1 ? first_bias : NAN;
     double weights[keys], slopes[keys], total = 0, mean_slope = 0;
     for (int key = 0; key < keys; key++) {
-        const double bias = test->has_bias ? at(&t[BIAS], b, h, row, key) : 0;
+        const double bias = test->bias ? at(&t[BIAS], b, h, row, key) : 0;
         /* In an f32, such a bias leaves nothing of the product. */
         weights[key] = bias == sunk ? 1 : exp(scale * dot(&t[Q], b, h, row, &t[K], g, key) + bias);
         slopes[key] = dot(&t[DY], b, h, row, &t[V], g, key);
@@ -122,7 +123,7 @@ static void check_claim(const attention_case *test, const tensor *tensors, kn_cl
     void *arrays[TENSOR_COUNT];
     kn_kernel kernel = {.kind = KN_KERNEL_CLAIM, .claim = &claim, .buffers = buffers};
     for (int i = 0; i < count; i++) {
-        if (roles[i] == BIAS && !test->has_bias) continue;
+        if (roles[i] == BIAS && !test->bias) continue;
         const tensor *t = &tensors[roles[i]];
         const bool is_read = i < count - claim.output_count;
         const int next = kernel.buffer_count++;
@@ -141,12 +142,13 @@ void check_attention(attention_case test, attention_runner *run) {
     tensor tensors[TENSOR_COUNT];
     for (int role = 0; role < TENSOR_COUNT; role++) tensors[role] = make_tensor(&test, role);
     const tensor *bias = &tensors[BIAS];
-    for (int64_t i = 0; i < bias->count; i += 5) set_element(bias->data, test.dtype, i, -INFINITY);
+    for (int64_t i = 0; i < bias->count; i += 5)
+        set_element(bias->data, bias->claimed.dtype, i, -INFINITY);
     for (int key = 0; key < test.keys; key++)
-        set_element(bias->data, test.dtype, address_of(bias, 0, 0, test.queries / 2, key),
+        set_element(bias->data, bias->claimed.dtype, address_of(bias, 0, 0, test.queries / 2, key),
                     -INFINITY);
     for (int key = 0; test.queries > 1 && key < test.keys; key++)
-        set_element(bias->data, test.dtype,
+        set_element(bias->data, bias->claimed.dtype,
                     address_of(bias, 0, 0, test.queries > 2 ? test.queries - 1 : 0, key), -1e9);
     /* Large enough that a few keys carry each row, so that one lost key shows. */
     const double scale = (test.layout == AWKWARD ? -6 : 6) / sqrt(test.key_width);

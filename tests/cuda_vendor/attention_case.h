@@ -15,7 +15,8 @@ typedef struct attention_case {
     bool allows_tf32;
     int batches, heads, groups, queries, keys, key_width, value_width;
     bool is_causal;
-    bool has_bias; /* with -inf here and there, in one whole row, and -1e9 in another */
+    /* With -inf here and there, in one whole row, and -1e9 in another. */
+    enum { NO_BIAS, BIAS_ALIKE, F32_BIAS } bias;
     attention_layout layout;
 } attention_case;
 

@@ -55,26 +55,32 @@ static void check_on(int multiprocessors, int shared_kilobytes, attention_case t
 static void narrow_types_match_plain_loops(void **state) {
     (void)state;
     check_on(0, 227,
-             (attention_case){KN_BF16, false, 1, 1, 1, 150, 150, 32, 32, true, false, DENSE});
+             (attention_case){KN_BF16, false, 1, 1, 1, 150, 150, 32, 32, true, NO_BIAS, DENSE});
+    check_on(
+        132, 227,
+        (attention_case){KN_F16, false, 2, 2, 1, 20, 70, 24, 8, false, BIAS_ALIKE, HEADS_INSIDE});
+    check_on(132, 99,
+             (attention_case){KN_F16, false, 1, 1, 1, 9, 40, 128, 72, true, NO_BIAS, DENSE});
     check_on(132, 227,
-             (attention_case){KN_F16, false, 2, 2, 1, 20, 70, 24, 8, false, true, HEADS_INSIDE});
-    check_on(132, 99, (attention_case){KN_F16, false, 1, 1, 1, 9, 40, 128, 72, true, false, DENSE});
+             (attention_case){KN_BF16, false, 1, 2, 2, 35, 17, 5, 19, true, BIAS_ALIKE, AWKWARD});
     check_on(132, 227,
-             (attention_case){KN_BF16, false, 1, 2, 2, 35, 17, 5, 19, true, true, AWKWARD});
+             (attention_case){KN_BF16, false, 1, 2, 1, 20, 35, 8, 8, false, F32_BIAS, DENSE});
 }
 
 static void tf32_matches_plain_loops(void **state) {
     (void)state;
     check_on(132, 227,
-             (attention_case){KN_F32, true, 1, 2, 1, 70, 70, 20, 20, true, false, HEADS_INSIDE});
-    check_on(132, 227, (attention_case){KN_F32, true, 1, 1, 1, 3, 33, 7, 9, false, true, AWKWARD});
+             (attention_case){KN_F32, true, 1, 2, 1, 70, 70, 20, 20, true, NO_BIAS, HEADS_INSIDE});
+    check_on(132, 227,
+             (attention_case){KN_F32, true, 1, 1, 1, 3, 33, 7, 9, false, BIAS_ALIKE, AWKWARD});
 }
 
 static void f32_matches_plain_loops(void **state) {
     (void)state;
-    check_on(132, 227, (attention_case){KN_F32, false, 1, 1, 1, 67, 45, 16, 12, true, true, DENSE});
+    check_on(132, 227,
+             (attention_case){KN_F32, false, 1, 1, 1, 67, 45, 16, 12, true, BIAS_ALIKE, DENSE});
     check_on(132, 64,
-             (attention_case){KN_F32, false, 1, 1, 1, 20, 20, 100, 3, false, false, AWKWARD});
+             (attention_case){KN_F32, false, 1, 1, 1, 20, 20, 100, 3, false, NO_BIAS, AWKWARD});
 }
 
 static void blocks_cover_more_heads_than_a_section(void **state) {

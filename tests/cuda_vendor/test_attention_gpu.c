@@ -45,7 +45,8 @@ static void check_lengths(attention_case test) {
 static void narrow_types_match_plain_loops(void **state) {
     (void)state;
     check_lengths((attention_case){.dtype = KN_BF16, WIDTHS(64, 64)});
-    check_lengths((attention_case){.dtype = KN_F16, WIDTHS(128, 40), .has_bias = true});
+    check_lengths((attention_case){.dtype = KN_F16, WIDTHS(128, 40), .bias = BIAS_ALIKE});
+    check_lengths((attention_case){.dtype = KN_BF16, WIDTHS(64, 64), .bias = F32_BIAS});
 }
 
 static void tf32_matches_plain_loops(void **state) {
@@ -55,14 +56,14 @@ static void tf32_matches_plain_loops(void **state) {
 
 static void f32_matches_plain_loops(void **state) {
     (void)state;
-    check_lengths((attention_case){.dtype = KN_F32, WIDTHS(7, 12), .has_bias = true});
+    check_lengths((attention_case){.dtype = KN_F32, WIDTHS(7, 12), .bias = BIAS_ALIKE});
 }
 
 static void many_heads_take_the_largest_tiles(void **state) {
     (void)state;
     const int heads = test_gpu()->target.multiprocessors;
     check_attention(
-        (attention_case){KN_F16, false, 1, heads, heads, 129, 129, 8, 8, true, false, DENSE},
+        (attention_case){KN_F16, false, 1, heads, heads, 129, 129, 8, 8, true, NO_BIAS, DENSE},
         run_twice);
 }
 

@@ -9,7 +9,7 @@ extern const char kn_cu_trial[];
 
 static void compile(const char *source, int architecture) {
     static bool is_loaded;
-    if (!is_loaded && kn_cuda_load_compiler(CUDA_VERSION) != KN_OK) {
+    if (!is_loaded && kn_cuda_load_compiler(CUDA_VERSION, &architecture, 1) != KN_OK) {
         print_message("skipped: %s\n", kn_error_message());
         skip();
     }

@@ -93,11 +93,27 @@ static void endless_recursion_is_an_error(void **state) {
     assert_fails(kn_step_end(step), KN_ERROR_UNSUPPORTED, "nested");
 }
 
+static void picks(const kn_custom_call *call, kn_tensor *outputs) {
+    outputs[0] = kn_index_select(call->inputs[0], 0, call->inputs[1]);
+}
+
+static void a_bad_index_in_it_is_reported(void **state) {
+    (void)state;
+    const kn_custom_op *op =
+        kn_custom_op_register("picks", &(kn_custom_op_options){.forward = picks});
+    kn_tensor inputs[] = {VECTOR(3, 4), kn_cast(VECTOR(1, 0), KN_I32)};
+    assert_holds(kn_custom_apply(op, inputs, 2, NULL, 0), 0, 4, 3);
+    inputs[1] = kn_cast(VECTOR(1, 2), KN_I32);
+    assert_fails(kn_read_f32(kn_custom_apply(op, inputs, 2, NULL, 0), (float[2]){0}, 2),
+                 KN_ERROR_INDEX, "picks: index 2");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         scoped_test(a_failure_that_no_output_carries_still_spares_the_variables),
         scoped_test(it_cannot_use_a_tensor_that_is_not_an_input),
         scoped_test(it_cannot_assign_keep_or_step),
+        scoped_test(a_bad_index_in_it_is_reported),
         scoped_test(endless_recursion_is_an_error),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

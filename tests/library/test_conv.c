@@ -3,9 +3,11 @@
 
 #define THREE(first)                                                                               \
     { c->ints[first], c->ints[(first) + 1], c->ints[(first) + 2] }
+#define PADDINGS(first)                                                                            \
+    { meant(c->ints[first]), meant(c->ints[(first) + 1]), meant(c->ints[(first) + 2]) }
 #define BY_AXES(one, two, three) (c->ints[0] == 1 ? (one) : c->ints[0] == 2 ? (two) : (three))
 #define GEOMETRY                                                                                   \
-    .stride = THREE(2), .padding = THREE(5), .dilation = THREE(8), .groups = c->ints[11]
+    .stride = THREE(2), .padding = PADDINGS(5), .dilation = THREE(8), .groups = c->ints[11]
 #define LAYER .no_bias = kn_is_absent(c->x[2]), .dtype = kn_tensor_dtype(c->x[1])
 
 static void call_layer(case_call *c, kn_module *layer) {
@@ -30,13 +32,14 @@ static void conv(case_call *c) {
 
 static void conv_transpose(case_call *c) {
     if (!c->ints[1]) {
-        const kn_conv_transpose_options options = {GEOMETRY, .output_padding = THREE(12)};
+        const kn_conv_transpose_options options = {GEOMETRY, .output_padding = PADDINGS(12)};
         c->y[0] = BY_AXES(kn_conv_transpose1d, kn_conv_transpose2d,
                           kn_conv_transpose3d)(c->x[0], c->x[1], c->x[2], &options);
         return;
     }
     const kn_shape weight = kn_tensor_shape(c->x[1]);
-    const kn_conv_transpose_layer_options options = {GEOMETRY, .output_padding = THREE(12), LAYER};
+    const kn_conv_transpose_layer_options options = {GEOMETRY, .output_padding = PADDINGS(12),
+                                                     LAYER};
     call_layer(c,
                BY_AXES(kn_conv_transpose1d_new, kn_conv_transpose2d_new, kn_conv_transpose3d_new)(
                    KN_ROOT, NULL, weight.dims[0], weight.dims[1] * options.groups,

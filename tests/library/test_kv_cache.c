@@ -237,8 +237,23 @@ static void test_any_host_allocation_may_fail(void **state) {
     assert_true(failures > 100);
 }
 
+static void a_cache_that_a_failed_pass_left_uneven_is_refused(void **state) {
+    (void)state;
+    kn_module *gpt = small_gpt(2);
+    kn_kv_cache *cache = small_cache(2, CAPACITY);
+    const kn_attention_forward_options options = {.cache = cache};
+    const kn_tensor x = kn_ones(KN_SHAPE(BATCH, BATCH, WIDTH), NULL);
+    assert_ok(kn_tensor_status(
+        kn_transformer_encoder_forward(kn_module_child(gpt, "layers.0"), x, &options)));
+    assert_fails(kn_tensor_status(kn_transformer_encoder_forward(gpt, x, &options)), KN_ERROR_STATE,
+                 "kn_kv_cache_reset");
+    kn_kv_cache_free(cache);
+    kn_module_free(gpt);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        scoped_test(a_cache_that_a_failed_pass_left_uneven_is_refused),
         scoped_test(test_cached_decoding_equals_the_whole_forward),
         scoped_test(test_a_failure_leaves_the_cache_as_it_was),
         scoped_test(test_misuse_is_refused),

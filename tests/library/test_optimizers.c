@@ -48,8 +48,24 @@ static kn_optimizer *new_muon(const network *net, double rate, const double *own
     return kn_optimizer_join(groups, 2);
 }
 
+/* What Kiln takes with NULL options, for a case that leaves the rate to PyTorch. */
+static double default_rate(const char *rule) {
+    kn_module *model = kn_linear_new(KN_ROOT, "model", 1, 1, &(kn_linear_options){.no_bias = true});
+    kn_optimizer *optimizer = strcmp(rule, "muon") == 0      ? kn_muon_new(model, NULL)
+                              : strcmp(rule, "sgd") == 0     ? kn_sgd_new(model, NULL)
+                              : strcmp(rule, "adagrad") == 0 ? kn_adagrad_new(model, NULL)
+                              : strcmp(rule, "rmsprop") == 0 ? kn_rmsprop_new(model, NULL)
+                              : strcmp(rule, "adan") == 0    ? kn_adan_new(model, NULL)
+                                                             : kn_adam_new(model, NULL);
+    const double rate = kn_optimizer_learning_rate(optimizer);
+    kn_optimizer_free(optimizer);
+    kn_module_free(model);
+    return rate;
+}
+
 static kn_optimizer *new_optimizer(const torch_case *item, const network *net) {
-    const double rate = plain(item->numbers[RATE]), *own = item->numbers + OWN;
+    const double *own = item->numbers + OWN;
+    const double rate = isnan(item->numbers[RATE]) ? default_rate(item->name) : item->numbers[RATE];
     const kn_module *model = net->module;
     if (strcmp(item->name, "muon") == 0) return new_muon(net, rate, own);
     if (strcmp(item->name, "sgd") == 0)

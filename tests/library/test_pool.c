@@ -3,6 +3,8 @@
 
 #define THREE(first)                                                                               \
     { c->ints[first], c->ints[(first) + 1], c->ints[(first) + 2] }
+#define PADDINGS(first)                                                                            \
+    { meant(c->ints[first]), meant(c->ints[(first) + 1]), meant(c->ints[(first) + 2]) }
 #define BY_AXES(one, two, three) (c->ints[0] == 1 ? (one) : c->ints[0] == 2 ? (two) : (three))
 
 /* Calls the one of three adaptive functions that takes the case's number of sizes. */
@@ -24,7 +26,7 @@ static void give(case_call *c, kn_indexed result) {
 }
 
 static kn_max_pool_options max_options(const case_call *c) {
-    return (kn_max_pool_options){THREE(5), THREE(8), THREE(12), c->ints[11]};
+    return (kn_max_pool_options){THREE(5), PADDINGS(8), THREE(12), c->ints[11]};
 }
 
 static void max_pool(case_call *c) {
@@ -44,7 +46,8 @@ static void max_pool_with_indices(case_call *c) {
 }
 
 static void avg_pool(case_call *c) {
-    const kn_avg_pool_options options = {THREE(5), THREE(8), c->ints[11], c->ints[12], c->ints[13]};
+    const kn_avg_pool_options options = {THREE(5), PADDINGS(8), c->ints[11], c->ints[12],
+                                         c->ints[13]};
     if (c->ints[1]) {
         call_layer(c, BY_AXES(kn_avg_pool1d_new, kn_avg_pool2d_new,
                               kn_avg_pool3d_new)(KN_ROOT, NULL, kernel_of(c), &options));

@@ -3,6 +3,8 @@
 
 #include <math.h>
 
+#define PADDINGS(first)                                                                            \
+    { meant(c->ints[first]), meant(c->ints[(first) + 1]) }
 #define TWO(first)                                                                                 \
     { c->ints[first], c->ints[(first) + 1] }
 
@@ -33,13 +35,13 @@ static void affine_grid(case_call *c) {
 
 static void deform_conv2d(case_call *c) {
     if (!c->ints[7]) {
-        const kn_deform_conv_options options = {TWO(0), TWO(2), TWO(4), c->ints[6], c->x[2]};
+        const kn_deform_conv_options options = {TWO(0), PADDINGS(2), TWO(4), c->ints[6], c->x[2]};
         c->y[0] = kn_deform_conv2d(c->x[0], c->x[1], c->x[3], c->x[4], &options);
         return;
     }
     const kn_shape w = kn_tensor_shape(c->x[3]);
     const kn_conv_layer_options options = {.stride = TWO(0),
-                                           .padding = TWO(2),
+                                           .padding = PADDINGS(2),
                                            .dilation = TWO(4),
                                            .groups = c->ints[6],
                                            .no_bias = kn_is_absent(c->x[4]),
@@ -51,13 +53,13 @@ static void deform_conv2d(case_call *c) {
 }
 
 static void unfold2d(case_call *c) {
-    c->y[0] =
-        kn_unfold2d(c->x[0], kn_shape_of(c->ints, 2), &(kn_fold_options){TWO(2), TWO(4), TWO(6)});
+    c->y[0] = kn_unfold2d(c->x[0], kn_shape_of(c->ints, 2),
+                          &(kn_fold_options){TWO(2), PADDINGS(4), TWO(6)});
 }
 
 static void fold2d(case_call *c) {
     c->y[0] = kn_fold2d(c->x[0], c->ints[8], c->ints[9], kn_shape_of(c->ints, 2),
-                        &(kn_fold_options){TWO(2), TWO(4), TWO(6)});
+                        &(kn_fold_options){TWO(2), PADDINGS(4), TWO(6)});
 }
 
 static void pixel_shuffle(case_call *c) {

@@ -135,7 +135,8 @@ static void test_patterns_match_whole_paths(void **state) {
                 {{"|ab.bias|*t", NULL, 0}, 3}, {{NULL, "abab*", 2}, 1},
                 {{"ab|bias|", NULL, 0}, 0},    {{NULL, NULL, 3}, 0}};
     for (size_t i = 0; i < sizeof rows / sizeof *rows; i++) {
-        kn_optimizer *sgd = kn_sgd_new(model, &(kn_sgd_options){.parameters = rows[i].filter});
+        kn_optimizer *sgd =
+            kn_sgd_new(model, &(kn_sgd_options){.learning_rate = 1, .parameters = rows[i].filter});
         const kn_tensor steps = kn_module_variable(kn_optimizer_state(sgd), "steps");
         if (rows[i].count)
             assert_int_equal(kn_tensor_count(steps), rows[i].count);
@@ -204,15 +205,19 @@ static void test_mixed_precision_loses_no_update(void **state) {
 static void test_bad_options_are_refused(void **state) {
     (void)state;
     const pair p = new_pair(false);
-    assert_null(kn_sgd_new(p.module, &(kn_sgd_options){.nesterov = true}));
+    assert_null(kn_sgd_new(p.module, &(kn_sgd_options){.learning_rate = 1, .nesterov = true}));
     assert_null(kn_sgd_new(p.module, &(kn_sgd_options){.learning_rate = -1}));
-    assert_null(kn_sgd_new(p.module, &(kn_sgd_options){.momentum = NAN}));
-    assert_null(kn_adam_new(p.module, &(kn_adam_options){.beta1 = KN_SET(1)}));
-    assert_null(kn_adamw_new(p.module, &(kn_adam_options){.epsilon = KN_SET(-1)}));
-    assert_null(kn_adagrad_new(p.module, &(kn_adagrad_options){.initial_sum = -1}));
-    assert_null(kn_rmsprop_new(p.module, &(kn_rmsprop_options){.alpha = KN_SET(1)}));
-    assert_null(kn_adan_new(p.module, &(kn_adan_options){.beta3 = KN_SET(NAN)}));
-    assert_null(kn_muon_new(p.module, &(kn_muon_options){.dtype = KN_I32}));
+    assert_null(kn_sgd_new(p.module, &(kn_sgd_options){.learning_rate = 1, .momentum = NAN}));
+    assert_null(kn_adam_new(p.module, &(kn_adam_options){.learning_rate = 1, .beta1 = KN_SET(1)}));
+    assert_null(
+        kn_adamw_new(p.module, &(kn_adam_options){.learning_rate = 1, .epsilon = KN_SET(-1)}));
+    assert_null(
+        kn_adagrad_new(p.module, &(kn_adagrad_options){.learning_rate = 1, .initial_sum = -1}));
+    assert_null(
+        kn_rmsprop_new(p.module, &(kn_rmsprop_options){.learning_rate = 1, .alpha = KN_SET(1)}));
+    assert_null(
+        kn_adan_new(p.module, &(kn_adan_options){.learning_rate = 1, .beta3 = KN_SET(NAN)}));
+    assert_null(kn_muon_new(p.module, &(kn_muon_options){.learning_rate = 1, .dtype = KN_I32}));
     assert_fails(kn_error_status(), KN_ERROR_ARGUMENT, "floating-point dtype");
     assert_fails(kn_optimizer_enable_loss_scaling(p.optimizer,
                                                   &(kn_loss_scaling_options){.backoff_factor = 2}),

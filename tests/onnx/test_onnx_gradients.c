@@ -35,7 +35,8 @@ static void check_gradient(void **state) {
     const kn_tensor nudge = kn_random_uniform_like(x, -NUDGE, NUDGE);
     kn_tensor here[MAX_PORTS], ahead[MAX_PORTS], behind[MAX_PORTS], slopes[MAX_PORTS];
     const size_t count = scores_at(model, x, here);
-    for (size_t i = 0; i < count; i++) slopes[i] = kn_sum_all(kn_mul(kn_grad(here[i], x), nudge));
+    for (size_t i = 0; i < count; i++)
+        slopes[i] = kn_sum_all(kn_mul(kn_grad_or_zeros(here[i], x), nudge));
     scores_at(model, kn_add(x, nudge), ahead);
     scores_at(model, kn_sub(x, nudge), behind);
     double *derived = read_all(kn_div_scalar(kn_stack(slopes, count, 0), NUDGE));

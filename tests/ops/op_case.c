@@ -128,7 +128,7 @@ static kn_tensor call_row(const op_row *row, const arguments *a) {
     const int64_t *n = a->ints;
     const kn_reduce_options reduce = {.keep_dims = n[0] != 0};
     const kn_conv_options conv = {.stride = {n[1], n[2], n[3]},
-                                  .padding = {n[4], n[5], n[6]},
+                                  .padding = {n[4], n[5] ? n[5] : KN_NO_PADDING, n[6]},
                                   .dilation = {n[7], n[8], n[9]},
                                   .groups = n[0]};
     if (row->unary) return row->unary(x[0]);
@@ -170,7 +170,7 @@ static bool has_outputs(const torch_case *item, const arguments *a, kn_tensor y)
     for (int i = 1; i < item->output_count; i++) {
         if (item->outputs[i].dtype == KN_DTYPE_DEFAULT) continue;
         const kn_tensor weights = pattern_tensor(kn_tensor_dtype(y), kn_tensor_shape(y), 0);
-        results[count] = kn_grad(kn_mul(y, weights), a->x[i - 1]);
+        results[count] = kn_grad_or_zeros(kn_mul(y, weights), a->x[i - 1]);
         expected[count++] = &item->outputs[i];
     }
     bool matches = kn_eval_many(results, count) == KN_OK;

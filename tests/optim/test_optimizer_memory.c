@@ -9,9 +9,10 @@ static kn_tensor loss_of(void *lstm) {
 }
 
 static kn_status train_in_groups(kn_module *lstm) {
-    kn_optimizer *groups[] = {
-        kn_muon_new(lstm, &(kn_muon_options){.iterations = 1, .parameters.include = "*hh*"}),
-        kn_sgd_new(lstm, NULL)};
+    kn_optimizer *groups[] = {kn_muon_new(lstm, &(kn_muon_options){.learning_rate = 1e-3,
+                                                                   .iterations = 1,
+                                                                   .parameters.include = "*hh*"}),
+                              kn_sgd_new(lstm, NULL)};
     kn_optimizer *optimizer = kn_optimizer_join(groups, 2);
     kn_status status = kn_optimizer_enable_loss_scaling(optimizer, NULL);
     if (status == KN_OK) status = kn_optimizer_enable_averaging(optimizer, NULL);

@@ -199,7 +199,9 @@ static array reference_conv(const call *c) {
 }
 
 static kn_tensor run_conv(const call *c) {
-    return c->in->op->function.conv(c->t[0], c->t[1], c->t[2], &c->in->conv);
+    kn_conv_options options = c->in->conv;
+    if (!options.padding[1]) options.padding[1] = KN_NO_PADDING;
+    return c->in->op->function.conv(c->t[0], c->t[1], c->t[2], &options);
 }
 
 static bool choose_adaptive_avg_pool2d(generator *g, instruction *in) {

@@ -123,7 +123,7 @@ static bool execute(runner *r) {
     case DO_STEP_BEGIN: r->results[r->index].step = kn_step_begin(); return true;
     case DO_STEP_END:
         return expect_ok(r, (in->flag ? kn_step_cancel : kn_step_end)(r->results[in->opener].step));
-    case DO_GRAD: return expect_result(r, kn_grad(c.t[0], c.t[1]));
+    case DO_GRAD: return expect_result(r, kn_grad_or_zeros(c.t[0], c.t[1]));
     case DO_BACKWARD: r->results[r->index].gradients = kn_backward(c.t[0]); return true;
     case DO_GRADIENT:
         return expect_result(r, gradient_or_zeros(r->results[in->operands[0]].gradients, c.t[1]));

@@ -1,6 +1,7 @@
 /* Saving and loading modules. It runs on every back end. */
 #include "base/memory.h"
 #include "store/scratch.h"
+#include "support/values.h"
 
 #include <pthread.h>
 
@@ -241,8 +242,29 @@ static void running_out_of_memory_loses_nothing(void **state) {
     kn_module_free(model);
 }
 
+/* Release 0.1 saved this after one update: a bf16 momentum of 1, and no master copy. */
+static void an_optimizer_state_without_master_copies_loads(void **state) {
+    (void)state;
+    const kn_scope scope = kn_scope_open();
+    kn_module *model = kn_module_new(KN_ROOT, "model", NULL);
+    const kn_tensor weight =
+        kn_module_add_parameter(model, "weight", kn_cast(VECTOR(0.875), KN_BF16));
+    kn_optimizer *sgd =
+        kn_sgd_new(model, &(kn_sgd_options){.learning_rate = 0.125, .momentum = 0.5});
+    assert_ok(kn_module_load(kn_optimizer_state(sgd),
+                             KILN_TEST_DATA "/store/fixtures/bf16_momentum_0.1.safetensors", NULL));
+    const kn_step step = kn_step_begin();
+    kn_optimizer_step(sgd, kn_backward(weight));
+    assert_ok(kn_step_end(step));
+    assert_holds(weight, 0, 0.6875);
+    kn_optimizer_free(sgd);
+    kn_module_free(model);
+    kn_scope_close(scope);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(an_optimizer_state_without_master_copies_loads),
         scratch_test(a_pytorch_model_gives_pytorchs_output),
         scratch_test(stored_types_are_cast),
         scratch_test(mismatches_are_named_and_change_nothing),

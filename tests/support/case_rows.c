@@ -76,7 +76,7 @@ static bool has_outputs(const torch_case *item, const case_call *c, double loose
         item->output_count > values ? weighted_sum(c->y, (size_t)values) : KN_ABSENT;
     for (int i = values; i < item->output_count; i++) {
         if (item->outputs[i].dtype == KN_DTYPE_DEFAULT) continue;
-        results[count] = kn_grad(loss, c->x[i - values]);
+        results[count] = kn_grad_or_zeros(loss, c->x[i - values]);
         positions[count++] = i;
     }
     bool matches = kn_eval_many(results, (size_t)count) == KN_OK;

@@ -21,6 +21,11 @@
 
 kn_tensor vector_of(const double *values, size_t count);
 
+/* A padding that a test has drawn, in which a 0 is meant. */
+static inline int64_t meant(int64_t padding) {
+    return padding ? padding : KN_NO_PADDING;
+}
+
 /* The elements as doubles; free them. */
 double *read_all(kn_tensor x);
 

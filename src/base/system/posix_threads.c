@@ -20,20 +20,26 @@ __attribute__((constructor)) static void stay_loaded(void) {
 }
 #endif
 
+static pthread_mutex_t *native_of(kn_mutex *mutex) {
+    if (atomic_load_explicit(&mutex->awaits_listing, memory_order_acquire))
+        kn_list_fork_safe_mutex(mutex);
+    return &mutex->native;
+}
+
 void kn_mutex_lock(kn_mutex *mutex) {
-    pthread_mutex_lock(mutex);
+    pthread_mutex_lock(native_of(mutex));
 }
 
 void kn_mutex_unlock(kn_mutex *mutex) {
-    pthread_mutex_unlock(mutex);
+    pthread_mutex_unlock(&mutex->native);
 }
 
 bool kn_mutex_try_lock(kn_mutex *mutex) {
-    return pthread_mutex_trylock(mutex) == 0;
+    return pthread_mutex_trylock(native_of(mutex)) == 0;
 }
 
 void kn_condition_wait(kn_condition *condition, kn_mutex *mutex) {
-    pthread_cond_wait(condition, mutex);
+    pthread_cond_wait(condition, &mutex->native);
 }
 
 void kn_condition_wake_all(kn_condition *condition) {
@@ -68,10 +74,6 @@ bool kn_thread_start(kn_callback *callback) {
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (started) pthread_detach(thread);
     return started;
-}
-
-bool kn_after_fork(void (*function)(void)) {
-    return pthread_atfork(NULL, NULL, function) == 0;
 }
 
 void kn_thread_yield(void) {

@@ -69,11 +69,6 @@ bool kn_thread_start(kn_callback *callback) {
     return thread != NULL;
 }
 
-bool kn_after_fork(void (*function)(void)) {
-    (void)function;
-    return true;
-}
-
 void kn_thread_yield(void) {
     SwitchToThread();
 }
