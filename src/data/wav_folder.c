@@ -1,5 +1,6 @@
 /* A folder of sounds, cut or padded to one length as they are read. */
 #include "base/error.h"
+#include "base/threads.h"
 #include "data/folder.h"
 #include "data/input.h"
 #include "data/wav.h"
