@@ -66,10 +66,13 @@ static kn_status follow(void *user, kn_learner *learner, const kn_learner_event 
 static kn_status fit(variant with, kn_learner_options options, course *seen) {
     kn_module *model = kn_linear_new(KN_ROOT, "model", 4, 3, NULL);
     toy_run run = {.model = model};
-    if (with.rule == SGD) run.adam = kn_sgd_new(model, &(kn_sgd_options){.momentum = 0.5});
+    if (with.rule == SGD)
+        run.adam = kn_sgd_new(model, &(kn_sgd_options){.learning_rate = 1e-3, .momentum = 0.5});
+    if (with.adam.learning_rate == 0) with.adam.learning_rate = 1e-3;
     if (with.rule == ADAM) run.adam = kn_adam_new(model, &with.adam);
     if (with.rule == ADAMW)
-        run.adam = kn_adamw_new(model, &(kn_adam_options){.weight_decay = KN_SET(0)});
+        run.adam = kn_adamw_new(
+            model, &(kn_adam_options){.learning_rate = 1e-3, .weight_decay = KN_SET(0)});
     if (with.scales_loss) assert_ok(kn_optimizer_enable_loss_scaling(run.adam, NULL));
     if (with.averages) assert_ok(kn_optimizer_enable_averaging(run.adam, NULL));
     with.loader.shuffle = !with.is_unshuffled;
