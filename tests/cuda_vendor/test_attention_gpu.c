@@ -46,7 +46,6 @@ static void narrow_types_match_plain_loops(void **state) {
     (void)state;
     check_lengths((attention_case){.dtype = KN_BF16, WIDTHS(64, 64)});
     check_lengths((attention_case){.dtype = KN_F16, WIDTHS(128, 40), .bias = BIAS_ALIKE});
-    check_lengths((attention_case){.dtype = KN_BF16, WIDTHS(64, 64), .bias = F32_BIAS});
 }
 
 static void tf32_matches_plain_loops(void **state) {
@@ -65,6 +64,11 @@ static void many_heads_take_the_largest_tiles(void **state) {
     check_attention(
         (attention_case){KN_F16, false, 1, heads, heads, 129, 129, 8, 8, true, NO_BIAS, DENSE},
         run_twice);
+}
+
+static void a_16_bit_query_takes_an_f32_bias(void **state) {
+    (void)state;
+    check_lengths((attention_case){.dtype = KN_BF16, WIDTHS(64, 64), .bias = F32_BIAS});
 }
 
 int main(void) {
