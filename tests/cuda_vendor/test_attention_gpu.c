@@ -75,6 +75,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(narrow_types_match_plain_loops),
                                        cmocka_unit_test(tf32_matches_plain_loops),
                                        cmocka_unit_test(f32_matches_plain_loops),
-                                       cmocka_unit_test(many_heads_take_the_largest_tiles)};
+                                       cmocka_unit_test(many_heads_take_the_largest_tiles),
+                                       cmocka_unit_test(a_16_bit_query_takes_an_f32_bias)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
