@@ -28,7 +28,7 @@ endif()
 
 foreach(area ops library engine random nn cpu platforms/runner)
   string(MAKE_C_IDENTIFIER ${area}_tests target)
-  file(GLOB sources CONFIGURE_DEPENDS tests/${area}/*.c)
+  file(GLOB sources CONFIGURE_DEPENDS tests/${area}/*.c tests/${area}/ops/*.c)
   file(GLOB programs tests/${area}/test_*.c)
   set(entries "")
   foreach(source ${programs})

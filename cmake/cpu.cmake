@@ -1,7 +1,7 @@
 # The CPU back end. Each isa_*.c builds the micro-kernels for one instruction set.
 set(cpu_folder ${CMAKE_CURRENT_LIST_DIR}/../src/backend/cpu)
 get_filename_component(cpu_folder ${cpu_folder} ABSOLUTE)
-file(GLOB cpu_sources CONFIGURE_DEPENDS ${cpu_folder}/*.c)
+file(GLOB_RECURSE cpu_sources CONFIGURE_DEPENDS ${cpu_folder}/*.c)
 
 # Without contraction, a fused map rounds exactly as its ops do one by one.
 set_property(SOURCE ${cpu_sources} APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off

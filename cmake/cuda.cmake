@@ -22,7 +22,8 @@ if(missing_headers)
 else()
   include(${CMAKE_CURRENT_LIST_DIR}/vendor_headers.cmake)
   kiln_try_headers(cuda_fault INCLUDES ${KILN_CUDA_INCLUDES}
-    SOURCES ${cuda_folder}/launch.c ${cuda_folder}/vendor/cublas.c ${cuda_folder}/vendor/cudnn.c)
+    SOURCES ${cuda_folder}/launch.c ${cuda_folder}/libraries/cublas.c
+            ${cuda_folder}/libraries/cudnn.c)
   if(cuda_fault)
     set(cuda_fault "NVIDIA's headers are too old or incomplete (${cuda_fault})")
   endif()
@@ -44,11 +45,8 @@ endif()
 set(KILN_HAS_CUDA ON)
 
 # Each NAME.cu of these folders becomes the string kn_cu_NAME.
-foreach(folder cu vendor/cu)
+foreach(folder codegen/cu attention/cu libraries/cu tune/cu)
   file(GLOB templates CONFIGURE_DEPENDS ${cuda_folder}/${folder}/*.cu)
-  if(NOT templates)
-    continue()
-  endif()
   string(REPLACE "/" "_" name ${folder})
   set(embedded ${PROJECT_BINARY_DIR}/generated/${name}.c)
   add_custom_command(

@@ -6,7 +6,8 @@ get_property(can_share GLOBAL PROPERTY TARGET_SUPPORTS_SHARED_LIBS)
 
 function(kiln_glob_sources result)
   list(TRANSFORM ARGN REPLACE ".+" "${PROJECT_SOURCE_DIR}/src/\\0/*.c" OUTPUT_VARIABLE patterns)
-  file(GLOB sources CONFIGURE_DEPENDS ${patterns})
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
+  list(FILTER sources EXCLUDE REGEX "/src/base/system/[^/]*$")
   set(${result} ${sources} PARENT_SCOPE)
 endfunction()
 
@@ -84,7 +85,7 @@ if(NOT KILN_CORE_ONLY)
       "or set KILN_CORE_ONLY=ON to build only libkiln-core.")
   endif()
 
-  kiln_glob_sources(full_sources store data distributed onnx train)
+  kiln_glob_sources(full_sources io config weights hub data distributed onnx train)
   add_library(kiln_objects OBJECT ${full_sources})
   target_include_directories(kiln_objects SYSTEM PRIVATE
     ${KILN_LINKED_INCLUDE_DIRS} ${KILN_LOADED_INCLUDE_DIRS} ${KILN_STB_INCLUDE_DIR})

@@ -1,7 +1,7 @@
 #include "autodiff/recompute.h"
 #include "autodiff/sweep.h"
 #include "autodiff/terms.h"
-#include "tensor/binding.h"
+#include "tensor/variable_use.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 #include "base/settings.h"
 #include "base/text.h"
 #include "compile/passes.h"
-#include "compile/window.h"
+#include "compile/split/binding_range.h"
 
 static void log_kernel(const kn_kernel *kernel, int number) {
     kn_text text = {0};

@@ -3,7 +3,7 @@
  * Every group has a time, later than the groups that it reads. Two groups merge only if one of them
  * can move to the other's time, so there is never a cycle. */
 #include "base/shape.h"
-#include "compile/draft.h"
+#include "compile/kernel_builder.h"
 #include "compile/passes.h"
 
 #include <stdlib.h>

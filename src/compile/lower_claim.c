@@ -1,8 +1,8 @@
 /* Offering a composite to the back end, which may have a kernel of its own for it. */
 #include "compile/layout.h"
 #include "compile/passes.h"
+#include "compile/split/binding_range.h"
 #include "compile/view.h"
-#include "compile/window.h"
 
 typedef struct offer {
     kn_claim claim;

@@ -2,8 +2,8 @@
 #include "base/shape.h"
 #include "compile/layout.h"
 #include "compile/passes.h"
+#include "compile/split/binding_range.h"
 #include "compile/view.h"
-#include "compile/window.h"
 
 static kn_value *constant(kn_compiler *compiler, double number, kn_dtype dtype,
                           const kn_shape *shape) {

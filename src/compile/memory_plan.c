@@ -5,7 +5,7 @@
 #include "compile/arena.h"
 #include "compile/layout.h"
 #include "compile/passes.h"
-#include "compile/window.h"
+#include "compile/split/binding_range.h"
 
 typedef struct planner {
     kn_compiler *compiler;

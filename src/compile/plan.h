@@ -3,8 +3,8 @@
 #define KILN_COMPILE_PLAN_H
 
 #include "base/hash.h"
-#include "base/origin.h"
 #include "graph/node.h"
+#include "graph/origin.h"
 #include "kernel/backend.h"
 
 enum kn_role {

@@ -3,8 +3,8 @@
 
 #include "base/error.h"
 #include "data/first_use.h"
-#include "data/text_file.h"
-#include "store/config_number.h"
+#include "data/formats/text_file.h"
+#include "io/number_text.h"
 
 #include <math.h>
 #include <stdio.h>

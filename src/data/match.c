@@ -6,7 +6,7 @@
 #include "base/shape.h"
 #include "data/class_name.h"
 #include "data/dataset.h"
-#include "data/text_file.h"
+#include "data/formats/text_file.h"
 
 #include <string.h>
 

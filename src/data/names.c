@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
-#include "data/text_file.h"
+#include "data/formats/text_file.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 #include "distributed/exchange.h"
 
 #include "base/settings.h"
-#include "runtime/verdict.h"
+#include "runtime/deferred_check.h"
 #include "tensor/submit.h"
 
 #include <stdlib.h>

@@ -3,7 +3,7 @@
 #include "distributed/mpi.h"
 
 #include "base/dtype.h"
-#include "base/launch.h"
+#include "base/launcher.h"
 #include "base/memory.h"
 #include "base/system.h"
 #include "base/threads.h"

@@ -1,6 +1,6 @@
 #include "distributed/vote.h"
 
-#include "base/launch.h"
+#include "base/launcher.h"
 #include "tensor/context.h"
 
 #include <stdio.h>

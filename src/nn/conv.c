@@ -1,4 +1,4 @@
-#include "ops/conv.h"
+#include "ops/spatial/conv.h"
 #include "nn/layers.h"
 
 #include <stdio.h>

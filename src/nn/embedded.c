@@ -2,9 +2,9 @@
 
 #include "base/shape.h"
 #include "tensor/call.h"
-#include "tensor/identity.h"
-#include "tensor/narrowing.h"
-#include "tensor/replace.h"
+#include "tensor/load/identity.h"
+#include "tensor/load/narrowing.h"
+#include "tensor/load/replace.h"
 
 #include <kiln/create.h>
 #include <kiln/variable.h>

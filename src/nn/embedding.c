@@ -1,7 +1,7 @@
 #include "base/optional.h"
 #include "nn/layers.h"
 #include "ops/support.h"
-#include "tensor/binding.h"
+#include "tensor/variable_use.h"
 
 #include <math.h>
 #include <stdio.h>

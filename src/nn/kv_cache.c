@@ -1,7 +1,7 @@
 /* The KV cache. A layer's length is the note of its keys, so that the two commit together. */
 #include "base/error.h"
 #include "base/memory.h"
-#include "ops/attention.h"
+#include "ops/sequence/attention.h"
 
 #define MAX_LAYERS 4096
 #define MIN_BUCKET 64

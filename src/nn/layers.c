@@ -1,7 +1,7 @@
 #include "nn/layers.h"
 #include "ops/support.h"
-#include "tensor/binding.h"
 #include "tensor/call.h"
+#include "tensor/variable_use.h"
 
 #include <kiln/core.h>
 

@@ -2,7 +2,7 @@
 #include "nn/matrices.h"
 
 #include "base/text.h"
-#include "tensor/identity.h"
+#include "tensor/load/identity.h"
 
 #include <string.h>
 

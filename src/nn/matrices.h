@@ -3,8 +3,8 @@
 #define KILN_NN_MATRICES_H
 
 #include "nn/module.h"
-#include "ops/quantize.h"
-#include "tensor/binding.h"
+#include "ops/linalg/quantize.h"
+#include "tensor/variable_use.h"
 
 /* A weight NAME is held, and saved, as these two: NAME.SUFFIX and NAME.scales. */
 const char *kn_words_suffix(kn_quantization format);

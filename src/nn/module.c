@@ -1,8 +1,8 @@
 /* Building, calling and freeing the tree. */
 #include "nn/module.h"
 
-#include "tensor/binding.h"
 #include "tensor/call.h"
+#include "tensor/variable_use.h"
 
 #include <kiln/variable.h>
 

@@ -1,7 +1,7 @@
 /* The multi-head attention layer. */
 #include "nn/module.h"
-#include "ops/attention.h"
-#include "tensor/binding.h"
+#include "ops/sequence/attention.h"
+#include "tensor/variable_use.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 #include "base/optional.h"
 #include "nn/layers.h"
-#include "ops/standardize.h"
+#include "ops/norm/standardize.h"
 
 #include <stdio.h>
 

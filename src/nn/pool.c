@@ -1,4 +1,4 @@
-#include "ops/pool.h"
+#include "ops/spatial/pool.h"
 #include "nn/layers.h"
 
 #include <stdio.h>

@@ -3,7 +3,7 @@
 #define KILN_NN_RECURRENT_H
 
 #include "nn/module.h"
-#include "ops/recurrence.h"
+#include "ops/sequence/recurrence.h"
 
 /* The order of the module's members, for each layer and direction. */
 typedef enum kn_recurrent_role {

@@ -3,8 +3,8 @@
 #include "base/shape.h"
 #include "base/text.h"
 #include "nn/module.h"
-#include "tensor/binding.h"
 #include "tensor/call.h"
+#include "tensor/variable_use.h"
 
 #include <kiln/variable.h>
 

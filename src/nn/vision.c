@@ -1,5 +1,5 @@
 #include "nn/layers.h"
-#include "ops/sample.h"
+#include "ops/spatial/grid_sample.h"
 
 #include <stdio.h>
 

@@ -1,7 +1,7 @@
 /* Choosing parameters by their paths and ranks. */
 #include "base/pattern.h"
 #include "optim/rule.h"
-#include "tensor/binding.h"
+#include "tensor/variable_use.h"
 
 static bool passes(const kn_parameter_filter *filter, const kn_module_member *parameter) {
     return kn_tensor_rank(parameter->variable) >= filter->min_rank &&

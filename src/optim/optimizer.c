@@ -4,8 +4,8 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "ops/composed.h"
-#include "tensor/binding.h"
-#include "tensor/identity.h"
+#include "tensor/load/identity.h"
+#include "tensor/variable_use.h"
 
 static const char average_name[] = "average";
 

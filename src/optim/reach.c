@@ -1,6 +1,6 @@
 /* Refusing an update that would silently leave the model, or a new part of it, untrained. */
 #include "optim/optimizer.h"
-#include "tensor/binding.h"
+#include "tensor/variable_use.h"
 
 /* A KN_GRADIENTS node, or NULL with the error set. */
 static const kn_node *pairs_of(const char *op, kn_gradients gradients) {

@@ -1,6 +1,6 @@
 #include "runtime/device.h"
 
-#include "base/launch.h"
+#include "base/launcher.h"
 #include "base/settings.h"
 #include "runtime/inherited.h"
 #include "runtime/profile.h"

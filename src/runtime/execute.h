@@ -3,8 +3,8 @@
 #define KILN_RUNTIME_EXECUTE_H
 
 #include "base/hash.h"
+#include "runtime/deferred_check.h"
 #include "runtime/device.h"
-#include "runtime/verdict.h"
 
 /* Reused from one submission to the next, so that a repeated one allocates nothing. */
 typedef struct kn_execution {

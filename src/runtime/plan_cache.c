@@ -1,7 +1,7 @@
 #include "runtime/plan_cache.h"
 
 #include "base/hash.h"
-#include "base/memory_block.h"
+#include "runtime/memory_block.h"
 
 /* A plan's size is about proportional to its key's. */
 #define MAX_KEY_WORDS ((size_t)2 << 20)

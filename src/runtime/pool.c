@@ -1,9 +1,9 @@
 #include "runtime/pool.h"
 
 #include "base/memory.h"
-#include "base/memory_block.h"
 #include "base/settings.h"
-#include "runtime/verdict.h"
+#include "runtime/deferred_check.h"
+#include "runtime/memory_block.h"
 
 /* The pool holds at most twice the most that was ever in use, and this much more. */
 #define SPARE_BYTES ((uint64_t)16 << 20)

@@ -1,9 +1,9 @@
 #include "runtime/profile.h"
 
 #include "base/error.h"
-#include "base/origin.h"
 #include "base/settings.h"
 #include "base/system.h"
+#include "graph/origin.h"
 #include "runtime/trace.h"
 
 #include <stdlib.h>

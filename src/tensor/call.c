@@ -1,7 +1,7 @@
 #include "tensor/call.h"
 
-#include "tensor/binding.h"
 #include "tensor/submit.h"
+#include "tensor/variable_use.h"
 #include "tensor/watch.h"
 
 #include <stdio.h>

@@ -1,7 +1,7 @@
 #include "tensor/context.h"
 
 #include "base/threads.h"
-#include "tensor/binding.h"
+#include "tensor/variable_use.h"
 
 static KN_THREAD_LOCAL kn_context own_context;
 static KN_THREAD_LOCAL kn_context *current;

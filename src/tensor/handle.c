@@ -1,6 +1,6 @@
 /* Questions about a handle. None of them runs work or needs a scope. */
-#include "tensor/binding.h"
 #include "tensor/call.h"
+#include "tensor/variable_use.h"
 
 typedef struct description {
     kn_status status;

@@ -1,9 +1,9 @@
 /* Owned handles: kept tensors and variables. */
 #include "base/shape.h"
-#include "tensor/binding.h"
 #include "tensor/call.h"
-#include "tensor/replace.h"
+#include "tensor/load/replace.h"
 #include "tensor/submit.h"
+#include "tensor/variable_use.h"
 
 #include <kiln/variable.h>
 

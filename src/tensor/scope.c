@@ -1,5 +1,5 @@
-#include "tensor/binding.h"
 #include "tensor/call.h"
+#include "tensor/variable_use.h"
 #include "tensor/watch.h"
 
 /* So that a scope of one context is not mistaken for one of another. */

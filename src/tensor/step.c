@@ -1,6 +1,6 @@
-#include "tensor/binding.h"
 #include "tensor/call.h"
 #include "tensor/submit.h"
+#include "tensor/variable_use.h"
 
 /* A GPU may run this many steps ahead of their index checks. */
 #define MAX_UNREAD_VERDICTS 32

@@ -1,7 +1,7 @@
 #include "tensor/submit.h"
 
-#include "tensor/binding.h"
 #include "tensor/call.h"
+#include "tensor/variable_use.h"
 
 /* Outside steps, this many submissions may have unread index checks. */
 #define MAX_UNREAD_VERDICTS 256

@@ -1,7 +1,7 @@
 #include "base/shape.h"
-#include "tensor/binding.h"
 #include "tensor/call.h"
-#include "tensor/identity.h"
+#include "tensor/load/identity.h"
+#include "tensor/variable_use.h"
 #include "tensor/watch.h"
 
 #include <kiln/variable.h>

@@ -5,7 +5,7 @@
 #define KILN_TESTS_CUDA_VENDOR_EMULATED_WARP_H
 
 #include "arrays.h"
-#include "backend/cuda/vendor/attention_plan.h"
+#include "backend/cuda/attention/plan.h"
 
 #include <math.h>
 #include <stdlib.h>

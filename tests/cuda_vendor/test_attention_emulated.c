@@ -2,18 +2,18 @@
 #include "attention_case.h"
 #include "emulated_warp.h"
 
-#include "backend/cuda/vendor/cu/attention_tiles.cu"
+#include "backend/cuda/attention/cu/attention_tiles.cu"
 
-#include "backend/cuda/vendor/cu/attention_products.cu"
+#include "backend/cuda/attention/cu/attention_products.cu"
 
 #define kiln_kernel forward
-#include "backend/cuda/vendor/cu/attention_forward.cu"
+#include "backend/cuda/attention/cu/attention_forward.cu"
 #undef kiln_kernel
 #define kiln_kernel query_gradient
-#include "backend/cuda/vendor/cu/attention_query_gradient.cu"
+#include "backend/cuda/attention/cu/attention_query_gradient.cu"
 #undef kiln_kernel
 #define kiln_kernel key_gradient
-#include "backend/cuda/vendor/cu/attention_key_gradient.cu"
+#include "backend/cuda/attention/cu/attention_key_gradient.cu"
 
 static kn_cuda_target target;
 static attention_arguments arguments;

@@ -1,6 +1,6 @@
 /* What the libraries are asked to compute. None of this needs them, or a GPU. */
-#include "backend/cuda/vendor/choose.h"
-#include "backend/cuda/vendor/layout.h"
+#include "backend/cuda/libraries/layout.h"
+#include "backend/cuda/tune/choose.h"
 #include "product_case.h"
 
 static void expect_epilogue(kn_dtype dtype, const char *ops, bool takes_addends, int last,

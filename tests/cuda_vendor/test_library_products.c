@@ -1,10 +1,10 @@
 /* cuBLASLt and cuDNN on a GPU, against plain loops. */
 #include "backend/cuda/compile.h"
-#include "backend/cuda/vendor/choose.h"
-#include "backend/cuda/vendor/libraries.h"
-#include "backend/cuda/vendor/trial.h"
-#include "base/disk_cache.h"
+#include "backend/cuda/libraries/libraries.h"
+#include "backend/cuda/tune/choose.h"
+#include "backend/cuda/tune/trial.h"
 #include "base/system.h"
+#include "base/system/disk_cache.h"
 #include "product_case.h"
 
 #include <kiln/settings.h>

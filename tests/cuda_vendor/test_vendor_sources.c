@@ -1,7 +1,7 @@
 /* Which attention claims are taken, and that NVRTC compiles the sources. It needs no GPU. */
 #include "arrays.h"
-#include "backend/cuda/vendor/attention_plan.h"
-#include "backend/cuda/vendor/staged.h"
+#include "backend/cuda/attention/plan.h"
+#include "backend/cuda/libraries/staged.h"
 
 #include <stdio.h>
 

@@ -2,7 +2,7 @@
 #include "data_support.h"
 
 #include "base/memory.h"
-#include "data/transfer.h"
+#include "hub/http.h"
 
 #include <arpa/inet.h>
 #include <fcntl.h>

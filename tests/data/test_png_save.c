@@ -1,7 +1,7 @@
 #include "data_support.h"
 
 #include "base/memory.h"
-#include "data/image.h"
+#include "data/formats/image.h"
 #include "support/values.h"
 
 #include <math.h>

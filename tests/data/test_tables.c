@@ -3,7 +3,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "data/number.h"
+#include "data/table/number.h"
 
 #include <locale.h>
 #include <math.h>

@@ -1,8 +1,8 @@
 /* The manual's table of operators is the code's. With --write, this program rewrites it. */
 #include "base/text.h"
-#include "onnx/run.h"
-#include "store/atomic_file.h"
-#include "store/region.h"
+#include "io/atomic_file.h"
+#include "io/region.h"
+#include "onnx/run/run.h"
 #include "support/check.h"
 
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* Every model of fixtures/models gives what ONNX Runtime gave. */
 #include "base/text.h"
 #include "onnx/fixture.h"
-#include "onnx/run.h"
+#include "onnx/run/run.h"
 #include "support/default_device.h"
 
 #include <glob.h>

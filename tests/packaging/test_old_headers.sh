@@ -30,4 +30,4 @@ mapfile -t others < <(sed -nE 's/^(KILN_(cuda|nvrtc|cublasLt)_INCLUDE:)/-D\1/p' 
 ln -s "$(sed -n 's/^KILN_cuda_INCLUDE:PATH=//p' "$KILN_BUILD_DIR/CMakeCache.txt")/cuda.h" old/include
 configure 0 -DKILN_REQUIRE_CUDA=ON "${others[@]}" -DKILN_cuda_INCLUDE="$scratch/old/include" \
     -DKILN_cudnn_INCLUDE="$scratch/old/include"
-exits 0 env -u MAKEFLAGS make -C build src/backend/cuda/vendor/cudnn.c.o
+exits 0 env -u MAKEFLAGS make -C build src/backend/cuda/libraries/cudnn.c.o

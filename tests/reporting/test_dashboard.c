@@ -1,7 +1,7 @@
 /* The dashboard without a terminal: plain lines, curves, time left, and drawing at every size. */
 #include "base/memory.h"
 #include "support/check.h"
-#include "train/dashboard_view.h"
+#include "train/dashboard/view.h"
 
 #include <float.h>
 #include <math.h>

@@ -1,7 +1,7 @@
 #include "base/text.h"
 #include "scratch.h"
 #include "support/check.h"
-#include "train/events_record.h"
+#include "train/tensorboard/record.h"
 
 #include <kiln/events.h>
 

@@ -1,4 +1,4 @@
-#include "store/atomic_file.h"
+#include "io/atomic_file.h"
 #include "store/scratch.h"
 
 #include <signal.h>

@@ -1,5 +1,5 @@
-#include "base/disk_cache.h"
 #include "base/memory.h"
+#include "base/system/disk_cache.h"
 #include "store/scratch.h"
 
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 /* The chooser, with candidates that only claim their times and numbers. */
 #include "backend/tune/tune.h"
-#include "base/disk_cache.h"
 #include "base/memory.h"
+#include "base/system/disk_cache.h"
 #include "support/check.h"
 
 #include <kiln/settings.h>

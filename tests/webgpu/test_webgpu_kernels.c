@@ -1,7 +1,7 @@
 /* Each kind of kernel against plain loops. The data makes every sum exact. */
 #include "rig.h"
 
-#include "base/disk_cache.h"
+#include "base/system/disk_cache.h"
 
 #include <kiln/settings.h>
 #include <math.h>

@@ -1,8 +1,8 @@
 /* The CPU as a back end. Its device is the table of micro-kernels. */
 #include "kernel/backend.h"
 
-#include "backend/cpu/plan.h"
-#include "backend/cpu/staffing.h"
+#include "backend/cpu/kernel.h"
+#include "backend/cpu/thread_tuner.h"
 #include "base/error.h"
 #include "base/settings.h"
 #include "base/system.h"

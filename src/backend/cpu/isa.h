@@ -2,7 +2,7 @@
 #ifndef KILN_BACKEND_CPU_ISA_H
 #define KILN_BACKEND_CPU_ISA_H
 
-#include "backend/cpu/program.h"
+#include "backend/cpu/interpreter/program.h"
 
 /* A copy of a grid of elements of `size` bytes. Strides are in elements. */
 typedef struct kn_grid {

@@ -1,6 +1,6 @@
 /* Scatter kernels. A task owns whole lanes of the destination, and takes their sources in order. */
-#include "backend/cpu/combine.h"
-#include "backend/cpu/plan.h"
+#include "backend/cpu/interpreter/combine.h"
+#include "backend/cpu/kernel.h"
 
 /* Narrower pieces of a row would make threads share cache lines. */
 #define MIN_TASK_COLUMNS 64

@@ -1,10 +1,10 @@
 #include "backend/cuda/compile.h"
 
-#include "base/disk_cache.h"
 #include "base/hash.h"
 #include "base/memory.h"
 #include "base/settings.h"
 #include "base/system.h"
+#include "base/system/disk_cache.h"
 #include "base/text.h"
 #include "base/thread_pool.h"
 

@@ -4,7 +4,7 @@
  * any capture mode, and cuBLASLt and cuDNN get into a graph only by capture. So Kiln keeps out of
  * the primary context, which is the one that the host's cudaDeviceSynchronize waits for. */
 #include "backend/cuda/device.h"
-#include "base/launch.h"
+#include "base/launcher.h"
 
 static KN_THREAD_LOCAL int depth;
 static KN_THREAD_LOCAL CUstreamCaptureMode outer_mode;

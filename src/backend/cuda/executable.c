@@ -3,7 +3,7 @@
 #include "backend/cuda/compile.h"
 #include "backend/cuda/graph.h"
 #include "backend/cuda/schedule.h"
-#include "backend/cuda/timing.h"
+#include "backend/cuda/tune/timing.h"
 #include "kernel/custom.h"
 
 /* Fewer are launched as quickly one by one. */

@@ -2,7 +2,7 @@
 #ifndef KILN_BACKEND_CUDA_STEP_H
 #define KILN_BACKEND_CUDA_STEP_H
 
-#include "backend/cuda/code.h"
+#include "backend/cuda/codegen/code.h"
 #include "backend/cuda/routine.h"
 
 #define KN_CUDA_ARGUMENT_BYTES 4096

@@ -1,9 +1,9 @@
 #include "backend/tune/tune.h"
 
-#include "base/disk_cache.h"
 #include "base/memory.h"
 #include "base/settings.h"
 #include "base/system.h"
+#include "base/system/disk_cache.h"
 #include "base/threads.h"
 
 #include <string.h>

@@ -1,5 +1,5 @@
 /* A file holds a header, the whole key and the value. It appears in one rename. */
-#include "base/disk_cache.h"
+#include "base/system/disk_cache.h"
 
 #include "base/hash.h"
 #include "base/memory.h"

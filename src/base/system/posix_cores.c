@@ -1,5 +1,5 @@
 /* Counting cores. On Linux, affinity and the cgroup quota limit them. */
-#include "base/launch.h"
+#include "base/launcher.h"
 #include "base/memory.h"
 #include "base/threads.h"
 

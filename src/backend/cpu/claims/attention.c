@@ -1,0 +1,250 @@
+/* The tiles of attention, and its forward kernel. A task is one block of queries. */
+#include "backend/cpu/claims/attention.h"
+
+#include <math.h>
+#include <string.h>
+
+/* With fewer queries most lanes would idle, and wider rows leave the first cache. */
+#define MIN_QUERIES 8
+#define MAX_WIDTH 256
+#define PRODUCTS_PER_CYCLE 12.0
+
+enum { Q = KN_ATTENTION_Q, K = KN_ATTENTION_K, V = KN_ATTENTION_V };
+
+/* Copying the operands into tiles pays only if there are at least as many scores. */
+bool kn_attention_accepts(const kn_claim *claim) {
+    const kn_claim_tensor *q = &claim->tensors[Q], *v = &claim->tensors[V];
+    const int64_t queries = q->dims[2], keys = v->dims[2], width = KN_MAX(q->dims[3], v->dims[3]);
+    return q->dtype == KN_F32 && queries >= MIN_QUERIES && width <= MAX_WIDTH &&
+           queries * keys >= width * (queries + keys);
+}
+
+static void *reserve_bytes(kn_attention *work, size_t bytes) {
+    char *start = work->scratch ? work->scratch + work->scratch_bytes : NULL;
+    work->scratch_bytes += (bytes + KN_ALIGNMENT - 1) / KN_ALIGNMENT * KN_ALIGNMENT;
+    return start;
+}
+
+float *kn_attention_reserve(kn_attention *work, int64_t rows, int64_t pitch) {
+    return reserve_bytes(work, (size_t)((rows + KN_MAX_STRIP) * pitch) * sizeof(float));
+}
+
+static int64_t *multiples(kn_attention *work, int64_t step, int64_t count) {
+    count += KN_MAX_STRIP;
+    int64_t *list = reserve_bytes(work, (size_t)count * sizeof *list);
+    for (int64_t i = 0; list && i < count; i++) list[i] = i * step;
+    return list;
+}
+
+kn_attention kn_attention_begin(const kn_plan *plan, const kn_launch *launch,
+                                const kn_worker *worker) {
+    const kn_claim *claim = plan->kernel->claim;
+    const int64_t *q = claim->tensors[Q].dims, *v = claim->tensors[V].dims,
+                  lanes = plan->isa->lanes;
+    const int plain_inputs = claim->kind == KN_CLAIM_ATTENTION ? 3 : 6;
+    kn_attention work = {.plan = plan,
+                         .launch = launch,
+                         .scratch = launch ? kn_scratch_of(launch, worker) : NULL,
+                         .tensors = claim->tensors,
+                         .bias = claim->input_count > plain_inputs ? plain_inputs : 0,
+                         .batch = q[0],
+                         .heads = q[1],
+                         .groups = v[1],
+                         .queries = q[2],
+                         .keys = v[2],
+                         .width = q[3],
+                         .value_width = v[3],
+                         .query_blocks = kn_ceil_div(q[2], KN_TILE_QUERIES),
+                         .pitch = kn_ceil_div(KN_MAX(q[3], v[3]), lanes) * lanes,
+                         .packed_group = -1,
+                         .tile.scale = (float)claim->settings[0]};
+    work.ones = multiples(&work, 1, KN_MAX(work.pitch, KN_TILE_QUERIES));
+    work.pitches = multiples(&work, work.pitch, KN_TILE_KEYS);
+    work.tile_rows = multiples(&work, KN_TILE_QUERIES, KN_TILE_KEYS);
+    work.key_rows = kn_attention_reserve(&work, work.keys, work.pitch);
+    work.value_rows = kn_attention_reserve(&work, work.keys, work.pitch);
+    work.query_columns = kn_attention_reserve(&work, work.width, KN_TILE_QUERIES);
+    work.tile.scores = kn_attention_reserve(&work, KN_TILE_KEYS, KN_TILE_QUERIES);
+    if (work.bias) work.tile.bias = kn_attention_reserve(&work, KN_TILE_KEYS, KN_TILE_QUERIES);
+    work.tile.largest = reserve_bytes(&work, KN_TILE_QUERIES * sizeof(float));
+    work.tile.total = reserve_bytes(&work, KN_TILE_QUERIES * sizeof(float));
+    return work;
+}
+
+double kn_attention_cycles(const kn_attention *work) {
+    return (double)(work->batch * work->heads * work->queries) * (double)work->keys *
+           (double)work->pitch / PRODUCTS_PER_CYCLE;
+}
+
+static float *row_of(const kn_attention *work, int index, int64_t head, int64_t row) {
+    const kn_claim_tensor *tensor = &work->tensors[index];
+    return (float *)kn_claim_data(work->launch, index) +
+           head / tensor->dims[1] * tensor->strides[0] +
+           head % tensor->dims[1] * tensor->strides[1] + row * tensor->strides[2];
+}
+
+void kn_attention_copy(const kn_attention *work, kn_attention_move move, int tensor, int64_t head,
+                       kn_span rows, float *packed) {
+    const kn_claim_tensor *shape = &work->tensors[tensor];
+    const bool is_transposed = move == KN_LOAD_COLUMNS || move == KN_STORE_COLUMNS;
+    const int64_t columns = shape->rank == 4 ? shape->dims[3] : 1, *stride = &shape->strides[2];
+    const int64_t down = is_transposed ? 1 : work->pitch,
+                  across = is_transposed ? KN_TILE_QUERIES : 1;
+    float *data = row_of(work, tensor, head, rows.start);
+    if (move == KN_LOAD_ROWS || move == KN_LOAD_COLUMNS) {
+        work->plan->isa->copy_grid(
+            packed, data,
+            &(kn_grid){rows.count, columns, down, across, stride[0], stride[1], sizeof(float)});
+    } else {
+        work->plan->isa->copy_grid(
+            data, packed,
+            &(kn_grid){rows.count, columns, stride[0], stride[1], down, across, sizeof(float)});
+    }
+}
+
+void kn_attention_enter_block(kn_attention *work, int64_t head, int64_t block) {
+    const int64_t group = head / (work->heads / work->groups);
+    if (group != work->packed_group) {
+        const kn_span keys = {0, work->keys};
+        kn_attention_copy(work, KN_LOAD_ROWS, K, group, keys, work->key_rows);
+        kn_attention_copy(work, KN_LOAD_ROWS, V, group, keys, work->value_rows);
+        work->packed_group = group;
+    }
+    work->head = head;
+    work->block = kn_piece(block, KN_TILE_QUERIES, work->queries);
+    work->tile.queries = (int)work->block.count;
+    kn_attention_copy(work, KN_LOAD_COLUMNS, Q, head, work->block, work->query_columns);
+    for (int i = 0; i < KN_TILE_QUERIES; i++) {
+        work->tile.largest[i] = -INFINITY;
+        work->tile.total[i] = 0;
+    }
+}
+
+static bool is_causal(const kn_attention *work) {
+    return work->plan->kernel->claim->settings[1] != 0;
+}
+
+/* The micro-kernel writes pairs of rows, so only the very last key may end an odd number. */
+kn_span kn_attention_tile_keys(const kn_attention *work, int64_t tile) {
+    const int64_t seen = work->block.start + work->block.count + work->block.count % 2;
+    return kn_piece(tile, KN_TILE_KEYS, is_causal(work) ? KN_MIN(seen, work->keys) : work->keys);
+}
+
+void kn_attention_score(kn_attention *work, kn_span keys) {
+    kn_score_tile *tile = &work->tile;
+    tile->keys = (int)keys.count;
+    tile->diagonal =
+        is_causal(work) ? (int)KN_MIN(work->block.start - keys.start, KN_TILE_KEYS) : KN_TILE_KEYS;
+    kn_rows_by_columns(work, tile->scores, work->key_rows, keys, work->query_columns, work->width);
+    if (!work->bias) return;
+    const int64_t *stride = &work->tensors[work->bias].strides[2];
+    const float *bias = row_of(work, work->bias, work->head, work->block.start);
+    work->plan->isa->copy_grid(tile->bias, bias + keys.start * stride[1],
+                               &(kn_grid){keys.count, tile->queries, KN_TILE_QUERIES, 1, stride[1],
+                                          stride[0], sizeof(float)});
+}
+
+/* `b` and `c` have `columns` of each `pitch` elements in use. */
+static void multiply(const kn_attention *work, kn_product_block block, int64_t columns,
+                     int64_t pitch) {
+    const kn_isa *isa = work->plan->isa;
+    block.vectors = kn_ceil_div(columns, isa->lanes);
+    block.b_row_stride = block.c_row_stride = pitch;
+    block.b_panel_stride = (int64_t)isa->panel_vectors * isa->lanes;
+    block.strip = kn_strip_rows(isa, block.vectors);
+    isa->multiply(&block);
+}
+
+void kn_rows_by_columns(const kn_attention *work, float *tile, const float *rows, kn_span keys,
+                        const float *columns, int64_t width) {
+    multiply(work,
+             (kn_product_block){.a = rows + keys.start * work->pitch,
+                                .b = columns,
+                                .c = tile,
+                                .row_offsets = work->pitches,
+                                .depth_offsets = work->ones,
+                                .rows = keys.count,
+                                .depth = width},
+             work->block.count, KN_TILE_QUERIES);
+}
+
+void kn_add_to_columns(const kn_attention *work, float *columns, int64_t width, const float *rows,
+                       kn_span keys, const float *tile) {
+    multiply(work,
+             (kn_product_block){.a = rows + keys.start * work->pitch,
+                                .b = tile,
+                                .c = columns,
+                                .row_offsets = work->ones,
+                                .depth_offsets = work->pitches,
+                                .rows = width,
+                                .depth = keys.count,
+                                .adds_to_c = true},
+             work->block.count, KN_TILE_QUERIES);
+}
+
+void kn_add_to_rows(const kn_attention *work, float *rows, kn_span keys, int64_t width,
+                    const float *query_rows, const float *tile) {
+    multiply(work,
+             (kn_product_block){.a = tile,
+                                .b = query_rows,
+                                .c = rows + keys.start * work->pitch,
+                                .row_offsets = work->tile_rows,
+                                .depth_offsets = work->ones,
+                                .rows = keys.count,
+                                .depth = work->block.count,
+                                .adds_to_c = true},
+             width, work->pitch);
+}
+
+static void store_results(const kn_attention *work, float *sums) {
+    const int y = work->plan->kernel->claim->input_count;
+    float shares[KN_TILE_QUERIES] = {0}, lse[KN_TILE_QUERIES];
+    for (int i = 0; i < work->tile.queries; i++) {
+        const float total = work->tile.total[i];
+        shares[i] = total == 0 ? 0 : 1 / total;
+        lse[i] = total == 0 ? INFINITY : work->tile.largest[i] + logf(total);
+    }
+    for (int64_t row = 0; row < work->value_width; row++)
+        for (int i = 0; i < KN_TILE_QUERIES; i++) sums[row * KN_TILE_QUERIES + i] *= shares[i];
+    kn_attention_copy(work, KN_STORE_COLUMNS, y, work->head, work->block, sums);
+    kn_attention_copy(work, KN_STORE_COLUMNS, y + 1, work->head, work->block, lse);
+}
+
+static float *reserve_sums(kn_attention *work) {
+    return kn_attention_reserve(work, work->value_width, KN_TILE_QUERIES);
+}
+
+static void forward_tasks(const kn_launch *launch, kn_worker *worker) {
+    kn_attention work = kn_attention_begin(launch->plan, launch, worker);
+    float *sums = reserve_sums(&work);
+    for (int64_t task; sums && kn_next_task(worker, &task);) {
+        kn_attention_enter_block(&work, task / work.query_blocks, task % work.query_blocks);
+        memset(sums, 0, (size_t)work.value_width * KN_TILE_QUERIES * sizeof *sums);
+        for (int64_t tile = 0;; tile++) {
+            const kn_span keys = kn_attention_tile_keys(&work, tile);
+            if (keys.count <= 0) break;
+            kn_attention_score(&work, keys);
+            work.plan->isa->fold_scores(&work.tile, sums, tile ? work.value_width : 0);
+            kn_add_to_columns(&work, sums, work.value_width, work.value_rows, keys,
+                              work.tile.scores);
+        }
+        store_results(&work, sums);
+    }
+}
+
+static void run_forward(kn_launch *launch) {
+    const kn_attention work = kn_attention_begin(launch->plan, NULL, NULL);
+    kn_launch_job(launch, launch->plan->threads, work.batch * work.heads * work.query_blocks,
+                  forward_tasks);
+}
+
+static kn_status plan_forward(kn_plan *plan) {
+    kn_attention work = kn_attention_begin(plan, NULL, NULL);
+    reserve_sums(&work);
+    plan->scratch_bytes = work.scratch_bytes;
+    kn_plan_threads(plan, 2 * kn_attention_cycles(&work));
+    plan->run = run_forward;
+    return KN_OK;
+}
+
+const kn_cpu_claimant kn_cpu_attention = {kn_attention_accepts, plan_forward};

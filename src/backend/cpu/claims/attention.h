@@ -1,0 +1,77 @@
+/* Attention in tiles, without the whole matrix of scores: what its two kernels share.
+ *
+ * A thread holds the keys and values of one group as `rows`, and one block of queries at a time as
+ * `columns`: transposed, so that a vector runs over queries and no sum crosses its lanes. */
+#ifndef KILN_BACKEND_CPU_CLAIMS_ATTENTION_H
+#define KILN_BACKEND_CPU_CLAIMS_ATTENTION_H
+
+#include "backend/cpu/kernel.h"
+
+#define KN_TILE_KEYS 96
+
+/* Tensors of both claims. The bias, if there is one, is the last input. */
+enum { KN_ATTENTION_Q, KN_ATTENTION_K, KN_ATTENTION_V };
+
+/* One thread's work. Its arrays lie in the thread's scratch. */
+typedef struct kn_attention {
+    const kn_plan *plan;
+    const kn_launch *launch; /* NULL while the scratch is only measured */
+    char *scratch;
+    size_t scratch_bytes;
+    const kn_claim_tensor *tensors;
+    int bias; /* its tensor, or 0 */
+    int64_t batch, heads, groups, queries, keys, width, value_width;
+    int64_t query_blocks;
+    int64_t pitch;                       /* of all rows: whole vectors that hold either width */
+    int64_t *ones, *pitches, *tile_rows; /* the multiples of 1, `pitch` and KN_TILE_QUERIES */
+    int64_t packed_group;                /* counted over the batch; -1 for none */
+    float *key_rows, *value_rows, *query_columns;
+    int64_t head; /* of the present block, counted over the batch */
+    kn_span block;
+    kn_score_tile tile;
+} kn_attention;
+
+bool kn_attention_accepts(const kn_claim *claim);
+
+/* `launch` and `worker` may be NULL, to learn the sizes and `scratch_bytes`. */
+kn_attention kn_attention_begin(const kn_plan *plan, const kn_launch *launch,
+                                const kn_worker *worker);
+
+/* Scratch for so many rows and the micro-kernel's spare ones. */
+float *kn_attention_reserve(kn_attention *work, int64_t rows, int64_t pitch);
+
+/* Of one product over all the scores. */
+double kn_attention_cycles(const kn_attention *work);
+
+/* A span of rows of one head or group, counted over the batch, to or from the scratch. */
+typedef enum kn_attention_move {
+    KN_LOAD_ROWS,
+    KN_LOAD_COLUMNS,
+    KN_STORE_ROWS,
+    KN_STORE_COLUMNS
+} kn_attention_move;
+void kn_attention_copy(const kn_attention *work, kn_attention_move move, int tensor, int64_t head,
+                       kn_span rows, float *packed);
+
+/* Makes this the present block, with empty statistics. */
+void kn_attention_enter_block(kn_attention *work, int64_t head, int64_t block);
+
+/* The keys of a tile that the present block may see; none after the last such tile. */
+kn_span kn_attention_tile_keys(const kn_attention *work, int64_t tile);
+
+/* Fills `work->tile` for these keys. */
+void kn_attention_score(kn_attention *work, kn_span keys);
+
+/* tile[key][query] = the product of the key's row and the query's column. */
+void kn_rows_by_columns(const kn_attention *work, float *tile, const float *rows, kn_span keys,
+                        const float *columns, int64_t width);
+
+/* Adds to each query's column the keys' rows, weighted by the tile. */
+void kn_add_to_columns(const kn_attention *work, float *columns, int64_t width, const float *rows,
+                       kn_span keys, const float *tile);
+
+/* Adds to each key's row the queries' rows, weighted by the tile. */
+void kn_add_to_rows(const kn_attention *work, float *rows, kn_span keys, int64_t width,
+                    const float *query_rows, const float *tile);
+
+#endif

@@ -1,0 +1,36 @@
+/* The composites that the CPU runs with kernels of their own. */
+#include "backend/cpu/kernel.h"
+
+static const kn_cpu_claimant *claimant_of(kn_claim_kind kind) {
+    switch (kind) {
+    case KN_CLAIM_ATTENTION: return &kn_cpu_attention;
+    case KN_CLAIM_ATTENTION_GRADIENT: return &kn_cpu_attention_gradient;
+    case KN_CLAIM_CUSTOM: return &kn_cpu_custom;
+    case KN_CLAIM_QUANTIZED_PRODUCT: return &kn_cpu_quantized_product;
+    case KN_CLAIM_SORT: return &kn_cpu_sort;
+    case KN_CLAIM_SCAN: return &kn_cpu_scan;
+    case KN_CLAIM_RESAMPLE:
+    case KN_CLAIM_SUM_POOL:
+    case KN_CLAIM_MAX_POOL:
+    case KN_CLAIM_POOL_GRADIENT: return &kn_cpu_taps;
+    default: return NULL;
+    }
+}
+
+bool kn_cpu_claims(void *device, const kn_claim *claim) {
+    (void)device;
+    const kn_cpu_claimant *claimant = claimant_of(claim->kind);
+    return claimant && claimant->accepts(claim);
+}
+
+kn_status kn_plan_claim(kn_plan *plan) {
+    return claimant_of(plan->kernel->claim->kind)->plan(plan);
+}
+
+char *kn_claim_data(const kn_launch *launch, int index) {
+    const kn_claim_tensor *tensor = &launch->plan->kernel->claim->tensors[index];
+    int64_t offset = tensor->offset;
+    if (tensor->offset_parameter != KN_NO_PARAMETER)
+        offset += (int64_t)launch->parameters[tensor->offset_parameter];
+    return launch->buffers[tensor->buffer] + offset * (int64_t)kn_dtype_size(tensor->dtype);
+}

@@ -1,0 +1,418 @@
+/* Turns a kernel's instructions into steps, and gives the steps their registers. */
+#include "backend/cpu/interpreter/program.h"
+
+#include "backend/cpu/interpreter/combine.h"
+#include "base/dtype.h"
+
+/* A load that repeats at least this often is expanded once, in the setup. */
+#define MAX_PERIOD 256
+
+/* Rows of a transposed load that are read together, and the longest row for which that is done. */
+#define BAND_ROWS INT64_C(16)
+#define MAX_BAND_ROW 16384
+
+/* Smaller buffers are likely to be in the second cache already. */
+#define MIN_STREAM_POSITIONS 65536
+
+typedef struct builder {
+    kn_vector_program *program;
+    const kn_kernel *kernel;
+    const kn_isa *isa;
+    int count;
+    kn_step steps[KN_MAX_STEPS]; /* a step's index is its result */
+    int step_of[KN_MAX_INSTRUCTIONS];
+    int spread_of[KN_MAX_STEPS][3]; /* by level; 0 for none yet */
+    int uses[KN_MAX_STEPS];
+    int place[KN_MAX_STEPS], last_use[KN_MAX_STEPS]; /* in the order of running */
+} builder;
+
+static kn_step step_with(kn_step_function *run, kn_level level, size_t size, int operand) {
+    return (kn_step){.run = run,
+                     .level = level,
+                     .size = (uint8_t)size,
+                     .op = KN_OP_COUNT,
+                     .operands = {(int16_t)operand, -1, -1, -1}};
+}
+
+static int add(builder *b, kn_step step) {
+    step.result = (int16_t)b->count;
+    b->steps[b->count] = step;
+    return b->count++;
+}
+
+static int at_level(builder *b, int value, kn_level level) {
+    if (b->steps[value].level == level) return value;
+    int *spread = &b->spread_of[value][level];
+    if (!*spread) *spread = add(b, step_with(kn_step_spread, level, b->steps[value].size, value));
+    return *spread;
+}
+
+static int widened(builder *b, int value, kn_dtype stored) {
+    kn_step_function *widen = b->isa->widen[stored];
+    return widen ? add(b, step_with(widen, b->steps[value].level, 4, value)) : value;
+}
+
+static int narrowed(builder *b, int value, kn_dtype stored) {
+    kn_step_function *narrow = b->isa->narrow[stored];
+    if (!narrow) return value;
+    return add(b, step_with(narrow, b->steps[value].level, kn_dtype_size(stored), value));
+}
+
+static kn_step step_for(const builder *b, const kn_instruction *source, kn_step_function *run) {
+    kn_step step = step_with(run, source->level, kn_register_size(source->type), -1);
+    step.instruction = source;
+    step.op = source->op;
+    step.type = source->type;
+    for (int i = 0; i < kn_op_operand_count(source->op); i++)
+        step.operands[i] = (int16_t)b->step_of[source->operands[i]];
+    if (step.operands[0] >= 0)
+        step.operand_type = b->kernel->instructions[source->operands[0]].type;
+    if (source->op >= KN_OP_LOAD && source->op <= KN_OP_RANDOM)
+        step.access = &b->kernel->accesses[source->access];
+    if (source->op == KN_OP_LOAD || source->op == KN_OP_GATHER) {
+        step.buffer = source->buffer;
+        step.size = (uint8_t)kn_dtype_size(b->kernel->buffers[source->buffer].dtype);
+    }
+    return step;
+}
+
+/* Whether the kernel's tiles follow each other, as a band needs. */
+static bool runs_in_order(const kn_kernel *kernel) {
+    return kernel->kind == KN_KERNEL_MAP || kernel->kind == KN_KERNEL_ROW ||
+           (kernel->kind == KN_KERNEL_REDUCE && kernel->reduction.inner <= KN_TILE);
+}
+
+static bool wants_band(const builder *b, const kn_step *load) {
+    const kn_access *access = load->access;
+    const int last = access->rank - 1;
+    if (last == 0 || load->level != KN_LEVEL_FULL || !runs_in_order(b->kernel)) return false;
+    const bool is_transposed = access->stride[last - 1] == 1 && access->stride[last] >= BAND_ROWS;
+    return is_transposed && access->size[last] > KN_TILE / 8 &&
+           access->size[last] <= MAX_BAND_ROW &&
+           b->kernel->count >= 4 * BAND_ROWS * access->size[last];
+}
+
+static int add_load(builder *b, const kn_instruction *source) {
+    const kn_dtype stored = b->kernel->buffers[source->buffer].dtype;
+    kn_step load = step_for(b, source, kn_step_load);
+    const kn_access *access = load.access;
+    int64_t period = 1, positions = 1;
+    for (int i = access->rank - 1; i >= 0; i--) {
+        positions *= access->size[i];
+        if (access->stride[i] != 0) period = positions;
+    }
+    load.may_alias = true;
+    load.is_identity = kn_access_is_identity(access);
+    if (period == 1) {
+        load.run = kn_step_load_uniform;
+        load.level = KN_LEVEL_UNIFORM;
+    } else if (period <= MAX_PERIOD && positions > b->program->tile + period) {
+        load.run = kn_step_load_period;
+        load.level = KN_LEVEL_UNIFORM;
+        load.length = b->program->tile + period;
+        kn_step repeat = step_with(kn_step_repeat_period, source->level, load.size, add(b, load));
+        repeat.period = period;
+        load = repeat;
+    } else if (wants_band(b, &load)) {
+        load.run = kn_step_load_band;
+        load.period = access->size[access->rank - 1];
+        load.length = BAND_ROWS * load.period;
+        kn_step band = step_with(kn_step_begin_band, KN_LEVEL_UNIFORM, load.size, -1);
+        band.length = load.length + KN_ALIGNMENT;
+        load.operands[0] = (int16_t)add(b, band);
+        b->program->grain = KN_MAX(b->program->grain, load.length);
+    } else if ((stored == KN_BOOL || stored == KN_U8) && access->rank > 1 &&
+               (access->stride[access->rank - 1] == 0 || access->stride[access->rank - 1] == 1)) {
+        load.run = b->isa->load_bytes;
+        load.size = 4;
+        return add(b, load);
+    }
+    return widened(b, add(b, load), stored);
+}
+
+static kn_step_function *vector_form(const kn_isa *isa, const kn_step *step) {
+    if (step->op == KN_OP_SELECT) return step->size == 4 ? isa->select : isa->select_long;
+    if (step->op == KN_OP_CAST) return isa->find_cast(step->type, step->operand_type);
+    switch (step->operand_type) {
+    case KN_F32: return isa->f32[step->op];
+    case KN_I32: return isa->i32[step->op];
+    case KN_I64: return isa->i64[step->op];
+    case KN_BOOL:
+    case KN_U32: return isa->u32[step->op];
+    default: return NULL;
+    }
+}
+
+/* An op runs at the level of its operands, which may be cheaper than the instruction's. */
+static int add_arithmetic(builder *b, const kn_instruction *source) {
+    kn_step step = step_for(b, source, NULL);
+    if (step.op == KN_OP_CAST && step.type == step.operand_type) return step.operands[0];
+    step.run = vector_form(b->isa, &step);
+    if (!step.run) step.run = kn_step_scalar;
+    step.level = KN_LEVEL_UNIFORM;
+    for (int i = 0; step.operands[i] >= 0; i++) {
+        const kn_level level = b->steps[step.operands[i]].level;
+        if (step.level != KN_LEVEL_FULL && level != KN_LEVEL_UNIFORM) step.level = level;
+    }
+    for (int i = 0; step.operands[i] >= 0; i++) {
+        if (b->steps[step.operands[i]].level == KN_LEVEL_UNIFORM) continue;
+        step.operands[i] = (int16_t)at_level(b, step.operands[i], step.level);
+    }
+    return add(b, step);
+}
+
+static int add_instruction(builder *b, const kn_instruction *source) {
+    kn_step step = step_for(b, source, NULL);
+    switch (source->op) {
+    case KN_OP_NARROW:
+        return widened(b, narrowed(b, step.operands[0], source->narrow_to), source->narrow_to);
+    case KN_OP_CONSTANT:
+    case KN_OP_PARAMETER:
+        step.run = kn_step_constant;
+        step.level = KN_LEVEL_UNIFORM;
+        break;
+    case KN_OP_LOAD: return add_load(b, source);
+    case KN_OP_GATHER:
+        step.run = step.size == 4 && !step.access->guarded ? b->isa->gather_words : kn_step_gather;
+        step.operands[0] = (int16_t)at_level(b, step.operands[0], source->level);
+        return widened(b, add(b, step), b->kernel->buffers[source->buffer].dtype);
+    case KN_OP_IOTA: step.run = kn_step_iota; break;
+    case KN_OP_RANDOM: step.run = b->isa->random; break;
+    case KN_OP_PRODUCT: step.run = kn_step_product; break;
+    case KN_OP_REDUCE:
+        step.run = kn_step_fold;
+        step.fold = kn_find_fold(b->isa, source->type);
+        step.level = KN_LEVEL_REDUCED;
+        step.operands[0] = (int16_t)at_level(b, step.operands[0], KN_LEVEL_FULL);
+        break;
+    default: return add_arithmetic(b, source);
+    }
+    return add(b, step);
+}
+
+/* Stores come last, so that every load sees the old values. */
+static void add_stores(builder *b) {
+    for (int i = 0; i < b->kernel->store_count; i++) {
+        const kn_store *store = &b->kernel->stores[i];
+        const kn_dtype stored = b->kernel->buffers[store->buffer].dtype;
+        const int value = at_level(b, narrowed(b, b->step_of[store->value], stored), store->level);
+        kn_step *source = &b->steps[value];
+        if (source->run == kn_step_load && b->kernel->buffers[source->buffer].is_written)
+            source->may_alias = false;
+        kn_step step = step_with(kn_step_store, store->level, source->size, value);
+        step.buffer = store->buffer;
+        step.access = &b->kernel->accesses[store->access];
+        step.is_identity = kn_access_is_identity(step.access);
+        add(b, step);
+    }
+}
+
+static void count_uses(builder *b) {
+    for (int i = 0; i < b->count; i++) {
+        kn_step *step = &b->steps[i];
+        step->may_repeat = true;
+        for (int j = 0; j < KN_MAX_OPERANDS && step->operands[j] >= 0; j++) {
+            b->uses[step->operands[j]]++;
+            b->steps[step->operands[j]].may_repeat &= step->op <= KN_OP_SELECT;
+        }
+    }
+}
+
+/* The step behind an operand, if it is `op` and nothing else needs its result. */
+static kn_step *absorbable(builder *b, const kn_step *user, int operand, kn_op op) {
+    kn_step *step = &b->steps[user->operands[operand]];
+    const bool fits = step->run == b->isa->f32[op] && step->level == user->level;
+    return fits && b->uses[step->result] == 1 ? step : NULL;
+}
+
+static bool absorb(builder *b, kn_step *user, int operand, kn_op op, kn_compound compound) {
+    kn_step *inner = absorbable(b, user, operand, op);
+    if (!inner) return false;
+    kn_step *second = compound == KN_MUL_ADD ? absorbable(b, user, 1 - operand, op) : NULL;
+    user->operands[2] = user->operands[1 - operand];
+    if (second) {
+        compound = KN_MUL_ADD_MUL;
+        user->operands[2] = second->operands[0];
+        user->operands[3] = second->operands[1];
+        second->run = NULL;
+    }
+    user->operands[0] = inner->operands[0];
+    user->operands[1] = inner->operands[1];
+    user->run = b->isa->compound[compound];
+    inner->run = NULL;
+    return true;
+}
+
+static void form_compounds(builder *b) {
+    static const struct {
+        kn_op outer, inner;
+        int operand;
+        kn_compound compound;
+    } patterns[] = {
+        {KN_OP_ADD, KN_OP_MUL, 0, KN_MUL_ADD}, {KN_OP_ADD, KN_OP_MUL, 1, KN_MUL_ADD},
+        {KN_OP_SUB, KN_OP_MUL, 0, KN_MUL_SUB}, {KN_OP_SUB, KN_OP_MUL, 1, KN_MUL_SUB_FROM},
+        {KN_OP_MUL, KN_OP_MUL, 0, KN_MUL_MUL}, {KN_OP_MUL, KN_OP_MUL, 1, KN_MUL_MUL},
+        {KN_OP_MUL, KN_OP_ADD, 0, KN_ADD_MUL}, {KN_OP_MUL, KN_OP_ADD, 1, KN_ADD_MUL}};
+    for (int i = 0; i < b->count; i++) {
+        kn_step *step = &b->steps[i];
+        for (size_t j = 0; j < KN_COUNT_OF(patterns); j++) {
+            if (step->run == b->isa->f32[patterns[j].outer] &&
+                absorb(b, step, patterns[j].operand, patterns[j].inner, patterns[j].compound)) {
+                break;
+            }
+        }
+    }
+}
+
+static kn_phase phase_of(const builder *b, const kn_step *step) {
+    if (step->level == KN_LEVEL_UNIFORM) return KN_PHASE_SETUP;
+    const bool waits = b->kernel->kind == KN_KERNEL_REDUCE && step->level == KN_LEVEL_REDUCED;
+    return waits && step->run != kn_step_fold ? KN_PHASE_FINISH : KN_PHASE_BODY;
+}
+
+static void order_steps(builder *b) {
+    kn_vector_program *program = b->program;
+    int count = 0;
+    for (int phase = 0; phase < KN_PHASE_COUNT; phase++) {
+        for (int i = 0; i < b->count; i++) {
+            kn_step *step = &b->steps[i];
+            if (!step->run || phase_of(b, step) != (kn_phase)phase) continue;
+            b->place[i] = b->last_use[i] = count;
+            for (int j = 0; j < KN_MAX_OPERANDS && step->operands[j] >= 0; j++) {
+                const kn_step *operand = &b->steps[step->operands[j]];
+                b->last_use[operand->result] = count;
+                if (operand->level != KN_LEVEL_UNIFORM)
+                    step->advance[j] = (int16_t)(KN_BLOCK * operand->size);
+            }
+            program->steps[count++] = *step;
+        }
+        program->phase_start[phase + 1] = count;
+    }
+}
+
+static bool needs_register(const kn_step *step) {
+    return step->run != kn_step_store && step->run != kn_step_product &&
+           step->run != kn_step_repeat_period;
+}
+
+/* Lets a step write into the buffer of its store, once nothing needs that buffer's old values. */
+static void bind_stores(builder *b) {
+    kn_step *steps = b->program->steps;
+    const int count = b->program->phase_start[KN_PHASE_COUNT];
+    for (const kn_step *store = steps; store < steps + count; store++) {
+        if (store->run != kn_step_store) continue;
+        const int place = b->place[store->operands[0]];
+        bool is_safe = needs_register(&steps[place]) && steps[place].run != kn_step_fold;
+        for (const kn_step *load = steps; load < steps + count; load++) {
+            if (load->run == kn_step_load && load->buffer == store->buffer)
+                is_safe = is_safe && b->last_use[load->result] <= place;
+        }
+        if (is_safe) steps[place].store = store;
+    }
+}
+
+static size_t take_scratch(kn_vector_program *program, int64_t elements, size_t size) {
+    const size_t home = program->scratch_bytes;
+    program->scratch_bytes += kn_round_up((size_t)elements * size, KN_ALIGNMENT);
+    return home;
+}
+
+static void assign_registers(builder *b) {
+    kn_vector_program *program = b->program;
+    const int first = program->phase_start[KN_PHASE_BODY];
+    size_t free_homes[2][KN_MAX_STEPS]; /* for 32 bits and less, and for 64 */
+    int free_count[2] = {0, 0};
+    for (int i = first; i < program->phase_start[KN_PHASE_COUNT]; i++) {
+        kn_step *step = &program->steps[i];
+        const bool is_wide = step->size == 8;
+        /* Sums live from tile to tile, so they share with nothing. */
+        if (needs_register(step)) {
+            step->home = free_count[is_wide] && step->run != kn_step_fold
+                             ? free_homes[is_wide][--free_count[is_wide]]
+                             : take_scratch(program, program->tile, is_wide ? 8 : 4);
+        }
+        for (const kn_step *dying = program->steps + first; dying <= step; dying++) {
+            if (b->last_use[dying->result] != i) continue;
+            if (!needs_register(dying) || dying->run == kn_step_fold) continue;
+            free_homes[dying->size == 8][free_count[dying->size == 8]++] = dying->home;
+        }
+    }
+    for (kn_step *step = program->steps; step < program->steps + first; step++)
+        step->home = take_scratch(program, step->length + KN_BLOCK, step->size);
+}
+
+static double cost_of(const builder *b, const kn_step *step) {
+    const double vector = 1.0 / b->isa->lanes;
+    if (step->run == kn_step_scalar) return kn_dtype_is_float(step->operand_type) ? 8 : 2;
+    if (step->op == KN_OP_GATHER || step->op == KN_OP_IOTA) return 2;
+    if (step->op == KN_OP_RANDOM) return 20 * vector;
+    if (step->access && step->access->rank > 1) return 4 * vector;
+    if (step->op == KN_OP_SQRT || step->op == KN_OP_DIV) return 5 * vector;
+    return (step->op > KN_OP_SQRT && step->op <= KN_OP_ERF ? 12 : 1.5) * vector;
+}
+
+static void estimate_cost(const builder *b) {
+    kn_vector_program *program = b->program;
+    for (int i = 0; i < program->phase_start[KN_PHASE_COUNT]; i++) {
+        const kn_step *step = &program->steps[i];
+        if (step->level == KN_LEVEL_FULL || step->run == kn_step_fold)
+            program->cost += cost_of(b, step);
+        else if (step->level == KN_LEVEL_REDUCED)
+            program->cost += cost_of(b, step) / (double)b->kernel->reduction.extent;
+    }
+}
+
+static bool is_stream(const builder *b, const kn_step *step) {
+    /* A product's tiles do not follow each other, so it fetches for its epilogue itself. */
+    if (b->kernel->kind >= KN_KERNEL_MATMUL) return false;
+    const bool moves = step->run == kn_step_load || step->run == kn_step_store;
+    return moves && step->level == KN_LEVEL_FULL && step->size == 4 && step->access->rank == 1 &&
+           step->access->stride[0] == 1 && b->kernel->count >= MIN_STREAM_POSITIONS;
+}
+
+/* Memory would idle during arithmetic, so the slowest steps fetch the next tile meanwhile. */
+static void assign_streams(const builder *b) {
+    kn_step *body = b->program->steps + b->program->phase_start[KN_PHASE_BODY];
+    const kn_step *end = b->program->steps + b->program->phase_start[KN_PHASE_FINISH];
+    for (const kn_step *stream = body; stream < end; stream++) {
+        if (!is_stream(b, stream)) continue;
+        if (stream->run == kn_step_store && b->kernel->buffers[stream->buffer].is_read) continue;
+        kn_step *slowest = NULL;
+        for (kn_step *step = body; step < end; step++) {
+            if (step->op > KN_OP_SELECT || step->run == kn_step_scalar) continue;
+            if (step->stream || step->level != KN_LEVEL_FULL) continue;
+            if (!slowest || cost_of(b, step) > cost_of(b, slowest)) slowest = step;
+        }
+        if (slowest) slowest->stream = stream;
+    }
+}
+
+kn_status kn_vector_program_build(kn_vector_program *program, const kn_kernel *kernel,
+                                  const kn_isa *isa, int64_t tile) {
+    *program = (kn_vector_program){.kernel = kernel, .isa = isa, .tile = tile, .grain = tile};
+    builder *b = kn_alloc(1, sizeof *b);
+    if (!b) return KN_ERROR_MEMORY;
+    b->program = program;
+    b->kernel = kernel;
+    b->isa = isa;
+    for (int i = 0; i < kernel->instruction_count; i++)
+        b->step_of[i] = add_instruction(b, &kernel->instructions[i]);
+    add_stores(b);
+    count_uses(b);
+    form_compounds(b);
+    program->steps = kn_alloc((size_t)b->count, sizeof *program->steps);
+    if (program->steps) {
+        order_steps(b);
+        bind_stores(b);
+        assign_registers(b);
+        assign_streams(b);
+        estimate_cost(b);
+    }
+    kn_free(b);
+    return program->steps ? KN_OK : KN_ERROR_MEMORY;
+}
+
+void kn_vector_program_free(kn_vector_program *program) {
+    kn_free(program->steps);
+    program->steps = NULL;
+}

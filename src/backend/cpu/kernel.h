@@ -1,0 +1,117 @@
+/* A prepared kernel, and the functions that prepare and run each kind. */
+#ifndef KILN_BACKEND_CPU_KERNEL_H
+#define KILN_BACKEND_CPU_KERNEL_H
+
+#include "backend/cpu/isa.h"
+#include "base/thread_pool.h"
+
+/* Between two threads' scratch, so that they share no cache line, prefetched ones included. */
+#define KN_SCRATCH_GAP (4 * (size_t)KN_ALIGNMENT)
+
+typedef struct kn_plan kn_plan;
+typedef struct kn_launch kn_launch;
+typedef struct kn_contraction kn_contraction;
+typedef struct kn_winograd kn_winograd;
+
+/* How a reduction is cut. A tile is [outers][rows][columns]. A task makes up to `task_outers` by
+ * `columns` results, from one chunk of the extent. */
+typedef struct kn_reduce_plan {
+    int64_t outers, rows, columns;
+    int64_t task_outers, chunk_rows, chunks;
+} kn_reduce_plan;
+
+struct kn_plan {
+    const kn_kernel *kernel;
+    const kn_isa *isa;
+    void (*run)(kn_launch *launch);
+    kn_vector_program program;
+    int max_threads;      /* kn_threads() when it was prepared */
+    int threads;          /* the most that any of its jobs uses */
+    size_t scratch_bytes; /* for each thread; the program's registers come first */
+    uint64_t shared_bytes;
+    int64_t task_size; /* positions of a map, rows of a row kernel, or lanes of a scatter */
+    kn_reduce_plan reduce;
+    kn_contraction *contraction;
+    kn_winograd *winograd;
+};
+
+/* One run of one kernel. */
+struct kn_launch {
+    const kn_plan *plan;
+    const uint64_t *parameters;
+    char *scratch, *shared;
+    size_t scratch_stride;
+    bool works_alone;
+    void (*work)(const kn_launch *launch, kn_worker *worker);
+    const void *argument; /* for `work`, as are the operands of a contraction */
+    const char *left, *right;
+    const float *kept_panels;
+    const kn_slot *slots;
+    struct kn_buffer *const *sources; /* by region; may be NULL */
+    const bool *is_written;           /* by region: whether any kernel of the program writes it */
+    char *buffers[KN_MAX_BUFFERS];
+};
+
+/* Each fills in a plan that has its kernel, isa and max_threads. */
+kn_status kn_plan_map(kn_plan *plan);
+kn_status kn_plan_row(kn_plan *plan);
+kn_status kn_plan_reduce(kn_plan *plan);
+kn_status kn_plan_matmul(kn_plan *plan);
+kn_status kn_plan_conv(kn_plan *plan);
+kn_status kn_plan_scatter(kn_plan *plan);
+kn_status kn_plan_claim(kn_plan *plan);
+
+/* The kernel for one kind of claim; claim.c lists them. */
+typedef struct kn_cpu_claimant {
+    bool (*accepts)(const kn_claim *claim);
+    kn_status (*plan)(kn_plan *plan);
+} kn_cpu_claimant;
+
+extern const kn_cpu_claimant kn_cpu_custom, kn_cpu_sort, kn_cpu_scan, kn_cpu_quantized_product;
+extern const kn_cpu_claimant kn_cpu_attention, kn_cpu_attention_gradient, kn_cpu_taps;
+
+bool kn_cpu_claims(void *device, const kn_claim *claim);
+
+/* The element at index 0 of one of a claim's tensors. */
+char *kn_claim_data(const kn_launch *launch, int index);
+
+/* Builds the program, and reserves its registers. */
+kn_status kn_plan_program(kn_plan *plan, int64_t tile);
+
+/* How many threads work of about `cycles` deserves. Raises the plan's `threads` to that. */
+int kn_plan_threads(kn_plan *plan, double cycles);
+
+/* How many of `count` items make a task, when all of them cost `cycles`. */
+int64_t kn_task_size(int64_t count, double cycles, int threads);
+
+/* Runs `work` in each thread, in the kernels' floating-point mode. */
+void kn_launch_job(kn_launch *launch, int threads, int64_t tasks,
+                   void (*work)(const kn_launch *launch, kn_worker *worker));
+
+static inline char *kn_scratch_of(const kn_launch *launch, const kn_worker *worker) {
+    return launch->scratch + (size_t)worker->index * launch->scratch_stride;
+}
+
+static inline void kn_launch_frame(const kn_launch *launch, const kn_worker *worker,
+                                   kn_frame *frame) {
+    kn_frame_begin(frame, &launch->plan->program, launch->buffers, launch->parameters,
+                   kn_scratch_of(launch, worker));
+}
+
+/* The size of equal pieces of `count` that are at most about `limit`. */
+static inline int64_t kn_even_piece(int64_t count, int64_t limit, int64_t multiple) {
+    return kn_ceil_div(kn_ceil_div(count, kn_ceil_div(count, KN_MAX(limit, 1))), multiple) *
+           multiple;
+}
+
+/* Whether few threads would idle while the last tasks run. */
+static inline bool kn_is_balanced(int64_t tasks, int threads) {
+    return 8 * tasks >= 7 * kn_ceil_div(tasks, threads) * threads;
+}
+
+/* Piece `index` of `count` items, cut into pieces of `size`. */
+static inline kn_span kn_piece(int64_t index, int64_t size, int64_t count) {
+    return (kn_span){index * size, KN_MIN(size, count - index * size)};
+}
+
+#endif

@@ -1,0 +1,181 @@
+/* Chooses how a contraction is cut up, for the caches and for the threads. */
+#include "backend/cpu/product/contraction.h"
+
+/* A strip of `a` this deep fits the first cache, and a block of `b` the second. */
+#define MAX_DEPTH_BLOCK 320
+#define B_BLOCK_ELEMENTS 65536
+#define MAX_COLUMN_BLOCK 1024
+
+/* Up to this depth, one pass saves more than a narrower block of `b` costs, if each strip of `a`
+ * still meets a few panels. */
+#define MAX_WHOLE_DEPTH 1024
+#define MIN_WHOLE_PANELS 4
+
+/* A tile that is complete after one shallow pass should still be in the first cache for its
+ * epilogue. One that is deeper is large instead, so that packing `b` for each pass costs little. */
+#define HOT_TILE_ELEMENTS 4096
+#define LARGE_TILE_ELEMENTS 131072
+#define MAX_ROW_BLOCK 528
+
+/* A deep product with few results is split along its depth, to give the threads work. */
+#define SPLIT_BELOW_RESULTS 65536
+#define MIN_SPLIT_DEPTH 1024
+#define MAX_SPLITS 64
+
+/* Rows this many elements apart fall into few cache sets, so they are copied before use. */
+#define FAR_STRIDE 256
+
+/* Bounds for the three kinds of thin product. */
+#define MAX_STREAMING_ROWS 6
+#define STREAMING_DEPTH 16
+#define MAX_DOT_WIDTH 4
+#define MIN_DOT_DEPTH 64
+#define MAX_DOT_DEPTH 2048
+#define MIN_NARROW_DEPTH 32
+
+static int64_t magnitude(int64_t x) {
+    return x < 0 ? -x : x;
+}
+
+static int64_t round_up(int64_t value, int64_t multiple) {
+    return kn_ceil_div(value, multiple) * multiple;
+}
+
+void kn_contraction_clear(kn_contraction *c) {
+    const kn_access single = kn_access_at(0);
+    *c = (kn_contraction){.c_column_stride = 1};
+    c->a_batch = c->a_rows = c->a_depth = c->b_batch = c->b_depth = c->c_batch = c->c_rows = single;
+}
+
+static bool suits_dots(const kn_contraction *c, size_t size) {
+    const bool a_is_dense = c->a_depth.rank == 1 && c->a_depth.stride[0] == 1;
+    const bool b_is_dense = c->b_depth.rank == 1 && c->b_depth.stride[0] == 1;
+    return size == 4 && !c->is_channelwise && a_is_dense && b_is_dense && c->k >= MIN_DOT_DEPTH &&
+           KN_MIN(c->m, c->n) <= MAX_DOT_WIDTH;
+}
+
+/* Such as the last convolution of a network that makes images, or the gradient of an image. */
+static bool suits_narrow(const kn_contraction *c, size_t size, int lanes) {
+    const int last = c->a_depth.rank - 1;
+    return size == 4 && !c->is_channelwise && 2 * c->n <= lanes && c->m >= KN_MAX_STRIP &&
+           c->k >= MIN_NARROW_DEPTH && c->a_depth.stride[last] == 1 &&
+           c->a_depth.size[last] % lanes == 0;
+}
+
+static bool b_is_far(const kn_contraction *c) {
+    return magnitude(c->b_depth.stride[c->b_depth.rank - 1]) >= FAR_STRIDE;
+}
+
+static bool suits_whole_depth(const kn_contraction *c, const kn_isa *isa) {
+    const int64_t panel = (int64_t)isa->lanes * isa->panel_vectors;
+    return c->a_depth.rank == 1 && c->a_depth.stride[0] == 1 && c->k <= MAX_WHOLE_DEPTH &&
+           c->k * MIN_WHOLE_PANELS * panel <= B_BLOCK_ELEMENTS;
+}
+
+static int64_t deepest_block(const kn_contraction *c, const kn_isa *isa) {
+    if (c->uses_dots || c->is_narrow) return MAX_DOT_DEPTH;
+    /* With few rows each element of `b` is used at once, so it is read along its own rows. */
+    const bool streams_b = c->m <= MAX_STREAMING_ROWS && c->b_column_stride == 1 && b_is_far(c);
+    if (streams_b) return STREAMING_DEPTH;
+    return suits_whole_depth(c, isa) ? MAX_WHOLE_DEPTH : MAX_DEPTH_BLOCK;
+}
+
+static void cut_depth(kn_contraction *c, const kn_isa *isa) {
+    const int lanes = isa->lanes;
+    const int64_t depth = KN_MAX(c->k, 1), results = c->batches * c->m * c->n;
+    const int64_t most = KN_MIN(MAX_SPLITS, 4 * SPLIT_BELOW_RESULTS / results);
+    const bool splits = !c->is_partial && results < SPLIT_BELOW_RESULTS;
+    c->split_depth =
+        kn_ceil_div(depth, splits ? KN_MAX(1, KN_MIN(most, depth / MIN_SPLIT_DEPTH)) : 1);
+    if (c->is_narrow) c->split_depth = round_up(c->split_depth, lanes);
+    c->splits = kn_ceil_div(depth, c->split_depth);
+    c->depth_block = kn_even_piece(c->split_depth, deepest_block(c, isa), c->is_narrow ? lanes : 8);
+}
+
+static int64_t task_count(const kn_contraction *c) {
+    return c->batches * c->splits * kn_ceil_div(c->m, c->row_block) *
+           kn_ceil_div(c->n, c->column_block);
+}
+
+static void cut_results(kn_contraction *c, const kn_isa *isa) {
+    const int64_t panel = (int64_t)isa->lanes * isa->panel_vectors;
+    const bool is_thin = c->uses_dots || c->is_narrow;
+    const int64_t depth = is_thin ? KN_MIN(c->depth_block, MAX_DEPTH_BLOCK) : c->depth_block;
+    const int64_t widest = KN_MIN(MAX_COLUMN_BLOCK, B_BLOCK_ELEMENTS / depth);
+    c->column_block = kn_even_piece(c->n, widest, c->n < panel ? isa->lanes : panel);
+    c->strip = kn_strip_rows(isa, c->column_block / isa->lanes);
+    const bool is_hot = c->k <= c->depth_block && depth <= MAX_DEPTH_BLOCK;
+    const int64_t rows = (is_hot ? HOT_TILE_ELEMENTS : LARGE_TILE_ELEMENTS) / c->column_block;
+    c->row_block = kn_even_piece(c->m, KN_MIN(KN_MAX(rows, 24), MAX_ROW_BLOCK), c->strip);
+    while (!kn_is_balanced(task_count(c), c->threads)) {
+        /* Each further block of rows packs `b` again, so rows are cut only when they are many. */
+        const bool can_cut_columns = c->column_block > panel;
+        if (can_cut_columns && c->row_block < 2 * c->column_block) {
+            c->column_block = kn_even_piece(c->n, c->column_block - panel, panel);
+        } else if (c->row_block > c->strip) {
+            c->row_block = kn_even_piece(c->m, c->row_block - c->strip, c->strip);
+        } else {
+            break;
+        }
+    }
+}
+
+static void choose_packing(kn_contraction *c, const kn_isa *isa) {
+    const bool b_is_usable =
+        c->b_column_stride == 1 && c->b_depth.rank == 1 && c->n % isa->lanes == 0;
+
+    c->packs_b = !b_is_usable || (b_is_far(c) && c->m > 2 * (int64_t)c->strip);
+    const int64_t a_stride = magnitude(c->a_depth.stride[c->a_depth.rank - 1]);
+    c->packs_a = !c->is_channelwise && a_stride >= FAR_STRIDE &&
+                 c->column_block > (int64_t)isa->lanes * isa->panel_vectors;
+}
+
+bool kn_only_stores_product(const kn_kernel *kernel) {
+    if (kernel->instruction_count != 1 || kernel->store_count != 1) return false;
+    const kn_store *store = &kernel->stores[0];
+    return kernel->instructions[0].op == KN_OP_PRODUCT &&
+           kernel->buffers[store->buffer].dtype == KN_F32 &&
+           kn_access_is_identity(&kernel->accesses[store->access]);
+}
+
+static bool can_write_directly(const kn_contraction *c, const kn_plan *plan) {
+    /* Micro-kernels write pairs of rows and whole vectors. */
+    const bool has_no_edge = !c->is_channelwise && c->m % 2 == 0 && c->n % plan->isa->lanes == 0;
+    return kn_only_stores_product(plan->kernel) && has_no_edge && !c->is_staged && c->k > 0 &&
+           c->k <= c->depth_block;
+}
+
+static size_t take(kn_contraction *c, int64_t elements, size_t size) {
+    const size_t at = c->scratch_bytes;
+    c->scratch_bytes += kn_round_up((size_t)elements * size, KN_ALIGNMENT);
+    return at;
+}
+
+void kn_contraction_plan(kn_contraction *c, kn_plan *plan) {
+    const kn_isa *isa = plan->isa;
+    const size_t size = kn_register_size(plan->kernel->product_dtype);
+    const double vectors = (double)(c->batches * c->m) * (double)kn_ceil_div(c->n, isa->lanes);
+    const double products = vectors * (double)c->k * (size == 8 ? isa->lanes : c->m < 4 ? 2 : 0.5);
+    c->threads = kn_plan_threads(plan, products + vectors * isa->lanes * plan->program.cost);
+    c->uses_dots = suits_dots(c, size);
+    c->is_narrow = !c->uses_dots && suits_narrow(c, size, isa->lanes);
+    cut_depth(c, isa);
+    cut_results(c, isa);
+    if (!c->uses_dots) choose_packing(c, isa);
+    c->is_staged = c->is_partial || c->splits > 1 || c->c_column_stride != 1 ||
+                   c->c_rows.rank > 1 || (c->m > 1 && c->c_rows.stride[0] != c->n);
+
+    c->is_direct = can_write_directly(c, plan);
+
+    c->scratch_bytes = plan->program.scratch_bytes;
+    const int64_t rows = c->row_block + KN_MAX_STRIP;
+    c->offsets_at = take(c, rows + 2 * c->depth_block + KN_PACKED_ROWS, sizeof(int64_t));
+    c->tile_at = take(c, (rows + 1) * c->column_block + KN_BLOCK, size);
+    c->b_at = take(c, c->packs_b ? c->depth_block * c->column_block : 0, size);
+    c->a_at = take(c, c->packs_a ? c->depth_block * KN_PACKED_ROWS : 0, size);
+    plan->scratch_bytes = KN_MAX(plan->scratch_bytes, c->scratch_bytes);
+    if (c->is_staged) {
+        const uint64_t bytes = kn_aligned_bytes(c->splits * plan->kernel->count + KN_BLOCK, size);
+        plan->shared_bytes = KN_MAX(plan->shared_bytes, bytes);
+    }
+}

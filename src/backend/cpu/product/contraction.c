@@ -1,0 +1,294 @@
+/* Runs a contraction. A task computes one tile of results in its thread's scratch. */
+#include "backend/cpu/product/contraction.h"
+
+#include "backend/cpu/interpreter/combine.h"
+
+#include <string.h>
+
+/* Positions of one task of the staged epilogue. */
+#define FINISH_TASK (8 * (int64_t)KN_TILE)
+
+/* Fewer results are likely to be in the second cache already. */
+#define MIN_FETCHED_RESULTS 32768
+
+/* One thread's state. */
+typedef struct multiplier {
+    const kn_contraction *c;
+    const kn_isa *isa;
+    int64_t size; /* of an element */
+    const kn_launch *launch;
+    char *scratch, *tile;
+    int64_t *row_offsets, *depth_offsets, *more_offsets;
+    int64_t listed_depth; /* where `depth_offsets` starts; -1 for nowhere */
+    struct {
+        const char *matrix;
+        int64_t depth, column;
+    } packed; /* which block of `b` the scratch holds */
+
+    /* The task. */
+    const char *a, *b;
+    kn_span rows, columns;
+    int64_t tile_stride;
+    int64_t first; /* the position of the tile's first column in row 0 of its matrix */
+} multiplier;
+
+static int64_t panel_columns(const multiplier *m) {
+    return kn_panel_columns(m->c, m->isa);
+}
+
+static void pack_b(multiplier *m, kn_span depth) {
+    if (m->packed.matrix == m->b && m->packed.depth == depth.start &&
+        m->packed.column == m->columns.start) {
+        return;
+    }
+    m->packed.matrix = m->b;
+    m->packed.depth = depth.start;
+    m->packed.column = m->columns.start;
+    kn_pack_panels(m->c, m->isa, (float *)(m->scratch + m->c->b_at), (const float *)m->b, depth,
+                   m->columns);
+}
+
+/* Fetches the tile's part of each dense buffer that the epilogue reads or writes. Its rows are too
+ * short for the processor to foresee. */
+static void look_ahead_for_epilogue(const multiplier *m, kn_lookahead *ahead) {
+    const kn_vector_program *program = &m->launch->plan->program;
+    if (m->c->is_staged || m->c->is_direct || program->kernel->count < MIN_FETCHED_RESULTS) return;
+    const int64_t size = sizeof(float);
+    for (int i = program->phase_start[KN_PHASE_BODY]; i < program->phase_start[KN_PHASE_FINISH];
+         i++) {
+        const kn_step *step = &program->steps[i];
+        if (!step->is_identity || step->size != size || ahead->count == KN_MAX_FETCHED_BUFFERS)
+            continue;
+        ahead->buffers[ahead->count++] = m->launch->buffers[step->buffer];
+    }
+    ahead->row = (m->first + m->rows.start * m->c->n) * size;
+    ahead->rows = ahead->count ? m->rows.count : 0;
+    ahead->row_stride = m->c->n * size;
+    ahead->row_bytes = m->columns.count * size;
+    ahead->lines_each = kn_ceil_div(panel_columns(m) * size, KN_ALIGNMENT) * m->c->strip;
+}
+
+static void multiply_packing_a(const multiplier *m, kn_product_block block) {
+    float *packed = (float *)(m->scratch + m->c->a_at);
+    int64_t *row_offsets = m->more_offsets, *depth_offsets = row_offsets + KN_PACKED_ROWS;
+    for (int64_t row = 0; row < KN_PACKED_ROWS; row += block.strip) {
+        for (int i = 0; i < block.strip; i++) row_offsets[row + i] = row * block.depth + i;
+    }
+    for (int64_t p = 0; p < block.depth; p++) depth_offsets[p] = p * block.strip;
+    for (int64_t row = 0; row < block.rows; row += KN_PACKED_ROWS) {
+        kn_product_block part = block;
+        part.rows = KN_MIN(KN_PACKED_ROWS, block.rows - row);
+        part.row_offsets += row;
+        part.c += row * block.c_row_stride;
+        m->isa->pack_strips(packed, &part);
+        part.a = packed;
+        part.row_offsets = row_offsets;
+        part.depth_offsets = depth_offsets;
+        m->isa->multiply(&part);
+    }
+}
+
+static void multiply_f32(multiplier *m, kn_span depth, bool adds) {
+    const kn_contraction *c = m->c;
+    const int64_t panel = panel_columns(m);
+    kn_product_block block = {.a = (const float *)m->a + (c->is_channelwise ? m->columns.start : 0),
+                              .c = (float *)m->tile,
+                              .row_offsets = m->row_offsets,
+                              .depth_offsets = m->depth_offsets,
+                              .c_row_stride = m->tile_stride,
+                              .rows = m->rows.count,
+                              .vectors =
+                                  kn_ceil_div(m->columns.count, c->is_narrow ? 1 : m->isa->lanes),
+                              .depth = depth.count,
+                              .strip = c->strip,
+                              .adds_to_c = adds};
+    if (c->uses_dots) {
+        block.a += c->a_depth.offset + depth.start;
+        block.b_row_stride = c->b_column_stride;
+        block.b = (const float *)m->b +
+                  (c->b_depth.offset + depth.start + m->columns.start * c->b_column_stride);
+        block.vectors = m->columns.count;
+        m->isa->multiply_by_dots(&block);
+        return;
+    }
+    if (m->launch->kept_panels) {
+        block.b = m->launch->kept_panels + (m->columns.start * c->k + depth.start * panel);
+        block.b_row_stride = panel;
+        block.b_panel_stride = panel * c->k;
+    } else if (c->packs_b) {
+        pack_b(m, depth);
+        block.b = (const float *)(m->scratch + c->b_at);
+        block.b_row_stride = panel;
+        block.b_panel_stride = panel * depth.count;
+    } else {
+        block.b_row_stride = c->b_depth.stride[0];
+        block.b_panel_stride = panel;
+        block.b = (const float *)m->b +
+                  (c->b_depth.offset + depth.start * block.b_row_stride + m->columns.start);
+    }
+    kn_lookahead ahead = {0};
+    if (depth.start + depth.count == c->k) look_ahead_for_epilogue(m, &ahead);
+    block.ahead = ahead.rows ? &ahead : NULL;
+    if (c->is_channelwise)
+        m->isa->multiply_channelwise(&block);
+    else if (c->is_narrow)
+        m->isa->multiply_narrow(&block);
+    else if (c->packs_a)
+        multiply_packing_a(m, block);
+    else
+        m->isa->multiply(&block);
+}
+
+static void multiply_f64(const multiplier *m, kn_span depth, bool adds) {
+    const kn_contraction *c = m->c;
+    const int64_t stride = c->b_column_stride;
+    m->isa->list_addresses(m->more_offsets, &c->b_depth,
+                           c->b_depth.offset + m->columns.start * stride, depth);
+    for (int64_t row = 0; row < m->rows.count; row++) {
+        double *sums = (double *)m->tile + row * m->tile_stride;
+        if (!adds) memset(sums, 0, (size_t)m->columns.count * sizeof *sums);
+        for (int64_t p = 0; p < depth.count; p++) {
+            const double left = ((const double *)m->a)[m->row_offsets[row] + m->depth_offsets[p]];
+            const double *right = (const double *)m->b + m->more_offsets[p];
+            for (int64_t j = 0; j < m->columns.count; j++) sums[j] += left * right[j * stride];
+        }
+    }
+}
+
+static void compute_tile(multiplier *m, kn_span depth) {
+    const kn_contraction *c = m->c;
+    if (c->k == 0) {
+        memset(m->tile, 0, (size_t)(m->rows.count * m->tile_stride * m->size));
+        return;
+    }
+    m->isa->list_addresses(m->row_offsets, &c->a_rows, c->a_rows.offset, m->rows);
+    for (int i = 0; i < KN_MAX_STRIP; i++)
+        m->row_offsets[m->rows.count + i] = m->row_offsets[m->rows.count - 1];
+    for (int64_t done = 0; done < depth.count; done += c->depth_block) {
+        const kn_span part = {depth.start + done, KN_MIN(c->depth_block, depth.count - done)};
+        if (m->listed_depth != part.start && !c->uses_dots)
+            m->isa->list_addresses(m->depth_offsets, &c->a_depth, c->a_depth.offset, part);
+        m->listed_depth = part.start;
+        if (m->size == 8)
+            multiply_f64(m, part, done > 0);
+        else
+            multiply_f32(m, part, done > 0);
+    }
+}
+
+/* `first` is the position of the tile's first column in row 0 of its matrix. */
+static void stage_tile(const multiplier *m, char *staged, int64_t first) {
+    const char *from = m->tile;
+    kn_walk walk;
+    kn_walk_begin(&walk, &m->c->c_rows, first, m->rows);
+    for (kn_patch patch; kn_walk_next(&walk, &patch);) {
+        const kn_grid grid = {patch.columns,         m->columns.count, patch.column_stride,
+                              m->c->c_column_stride, m->tile_stride,   1,
+                              (size_t)m->size};
+        for (int64_t run = 0; run < patch.rows; run++) {
+            m->isa->copy_grid(staged + (patch.address + run * patch.row_stride) * m->size, from,
+                              &grid);
+            from += patch.columns * m->tile_stride * m->size;
+        }
+    }
+}
+
+static void run_epilogue(const multiplier *m, kn_frame *frame, int64_t first) {
+    const int64_t n = m->c->n, row_bytes = m->tile_stride * m->size;
+    first += m->rows.start * n;
+    if (m->columns.count < n) {
+        for (int64_t row = 0; row < m->rows.count; row++) {
+            kn_frame_map(frame, (kn_span){first + row * n, m->columns.count},
+                         m->tile + row * row_bytes);
+        }
+        return;
+    }
+    /* Whole rows are one range of positions, once the gaps between them are closed. */
+    for (int64_t row = 1; row < m->rows.count && m->tile_stride != n; row++)
+        memmove(m->tile + row * n * m->size, m->tile + row * row_bytes, (size_t)(n * m->size));
+    kn_frame_map(frame, (kn_span){first, m->rows.count * n}, m->tile);
+}
+
+static int64_t batch_address(const kn_access *access, const kn_launch *launch, int64_t batch) {
+    return kn_access_address(access, kn_access_origin(access, launch->parameters), batch);
+}
+
+static void multiply_tasks(const kn_launch *launch, kn_worker *worker) {
+    const kn_contraction *c = launch->argument;
+    const kn_plan *plan = launch->plan;
+    char *scratch = kn_scratch_of(launch, worker);
+    multiplier m = {.c = c,
+                    .launch = launch,
+                    .isa = plan->isa,
+                    .size = (int64_t)kn_register_size(plan->kernel->product_dtype),
+                    .scratch = scratch,
+                    .tile = scratch + c->tile_at,
+                    .row_offsets = (int64_t *)(scratch + c->offsets_at),
+                    .listed_depth = -1};
+    m.depth_offsets = m.row_offsets + c->row_block + KN_MAX_STRIP;
+    m.more_offsets = m.depth_offsets + c->depth_block;
+    kn_frame frame;
+    if (!c->is_staged && !c->is_direct) kn_launch_frame(launch, worker, &frame);
+    const int64_t down = kn_ceil_div(c->m, c->row_block),
+                  across = kn_ceil_div(c->n, c->column_block);
+    for (int64_t task; kn_next_task(worker, &task);) {
+        const int64_t matrix = task / (down * across);
+        const int64_t split = matrix % c->splits, batch = matrix / c->splits;
+        m.rows = kn_piece(task % down, c->row_block, c->m);
+        m.columns = kn_piece(task / down % across, c->column_block, c->n);
+        m.tile_stride = (int64_t)kn_round_up((size_t)m.columns.count, (size_t)m.isa->lanes);
+        m.a = launch->left + batch_address(&c->a_batch, launch, batch) * m.size;
+        m.b = launch->right + batch_address(&c->b_batch, launch, batch) * m.size;
+
+        const int64_t first = batch_address(&c->c_batch, launch, batch) + c->c_rows.offset +
+                              m.columns.start * c->c_column_stride;
+        m.first = first;
+        if (c->is_direct) {
+            m.tile = launch->buffers[plan->kernel->stores[0].buffer] +
+                     (first + m.rows.start * c->n) * m.size;
+            m.tile_stride = c->n;
+        }
+        compute_tile(&m, kn_piece(split, c->split_depth, c->k));
+        if (c->is_staged)
+            stage_tile(&m, launch->shared + split * plan->kernel->count * m.size, first);
+        else if (!c->is_direct)
+            run_epilogue(&m, &frame, first);
+    }
+}
+
+void kn_contraction_run(const kn_contraction *c, kn_launch *launch, const char *a, int b) {
+    launch->kept_panels = kn_kept_panels(c, launch, b);
+    const int64_t tiles = kn_ceil_div(c->m, c->row_block) * kn_ceil_div(c->n, c->column_block);
+    launch->argument = c;
+    launch->left = a;
+    launch->right = launch->buffers[b];
+    kn_launch_job(launch, c->threads, c->batches * c->splits * tiles, multiply_tasks);
+}
+
+static void finish_tasks(const kn_launch *launch, kn_worker *worker) {
+    const int64_t splits = *(const int64_t *)launch->argument;
+    const kn_kernel *kernel = launch->plan->kernel;
+    const int64_t size = (int64_t)kn_register_size(kernel->product_dtype);
+    kn_fold_function *fold = kn_find_fold(launch->plan->isa, kernel->product_dtype);
+    kn_frame frame;
+    kn_launch_frame(launch, worker, &frame);
+    for (int64_t task; kn_next_task(worker, &task);) {
+        const kn_span span = kn_piece(task, FINISH_TASK, kernel->count);
+        const kn_fold one_row = {1, 1, span.count, false};
+        char *sums = launch->shared + span.start * size;
+        for (int64_t split = 1; split < splits; split++)
+            fold(sums, sums + split * kernel->count * size, &one_row, KN_OP_ADD);
+        kn_frame_map(&frame, span, sums);
+    }
+}
+
+void kn_finish_partial_sums(kn_launch *launch, int64_t splits) {
+    launch->argument = &splits;
+    kn_launch_job(launch, launch->plan->threads,
+                  kn_ceil_div(launch->plan->kernel->count, FINISH_TASK), finish_tasks);
+    launch->argument = NULL;
+}
+
+void kn_contraction_finish(const kn_contraction *c, kn_launch *launch) {
+    if (c->is_staged) kn_finish_partial_sums(launch, c->splits);
+}

@@ -1,0 +1,72 @@
+/* A batch of matrix products whose operands are found through accesses. Matmul and the three
+ * convolutions are all of this form:
+ *   c[batch][i][j] = sum over p of a[a_batch + a_rows(i) + a_depth(p)]
+ *                                * b[b_batch + b_depth(p) + j * b_column_stride]
+ * and the result's position is c_batch + c_rows(i) + j * c_column_stride. */
+#ifndef KILN_BACKEND_CPU_PRODUCT_CONTRACTION_H
+#define KILN_BACKEND_CPU_PRODUCT_CONTRACTION_H
+
+#include "backend/cpu/kernel.h"
+
+struct kn_contraction {
+    int64_t batches, m, n, k; /* k may be 0 */
+    int64_t b_column_stride, c_column_stride;
+    bool is_channelwise; /* f32 only: a's address also has + j, and whole vectors are readable */
+    bool is_partial;     /* other contractions give the rest of the kernel's positions */
+
+    /* The rest is set by kn_contraction_plan. Only `splits`, `depth_block`, `uses_dots` and
+     * `is_narrow` affect the order of a sum, and none depends on the threads. */
+    int64_t splits, split_depth, depth_block;
+    int64_t row_block, column_block;
+    int threads, strip;
+    bool packs_a, packs_b;
+    bool uses_dots; /* too thin to repay packing, and dense along the depth */
+    bool is_narrow; /* its columns would leave most of a vector empty */
+    bool is_direct; /* the epilogue is a plain store, so tiles are computed in its buffer */
+    bool is_staged; /* results wait in shared memory for kn_contraction_finish */
+    size_t tile_at, b_at, a_at, offsets_at, scratch_bytes;
+
+    kn_access a_batch, a_rows, a_depth, b_batch, b_depth, c_batch, c_rows;
+};
+
+/* All accesses are a single position at address 0. */
+void kn_contraction_clear(kn_contraction *contraction);
+
+/* Chooses the blocks, and raises the plan's threads, scratch and shared bytes to what they need.
+ * Staged results are at the start of the shared memory. */
+void kn_contraction_plan(kn_contraction *contraction, kn_plan *plan);
+
+/* Multiplies, and unless the results are staged runs the epilogue. `b` is a buffer of the kernel.
+ */
+void kn_contraction_run(const kn_contraction *contraction, kn_launch *launch, const char *a, int b);
+
+static inline int64_t kn_panel_columns(const kn_contraction *contraction, const kn_isa *isa) {
+    return KN_MIN((int64_t)isa->lanes * isa->panel_vectors, contraction->column_block);
+}
+
+/* A block of the matrix at `b`, as [panel][depth][column]. */
+void kn_pack_panels(const kn_contraction *contraction, const kn_isa *isa, float *to, const float *b,
+                    kn_span depth, kn_span columns);
+
+/* All of `b` in that form, if it is worth keeping between runs and memory allows; else NULL. */
+const float *kn_kept_panels(const kn_contraction *contraction, kn_launch *launch, int b);
+
+/* Runs the epilogue over staged results. */
+void kn_contraction_finish(const kn_contraction *contraction, kn_launch *launch);
+
+/* The same for any product whose partial sums lie one after the other in the shared memory. */
+void kn_finish_partial_sums(kn_launch *launch, int64_t splits);
+
+/* Whether the epilogue just stores the product, dense and in f32. */
+bool kn_only_stores_product(const kn_kernel *kernel);
+
+bool kn_is_same_in_every_batch(const kn_matrix *matrix);
+
+/* The part of kn_plan_matmul for a few vectors and a matrix. */
+bool kn_suits_matvec(const kn_kernel *kernel);
+kn_status kn_plan_matvec(kn_plan *plan);
+
+/* Rows of `a` that are packed at a time: whole strips of either height. */
+#define KN_PACKED_ROWS 48
+
+#endif

@@ -1,0 +1,48 @@
+/* Matmul as a contraction. */
+#include "backend/cpu/product/contraction.h"
+#include "base/error.h"
+
+static void run_matmul(kn_launch *launch) {
+    const kn_matmul_shape *shape = &launch->plan->kernel->matmul;
+    kn_contraction_run(launch->plan->contraction, launch, launch->buffers[shape->a.buffer],
+                       shape->b.buffer);
+    kn_contraction_finish(launch->plan->contraction, launch);
+}
+
+bool kn_is_same_in_every_batch(const kn_matrix *matrix) {
+    for (int i = 0; i < matrix->batch.rank; i++) {
+        if (matrix->batch.size[i] > 1 && matrix->batch.stride[i] != 0) return false;
+    }
+    return true;
+}
+
+kn_status kn_plan_matmul(kn_plan *plan) {
+    if (kn_suits_matvec(plan->kernel)) return kn_plan_matvec(plan);
+    const kn_matmul_shape *shape = &plan->kernel->matmul;
+    KN_TRY(kn_plan_program(plan, KN_TILE));
+    kn_contraction *c = plan->contraction = kn_alloc(1, sizeof *c);
+    if (!c) return KN_ERROR_MEMORY;
+    kn_contraction_clear(c);
+    c->batches = shape->batches;
+    c->m = shape->m;
+    c->n = shape->n;
+    c->k = shape->k;
+    c->a_batch = shape->a.batch;
+    c->b_batch = shape->b.batch;
+    if (kn_is_same_in_every_batch(&shape->b) && c->a_batch.rank < KN_MAX_PARTS) {
+        /* The batches are just more rows. */
+        for (int i = 0; i < c->a_batch.rank; i++)
+            kn_access_append(&c->a_rows, c->a_batch.size[i], c->a_batch.stride[i]);
+        c->m *= c->batches;
+        c->batches = 1;
+    }
+    kn_access_append(&c->a_rows, shape->m, shape->a.row_stride);
+    kn_access_append(&c->a_depth, c->k, shape->a.column_stride);
+    kn_access_append(&c->b_depth, c->k, shape->b.row_stride);
+    c->b_column_stride = shape->b.column_stride;
+    kn_access_append(&c->c_batch, c->batches, c->m * c->n);
+    kn_access_append(&c->c_rows, c->m, c->n);
+    kn_contraction_plan(c, plan);
+    plan->run = run_matmul;
+    return KN_OK;
+}

@@ -1,0 +1,22 @@
+/* Whether a short program runs on the caller alone. Between cores that share no cache, handing over
+ * small kernels costs more than it saves. The system may move threads, so this is timed again and
+ * again. Results do not depend on the choice. */
+#ifndef KILN_BACKEND_CPU_THREAD_TUNER_H
+#define KILN_BACKEND_CPU_THREAD_TUNER_H
+
+#include <stdbool.h>
+
+/* Starts as zeros. */
+typedef struct kn_staffing {
+    int run; /* within the period */
+    double best_together, best_alone;
+    bool works_alone; /* in the next run */
+} kn_staffing;
+
+/* Whether the next run is a trial, whose time counts. */
+bool kn_staffing_is_trial(const kn_staffing *staffing);
+
+/* Call it after each run. */
+void kn_staffing_record(kn_staffing *staffing, double seconds);
+
+#endif

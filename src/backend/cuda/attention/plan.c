@@ -1,0 +1,185 @@
+#include "backend/cuda/attention/plan.h"
+
+#include "backend/cuda/pointer.h"
+#include "base/memory.h"
+
+extern const char kn_cu_warp[], kn_cu_attention_arguments[], kn_cu_attention_tiles[],
+    kn_cu_attention_products[], kn_cu_attention_forward[], kn_cu_attention_query_gradient[],
+    kn_cu_attention_key_gradient[];
+
+#define MAX_HEAD 128
+#define LEAST_SHARED_BYTES (64 << 10) /* in which the smallest tiles of the widest head fit */
+#define MAX_ROWS (1 << 30) /* of all heads together, so that the kernels count in an int */
+
+enum { Q, K, V, Y, LSE, DY };
+enum { BATCH, HEAD, ROW, COLUMN };
+
+static bool is_gradient(const kn_claim *claim) {
+    return claim->kind == KN_CLAIM_ATTENTION_GRADIENT;
+}
+
+static int bias_input(const kn_claim *claim) {
+    return (is_gradient(claim) ? DY : V) + 1;
+}
+
+static bool has_bias(const kn_claim *claim) {
+    return claim->input_count > bias_input(claim);
+}
+
+static bool has_f32_bias(const kn_claim *claim) {
+    return has_bias(claim) && claim->tensors[bias_input(claim)].dtype == KN_F32;
+}
+
+static bool is_narrow(const kn_attention_kernel *kernel) {
+    return kernel->format == KN_ATTENTION_F16 || kernel->format == KN_ATTENTION_BF16;
+}
+
+static int own_rows(const kn_attention_kernel *kernel) {
+    return 16 * kernel->tiling.strips * kernel->tiling.warps;
+}
+
+int kn_attention_shared_bytes(const kn_attention_kernel *kernel) {
+    const int row_bytes = kernel->head * (is_narrow(kernel) ? 2 : 4) + 16;
+    const int own_tiles = kernel->pass == KN_ATTENTION_FORWARD ? 1 : 2, step = kernel->tiling.step;
+    const int statistics =
+        kernel->pass == KN_ATTENTION_KEY_GRADIENT ? 2 * step * (int)sizeof(row_statistics) : 0;
+    return (own_tiles * own_rows(kernel) + 4 * step) * row_bytes + statistics;
+}
+
+int64_t kn_attention_blocks(const kn_attention_kernel *kernel, const kn_claim *claim) {
+    const int64_t *dims = claim->tensors[kernel->pass == KN_ATTENTION_KEY_GRADIENT ? K : Q].dims;
+    return dims[BATCH] * dims[HEAD] * kn_ceil_div(dims[ROW], own_rows(kernel));
+}
+
+size_t kn_attention_workspace_bytes(const kn_claim *claim) {
+    const int64_t *dims = claim->tensors[Q].dims;
+    return is_gradient(claim)
+               ? (size_t)(dims[BATCH] * dims[HEAD] * dims[ROW]) * sizeof(row_statistics)
+               : 0;
+}
+
+/* By pass: for heads of up to 64 elements, and for wider ones. */
+static const kn_attention_tiling narrow_tilings[3][2] = {
+    {{4, 2, 64, false, 2}, {4, 2, 32, false, 2}},
+    {{4, 1, 32, true, 4}, {4, 1, 32, true, 2}},
+    {{4, 2, 32, false, 2}, {4, 1, 32, true, 2}}};
+static const kn_attention_tiling wide_tilings[3][2] = {
+    {{4, 2, 32, false, 2}, {4, 1, 32, false, 2}},
+    {{4, 2, 32, false, 2}, {4, 1, 16, false, 2}},
+    {{4, 2, 32, false, 2}, {4, 1, 16, false, 2}}};
+
+static void choose_tiling(kn_attention_kernel *kernel, const kn_claim *claim,
+                          const kn_cuda_target *target) {
+    kn_attention_tiling *tiling = &kernel->tiling;
+    *tiling = (is_narrow(kernel) ? narrow_tilings : wide_tilings)[kernel->pass][kernel->head > 64];
+    const int64_t rows =
+        claim->tensors[kernel->pass == KN_ATTENTION_KEY_GRADIENT ? K : Q].dims[ROW];
+    const bool is_small = kn_attention_blocks(kernel, claim) < 2 * target->multiprocessors;
+    if (is_small || rows <= own_rows(kernel) / 2 || kernel->has_bias) tiling->strips = 1;
+    if (kernel->has_bias) tiling->resident_blocks = 2;
+    while (kn_attention_shared_bytes(kernel) > target->max_shared_bytes) {
+        if (tiling->strips > 1)
+            tiling->strips = 1;
+        else if (tiling->step > 16)
+            tiling->step /= 2;
+        else
+            tiling->warps /= 2;
+    }
+}
+
+static bool is_supported(const kn_claim *claim, const kn_cuda_target *target) {
+    if (claim->kind != KN_CLAIM_ATTENTION && !is_gradient(claim)) return false;
+    if (target->max_shared_bytes < LEAST_SHARED_BYTES) return false;
+    const kn_claim_tensor *q = &claim->tensors[Q], *v = &claim->tensors[V];
+    const bool needs_tensor_cores = q->dtype == KN_F16 || q->dtype == KN_BF16;
+    if (needs_tensor_cores ? target->architecture < 80 : q->dtype != KN_F32) return false;
+    const int lse = is_gradient(claim) ? LSE : claim->input_count + 1;
+    for (int i = 0; i < claim->input_count + claim->output_count; i++) {
+        const bool is_f32 = i == lse || (i == bias_input(claim) && has_f32_bias(claim));
+        if (claim->tensors[i].dtype != (is_f32 ? KN_F32 : q->dtype)) return false;
+    }
+    return q->dims[COLUMN] <= MAX_HEAD && v->dims[COLUMN] <= MAX_HEAD &&
+           KN_MAX(q->dims[ROW], v->dims[ROW]) <= MAX_ROWS / (q->dims[BATCH] * q->dims[HEAD]);
+}
+
+int kn_attention_plan(const kn_claim *claim, const kn_cuda_target *target, bool allows_tf32,
+                      kn_attention_kernel kernels[KN_ATTENTION_MAX_KERNELS]) {
+    if (!is_supported(claim, target)) return 0;
+    const kn_claim_tensor *q = &claim->tensors[Q], *v = &claim->tensors[V];
+    kn_attention_format format = KN_ATTENTION_F32;
+    if (allows_tf32 && target->architecture >= 80) format = KN_ATTENTION_TF32;
+    if (q->dtype != KN_F32) format = q->dtype == KN_F16 ? KN_ATTENTION_F16 : KN_ATTENTION_BF16;
+    const int count = is_gradient(claim) ? 2 : 1;
+    for (int i = 0; i < count; i++) {
+        kernels[i] = (kn_attention_kernel){
+            .pass = is_gradient(claim) ? KN_ATTENTION_QUERY_GRADIENT + i : KN_ATTENTION_FORWARD,
+            .format = format,
+            .head = (int)kn_round_up((size_t)KN_MAX(q->dims[COLUMN], v->dims[COLUMN]), 16),
+            .has_bias = has_bias(claim),
+            .has_f32_bias = has_f32_bias(claim)};
+        choose_tiling(&kernels[i], claim, target);
+    }
+    return count;
+}
+
+void kn_attention_source(const kn_attention_kernel *kernel, kn_text *source) {
+    const char *const passes[] = {kn_cu_attention_forward, kn_cu_attention_query_gradient,
+                                  kn_cu_attention_key_gradient};
+    const kn_attention_tiling *tiling = &kernel->tiling;
+    const struct {
+        const char *name;
+        int value;
+    } constants[] = {{"FORMAT_F32", KN_ATTENTION_F32},
+                     {"FORMAT_TF32", KN_ATTENTION_TF32},
+                     {"FORMAT_F16", KN_ATTENTION_F16},
+                     {"FORMAT_BF16", KN_ATTENTION_BF16},
+                     {"FORMAT", (int)kernel->format},
+                     {"HEAD", kernel->head},
+                     {"HAS_BIAS", kernel->has_bias},
+                     {"HAS_F32_BIAS", kernel->has_f32_bias},
+                     {"WARPS", tiling->warps},
+                     {"STRIPS", tiling->strips},
+                     {"STEP", tiling->step},
+                     {"KEEPS_FRAGMENTS", tiling->keeps_fragments},
+                     {"RESIDENT_BLOCKS", tiling->resident_blocks}};
+    for (size_t i = 0; i < KN_COUNT_OF(constants); i++)
+        kn_text_append(source, "#define %s %d\n", constants[i].name, constants[i].value);
+    kn_text_append(source, "%s%s%s%s%s", kn_cu_warp, kn_cu_attention_arguments,
+                   kn_cu_attention_tiles, kn_cu_attention_products, passes[kernel->pass]);
+}
+
+static attention_tensor tensor_at(const kn_claim_tensor *tensor, uint64_t address,
+                                  const uint64_t *parameters) {
+    const int64_t bytes = (int64_t)kn_dtype_size(tensor->dtype), *strides = tensor->strides;
+    int64_t offset = tensor->offset;
+    if (tensor->offset_parameter != KN_NO_PARAMETER)
+        offset += (int64_t)parameters[tensor->offset_parameter];
+    return (attention_tensor){kn_device_pointer(address + (uint64_t)(offset * bytes)),
+                              strides[BATCH] * bytes, strides[HEAD] * bytes, strides[ROW] * bytes,
+                              tensor->rank > COLUMN ? strides[COLUMN] * bytes : 0};
+}
+
+attention_arguments kn_attention_arguments(const kn_claim *claim, const uint64_t *addresses,
+                                           const uint64_t *parameters, uint64_t workspace) {
+    const int64_t *q = claim->tensors[Q].dims, *v = claim->tensors[V].dims;
+    attention_arguments a = {.statistics = kn_device_pointer(workspace),
+                             .batches = (int)q[BATCH],
+                             .heads = (int)q[HEAD],
+                             .groups = (int)v[HEAD],
+                             .queries = (int)q[ROW],
+                             .keys = (int)v[ROW],
+                             .key_width = (int)q[COLUMN],
+                             .value_width = (int)v[COLUMN],
+                             .is_causal = claim->settings[1] != 0,
+                             .scale = (float)claim->settings[0]};
+    attention_tensor *const forward[] = {&a.q, &a.k, &a.v, &a.bias, &a.y, &a.lse, NULL};
+    attention_tensor *const gradient[] = {&a.q,    &a.k,  &a.v,  &a.y,  &a.lse, &a.dy,
+                                          &a.bias, &a.dq, &a.dk, &a.dv, NULL};
+    int next = 0;
+    for (attention_tensor *const *to = is_gradient(claim) ? gradient : forward; *to; to++) {
+        if (*to == &a.bias && !has_bias(claim)) continue;
+        **to = tensor_at(&claim->tensors[next], addresses[next], parameters);
+        next++;
+    }
+    return a;
+}

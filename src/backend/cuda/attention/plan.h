@@ -1,0 +1,56 @@
+/* Which attention kernels run a claim, and with what. Nothing here needs a GPU. */
+#ifndef KILN_BACKEND_CUDA_ATTENTION_PLAN_H
+#define KILN_BACKEND_CUDA_ATTENTION_PLAN_H
+
+#include "backend/cuda/target.h"
+#include "base/text.h"
+#include "kernel/kernel.h"
+
+#include "backend/cuda/attention/cu/attention_arguments.cu"
+
+typedef enum kn_attention_pass {
+    KN_ATTENTION_FORWARD,
+    KN_ATTENTION_QUERY_GRADIENT,
+    KN_ATTENTION_KEY_GRADIENT
+} kn_attention_pass;
+
+typedef enum kn_attention_format {
+    KN_ATTENTION_F32,
+    KN_ATTENTION_TF32,
+    KN_ATTENTION_F16,
+    KN_ATTENTION_BF16
+} kn_attention_format;
+
+/* See attention_tiles.cu. */
+typedef struct kn_attention_tiling {
+    int warps, strips, step;
+    bool keeps_fragments;
+    int resident_blocks; /* on one multiprocessor, which bounds the registers */
+} kn_attention_tiling;
+
+/* All that a kernel's source depends on. */
+typedef struct kn_attention_kernel {
+    kn_attention_pass pass;
+    kn_attention_format format;
+    int head;
+    bool has_bias, has_f32_bias;
+    kn_attention_tiling tiling;
+} kn_attention_kernel;
+
+#define KN_ATTENTION_MAX_KERNELS 2
+
+/* The kernels in the order of their launch, and how many there are: 0 for a claim that is declined,
+ * which does not depend on `allows_tf32`. */
+int kn_attention_plan(const kn_claim *claim, const kn_cuda_target *target, bool allows_tf32,
+                      kn_attention_kernel kernels[KN_ATTENTION_MAX_KERNELS]);
+
+void kn_attention_source(const kn_attention_kernel *kernel, kn_text *source);
+int kn_attention_shared_bytes(const kn_attention_kernel *kernel);
+int64_t kn_attention_blocks(const kn_attention_kernel *kernel, const kn_claim *claim);
+size_t kn_attention_workspace_bytes(const kn_claim *claim);
+
+/* `addresses` holds that of each tensor's buffer, in the claim's order. */
+attention_arguments kn_attention_arguments(const kn_claim *claim, const uint64_t *addresses,
+                                           const uint64_t *parameters, uint64_t workspace);
+
+#endif

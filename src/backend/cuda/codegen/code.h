@@ -1,0 +1,76 @@
+/* The CUDA C of one kernel, with its arguments and the shape of its launch.
+ *
+ * The argument struct starts with a pointer for each buffer; all but maps then have `workspace`
+ * and `counters`. Sizes are arguments, so the text depends on them only through a few choices. */
+#ifndef KILN_BACKEND_CUDA_CODEGEN_CODE_H
+#define KILN_BACKEND_CUDA_CODEGEN_CODE_H
+
+#include "backend/codegen/source.h"
+#include "backend/cuda/target.h"
+
+#define KN_CUDA_THREADS 256
+
+typedef struct kn_cuda_code {
+    kn_source source;
+    const kn_cuda_target *target;
+    kn_text definitions, text;
+    int pointer_count;
+    bool is_wide; /* addresses have 64 bits */
+    uint32_t blocks, threads;
+    bool runs_in_pairs; /* registers are limited so that a multiprocessor holds two blocks */
+    uint32_t splits; /* the height of the grid; if above 1, each of the `blocks` needs a counter */
+    uint32_t passes; /* launches; if above 1, each has its number in the argument `pass_word` */
+    size_t pass_word;
+    size_t workspace_bytes;
+} kn_cuda_code;
+
+typedef struct kn_cuda_code_options {
+    bool allows_tf32;
+    int tiling; /* of a product: 0 is the best guess, 1 the next, and so on */
+} kn_cuda_code_options;
+
+bool kn_cuda_writes_claim(const kn_claim *claim);
+
+/* Any kernel, but only those claims. A scatter's code expects the base in the destination.
+ * Afterwards the code does not refer to the kernel. Free it even if this fails. */
+kn_status kn_cuda_write(kn_cuda_code *code, const kn_kernel *kernel, const kn_cuda_target *target,
+                        kn_cuda_code_options options);
+void kn_cuda_code_free(kn_cuda_code *code);
+
+/* For the writers of each kind. */
+
+extern const char kn_cu_prelude[], kn_cu_integer[], kn_cu_philox[], kn_cu_map[], kn_cu_arrival[],
+    kn_cu_reduce_lane[], kn_cu_reduce_fold[], kn_cu_product_operand[], kn_cu_product_tiled[],
+    kn_cu_product_direct[], kn_cu_conv[], kn_cu_conv_forward[], kn_cu_conv_input_gradient[],
+    kn_cu_conv_weight_gradient[], kn_cu_scatter[], kn_cu_custom[], kn_cu_quantized[],
+    kn_cu_product_parts[], kn_cu_product_skinny[], kn_cu_sort[], kn_cu_scan[];
+
+#define KN_EMIT(code, ...) kn_text_append(&(code)->source.body, __VA_ARGS__)
+
+void kn_cuda_define(kn_cuda_code *code, const char *name, int64_t value);
+
+/* Each adds an argument and gives its expression. Without a name, one is made up. */
+kn_term kn_cuda_index(kn_cuda_code *code, const char *name, int64_t value);
+kn_term kn_cuda_divisor(kn_cuda_code *code, const char *name, int64_t value);
+kn_term kn_cuda_wide(kn_cuda_code *code, const char *name, int64_t value);
+kn_term kn_cuda_wide_parameter(kn_cuda_code *code, int parameter);
+
+/* The name of the conversion between a stored type and its compute type, or "". */
+const char *kn_cuda_loader(kn_dtype dtype);
+const char *kn_cuda_storer(kn_dtype dtype);
+
+/* How many neighbouring positions a thread should take, as a divisor of `run`. */
+int kn_cuda_width(const kn_cuda_code *code, int64_t run);
+
+/* An expression for `op` on the values `a` and `b`. */
+kn_term kn_cuda_combination(kn_cuda_code *code, kn_op op, kn_dtype dtype);
+
+void kn_cuda_write_reduction(kn_cuda_code *code);
+void kn_cuda_write_product(kn_cuda_code *code, kn_cuda_code_options options);
+void kn_cuda_write_scatter(kn_cuda_code *code);
+void kn_cuda_write_custom(kn_cuda_code *code);
+void kn_cuda_write_quantized(kn_cuda_code *code);
+void kn_cuda_write_sort(kn_cuda_code *code);
+void kn_cuda_write_scan(kn_cuda_code *code);
+
+#endif

@@ -1,0 +1,100 @@
+/* A rough model of one multiprocessor, in microseconds. It only has to order the tilings. */
+#include "backend/cuda/codegen/tiling.h"
+
+#include "base/memory.h"
+
+#include <math.h>
+
+#define FETCH_TIME 0.6
+#define SPLIT_TIME 2.0
+#define WORDS_PER_TIME 12e3
+#define PLAIN_TERMS_PER_TIME 100e3
+#define TENSOR_TERMS_PER_TIME 400e3
+#define DIRECT_TERMS_PER_TIME 8e3
+#define BLOCKS_AT_ONCE 2
+#define MOST_SPLITS 64
+#define SKINNY_TEAMS 8
+#define SKINNY_LANES 32
+#define MOST_SKINNY_ROWS 8
+#define LEAST_SKINNY_TERMS 128
+
+/* Only the first two fit into shared memory with f64. */
+static const kn_cuda_tiling tilings[] = {
+    {16, 16, 128, 1, 1, 1}, {32, 32, 64, 1, 2, 1},  {64, 16, 64, 2, 1, 1},
+    {64, 64, 32, 2, 2, 1},  {128, 64, 32, 4, 2, 1},
+};
+
+typedef struct estimate {
+    kn_cuda_tiling tiling;
+    double time;
+} estimate;
+
+static double tiled_time(const kn_cuda_product *product, const kn_cuda_target *target,
+                         kn_cuda_tiling tiling, int64_t blocks) {
+    const double area = tiling.rows * tiling.columns;
+    const double terms = product->uses_tensor_cores ? TENSOR_TERMS_PER_TIME : PLAIN_TERMS_PER_TIME;
+    const double work =
+        tiling.depth * ((tiling.rows + tiling.columns) / WORDS_PER_TIME + area / terms);
+    const double load = (double)kn_ceil_div(blocks * tiling.splits, target->multiprocessors);
+    const double turn = fmax(ceil(load / BLOCKS_AT_ONCE) * (FETCH_TIME + work), load * work);
+    const double turns = (double)kn_ceil_div(product->k, tiling.depth * tiling.splits);
+    const double parts =
+        tiling.splits > 1 ? SPLIT_TIME + (double)tiling.splits * area / WORDS_PER_TIME : 0;
+    return turns * turn + load * area / WORDS_PER_TIME + parts;
+}
+
+static estimate best_split(const kn_cuda_product *product, const kn_cuda_target *target,
+                           kn_cuda_tiling tiling) {
+    const int64_t blocks = product->batches * kn_ceil_div(product->m, tiling.rows) *
+                           kn_ceil_div(product->n, tiling.columns);
+    const int64_t turns = kn_ceil_div(product->k, tiling.depth);
+    const int64_t room = (int64_t)2 * BLOCKS_AT_ONCE * target->multiprocessors / blocks;
+    estimate best = {tiling, tiled_time(product, target, tiling, blocks)};
+    for (tiling.splits = 2; tiling.splits <= KN_MIN(KN_MIN(turns, room), MOST_SPLITS);
+         tiling.splits++) {
+        const double time = tiled_time(product, target, tiling, blocks);
+        if (time < best.time) best = (estimate){tiling, time};
+    }
+    return best;
+}
+
+static estimate direct(const kn_cuda_product *product, const kn_cuda_target *target) {
+    const double results = (double)(product->batches * product->m * product->n);
+    const double turns = (double)kn_ceil_div(product->k, 4);
+    const double work = results * turns * 4 / DIRECT_TERMS_PER_TIME / target->multiprocessors;
+    return (estimate){{.splits = 1}, fmax(turns * FETCH_TIME / 2, work)};
+}
+
+/* Where it applies, nothing else comes near. */
+static estimate skinny(const kn_cuda_product *product, const kn_cuda_target *target) {
+    kn_cuda_tiling tiling = {.rows = 1, .columns = SKINNY_TEAMS * product->streamed_columns};
+    while (tiling.rows < product->m) tiling.rows *= 2;
+    tiling.depth = SKINNY_LANES * product->streamed_terms * (tiling.rows > 2 ? 4 : 8);
+    const int64_t blocks = product->batches * kn_ceil_div(product->n, tiling.columns);
+    const int64_t turns = kn_ceil_div(product->k, tiling.depth);
+    const int64_t room = (int64_t)2 * BLOCKS_AT_ONCE * target->multiprocessors / blocks;
+    tiling.splits = turns > 2 ? KN_MAX(KN_MIN(KN_MIN(turns, room), MOST_SPLITS), 1) : 1;
+    return (estimate){tiling, 0};
+}
+
+kn_cuda_tiling kn_cuda_choose_tiling(const kn_cuda_product *product, const kn_cuda_target *target,
+                                     int rank) {
+    estimate sorted[2 + KN_COUNT_OF(tilings)];
+    int count = 0;
+    if (product->streamed_terms && product->m <= MOST_SKINNY_ROWS &&
+        product->k >= LEAST_SKINNY_TERMS && !product->is_f64)
+        sorted[count++] = skinny(product, target);
+    sorted[count++] = direct(product, target);
+    for (size_t i = 0; i < (product->is_f64 ? 2 : KN_COUNT_OF(tilings)); i++) {
+        kn_cuda_tiling tiling = tilings[i];
+        if (product->is_f64)
+            tiling.depth /= 2;
+        else if (i == 0 && product->k > tiling.depth && product->has_deep_operand)
+            tiling.depth *= 2;
+        const estimate next = best_split(product, target, tiling);
+        int at = count++;
+        for (; at > 0 && sorted[at - 1].time > next.time; at--) sorted[at] = sorted[at - 1];
+        sorted[at] = next;
+    }
+    return sorted[KN_MIN(rank, count - 1)].tiling;
+}

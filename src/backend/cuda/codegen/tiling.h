@@ -1,0 +1,26 @@
+/* How a generated kernel divides a product among its threads. */
+#ifndef KILN_BACKEND_CUDA_CODEGEN_TILING_H
+#define KILN_BACKEND_CUDA_CODEGEN_TILING_H
+
+#include "backend/cuda/target.h"
+
+/* A matmul, or the one that a convolution amounts to. */
+typedef struct kn_cuda_product {
+    int64_t batches, m, n, k;
+    bool is_f64, uses_tensor_cores;
+    bool has_deep_operand; /* one whose memory runs along the sum */
+    /* What a warp reads of b at once, if that may be streamed: terms of the sum, and columns. */
+    int streamed_terms, streamed_columns;
+} kn_cuda_product;
+
+typedef struct kn_cuda_tiling {
+    int rows, columns, depth;    /* all 0: a thread for each result */
+    int warp_rows, warp_columns; /* 0: b is streamed past a few rows, as in cu/product_skinny.cu */
+    int64_t splits;              /* of the sum */
+} kn_cuda_tiling;
+
+/* The tiling that is expected to be fastest, or with a higher `rank` one of the slower ones. */
+kn_cuda_tiling kn_cuda_choose_tiling(const kn_cuda_product *product, const kn_cuda_target *target,
+                                     int rank);
+
+#endif

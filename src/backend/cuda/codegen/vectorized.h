@@ -1,0 +1,44 @@
+/* Writes a kernel's scalar program for a pack: `width` neighbouring positions from `p`, which is a
+ * multiple of the width. Memory is read before the loop over the pack and written after it, whole
+ * packs at a time where an access allows.
+ *
+ * Instruction N is the value vN, and what it reads is fetched into lN[item]. A reduced value
+ * outlives the loop in the array rN. */
+#ifndef KILN_BACKEND_CUDA_CODEGEN_VECTORIZED_H
+#define KILN_BACKEND_CUDA_CODEGEN_VECTORIZED_H
+
+#include "backend/cuda/codegen/code.h"
+
+/* Instructions of one level. */
+typedef struct kn_cuda_section {
+    kn_level level;
+    int width;
+    bool has_stores;
+    bool computes[KN_MAX_INSTRUCTIONS];
+    const char *opening, *closing; /* statements inside the loop, for the element `j` */
+} kn_cuda_section;
+
+/* Declares the variable `name` as the address of `position`. */
+void kn_cuda_write_address(kn_cuda_code *code, const char *name, const kn_access *access,
+                           const char *position);
+
+/* Whether the address of the first position and all steps but the innermost are multiples. */
+bool kn_cuda_is_aligned(const kn_access *access, int width);
+
+void kn_cuda_write_uniforms(kn_cuda_code *code);
+void kn_cuda_declare_fetches(kn_cuda_code *code, const kn_cuda_section *section, int items);
+void kn_cuda_write_fetches(kn_cuda_code *code, const kn_cuda_section *section);
+void kn_cuda_write_pack(kn_cuda_code *code, const kn_cuda_section *section);
+
+/* The last three in a block of their own, for the one pack at `position`, or if that is NULL at
+ * `p`. */
+void kn_cuda_write_section(kn_cuda_code *code, const kn_cuda_section *section,
+                           const char *position);
+
+/* All of a map or an epilogue. */
+kn_cuda_section kn_cuda_whole_program(const kn_kernel *kernel, int width);
+
+/* How many packs, up to 4, a thread can afford to fetch before it uses the first. */
+int kn_cuda_affordable_items(const kn_kernel *kernel, int width);
+
+#endif

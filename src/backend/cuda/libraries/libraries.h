@@ -1,0 +1,55 @@
+/* cuBLASLt and cuDNN, loaded when a product first needs them. */
+#ifndef KILN_BACKEND_CUDA_LIBRARIES_LIBRARIES_H
+#define KILN_BACKEND_CUDA_LIBRARIES_LIBRARIES_H
+
+#include "backend/cuda/device.h"
+
+#include <cublasLt.h>
+#include <cudnn.h>
+
+/* clang-format off */
+#define KN_CUBLAS_FUNCTIONS(X) \
+    X(cublasLtCreate) \
+    X(cublasLtGetStatusString) \
+    X(cublasLtGetVersion) \
+    X(cublasLtMatmul) \
+    X(cublasLtMatmulAlgoGetHeuristic) \
+    X(cublasLtMatmulDescCreate) \
+    X(cublasLtMatmulDescDestroy) \
+    X(cublasLtMatmulDescSetAttribute) \
+    X(cublasLtMatmulPreferenceCreate) \
+    X(cublasLtMatmulPreferenceDestroy) \
+    X(cublasLtMatmulPreferenceSetAttribute) \
+    X(cublasLtMatrixLayoutCreate) \
+    X(cublasLtMatrixLayoutDestroy) \
+    X(cublasLtMatrixLayoutSetAttribute)
+
+#define KN_CUDNN_FUNCTIONS(X) \
+    X(cudnnBackendCreateDescriptor) \
+    X(cudnnBackendDestroyDescriptor) \
+    X(cudnnBackendExecute) \
+    X(cudnnBackendFinalize) \
+    X(cudnnBackendGetAttribute) \
+    X(cudnnBackendSetAttribute) \
+    X(cudnnCreate) \
+    X(cudnnGetErrorString) \
+    X(cudnnGetVersion) \
+    X(cudnnSetStream)
+/* clang-format on */
+
+typedef struct kn_cublas {
+    cublasLtHandle_t handle;
+    KN_CUBLAS_FUNCTIONS(KN_CU_POINTER)
+} kn_cublas;
+
+typedef struct kn_cudnn {
+    cudnnHandle_t handle;
+    kn_mutex lock; /* a handle serves one thread at a time */
+    KN_CUDNN_FUNCTIONS(KN_CU_POINTER)
+} kn_cudnn;
+
+/* NULL if the library is missing or does not start on this GPU. The context is current. */
+kn_cublas *kn_cublas_of(kn_cuda *cuda);
+kn_cudnn *kn_cudnn_of(kn_cuda *cuda);
+
+#endif

@@ -1,0 +1,25 @@
+/* The candidates for a product. kn_cuda_choose_product picks one. */
+#ifndef KILN_BACKEND_CUDA_TUNE_CHOOSE_H
+#define KILN_BACKEND_CUDA_TUNE_CHOOSE_H
+
+#include "backend/cuda/routine.h"
+#include "backend/tune/tune.h"
+
+/* The tuning cache holds these numbers. */
+enum {
+    KN_FAMILY_OWN,     /* generated kernels; the rank is the tiling */
+    KN_FAMILY_PADDED,  /* as the next, on copies with aligned rows */
+    KN_FAMILY_LIBRARY, /* with a matmul's bias and residual */
+    KN_FAMILY_BARE,    /* with neither */
+    KN_FAMILY_COUNT
+};
+
+/* `exists` is false if the candidate does not apply, or its library has no such rank. */
+kn_status kn_make_candidate(kn_cuda *cuda, const kn_kernel *kernel, bool allows_tf32,
+                            kn_candidate candidate, kn_cuda_choice *choice, bool *exists);
+
+/* Whether a product is worth loading a library and timing candidates. It depends on the product
+ * alone, never on what the process did before. */
+bool kn_product_is_large(const kn_kernel *kernel, bool has_tensor_cores);
+
+#endif

@@ -1,0 +1,20 @@
+/* Times ways to compute a product, on scratch buffers. */
+#ifndef KILN_BACKEND_CUDA_TUNE_TRIAL_H
+#define KILN_BACKEND_CUDA_TUNE_TRIAL_H
+
+#include "backend/cuda/routine.h"
+#include "backend/tune/product.h"
+
+/* Set the first three and zero the rest. The first trial allocates the buffers. */
+typedef struct kn_trial_ground {
+    kn_cuda *cuda;
+    const kn_kernel *kernel;
+    bool allows_tf32;
+    CUfunction helper;
+    CUdeviceptr memory, buffers[KN_MAX_BUFFERS];
+} kn_trial_ground;
+
+kn_status kn_run_trial(kn_trial_ground *ground, kn_cuda_choice choice, kn_trial *trial);
+void kn_free_trial_ground(kn_trial_ground *ground);
+
+#endif

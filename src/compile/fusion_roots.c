@@ -1,0 +1,151 @@
+/* The first half of fusion: which maps are inlined into their users, and which are units. */
+#include "compile/kernel_builder.h"
+#include "compile/passes.h"
+#include "compile/view.h"
+
+/* A map that several units need is computed in each of them if it costs at most so many additions
+ * and reads no more memory than it would take itself. */
+#define MAX_REPEATED_COST 12
+
+/* Expressions this small fit any device, so they need no draft. */
+#define SURE_INSTRUCTIONS 48
+#define SURE_READS 2
+
+static bool is_inlined(const kn_value *value) {
+    return value->is.kind == KN_VALUE_MAP && !value->is_unit;
+}
+
+static bool is_computed(const kn_value *value) {
+    return value->is.kind >= KN_VALUE_MAP;
+}
+
+bool kn_narrows_a_product(const kn_value *value) {
+    return value->is.kind == KN_VALUE_MAP && value->is.op == KN_OP_CAST &&
+           value->is.operands[0]->is.kind == KN_VALUE_PRODUCT &&
+           (value->is.dtype == KN_F16 || value->is.dtype == KN_BF16);
+}
+
+void kn_mark_needed(kn_compiler *compiler) {
+    for (size_t i = compiler->values.count; i-- > 0;) {
+        kn_value *value = compiler->values.items[i];
+        const bool is_wanted = value->is_result || value->is_commit;
+        value->is_needed |= is_wanted;
+        if (!value->is_needed || !is_computed(value)) continue;
+        value->is_unit |= is_wanted || value->is.kind != KN_VALUE_MAP ||
+                          kn_narrows_a_product(value) ||
+                          (!compiler->target->fuses && !value->is_uniform);
+        for (size_t j = 0; j < value->writes.count; j++) value->writes.items[j]->is_needed = true;
+        for (int j = 0; kn_value_operands(value)[j]; j++) {
+            kn_value *operand = kn_value_operands(value)[j], *base = kn_value_base(operand);
+            base->is_needed = true;
+            if (!is_inlined(base)) continue;
+            base->is_unit = !kn_value_inlines(value, j) ||
+                            !(base->is_uniform || kn_value_is_aligned(operand, &value->order));
+        }
+    }
+}
+
+static void mark_shared(kn_compiler *compiler) {
+    for (size_t i = compiler->values.count; i-- > 0;) {
+        kn_value *value = compiler->values.items[i];
+        if (!value->is_needed || !is_computed(value)) continue;
+        kn_value *owner = value->is_unit || value->is_shared ? value : value->owner;
+        for (int j = 0; kn_value_operands(value)[j]; j++) {
+            kn_value *base = kn_value_base(kn_value_operands(value)[j]);
+            base->is_shared |= base->owner && base->owner != owner;
+            base->owner = owner;
+        }
+    }
+}
+
+static int cost_of(kn_op op) {
+    if (op == KN_OP_RANDOM || op == KN_OP_GATHER) return MAX_REPEATED_COST + 1;
+    if (op > KN_OP_NARROW) return 0;
+    const bool is_transcendental = op >= KN_OP_SQRT && op <= KN_OP_ERF;
+    return is_transcendental || op == KN_OP_POW || op == KN_OP_ATAN2 ? 6 : 1;
+}
+
+/* Counts the expression as a tree, which can only overestimate. */
+static void bound_expression(kn_value *value) {
+    const int most = 1 << 20;
+    int instructions = 2, reads = 0;
+    for (int i = 0; value->is.operands[i]; i++) {
+        const kn_value *base = kn_value_base(value->is.operands[i]);
+        instructions += is_inlined(base) ? base->instruction_bound : 1;
+        reads += is_inlined(base) ? base->read_bound : !base->is_uniform || base->is_unit;
+    }
+    value->instruction_bound = KN_MIN(instructions, most);
+    value->read_bound = KN_MIN(reads, most);
+}
+
+/* Makes units of the largest operands until the value's own kernel fits the device. */
+static kn_status split_to_fit(kn_compiler *compiler, kn_draft *draft, kn_value *value) {
+    while (!kn_draft_kernel(draft, compiler, &value, 1)) {
+        kn_value *largest = NULL;
+        for (int i = 0; value->is.operands[i]; i++) {
+            kn_value *base = kn_value_base(value->is.operands[i]);
+            if (!is_inlined(base)) continue;
+            if (!largest || base->read_bound > largest->read_bound ||
+                (base->read_bound == largest->read_bound &&
+                 base->instruction_bound > largest->instruction_bound)) {
+                largest = base;
+            }
+        }
+        if (!largest) {
+            return kn_fail(KN_ERROR_UNSUPPORTED, "a single op exceeds the limits of %s",
+                           compiler->target->name);
+        }
+        largest->is_unit = true;
+        bound_expression(value);
+    }
+    return KN_OK;
+}
+
+static bool is_worth_repeating(const kn_draft *draft, const kn_value *value) {
+    int large_reads = 0, cost = 0;
+    for (int i = 0; i < draft->kernel.instruction_count; i++) {
+        const kn_instruction *instruction = &draft->instructions[i];
+        if (instruction->level != KN_LEVEL_UNIFORM) cost += cost_of(instruction->op);
+    }
+    for (int i = 0; i < draft->kernel.buffer_count; i++) {
+        large_reads += draft->buffers[i].is_read && draft->buffers[i].count >= value->count;
+    }
+    return cost <= MAX_REPEATED_COST && large_reads <= 1;
+}
+
+/* A value that becomes a unit only because a later user was too large adds a read to each of its
+ * earlier users, so they are all measured again until nothing changes. */
+static kn_status fit_all(kn_compiler *compiler, kn_draft *draft, size_t *unit_count) {
+    for (size_t i = 0; i < compiler->values.count; i++) {
+        kn_value *value = compiler->values.items[i];
+        if (!value->is_needed || !is_computed(value) || kn_value_is_passive(value)) continue;
+        /* A number that needs a load can no longer be inlined at any shape. */
+        for (int j = 0; value->is_uniform && value->is.operands[j]; j++) {
+            value->is_unit |= value->is.operands[j]->is_unit;
+        }
+        bound_expression(value);
+        const bool is_repeated = value->is_shared && is_inlined(value) && !value->is_uniform;
+        if (is_repeated || compiler->cuts_eagerly || value->instruction_bound > SURE_INSTRUCTIONS ||
+            value->read_bound > SURE_READS) {
+            KN_TRY(split_to_fit(compiler, draft, value));
+        }
+        if (is_repeated && !is_worth_repeating(draft, value)) value->is_unit = true;
+    }
+    *unit_count = 0;
+    for (size_t i = 0; i < compiler->values.count; i++)
+        *unit_count += compiler->values.items[i]->is_unit;
+    return KN_OK;
+}
+
+kn_status kn_choose_units(kn_compiler *compiler) {
+    kn_mark_needed(compiler);
+    mark_shared(compiler);
+    kn_draft *draft = kn_alloc(1, sizeof *draft);
+    kn_status status = draft ? KN_OK : KN_ERROR_MEMORY;
+    for (size_t units = 0, before = 1; status == KN_OK && units != before;) {
+        before = units;
+        status = fit_all(compiler, draft, &units);
+    }
+    kn_free(draft);
+    return status;
+}

@@ -1,0 +1,111 @@
+#include "compile/kernel_builder.h"
+
+#include "compile/layout.h"
+#include "compile/view.h"
+
+static int read_buffer(kn_draft *draft, kn_value *operand) {
+    return kn_draft_buffer(draft, kn_value_base(operand), false);
+}
+
+static kn_matrix matrix_of(kn_draft *draft, kn_value *operand) {
+    const int rank = operand->is.rank;
+    const kn_view view = kn_view_of(operand);
+    const kn_order row_major = kn_row_major();
+    return (kn_matrix){read_buffer(draft, operand), kn_view_access(&view, &row_major, rank - 2),
+                       kn_view_stride(&view, rank - 2), kn_view_stride(&view, rank - 1)};
+}
+
+static void describe_matmul(kn_draft *draft, kn_value *value) {
+    kn_matmul_shape *shape = &draft->kernel.matmul;
+    const int rank = value->is.rank;
+    shape->m = value->is.dims[rank - 2];
+    shape->n = value->is.dims[rank - 1];
+    shape->k = value->is.operands[0]->is.dims[rank - 1];
+    shape->batches = value->count / (shape->m * shape->n);
+    shape->refuses_tf32 = value->is.bits != 0;
+    shape->a = matrix_of(draft, value->is.operands[0]);
+    shape->b = matrix_of(draft, value->is.operands[1]);
+}
+
+static void describe_conv(kn_draft *draft, kn_value *value) {
+    kn_value *const *operands = value->is.operands;
+    const bool is_forward = value->is.op == KN_KERNEL_CONV_FORWARD;
+    const bool computes_weight = value->is.op == KN_KERNEL_CONV_WEIGHT_GRADIENT;
+    kn_value *input = is_forward ? operands[0] : computes_weight ? operands[1] : value;
+    kn_value *output = is_forward ? value : operands[0];
+    kn_value *weight = computes_weight ? value : operands[1];
+    const kn_view taps = kn_view_of(weight);
+    kn_conv_shape *shape = &draft->kernel.conv;
+    *shape = (kn_conv_shape){.batch = input->is.dims[0],
+                             .groups = value->is.conv[KN_CONV_GROUPS],
+                             .input_channels = input->is.dims[1],
+                             .output_channels = output->is.dims[1],
+                             .weight_stride = {kn_view_stride(&taps, 0), kn_view_stride(&taps, 1)},
+                             .weight_offset = taps.offset};
+    shape->input = input == value ? -1 : read_buffer(draft, input);
+    shape->output = output == value ? -1 : read_buffer(draft, output);
+    shape->weight = weight == value ? -1 : read_buffer(draft, weight);
+    for (int i = 0; i < 3; i++) {
+        const int spatial = i - (5 - value->is.rank), axis = spatial + 2;
+        const bool exists = spatial >= 0;
+        shape->input_size[i] = exists ? input->is.dims[axis] : 1;
+        shape->output_size[i] = exists ? output->is.dims[axis] : 1;
+        shape->kernel_size[i] = exists ? weight->is.dims[axis] : 1;
+        shape->stride[i] = exists ? value->is.conv[KN_CONV_STRIDE + spatial] : 1;
+        shape->padding[i] = exists ? value->is.conv[KN_CONV_PADDING + spatial] : 0;
+        shape->dilation[i] = exists ? value->is.conv[KN_CONV_DILATION + spatial] : 1;
+        shape->weight_stride[2 + i] = exists ? kn_view_stride(&taps, axis) : 0;
+    }
+}
+
+static void describe_scatter(kn_draft *draft, kn_value *value) {
+    kn_value *const *operands = value->is.operands;
+    const int axis = (int)value->is.bits;
+    const kn_order row_major = kn_row_major();
+    kn_scatter_shape *shape = &draft->kernel.scatter;
+    *shape = (kn_scatter_shape){.outer = 1,
+                                .extent = value->is.dims[axis],
+                                .inner = 1,
+                                .sources = operands[1]->is.dims[axis],
+                                .combine = (kn_op)value->is.op,
+                                .base = kn_value_access(operands[0], &row_major),
+                                .index = kn_value_access(operands[1], &row_major),
+                                .source = kn_value_access(operands[2], &row_major)};
+    for (int i = 0; i < value->is.rank; i++) {
+        if (i != axis) *(i < axis ? &shape->outer : &shape->inner) *= value->is.dims[i];
+    }
+    shape->base_buffer = read_buffer(draft, operands[0]);
+    shape->index_buffer = read_buffer(draft, operands[1]);
+    shape->source_buffer = read_buffer(draft, operands[2]);
+    shape->destination_buffer = kn_draft_buffer(draft, value, true);
+}
+
+static void describe_claim(kn_draft *draft, kn_claimed *claimed) {
+    kn_claim *claim = &claimed->claim;
+    draft->kernel.claim = claim;
+    for (int i = 0; i < claim->input_count; i++)
+        claim->tensors[i].buffer = read_buffer(draft, claimed->inputs[i]);
+    for (int i = 0; i < claim->output_count; i++) {
+        claim->tensors[claim->input_count + i].buffer =
+            kn_draft_buffer(draft, claimed->outputs[i], true);
+    }
+}
+
+void kn_draft_structure(kn_draft *draft, kn_value *value) {
+    if (value->is.kind == KN_VALUE_CLAIM) {
+        draft->kernel.kind = KN_KERNEL_CLAIM;
+        describe_claim(draft, value->claimed);
+        return;
+    }
+    if (value->is.kind == KN_VALUE_SCATTER) {
+        draft->kernel.kind = KN_KERNEL_SCATTER;
+        describe_scatter(draft, value);
+        return;
+    }
+    draft->kernel.kind = (kn_kernel_kind)value->is.op;
+    draft->kernel.product_dtype = (kn_dtype)value->is.operands[0]->is.dtype;
+    if (value->is.op == KN_KERNEL_MATMUL)
+        describe_matmul(draft, value);
+    else
+        describe_conv(draft, value);
+}

@@ -1,0 +1,114 @@
+/* Computing at load what depends on no input, and dropping what no output needs. */
+#include "onnx/import/import.h"
+
+/* A node that needs more is left to the run, so that loading a small file takes little memory. */
+#define FOLDING_SCRATCH_BYTES ((size_t)1 << 20)
+
+kn_status kn_onnx_each_node(const kn_onnx_graph *graph,
+                            kn_status (*visit)(void *user, kn_onnx_node *node), void *user) {
+    for (kn_onnx_node *node = graph->nodes; node < graph->nodes + graph->node_count; node++) {
+        if (!node->row) continue;
+        for (int i = 0; i < node->attribute_count; i++) {
+            if (node->attributes[i].type == KN_ATTRIBUTE_GRAPH)
+                KN_TRY(kn_onnx_each_node(node->attributes[i].graph, visit, user));
+        }
+        KN_TRY(visit(user, node));
+    }
+    return KN_OK;
+}
+
+typedef struct folder {
+    kn_onnx_model *model;
+    size_t budget_bytes;
+} folder;
+
+static bool is_foldable(const kn_onnx_value *slots, const kn_onnx_node *node) {
+    bool is_foldable = !node->row->varies;
+    for (int i = 0; i < node->attribute_count; i++)
+        is_foldable &= node->attributes[i].type != KN_ATTRIBUTE_GRAPH;
+    for (int i = 0; i < node->input_count; i++) {
+        const kn_onnx_value *value = &slots[node->inputs[i]];
+        is_foldable &= !node->inputs[i] || (value->kind == KN_ONNX_TENSOR && !value->is_variable);
+    }
+    return is_foldable;
+}
+
+/* Makes a result outlive its run. If that is false, the value holds no handle of its own. */
+static bool make_lasting(folder *work, kn_onnx_value *value) {
+    const void *host = kn_onnx_host_data(value);
+    const size_t bytes = host ? 0 : value->count * kn_dtype_size(value->dtype);
+    if (value->kind != KN_ONNX_TENSOR || bytes > work->budget_bytes) return false;
+    work->budget_bytes -= bytes;
+    if (host) {
+        const void *copy = kn_onnx_take_copy(&work->model->arena, host, value->count, 8);
+        if (!copy) return false;
+        if (value->ints) value->ints = copy;
+        if (value->floats) value->floats = copy;
+    }
+    value->tensor = kn_keep(value->tensor);
+    if (kn_is_absent(value->tensor) || kn_tensor_status(value->tensor) == KN_OK) return true;
+    kn_release(value->tensor);
+    return false;
+}
+
+/* A node that fails here stays, since it may be in a branch that is never taken. */
+static kn_status fold(void *user, kn_onnx_node *node) {
+    folder *work = user;
+    kn_onnx_value *slots = work->model->slots.items;
+    if (!is_foldable(slots, node)) return KN_OK;
+    kn_onnx_run run = {
+        .slots = slots, .scratch_limit = FOLDING_SCRATCH_BYTES, .device = work->model->device};
+    const kn_scope scope = kn_scope_open();
+    const kn_status status = kn_onnx_run_node(&run, node);
+    int lasting = 0;
+    while (status == KN_OK && lasting < node->output_count &&
+           (!node->outputs[lasting] || make_lasting(work, &slots[node->outputs[lasting]])))
+        lasting++;
+    if (status == KN_OK && lasting == node->output_count) node->row = NULL;
+    for (int i = 0; node->row && i < node->output_count; i++) {
+        if (i < lasting) kn_release(slots[node->outputs[i]].tensor);
+        slots[node->outputs[i]] = (kn_onnx_value){0};
+    }
+    kn_scope_close(scope);
+    kn_onnx_arena_free(&run.scratch);
+    return KN_OK;
+}
+
+kn_status kn_onnx_fold(kn_onnx_model *model, size_t budget_bytes) {
+    return kn_onnx_each_node(&model->graph, fold, &(folder){model, budget_bytes});
+}
+
+static void prune(kn_onnx_graph *graph, bool *is_needed) {
+    for (int i = 0; i < graph->output_count; i++) is_needed[graph->outputs[i]] = true;
+    int first_kept = graph->node_count;
+    for (int n = graph->node_count - 1; n >= 0; n--) {
+        const kn_onnx_node *node = &graph->nodes[n];
+        bool is_kept = false;
+        for (int i = 0; node->row && i < node->output_count; i++)
+            is_kept |= node->outputs[i] && is_needed[node->outputs[i]];
+        if (!is_kept) continue;
+        for (int i = 0; i < node->input_count; i++) is_needed[node->inputs[i]] = true;
+        for (int i = 0; i < node->attribute_count; i++) {
+            const kn_onnx_attribute *attribute = &node->attributes[i];
+            if (attribute->type == KN_ATTRIBUTE_TENSOR) is_needed[attribute->slot] = true;
+            if (attribute->type == KN_ATTRIBUTE_GRAPH) prune(attribute->graph, is_needed);
+        }
+        graph->nodes[--first_kept] = *node;
+    }
+    graph->nodes += first_kept;
+    graph->node_count -= first_kept;
+}
+
+kn_status kn_onnx_prune(kn_onnx_model *model) {
+    bool *is_needed = kn_alloc(model->slots.count, sizeof *is_needed);
+    if (!is_needed) return KN_ERROR_MEMORY;
+    prune(&model->graph, is_needed);
+    for (size_t i = 0; i < model->slots.count; i++) {
+        kn_onnx_value *value = &model->slots.items[i];
+        if (is_needed[i] || value->is_variable) continue;
+        kn_release(value->tensor);
+        *value = (kn_onnx_value){0};
+    }
+    kn_free(is_needed);
+    return KN_OK;
+}

@@ -1,0 +1,165 @@
+#include "onnx/ops/nn/fused.h"
+
+#include <math.h>
+
+static kn_tensor activation(kn_onnx_call *call) {
+    return kn_onnx_row(call)->unary(kn_onnx_input(call, 0));
+}
+
+static bool is_vector_for(const kn_onnx_value *value, const kn_onnx_value *x, int axis) {
+    return !value->kind || (axis == x->shape.rank - 1 && value->dtype == x->dtype &&
+                            value->shape.rank == 1 && value->shape.dims[0] == x->shape.dims[axis]);
+}
+
+static kn_tensor norm(kn_onnx_call *call) {
+    const kn_onnx_value *x = kn_onnx_operand(call, KN_NORM_X);
+    const int axis = kn_onnx_axis(call, kn_onnx_input_int(call, KN_NORM_AXIS, 0), x->shape.rank);
+    const kn_norm_options options = {KN_SET(kn_onnx_input_float(call, KN_NORM_EPSILON, 0))};
+    const kn_tensor weight = kn_onnx_optional_input(call, KN_NORM_WEIGHT),
+                    bias = kn_onnx_optional_input(call, KN_NORM_BIAS);
+    const bool is_last = axis == x->shape.rank - 1,
+               fits = is_vector_for(kn_onnx_input_value(call, KN_NORM_WEIGHT), x, axis) &&
+                      is_vector_for(kn_onnx_input_value(call, KN_NORM_BIAS), x, axis);
+    const kn_shape row = {1, {x->shape.dims[axis]}};
+    kn_tensor y = kn_onnx_input(call, KN_NORM_X);
+    if (!is_last) y = kn_movedim(y, axis, -1);
+    y = kn_onnx_row(call) == &kn_onnx_fused_rms_norm
+            ? kn_rms_norm(y, row, fits ? weight : KN_ABSENT, &options)
+            : kn_layer_norm(y, row, fits ? weight : KN_ABSENT, fits ? bias : KN_ABSENT, &options);
+    if (!is_last) y = kn_movedim(y, -1, axis);
+    if (!fits && !kn_is_absent(weight)) y = kn_mul(y, weight);
+    return fits || kn_is_absent(bias) ? y : kn_add(y, bias);
+}
+
+/* Whether an input is left out, or is a number on the host that adds no axes to a matrix. */
+static bool is_number(const kn_onnx_call *call, int index) {
+    const kn_onnx_value *value = kn_onnx_input_value(call, index);
+    return !value->kind || (value->floats && value->count == 1 && value->shape.rank <= 2);
+}
+
+static kn_tensor applied(kn_onnx_call *call, kn_tensor (*function)(kn_tensor, kn_tensor),
+                         kn_tensor x, int index) {
+    return kn_onnx_has_input(call, index) ? function(x, kn_onnx_input(call, index)) : x;
+}
+
+static bool has_step(kn_onnx_call *call, int step) {
+    return kn_onnx_input_int(call, KN_ATTEND_STEPS, 0) & step;
+}
+
+/* `shown` where the mask leaves a score, and `hidden` where it does not. */
+static kn_tensor by_mask(kn_onnx_call *call, kn_tensor shown, kn_tensor hidden) {
+    return kn_onnx_has_input(call, KN_ATTEND_SEEN)
+               ? kn_where(kn_onnx_input(call, KN_ATTEND_SEEN), shown, hidden)
+               : kn_where(kn_onnx_input(call, KN_ATTEND_HIDDEN), hidden, shown);
+}
+
+static kn_tensor masked(kn_onnx_call *call, kn_tensor scores) {
+    if (kn_onnx_has_input(call, KN_ATTEND_FILL))
+        scores = by_mask(call, scores, kn_onnx_input(call, KN_ATTEND_FILL));
+    return applied(call, kn_add, scores, KN_ATTEND_BIAS);
+}
+
+static kn_tensor attention_as_written(kn_onnx_call *call) {
+    const kn_tensor value = kn_onnx_input(call, KN_ATTEND_VALUE);
+    kn_tensor scores = kn_matmul(
+        applied(call, kn_mul, kn_onnx_input(call, KN_ATTEND_QUERY), KN_ATTEND_QUERY_FACTOR),
+        applied(call, kn_mul, kn_onnx_input(call, KN_ATTEND_TRANSPOSED_KEY), KN_ATTEND_KEY_FACTOR));
+    scores =
+        applied(call, kn_div, applied(call, kn_mul, scores, KN_ATTEND_FACTOR), KN_ATTEND_DIVISOR);
+    if (has_step(call, KN_ATTEND_MASKS_IN_F32)) scores = kn_cast(scores, KN_F32);
+    scores = masked(call, scores);
+    if (has_step(call, KN_ATTEND_SOFTMAX_IN_F32)) scores = kn_cast(scores, KN_F32);
+    kn_tensor weights = kn_onnx_along_axis(call, scores, kn_softmax);
+    if (has_step(call, KN_ATTEND_ZEROES_NAN)) weights = kn_nan_to_num(weights, NULL);
+    return kn_matmul(kn_cast(weights, kn_tensor_dtype(value)), value);
+}
+
+/* The composite adds a bias, and a sum does not hide a score that is NaN or huge. That score can be
+ * made 0 first only if the mask hides a key from all queries. */
+static bool masks_whole_keys(const kn_onnx_call *call, int index) {
+    const kn_shape *shape = &kn_onnx_input_value(call, index)->shape;
+    return shape->rank < 2 || shape->dims[shape->rank - 2] == 1;
+}
+
+static bool fits_composite(kn_onnx_call *call, kn_tensor query, kn_tensor key) {
+    const kn_onnx_value *value = kn_onnx_operand(call, KN_ATTEND_VALUE);
+    const kn_shape keys = kn_tensor_shape(key);
+    kn_shape scores = kn_tensor_shape(query);
+    const int rank = scores.rank;
+    const int64_t axis = kn_onnx_int(call, "axis", call->opset < 13 ? 1 : -1);
+    bool fits = rank >= 2 && keys.rank == rank && value->shape.rank == rank && value->count &&
+                kn_shape_count(scores) > 0 && (axis == -1 || axis == rank - 1) &&
+                kn_tensor_dtype(query) == value->dtype && kn_tensor_dtype(key) == value->dtype &&
+                masks_whole_keys(call, KN_ATTEND_SEEN) && masks_whole_keys(call, KN_ATTEND_HIDDEN);
+    /* The composite's softmax is in f32 or f64, and its bias has the operands' type. */
+    if (has_step(call, KN_ATTEND_MASKS_IN_F32)) fits &= value->dtype == KN_F32;
+    if (has_step(call, KN_ATTEND_SOFTMAX_IN_F32)) fits &= value->dtype != KN_F64;
+    if (!fits) return false;
+    for (int i = 0; i < rank - 2; i++)
+        fits &= keys.dims[i] == value->shape.dims[i] &&
+                (keys.dims[i] == scores.dims[i] || keys.dims[i] == 1);
+    scores.dims[rank - 1] = keys.dims[rank - 1];
+    for (int i = KN_ATTEND_SEEN; i <= KN_ATTEND_BIAS; i++) {
+        kn_shape joined;
+        fits &= kn_broadcast_shapes(&scores, &kn_onnx_input_value(call, i)->shape, &joined) &&
+                kn_shape_equal(joined, scores);
+    }
+    return fits;
+}
+
+/* An operand with its factor applied, or if that is a number, put into `scale`. */
+static kn_tensor operand(kn_onnx_call *call, int index, int factor, double *scale) {
+    const kn_tensor x = kn_onnx_input(call, index);
+    if (!is_number(call, factor) || kn_tensor_rank(x) < 2) return applied(call, kn_mul, x, factor);
+    *scale *= kn_onnx_input_float(call, factor, 1);
+    return x;
+}
+
+/* Along the last axis, which stays. */
+static kn_tensor any_in_row(kn_tensor x) {
+    return kn_tensor_rank(x) ? kn_any(x, KN_AXES(-1), &(kn_reduce_options){.keep_dims = true}) : x;
+}
+
+/* The composite gives zeros to a query whose scores are all -infinity, and NaN to one with a NaN
+ * among them. A graph gives NaN to both, or zero weights to both. */
+static kn_tensor with_rows_as_written(kn_onnx_call *call, kn_tensor y, kn_tensor value,
+                                      kn_tensor bias) {
+    if (has_step(call, KN_ATTEND_ZEROES_NAN)) {
+        const kn_tensor weightless = kn_sum(kn_mul_scalar(kn_detach(value), 0), KN_AXES(-2),
+                                            &(kn_reduce_options){.keep_dims = true});
+        return kn_where(kn_isnan(y), weightless, y);
+    }
+    if (kn_is_absent(bias)) return y;
+    return kn_where(any_in_row(kn_not_equal_scalar(bias, -INFINITY)), y, kn_number_like(y, NAN));
+}
+
+static kn_tensor attention(kn_onnx_call *call) {
+    double scale = is_number(call, KN_ATTEND_FACTOR) && is_number(call, KN_ATTEND_DIVISOR)
+                       ? kn_onnx_input_float(call, KN_ATTEND_FACTOR, 1) /
+                             kn_onnx_input_float(call, KN_ATTEND_DIVISOR, 1)
+                       : NAN;
+    kn_tensor query = operand(call, KN_ATTEND_QUERY, KN_ATTEND_QUERY_FACTOR, &scale),
+              key = operand(call, KN_ATTEND_TRANSPOSED_KEY, KN_ATTEND_KEY_FACTOR, &scale),
+              bias = kn_onnx_optional_input(call, KN_ATTEND_BIAS);
+    if (!isfinite(scale) || !fits_composite(call, query, key)) return attention_as_written(call);
+    const kn_tensor value = kn_onnx_input(call, KN_ATTEND_VALUE);
+    if (kn_onnx_has_input(call, KN_ATTEND_FILL)) {
+        const kn_tensor zero = kn_number_like(query, 0);
+        const kn_tensor is_seen = kn_onnx_has_input(call, KN_ATTEND_SEEN)
+                                      ? kn_onnx_input(call, KN_ATTEND_SEEN)
+                                      : kn_logical_not(kn_onnx_input(call, KN_ATTEND_HIDDEN));
+        query = kn_where(any_in_row(is_seen), query, zero);
+        key = by_mask(call, key, zero);
+        bias = masked(call, zero);
+    }
+    const kn_tensor y = kn_scaled_dot_product_attention(
+        query, kn_transpose(key, -1, -2), value,
+        &(kn_attention_options){.bias = bias, .scale = KN_SET(scale)});
+    return with_rows_as_written(call, y, value, bias);
+}
+
+const kn_onnx_operator kn_onnx_fused_gelu = {"GELU", .run = activation, .unary = kn_gelu},
+                       kn_onnx_fused_gelu_tanh = {"GELU", .run = activation, .unary = kn_gelu_tanh},
+                       kn_onnx_fused_layer_norm = {"layer norm", .run = norm},
+                       kn_onnx_fused_rms_norm = {"RMS norm", .run = norm},
+                       kn_onnx_fused_attention = {"attention", .run = attention};

@@ -1,0 +1,42 @@
+/* Operators that stand for several nodes of a file. Each computes those nodes one by one where
+ * Kiln's composite would not give their result, so recognising one at load is always safe. */
+#ifndef KILN_ONNX_OPS_NN_FUSED_H
+#define KILN_ONNX_OPS_NN_FUSED_H
+
+#include "onnx/run/run.h"
+
+/* The inputs of the two norms. The axis is a constant; weight and bias may be left out. */
+enum { KN_NORM_X, KN_NORM_EPSILON, KN_NORM_AXIS, KN_NORM_WEIGHT, KN_NORM_BIAS, KN_NORM_INPUTS };
+
+/* softmax(where(mask, (q * factor) (k' * factor) * factor / divisor, fill) + bias) v, with the
+ * attributes and opset of the Softmax. Only the first three inputs are required. */
+enum {
+    KN_ATTEND_QUERY,
+    KN_ATTEND_TRANSPOSED_KEY,
+    KN_ATTEND_VALUE,
+    KN_ATTEND_QUERY_FACTOR,
+    KN_ATTEND_KEY_FACTOR,
+    KN_ATTEND_FACTOR,
+    KN_ATTEND_DIVISOR,
+    KN_ATTEND_SEEN,   /* a mask that is true where a score stays */
+    KN_ATTEND_HIDDEN, /* or one that is true where it is replaced */
+    KN_ATTEND_FILL,
+    KN_ATTEND_BIAS,
+    KN_ATTEND_STEPS, /* a constant with the bits below */
+    KN_ATTEND_INPUTS
+};
+
+enum {
+    KN_ATTEND_MASKS_IN_F32 = 1,   /* the scores are cast before the mask */
+    KN_ATTEND_SOFTMAX_IN_F32 = 2, /* or after the bias */
+    KN_ATTEND_ZEROES_NAN = 4      /* a weight that is NaN becomes 0 */
+};
+
+extern const kn_onnx_operator kn_onnx_fused_gelu, kn_onnx_fused_gelu_tanh, kn_onnx_fused_layer_norm,
+    kn_onnx_fused_rms_norm, kn_onnx_fused_attention;
+
+/* `function` along the call's `axis`, as Softmax of its opset has it. */
+kn_tensor kn_onnx_along_axis(kn_onnx_call *call, kn_tensor x,
+                             kn_tensor (*function)(kn_tensor, int));
+
+#endif

@@ -1,0 +1,155 @@
+/* Scaled dot-product attention: the composites of KN_CLAIM_ATTENTION and of its gradient. */
+#include "ops/sequence/attention.h"
+
+#include <math.h>
+
+enum { Q, K, V, BIAS };
+enum { SAVED_Y = 3, SAVED_LSE, Y_GRADIENT, GRADIENT_BIAS };
+
+static kn_attention_operands attention_of(const kn_composite_call *call, int bias_input) {
+    return (kn_attention_operands){
+        call->inputs[Q],   call->inputs[K],
+        call->inputs[V],   call->input_count > bias_input ? call->inputs[bias_input] : KN_ABSENT,
+        call->settings[0], call->settings[1] != 0};
+}
+
+/* [B, H or G, m, n] as [B, G, H / G or 1, m, n] in the compute type, so that groups broadcast. */
+static kn_tensor by_group(const kn_attention_operands *at, kn_tensor x) {
+    const kn_shape shape = kn_tensor_shape(x);
+    const int64_t groups = kn_tensor_size(at->k, 1);
+    x = kn_cast(x, kn_compute_dtype(kn_tensor_dtype(x)));
+    return kn_reshape(x, KN_SHAPE(shape.dims[0], groups, groups > 0 ? shape.dims[1] / groups : 0,
+                                  shape.dims[2], shape.dims[3]));
+}
+
+static kn_tensor by_head(const kn_attention_operands *at, kn_tensor x) {
+    return kn_cast(kn_flatten(x, 1, 2), kn_tensor_dtype(at->q));
+}
+
+static kn_tensor row_sum(kn_tensor x) {
+    return kn_sum(x, KN_AXES(-1), &(kn_reduce_options){.keep_dims = true});
+}
+
+static kn_tensor scores_of(const kn_attention_operands *at) {
+    kn_tensor scores =
+        kn_mul_scalar(kn_product(by_group(at, at->q), by_group(at, at->k), false, true), at->scale);
+    if (!kn_is_absent(at->bias)) scores = kn_add(scores, by_group(at, at->bias));
+    if (!at->is_causal) return scores;
+    const kn_node *node = kn_input("kn_scaled_dot_product_attention", scores);
+    if (!node) return kn_failed();
+    const kn_tensor rows = kn_positions(node->device, 2, 0, node->shape->items[3]),
+                    columns = kn_positions(node->device, 2, 1, node->shape->items[4]);
+    return kn_where(kn_less_equal(columns, rows), scores, kn_number_like(scores, -INFINITY));
+}
+
+/* The softmax of the scores, by group. `lse` may be NULL. */
+static kn_tensor weights_of(const kn_attention_operands *at, kn_tensor *lse) {
+    const kn_tensor scores = scores_of(at);
+    if (!lse && kn_tensor_count(scores) == 0) return scores;
+    const kn_tensor largest =
+        kn_max(kn_detach(scores), KN_AXES(-1), &(kn_reduce_options){.keep_dims = true});
+    const kn_tensor sees_nothing = kn_equal_scalar(largest, -INFINITY);
+    const kn_tensor terms =
+        kn_exp(kn_sub(scores, kn_where(sees_nothing, kn_number_like(scores, 0), largest)));
+    const kn_tensor total = kn_where(sees_nothing, kn_number_like(scores, 1), row_sum(terms));
+    if (lse)
+        *lse = kn_where(sees_nothing, kn_number_like(scores, INFINITY),
+                        kn_add(largest, kn_log(total)));
+    return kn_mul(terms, kn_reciprocal(total));
+}
+
+static kn_tensor weighted_values(const kn_attention_operands *at, kn_tensor weights) {
+    return by_head(at, kn_product(weights, by_group(at, at->v), false, false));
+}
+
+static void decompose(const kn_composite_call *call, kn_tensor *outputs) {
+    const kn_attention_operands at = attention_of(call, BIAS);
+    kn_tensor lse = KN_ABSENT;
+    outputs[0] = weighted_values(&at, weights_of(&at, &lse));
+    outputs[1] = kn_flatten(kn_squeeze(lse, -1), 1, 2);
+}
+
+static kn_tensor sum_over_group(const kn_attention_operands *at, kn_tensor x) {
+    return kn_cast(kn_sum(x, KN_AXES(2), NULL), kn_tensor_dtype(at->q));
+}
+
+/* Sets the gradients of q, k and v, and returns that of the scores. The weights are computed as
+ * in the forward pass, not from lse, so that a plan with both computes them once. Without `y`,
+ * a row's mean takes a pass over the weights, but cancels better when the result is summed. */
+static kn_tensor differentiate(const kn_attention_operands *at, kn_tensor y, kn_tensor y_gradient,
+                               kn_tensor *gradients) {
+    const kn_tensor weights = weights_of(at, NULL), g = by_group(at, y_gradient);
+    const kn_tensor of_weights = kn_product(g, by_group(at, at->v), false, true);
+    const kn_tensor mean =
+        row_sum(kn_is_absent(y) ? kn_mul(weights, of_weights) : kn_mul(g, by_group(at, y)));
+    const kn_tensor of_scores = kn_mul(weights, kn_sub(of_weights, mean));
+    const kn_tensor of_product = kn_mul_scalar(of_scores, at->scale);
+    gradients[Q] = by_head(at, kn_product(of_product, by_group(at, at->k), false, false));
+    gradients[K] = sum_over_group(at, kn_product(of_product, by_group(at, at->q), true, false));
+    gradients[V] = sum_over_group(at, kn_product(weights, g, true, false));
+    return of_scores;
+}
+
+static void decompose_gradient(const kn_composite_call *call, kn_tensor *outputs) {
+    const kn_attention_operands at = attention_of(call, GRADIENT_BIAS);
+    differentiate(&at, call->inputs[SAVED_Y], call->inputs[Y_GRADIENT], outputs);
+}
+
+static kn_output_type type_of(kn_tensor x) {
+    return (kn_output_type){kn_tensor_dtype(x), kn_tensor_shape(x)};
+}
+
+/* lse never has a gradient: no caller sees it, and the gradient's decomposition ignores it. */
+static void backward(const kn_composite_call *call, const kn_tensor *outputs,
+                     const kn_tensor *output_gradients, kn_tensor *input_gradients) {
+    static const kn_composite definition = {.name = "attention gradient",
+                                            .decompose = decompose_gradient,
+                                            .claim = KN_CLAIM_ATTENTION_GRADIENT,
+                                            .order_like = {1 + Q, 1 + K, 1 + V}};
+    const kn_attention_operands at = attention_of(call, BIAS);
+    const kn_tensor g = output_gradients[0];
+    if (kn_is_absent(g)) return;
+    if (call->wanted & (1U << BIAS)) {
+        input_gradients[BIAS] = kn_flatten(differentiate(&at, KN_ABSENT, g, input_gradients), 1, 2);
+        return;
+    }
+    kn_apply_composite(
+        &(kn_composite_use){
+            .definition = &definition,
+            .inputs = (kn_tensor[]){at.q, at.k, at.v, outputs[0], outputs[1], g, at.bias},
+            .input_count = GRADIENT_BIAS + !kn_is_absent(at.bias),
+            .settings = call->settings,
+            .setting_count = 2,
+            .output_count = 3,
+            .types = (kn_output_type[]){type_of(at.q), type_of(at.k), type_of(at.v)}},
+        input_gradients);
+}
+
+kn_tensor kn_attend(const kn_attention_operands *at, double dropout) {
+    static const kn_composite definition = {.name = "attention",
+                                            .decompose = decompose,
+                                            .backward = backward,
+                                            .claim = KN_CLAIM_ATTENTION,
+                                            .order_like = {1 + Q}};
+    const bool is_empty = !kn_tensor_count(at->q) || !kn_tensor_count(at->v);
+    if (is_empty || (dropout > 0 && kn_is_training()))
+        return weighted_values(at, kn_dropout(weights_of(at, NULL), dropout));
+    kn_output_type types[] = {type_of(at->q), type_of(at->q)};
+    types[0].shape.dims[3] = kn_tensor_size(at->v, 3);
+    types[1].dtype = kn_compute_dtype(types[1].dtype);
+    types[1].shape.rank = 3;
+    kn_tensor outputs[2];
+    kn_apply_composite(&(kn_composite_use){.definition = &definition,
+                                           .inputs = (kn_tensor[]){at->q, at->k, at->v, at->bias},
+                                           .input_count = BIAS + !kn_is_absent(at->bias),
+                                           .settings = (double[]){at->scale, at->is_causal},
+                                           .setting_count = 2,
+                                           .output_count = 2,
+                                           .types = types},
+                       outputs);
+    return outputs[0];
+}
+
+kn_tensor kn_weigh_keys(const kn_attention_operands *at) {
+    return by_head(at, weights_of(at, NULL));
+}

@@ -1,0 +1,27 @@
+/* What the ops and the layers of attention share. Checks set the error and return false. */
+#ifndef KILN_OPS_SEQUENCE_ATTENTION_H
+#define KILN_OPS_SEQUENCE_ATTENTION_H
+
+#include "ops/support.h"
+
+/* With the shapes of KN_CLAIM_ATTENTION. */
+typedef struct kn_attention_operands {
+    kn_tensor q, k, v, bias;
+    double scale;
+    bool is_causal;
+} kn_attention_operands;
+
+/* [B, H, L, E]. */
+kn_tensor kn_attend(const kn_attention_operands *at, double dropout);
+
+/* The softmax of the scores, [B, H, L, S]. */
+kn_tensor kn_weigh_keys(const kn_attention_operands *at);
+
+/* Absent, or a bool mask or floating-point bias that broadcasts to `scores`. */
+bool kn_check_attention_mask(const char *op, kn_tensor x, bool is_bias, const kn_shape *scores);
+
+/* Checks the options for rows of this width, and fills in the defaults. */
+bool kn_resolve_rotary(const char *op, const kn_rotary_options *options, int64_t width,
+                       kn_rotary_options *result);
+
+#endif

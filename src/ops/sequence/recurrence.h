@@ -1,0 +1,63 @@
+/* The maths of recurrent layers, for arguments that are known to fit. */
+#ifndef KILN_OPS_SEQUENCE_RECURRENCE_H
+#define KILN_OPS_SEQUENCE_RECURRENCE_H
+
+#include "ops/support.h"
+
+typedef enum kn_recurrence {
+    KN_RECURRENCE_TANH,
+    KN_RECURRENCE_RELU,
+    KN_RECURRENCE_LSTM,
+    KN_RECURRENCE_GRU
+} kn_recurrence;
+
+#define KN_MAX_GATES 4
+
+static inline int kn_gate_count(kn_recurrence kind) {
+    return kind == KN_RECURRENCE_LSTM ? 4 : kind == KN_RECURRENCE_GRU ? 3 : 1;
+}
+
+/* One time step, with what its gradient needs. */
+typedef struct kn_gate_values {
+    kn_recurrent_state before, after;
+    kn_tensor gates[KN_MAX_GATES];
+    kn_tensor recurrent_candidate; /* of a GRU: what the reset gate scales */
+} kn_gate_values;
+
+typedef struct kn_gate_gradients {
+    /* Of each gate's part of the two products. They differ only for a GRU's candidate. */
+    kn_tensor from_input[KN_MAX_GATES], from_hidden[KN_MAX_GATES];
+    kn_recurrent_state before; /* without what passes through the product; may be absent */
+} kn_gate_gradients;
+
+/* The products W_ih x + b_ih and W_hh h + b_hh have the gates side by side on their last axis.
+ * Except for a GRU, `from_hidden` may be the sum of both, and `from_input` absent. */
+kn_gate_values kn_apply_gates(kn_recurrence kind, kn_tensor from_input, kn_tensor from_hidden,
+                              kn_recurrent_state before);
+kn_gate_gradients kn_differentiate_gates(kn_recurrence kind, const kn_gate_values *step,
+                                         kn_recurrent_state after_gradient);
+
+/* In the type that arithmetic on it is done in; absent if `x` is. */
+static inline kn_tensor kn_widened(kn_tensor x) {
+    return kn_is_absent(x) ? x : kn_cast(x, kn_compute_dtype(kn_tensor_dtype(x)));
+}
+
+/* kn_apply_gates as one node. */
+kn_recurrent_state kn_gated_step(kn_recurrence kind, kn_tensor from_input, kn_tensor from_hidden,
+                                 kn_recurrent_state before);
+
+/* All directions of one layer. Each direction has its steps in the order that it reads them. */
+typedef struct kn_unrolling {
+    kn_recurrence kind;
+    kn_tensor from_input;       /* [directions, batch, steps, gates * hidden], steps > 0 */
+    kn_tensor weight;           /* [directions, gates * hidden, hidden] */
+    kn_tensor bias;             /* [directions, 1, gates * hidden]; only a GRU has one */
+    kn_tensor is_real;          /* [directions, batch, steps, 1], or absent for all */
+    kn_recurrent_state initial; /* [directions, batch, hidden] */
+} kn_unrolling;
+
+/* As one node: `hidden` after every step, [directions, batch, steps, hidden], and `cell` after the
+ * last. A step that is not real leaves the state as it was. */
+kn_recurrent_state kn_unroll(const kn_unrolling *layer);
+
+#endif

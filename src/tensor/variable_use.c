@@ -1,0 +1,212 @@
+#include "tensor/variable_use.h"
+
+#include "tensor/call.h"
+
+kn_cell *kn_cell_of(kn_tensor handle) {
+    const kn_slot_owner *owner = NULL;
+    if (!kn_slot_find(handle, &owner) || owner != &kn_shared_slots) return NULL;
+    kn_cells_lock();
+    const kn_slot_entry *entry = kn_slot_find(handle, &owner);
+    kn_cell *cell = entry ? kn_cell_retain(entry->target) : NULL;
+    kn_cells_unlock();
+    return cell;
+}
+
+kn_binding *kn_find_binding(const kn_context *context, const kn_cell *cell) {
+    const int index = kn_pointer_map_get(&context->binding_of_cell, cell);
+    return index < 0 ? NULL : &context->bindings.items[index];
+}
+
+bool kn_bind(kn_context *context, kn_cell *cell, kn_node *node, kn_binding_kind kind,
+             int64_t note) {
+    kn_binding *binding = kn_find_binding(context, cell);
+    if (!binding) {
+        const size_t index = context->bindings.count;
+        if (!KN_RESERVE(context->bindings, index + 1) ||
+            !kn_pointer_map_put(&context->binding_of_cell, cell, (int)index)) {
+            return false;
+        }
+        binding = &context->bindings.items[context->bindings.count++];
+        *binding = (kn_binding){.cell = kn_cell_retain(cell)};
+    }
+    context->staged_count += kind == KN_BINDING_STAGED && binding->kind != KN_BINDING_STAGED;
+    kn_node *previous = binding->node;
+    *binding = (kn_binding){cell, kn_node_retain(node), kind, KN_COMMITS_WITH_STEP, note};
+    kn_node_release(&context->graph, previous);
+    return true;
+}
+
+void kn_drop_bindings(kn_context *context, kn_binding_kind kind) {
+    size_t count = 0;
+    kn_pointer_map_clear(&context->binding_of_cell);
+    for (size_t i = 0; i < context->bindings.count; i++) {
+        const kn_binding binding = context->bindings.items[i];
+        if (binding.kind == kind) {
+            kn_node_release(&context->graph, binding.node);
+            kn_cell_release(binding.cell);
+            continue;
+        }
+        /* The map has held more than this, so it need not grow. */
+        kn_pointer_map_put(&context->binding_of_cell, binding.cell, (int)count);
+        context->bindings.items[count++] = binding;
+    }
+    context->bindings.count = count;
+    if (kind == KN_BINDING_STAGED) context->staged_count = 0;
+}
+
+void kn_drop_unread(kn_context *context) {
+    while (context->unread.count)
+        kn_node_release(&context->graph, context->unread.items[--context->unread.count]);
+}
+
+kn_node *kn_leaf_like(kn_context *context, const kn_cell *cell) {
+    kn_ints *shape = kn_ints_intern(&context->graph.ints, cell->shape.dims, cell->shape.rank);
+    return shape ? kn_node_new(&context->graph, KN_LEAF, cell->dtype, cell->device, shape, NULL,
+                               NULL, 0)
+                 : NULL;
+}
+
+kn_node *kn_unread_leaf(kn_context *context, kn_cell *cell) {
+    kn_node *leaf = kn_leaf_like(context, cell);
+    if (!leaf) return NULL;
+    leaf->cell = kn_cell_retain(cell);
+    if (kn_node_list_push(&context->unread, leaf)) return leaf;
+    kn_node_release(&context->graph, leaf);
+    return NULL;
+}
+
+/* A new reference, or NULL with the error set. */
+static kn_node *kept_leaf(kn_context *context, kn_cell *cell, const char *op) {
+    kn_cells_lock();
+    kn_buffer *value = kn_buffer_retain(cell->buffer);
+    if (cell->error) kn_error_raise(cell->error);
+    const bool is_pending = !value && !cell->error;
+    kn_cells_unlock();
+    if (is_pending) {
+        kn_report(op, KN_ERROR_STATE,
+                  "the tensor was kept in a step of another thread or context, which has not "
+                  "ended; pass it on after kn_step_end or kn_eval");
+    }
+    kn_node *leaf = value ? kn_leaf_like(context, cell) : NULL;
+    if (!leaf) {
+        kn_buffer_release(value);
+        return NULL;
+    }
+    leaf->stored = value;
+    leaf->cell = kn_cell_retain(cell);
+    return leaf;
+}
+
+kn_node *kn_node_of_cell(kn_context *context, kn_cell *cell, const char *op) {
+    const kn_binding *binding = kn_find_binding(context, cell);
+    if (binding) return binding->node;
+    kn_node *leaf =
+        cell->is_variable ? kn_unread_leaf(context, cell) : kept_leaf(context, cell, op);
+    const bool is_bound = leaf && kn_bind(context, cell, leaf, KN_BINDING_READ, 0);
+    if (!cell->is_variable) kn_node_release(&context->graph, leaf);
+    return is_bound ? leaf : NULL;
+}
+
+/* Not for a variable that the context updates, since that would undo the other commit. */
+static kn_buffer *saved_value(const kn_context *context, const kn_cell *cell) {
+    kn_buffer *saved = kn_snapshot_value(&context->snapshot, cell);
+    const kn_binding *binding = saved ? kn_find_binding(context, cell) : NULL;
+    return binding && binding->kind == KN_BINDING_STAGED ? NULL : saved;
+}
+
+static bool any_is_busy(const kn_context *context, bool for_commit) {
+    for (size_t i = 0; i < context->unread.count; i++) {
+        const kn_cell *cell = context->unread.items[i]->cell;
+        if (cell->is_busy && !saved_value(context, cell)) return true;
+    }
+    for (size_t i = 0; for_commit && i < context->bindings.count; i++) {
+        const kn_binding *binding = &context->bindings.items[i];
+        if (kn_is_committing(context, binding) && binding->cell->is_busy) return true;
+    }
+    return false;
+}
+
+static bool is_in_pass(const kn_frame *frame) {
+    return frame->module_depth || frame->op;
+}
+
+bool kn_is_mid_pass(const kn_context *context) {
+    const kn_frame *frame = kn_innermost_frame(context);
+    return context->step_depth || (frame && is_in_pass(frame));
+}
+
+static void begin_pass(kn_context *context) {
+    if (context->snapshot.is_open) return;
+    kn_snapshot_open(&context->snapshot);
+    if (context->step_depth) return;
+    context->snapshot_depth = 1;
+    while (!is_in_pass(&context->frames.items[context->snapshot_depth - 1]))
+        context->snapshot_depth++;
+}
+
+kn_quantized kn_quantized_in_pass(const kn_quantized *field) {
+    kn_context *context = kn_current_context();
+    kn_cells_lock();
+    if (kn_is_mid_pass(context)) begin_pass(context);
+    const kn_quantized held = kn_snapshot_quantized(&context->snapshot, field);
+    kn_cells_unlock();
+    return held;
+}
+
+void kn_end_pass(kn_context *context) {
+    kn_snapshot_close(&context->snapshot);
+    context->snapshot_depth = 0;
+}
+
+static void take_values(kn_context *context) {
+    for (size_t i = 0; i < context->unread.count; i++) {
+        kn_node *leaf = context->unread.items[i];
+        kn_buffer *saved = saved_value(context, leaf->cell);
+        leaf->stored = kn_buffer_retain(saved ? saved : leaf->cell->buffer);
+    }
+}
+
+static void begin_commit(kn_context *context) {
+    for (size_t i = 0, next = 0; i < context->bindings.count; i++) {
+        const kn_binding *binding = &context->bindings.items[i];
+        if (!kn_is_committing(context, binding)) continue;
+        kn_save_value_for_snapshots(binding->cell, &context->snapshot);
+        kn_cell_begin_commit(binding->cell);
+        context->old_values.items[next++]->stored = kn_buffer_retain(binding->cell->buffer);
+    }
+}
+
+kn_status kn_read_variables(kn_context *context, bool for_commit) {
+    bool is_torn = false;
+    if (context->unread.count || for_commit) {
+        /* A step's last submission comes after its frame has gone. */
+        const bool goes_on =
+            kn_is_mid_pass(context) && context->frames.count >= context->step_depth;
+        (for_commit ? kn_cells_lock_for_commit : kn_cells_lock)();
+        while (any_is_busy(context, for_commit)) kn_cells_wait();
+        if (goes_on && context->unread.count) {
+            begin_pass(context);
+            context->snapshot.holds_values = true;
+        }
+        take_values(context);
+        if (for_commit) begin_commit(context);
+        is_torn = context->snapshot.lacks_memory;
+        kn_cells_unlock();
+    }
+    /* Later ops make new leaves, so one submission never mixes an old instant with a new one. */
+    kn_drop_unread(context);
+    kn_drop_bindings(context, KN_BINDING_READ);
+    return is_torn ? kn_fail(KN_ERROR_MEMORY,
+                             "out of host memory for the weights that this pass began with")
+                   : KN_OK;
+}
+
+void kn_publish_kept(const kn_context *context) {
+    for (size_t i = 0; i < context->bindings.count; i++) {
+        const kn_binding *binding = &context->bindings.items[i];
+        if (binding->kind != KN_BINDING_KEPT || !binding->node->stored) continue;
+        kn_cells_lock();
+        if (!binding->cell->buffer) binding->cell->buffer = kn_buffer_retain(binding->node->stored);
+        kn_cells_unlock();
+    }
+}

@@ -1,0 +1,53 @@
+/* Which files of a folder its run wrote. A learner changes no other.
+ *
+ * The run lists each file in a ledger before the file appears. A folder that has no ledger, as one
+ * of Kiln 0.1, is judged by what its log and its checkpoints say. */
+#ifndef KILN_TRAIN_RUN_FOLDER_OWNERSHIP_H
+#define KILN_TRAIN_RUN_FOLDER_OWNERSHIP_H
+
+#include "train/run_folder/files.h"
+
+#include <sys/stat.h>
+
+#define KN_LEDGER_HEADING "The files that a Kiln run wrote in this folder.\n"
+#define KN_LEDGER_KEPT_CONFIG "kept " KN_CONFIG_FILE "\n"
+
+/* What the log says once the model is saved. */
+#define KN_MODEL_LOG_LINE "Wrote " KN_MODEL_FILE "."
+
+typedef enum kn_ownership {
+    KN_FILE_ABSENT,
+    KN_FILE_OWN,
+    KN_FILE_PRESUMED_OWN, /* Nothing proves it, so it may be renamed, but not deleted. */
+    KN_FILE_FOREIGN
+} kn_ownership;
+
+typedef struct kn_folder_survey {
+    kn_ownership config; /* A foreign one holds the run's settings, and can stay as it is. */
+    kn_ownership model;
+    struct stat model_info;
+    bool holds_results; /* A checkpoint, a model or a line of metrics. */
+} kn_folder_survey;
+
+/* Changes nothing. Fails as kn_refuse_foreign_file if a name that a run writes is taken by
+ * another's file. `config` is the text that the run would write. */
+kn_status kn_survey_folder(const char *folder, const char *config, kn_folder_survey *survey);
+
+kn_status kn_refuse_foreign_file(const char *path);
+
+/* Whether it is a regular file with a checkpoint's header, whole or not. */
+kn_status kn_has_checkpoint_header(const char *path, bool *has_header);
+
+/* A line of the ledger. */
+typedef struct kn_ledger_line {
+    char text[128];
+} kn_ledger_line;
+
+kn_ledger_line kn_ledger_wrote(const char *name);
+kn_ledger_line kn_ledger_deleted(const char *name);
+kn_ledger_line kn_ledger_wrote_config(const char *text, size_t size);
+
+/* For the model that is at `path` for now. */
+kn_status kn_ledger_wrote_model(const char *path, kn_ledger_line *line);
+
+#endif
