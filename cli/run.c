@@ -10,15 +10,15 @@
 #include <string.h>
 #include <sys/stat.h>
 
-typedef struct request {
+typedef struct run_request {
     const char *model, *out;
     kn_named_tensor *inputs;
     const char **files;
     size_t input_count;
-} request;
+} run_request;
 
 /* A name may hold '=' too, so the split is at the first one after which a file exists. */
-static bool add_input(request *asked, char *pair) {
+static bool add_input(run_request *asked, char *pair) {
     char *equals = strchr(pair, '=');
     struct stat facts;
     for (char *at = equals; at; at = strchr(at + 1, '=')) {
@@ -34,7 +34,7 @@ static bool add_input(request *asked, char *pair) {
 }
 
 /* One --input may be followed by several pairs. */
-static int parse(int count, char **arguments, request *asked) {
+static int parse(int count, char **arguments, run_request *asked) {
     bool takes_pairs = false;
     for (int i = 0; i < count; i++) {
         char *argument = arguments[i];
@@ -100,7 +100,7 @@ static kn_status write_outputs(const kn_named_tensor *outputs, size_t count, con
     return status;
 }
 
-static kn_status run(const kn_module *model, const request *asked) {
+static kn_status run(const kn_module *model, const run_request *asked) {
     const kn_onnx_info *info = kn_onnx_info_of(model);
     if (!info) return kn_error_status();
     kn_named_tensor *outputs = calloc(info->output_count + 1, sizeof *outputs);
@@ -115,8 +115,8 @@ static kn_status run(const kn_module *model, const request *asked) {
 }
 
 int run_model(int count, char **arguments) {
-    request asked = {.inputs = calloc((size_t)count + 1, sizeof *asked.inputs),
-                     .files = (const char **)calloc((size_t)count + 1, sizeof *asked.files)};
+    run_request asked = {.inputs = calloc((size_t)count + 1, sizeof *asked.inputs),
+                         .files = (const char **)calloc((size_t)count + 1, sizeof *asked.files)};
     int code =
         asked.inputs && asked.files ? parse(count, arguments, &asked) : failed("out of memory");
     if (code == EXIT_SUCCESS && asked.out) {

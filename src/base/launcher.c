@@ -27,14 +27,14 @@ static int number_in(const char *name) {
     return number < INT_MAX ? (int)number : -1;
 }
 
-kn_launch kn_launch_place(void) {
+kn_process_place kn_place_of_process(void) {
     for (size_t i = 0; i < KN_COUNT_OF(launchers) && number_in("KILN_DISTRIBUTED") != 0; i++) {
         const launcher *names = &launchers[i];
         const int rank = number_in(names->rank), ranks = number_in(names->ranks);
         if (rank < 0 || rank >= ranks || ranks < names->least_ranks) continue;
         const int local_rank = KN_MAX(number_in(names->local_rank), 0);
-        return (kn_launch){true, rank, ranks, local_rank,
-                           KN_MAX(number_in(names->local_ranks), local_rank + 1)};
+        return (kn_process_place){true, rank, ranks, local_rank,
+                                  KN_MAX(number_in(names->local_ranks), local_rank + 1)};
     }
-    return (kn_launch){.ranks = 1, .local_ranks = 1};
+    return (kn_process_place){.ranks = 1, .local_ranks = 1};
 }

@@ -4,13 +4,13 @@
 
 #include <kiln/base.h>
 
-typedef struct kn_launch {
+typedef struct kn_process_place {
     bool is_launched;
     int rank, ranks;
     int local_rank, local_ranks; /* on this machine */
-} kn_launch;
+} kn_process_place;
 
 /* Rank 0 of 1 without a launcher, and with KILN_DISTRIBUTED=0. */
-kn_launch kn_launch_place(void);
+kn_process_place kn_place_of_process(void);
 
 #endif

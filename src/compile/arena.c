@@ -3,12 +3,12 @@
 #include <string.h>
 
 static void remove_hole(kn_arena *arena, size_t index) {
-    kn_extent *hole = &arena->holes.items[index];
+    kn_arena_block *hole = &arena->holes.items[index];
     memmove(hole, hole + 1, (--arena->holes.count - index) * sizeof *hole);
 }
 
-bool kn_arena_take(kn_arena *arena, size_t bytes, kn_extent *extent) {
-    kn_extent *holes = arena->holes.items;
+bool kn_arena_take(kn_arena *arena, size_t bytes, kn_arena_block *extent) {
+    kn_arena_block *holes = arena->holes.items;
     const size_t count = arena->holes.count;
     size_t best = count;
     for (size_t i = 0; i < count; i++) {
@@ -16,7 +16,7 @@ bool kn_arena_take(kn_arena *arena, size_t bytes, kn_extent *extent) {
             best = i;
     }
     if (best < count) {
-        *extent = (kn_extent){holes[best].region, holes[best].offset, bytes};
+        *extent = (kn_arena_block){holes[best].region, holes[best].offset, bytes};
         holes[best].offset += bytes;
         holes[best].bytes -= bytes;
         if (!holes[best].bytes) remove_hole(arena, best);
@@ -29,25 +29,25 @@ bool kn_arena_take(kn_arena *arena, size_t bytes, kn_extent *extent) {
                               holes[count - 1].offset + holes[count - 1].bytes == end;
     const size_t start = ends_in_hole ? holes[count - 1].offset : end;
     if (last < 0 || (uint64_t)start + bytes > arena->max_region_bytes) {
-        *extent = (kn_extent){last + 1, 0, bytes};
+        *extent = (kn_arena_block){last + 1, 0, bytes};
         return KN_PUSH(arena->region_bytes, bytes);
     }
     arena->holes.count -= ends_in_hole;
     arena->region_bytes.items[last] = start + bytes;
-    *extent = (kn_extent){last, start, bytes};
+    *extent = (kn_arena_block){last, start, bytes};
     return true;
 }
 
-static bool touches(const kn_extent *first, const kn_extent *second) {
+static bool touches(const kn_arena_block *first, const kn_arena_block *second) {
     return first->region == second->region && first->offset + first->bytes == second->offset;
 }
 
-bool kn_arena_give(kn_arena *arena, kn_extent extent) {
+bool kn_arena_give(kn_arena *arena, kn_arena_block extent) {
     if (!KN_PUSH(arena->holes, extent)) return false;
-    kn_extent *holes = arena->holes.items;
+    kn_arena_block *holes = arena->holes.items;
     size_t at = arena->holes.count - 1;
     for (; at > 0; at--) {
-        const kn_extent *before = &holes[at - 1];
+        const kn_arena_block *before = &holes[at - 1];
         if (before->region < extent.region ||
             (before->region == extent.region && before->offset < extent.offset))
             break;

@@ -26,10 +26,10 @@ static kn_status run_passes(kn_compiler *compiler) {
     if (!compiler->buckets) return KN_ERROR_MEMORY;
     KN_TRY(kn_lower(compiler));
     KN_TRY(kn_choose_results(compiler));
-    KN_TRY(kn_choose_units(compiler));
+    KN_TRY(kn_choose_fusion_roots(compiler));
     KN_TRY(kn_fuse(compiler));
     KN_TRY(kn_plan_memory(compiler));
-    KN_TRY(kn_bind_windows(compiler));
+    KN_TRY(kn_bind_ranges(compiler));
     kn_program *program = &compiler->plan->program;
     program->allows_tf32 = compiler->target->allows_tf32;
     program->parameter_count = compiler->graph_parameters + (int)compiler->plan->derived.count;

@@ -1,4 +1,4 @@
-/* The second half of fusion: units join into groups, and each group becomes a kernel.
+/* The second half of fusion: roots join into groups, and each group becomes a kernel.
  *
  * Every group has a time, later than the groups that it reads. Two groups merge only if one of them
  * can move to the other's time, so there is never a cycle. */
@@ -17,21 +17,21 @@ typedef struct kn_group {
     struct kn_group *merged_into;
 } kn_group;
 
-/* Finds what a unit's expression reads from memory. */
-static bool collect_reads(kn_value *unit, kn_value *value, uint32_t stamp) {
+/* Finds what a root's expression reads from memory. */
+static bool collect_reads(kn_value *root, kn_value *value, uint32_t stamp) {
     for (size_t i = 0; i < value->writes.count; i++) {
         kn_value *write = value->writes.items[i];
-        if (!kn_value_list_push(&unit->reads, write) || !kn_value_list_push(&write->readers, unit))
+        if (!kn_value_list_push(&root->reads, write) || !kn_value_list_push(&write->readers, root))
             return false;
     }
     for (int i = 0; kn_value_operands(value)[i]; i++) {
         kn_value *base = kn_value_base(kn_value_operands(value)[i]);
         if (base->visit_stamp == stamp || base->is.kind == KN_VALUE_GENERATOR) continue;
         base->visit_stamp = stamp;
-        const bool is_inlined = base->is.kind == KN_VALUE_MAP && !base->is_unit;
-        if (is_inlined ? !collect_reads(unit, base, stamp)
-                       : !kn_value_list_push(&unit->reads, base) ||
-                             !kn_value_list_push(&base->readers, unit)) {
+        const bool is_inlined = base->is.kind == KN_VALUE_MAP && !base->is_root;
+        if (is_inlined ? !collect_reads(root, base, stamp)
+                       : !kn_value_list_push(&root->reads, base) ||
+                             !kn_value_list_push(&base->readers, root)) {
             return false;
         }
     }
@@ -41,11 +41,11 @@ static bool collect_reads(kn_value *unit, kn_value *value, uint32_t stamp) {
 /* Assigns run last: then the old values have no other readers left, and index checks are known. */
 static void mark_late(const kn_compiler *compiler) {
     for (size_t i = compiler->values.count; i-- > 0;) {
-        kn_value *unit = compiler->values.items[i];
-        if (!unit->is_unit || unit->is.kind != KN_VALUE_MAP) continue;
-        unit->is_late = unit->is_commit || !(unit->is_result || kn_narrows_a_product(unit));
-        for (size_t j = 0; j < unit->readers.count; j++)
-            unit->is_late &= unit->readers.items[j]->is_late;
+        kn_value *root = compiler->values.items[i];
+        if (!root->is_root || root->is.kind != KN_VALUE_MAP) continue;
+        root->is_late = root->is_commit || !(root->is_result || kn_narrows_a_product(root));
+        for (size_t j = 0; j < root->readers.count; j++)
+            root->is_late &= root->readers.items[j]->is_late;
     }
 }
 
@@ -82,7 +82,8 @@ static bool can_move_later(const kn_group *group, const kn_group *to) {
 }
 
 /* Merges `other` into `group` if that is legal. False only when memory ran out. */
-static bool try_merge(kn_compiler *compiler, kn_draft *draft, kn_group *group, kn_group *other) {
+static bool try_merge(kn_compiler *compiler, kn_kernel_builder *builder, kn_group *group,
+                      kn_group *other) {
     const kn_value_list *a = &group->members, *b = &other->members;
     const size_t count = a->count + b->count;
     if (other == group || !b->count || count > MAX_MEMBERS) return true;
@@ -99,7 +100,7 @@ static bool try_merge(kn_compiler *compiler, kn_draft *draft, kn_group *group, k
         members[i + j] = takes_a ? a->items[i] : b->items[j];
         *(takes_a ? &i : &j) += 1;
     }
-    if (!kn_draft_kernel(draft, compiler, members, count)) return true;
+    if (!kn_build_kernel(builder, compiler, members, count)) return true;
     group->time = moves_earlier ? early->time : late->time;
     group->members.count = other->members.count = 0;
     other->merged_into = group;
@@ -120,50 +121,51 @@ static kn_group *current(kn_group **group) {
     return *group;
 }
 
-/* Tries the groups that the unit reads from, latest first; then those that read or write the same
+/* Tries the groups that the root reads from, latest first; then those that read or write the same
  * large buffer, which saves a pass over it. */
-static bool join_neighbours(kn_compiler *compiler, kn_draft *draft, kn_value *unit) {
-    kn_group *group = unit->group, *producers[MAX_CANDIDATES];
+static bool join_neighbours(kn_compiler *compiler, kn_kernel_builder *builder, kn_value *root) {
+    kn_group *group = root->group, *producers[MAX_CANDIDATES];
     size_t count = 0;
-    for (size_t i = 0; i < unit->reads.count && count < MAX_CANDIDATES; i++) {
-        if (unit->reads.items[i]->group) producers[count++] = unit->reads.items[i]->group;
+    for (size_t i = 0; i < root->reads.count && count < MAX_CANDIDATES; i++) {
+        if (root->reads.items[i]->group) producers[count++] = root->reads.items[i]->group;
     }
     qsort(producers, count, sizeof(kn_group *), earliest_first);
     while (count--) {
         if (count && producers[count] == producers[count - 1]) continue;
-        if (!try_merge(compiler, draft, group, producers[count])) return false;
+        if (!try_merge(compiler, builder, group, producers[count])) return false;
     }
-    for (size_t i = 0; i <= unit->reads.count; i++) {
-        kn_value *shared = i < unit->reads.count ? unit->reads.items[i] : unit->whole;
-        if (!shared || shared->count < unit->count) continue;
+    for (size_t i = 0; i <= root->reads.count; i++) {
+        kn_value *shared = i < root->reads.count ? root->reads.items[i] : root->whole;
+        if (!shared || shared->count < root->count) continue;
         kn_group *sibling = current(&shared->latest_reader);
-        if (sibling && !try_merge(compiler, draft, group, sibling)) return false;
+        if (sibling && !try_merge(compiler, builder, group, sibling)) return false;
         shared->latest_reader = group;
     }
     return true;
 }
 
-static bool place_unit(kn_compiler *compiler, kn_draft *draft, kn_value *unit) {
+static bool place_root(kn_compiler *compiler, kn_kernel_builder *builder, kn_value *root) {
     const size_t count = compiler->groups.count;
     if (count == compiler->groups.capacity &&
         !kn_grow(&compiler->groups.items, &compiler->groups.capacity, count + 1,
                  sizeof(kn_group *))) {
         return false;
     }
-    unit->group = kn_alloc(1, sizeof(kn_group));
-    if (!unit->group) return false;
-    compiler->groups.items[compiler->groups.count++] = unit->group;
-    unit->group->time = (int64_t)count;
-    if (!kn_value_list_push(&unit->group->members, unit)) return false;
-    const bool joins = unit->is.kind == KN_VALUE_MAP || unit->is.kind == KN_VALUE_REDUCE ||
-                       unit->is.kind == KN_VALUE_WRITE;
-    return !joins || !compiler->target->fuses || join_neighbours(compiler, draft, unit);
+    root->group = kn_alloc(1, sizeof(kn_group));
+    if (!root->group) return false;
+    compiler->groups.items[compiler->groups.count++] = root->group;
+    root->group->time = (int64_t)count;
+    if (!kn_value_list_push(&root->group->members, root)) return false;
+    const bool joins = root->is.kind == KN_VALUE_MAP || root->is.kind == KN_VALUE_REDUCE ||
+                       root->is.kind == KN_VALUE_WRITE;
+    return !joins || !compiler->target->fuses || join_neighbours(compiler, builder, root);
 }
 
-static kn_status write_kernel(kn_compiler *compiler, kn_draft *draft, const kn_group *group) {
+static kn_status write_kernel(kn_compiler *compiler, kn_kernel_builder *builder,
+                              const kn_group *group) {
     const kn_target *target = compiler->target;
-    if (!kn_draft_kernel(draft, compiler, group->members.items, group->members.count) ||
-        draft->kernel.count > target->limits.max_positions) {
+    if (!kn_build_kernel(builder, compiler, group->members.items, group->members.count) ||
+        builder->kernel.count > target->limits.max_positions) {
         return kn_fail(
             KN_ERROR_UNSUPPORTED,
             "an op with a result of shape %s exceeds the limits of %s: use a smaller batch",
@@ -172,16 +174,16 @@ static kn_status write_kernel(kn_compiler *compiler, kn_draft *draft, const kn_g
     if (!KN_PUSH(compiler->kernel_buffers, (kn_value_list){0})) return KN_ERROR_MEMORY;
     kn_program *program = &compiler->plan->program;
     kn_value_list *values = &compiler->kernel_buffers.items[program->kernel_count];
-    if (compiler->plan->origins) compiler->plan->origins[program->kernel_count] = draft->origins;
+    if (compiler->plan->origins) compiler->plan->origins[program->kernel_count] = builder->origins;
     kn_kernel *kernel = &program->kernels[program->kernel_count++];
-    *kernel = draft->kernel;
-    kernel->instructions = kn_alloc_copy(draft->instructions, (size_t)kernel->instruction_count,
+    *kernel = builder->kernel;
+    kernel->instructions = kn_alloc_copy(builder->instructions, (size_t)kernel->instruction_count,
                                          sizeof(kn_instruction));
     kernel->accesses =
-        kn_alloc_copy(draft->accesses, (size_t)kernel->access_count, sizeof(kn_access));
-    kernel->stores = kn_alloc_copy(draft->stores, (size_t)kernel->store_count, sizeof(kn_store));
+        kn_alloc_copy(builder->accesses, (size_t)kernel->access_count, sizeof(kn_access));
+    kernel->stores = kn_alloc_copy(builder->stores, (size_t)kernel->store_count, sizeof(kn_store));
     kernel->buffers =
-        kn_alloc_copy(draft->buffers, (size_t)kernel->buffer_count, sizeof(kn_kernel_buffer));
+        kn_alloc_copy(builder->buffers, (size_t)kernel->buffer_count, sizeof(kn_kernel_buffer));
     if (kernel->kind == KN_KERNEL_CLAIM) {
         kernel->claim = kn_alloc_copy(kernel->claim, 1, sizeof(kn_claim));
         if (!kernel->claim) return KN_ERROR_MEMORY;
@@ -189,7 +191,7 @@ static kn_status write_kernel(kn_compiler *compiler, kn_draft *draft, const kn_g
     if (!kernel->instructions || !kernel->accesses || !kernel->stores || !kernel->buffers)
         return KN_ERROR_MEMORY;
     for (int i = 0; i < kernel->buffer_count; i++) {
-        if (!kn_value_list_push(values, draft->buffer_values[i])) return KN_ERROR_MEMORY;
+        if (!kn_value_list_push(values, builder->buffer_values[i])) return KN_ERROR_MEMORY;
     }
     return KN_OK;
 }
@@ -198,17 +200,17 @@ static bool is_kernel(const kn_group *group) {
     return group->members.count && !kn_value_is_passive(group->members.items[0]);
 }
 
-static kn_status fuse(kn_compiler *compiler, kn_draft *draft) {
+static kn_status fuse(kn_compiler *compiler, kn_kernel_builder *builder) {
     const kn_value_list *values = &compiler->values;
     for (size_t i = 0; i < values->count; i++) {
-        kn_value *unit = values->items[i];
-        if (unit->is_unit && !collect_reads(unit, unit, ++compiler->stamp)) return KN_ERROR_MEMORY;
+        kn_value *root = values->items[i];
+        if (root->is_root && !collect_reads(root, root, ++compiler->stamp)) return KN_ERROR_MEMORY;
     }
     mark_late(compiler);
     for (int late = 0; late < 2; late++) {
         for (size_t i = 0; i < values->count; i++) {
-            kn_value *unit = values->items[i];
-            if (unit->is_unit && unit->is_late == late && !place_unit(compiler, draft, unit))
+            kn_value *root = values->items[i];
+            if (root->is_root && root->is_late == late && !place_root(compiler, builder, root))
                 return KN_ERROR_MEMORY;
         }
     }
@@ -223,15 +225,15 @@ static kn_status fuse(kn_compiler *compiler, kn_draft *draft) {
         if (!compiler->plan->origins) return KN_ERROR_MEMORY;
     }
     for (size_t i = 0; i < compiler->groups.count; i++) {
-        if (is_kernel(groups[i])) KN_TRY(write_kernel(compiler, draft, groups[i]));
+        if (is_kernel(groups[i])) KN_TRY(write_kernel(compiler, builder, groups[i]));
     }
     return KN_OK;
 }
 
 kn_status kn_fuse(kn_compiler *compiler) {
-    kn_draft *draft = kn_alloc(1, sizeof *draft);
-    const kn_status status = draft ? fuse(compiler, draft) : KN_ERROR_MEMORY;
-    kn_free(draft);
+    kn_kernel_builder *builder = kn_alloc(1, sizeof *builder);
+    const kn_status status = builder ? fuse(compiler, builder) : KN_ERROR_MEMORY;
+    kn_free(builder);
     return status;
 }
 

@@ -1,9 +1,9 @@
-/* The first half of fusion: which maps are inlined into their users, and which are units. */
+/* The first half of fusion: which maps are inlined into their users, and which are roots. */
 #include "compile/kernel_builder.h"
 #include "compile/passes.h"
 #include "compile/view.h"
 
-/* A map that several units need is computed in each of them if it costs at most so many additions
+/* A map that several roots need is computed in each of them if it costs at most so many additions
  * and reads no more memory than it would take itself. */
 #define MAX_REPEATED_COST 12
 
@@ -12,7 +12,7 @@
 #define SURE_READS 2
 
 static bool is_inlined(const kn_value *value) {
-    return value->is.kind == KN_VALUE_MAP && !value->is_unit;
+    return value->is.kind == KN_VALUE_MAP && !value->is_root;
 }
 
 static bool is_computed(const kn_value *value) {
@@ -31,7 +31,7 @@ void kn_mark_needed(kn_compiler *compiler) {
         const bool is_wanted = value->is_result || value->is_commit;
         value->is_needed |= is_wanted;
         if (!value->is_needed || !is_computed(value)) continue;
-        value->is_unit |= is_wanted || value->is.kind != KN_VALUE_MAP ||
+        value->is_root |= is_wanted || value->is.kind != KN_VALUE_MAP ||
                           kn_narrows_a_product(value) ||
                           (!compiler->target->fuses && !value->is_uniform);
         for (size_t j = 0; j < value->writes.count; j++) value->writes.items[j]->is_needed = true;
@@ -39,7 +39,7 @@ void kn_mark_needed(kn_compiler *compiler) {
             kn_value *operand = kn_value_operands(value)[j], *base = kn_value_base(operand);
             base->is_needed = true;
             if (!is_inlined(base)) continue;
-            base->is_unit = !kn_value_inlines(value, j) ||
+            base->is_root = !kn_value_inlines(value, j) ||
                             !(base->is_uniform || kn_value_is_aligned(operand, &value->order));
         }
     }
@@ -49,7 +49,7 @@ static void mark_shared(kn_compiler *compiler) {
     for (size_t i = compiler->values.count; i-- > 0;) {
         kn_value *value = compiler->values.items[i];
         if (!value->is_needed || !is_computed(value)) continue;
-        kn_value *owner = value->is_unit || value->is_shared ? value : value->owner;
+        kn_value *owner = value->is_root || value->is_shared ? value : value->owner;
         for (int j = 0; kn_value_operands(value)[j]; j++) {
             kn_value *base = kn_value_base(kn_value_operands(value)[j]);
             base->is_shared |= base->owner && base->owner != owner;
@@ -72,15 +72,15 @@ static void bound_expression(kn_value *value) {
     for (int i = 0; value->is.operands[i]; i++) {
         const kn_value *base = kn_value_base(value->is.operands[i]);
         instructions += is_inlined(base) ? base->instruction_bound : 1;
-        reads += is_inlined(base) ? base->read_bound : !base->is_uniform || base->is_unit;
+        reads += is_inlined(base) ? base->read_bound : !base->is_uniform || base->is_root;
     }
     value->instruction_bound = KN_MIN(instructions, most);
     value->read_bound = KN_MIN(reads, most);
 }
 
-/* Makes units of the largest operands until the value's own kernel fits the device. */
-static kn_status split_to_fit(kn_compiler *compiler, kn_draft *draft, kn_value *value) {
-    while (!kn_draft_kernel(draft, compiler, &value, 1)) {
+/* Makes roots of the largest operands until the value's own kernel fits the device. */
+static kn_status split_to_fit(kn_compiler *compiler, kn_kernel_builder *builder, kn_value *value) {
+    while (!kn_build_kernel(builder, compiler, &value, 1)) {
         kn_value *largest = NULL;
         for (int i = 0; value->is.operands[i]; i++) {
             kn_value *base = kn_value_base(value->is.operands[i]);
@@ -95,57 +95,57 @@ static kn_status split_to_fit(kn_compiler *compiler, kn_draft *draft, kn_value *
             return kn_fail(KN_ERROR_UNSUPPORTED, "a single op exceeds the limits of %s",
                            compiler->target->name);
         }
-        largest->is_unit = true;
+        largest->is_root = true;
         bound_expression(value);
     }
     return KN_OK;
 }
 
-static bool is_worth_repeating(const kn_draft *draft, const kn_value *value) {
+static bool is_worth_repeating(const kn_kernel_builder *builder, const kn_value *value) {
     int large_reads = 0, cost = 0;
-    for (int i = 0; i < draft->kernel.instruction_count; i++) {
-        const kn_instruction *instruction = &draft->instructions[i];
+    for (int i = 0; i < builder->kernel.instruction_count; i++) {
+        const kn_instruction *instruction = &builder->instructions[i];
         if (instruction->level != KN_LEVEL_UNIFORM) cost += cost_of(instruction->op);
     }
-    for (int i = 0; i < draft->kernel.buffer_count; i++) {
-        large_reads += draft->buffers[i].is_read && draft->buffers[i].count >= value->count;
+    for (int i = 0; i < builder->kernel.buffer_count; i++) {
+        large_reads += builder->buffers[i].is_read && builder->buffers[i].count >= value->count;
     }
     return cost <= MAX_REPEATED_COST && large_reads <= 1;
 }
 
-/* A value that becomes a unit only because a later user was too large adds a read to each of its
+/* A value that becomes a root only because a later user was too large adds a read to each of its
  * earlier users, so they are all measured again until nothing changes. */
-static kn_status fit_all(kn_compiler *compiler, kn_draft *draft, size_t *unit_count) {
+static kn_status fit_all(kn_compiler *compiler, kn_kernel_builder *builder, size_t *root_count) {
     for (size_t i = 0; i < compiler->values.count; i++) {
         kn_value *value = compiler->values.items[i];
         if (!value->is_needed || !is_computed(value) || kn_value_is_passive(value)) continue;
         /* A number that needs a load can no longer be inlined at any shape. */
         for (int j = 0; value->is_uniform && value->is.operands[j]; j++) {
-            value->is_unit |= value->is.operands[j]->is_unit;
+            value->is_root |= value->is.operands[j]->is_root;
         }
         bound_expression(value);
         const bool is_repeated = value->is_shared && is_inlined(value) && !value->is_uniform;
         if (is_repeated || compiler->cuts_eagerly || value->instruction_bound > SURE_INSTRUCTIONS ||
             value->read_bound > SURE_READS) {
-            KN_TRY(split_to_fit(compiler, draft, value));
+            KN_TRY(split_to_fit(compiler, builder, value));
         }
-        if (is_repeated && !is_worth_repeating(draft, value)) value->is_unit = true;
+        if (is_repeated && !is_worth_repeating(builder, value)) value->is_root = true;
     }
-    *unit_count = 0;
+    *root_count = 0;
     for (size_t i = 0; i < compiler->values.count; i++)
-        *unit_count += compiler->values.items[i]->is_unit;
+        *root_count += compiler->values.items[i]->is_root;
     return KN_OK;
 }
 
-kn_status kn_choose_units(kn_compiler *compiler) {
+kn_status kn_choose_fusion_roots(kn_compiler *compiler) {
     kn_mark_needed(compiler);
     mark_shared(compiler);
-    kn_draft *draft = kn_alloc(1, sizeof *draft);
-    kn_status status = draft ? KN_OK : KN_ERROR_MEMORY;
-    for (size_t units = 0, before = 1; status == KN_OK && units != before;) {
-        before = units;
-        status = fit_all(compiler, draft, &units);
+    kn_kernel_builder *builder = kn_alloc(1, sizeof *builder);
+    kn_status status = builder ? KN_OK : KN_ERROR_MEMORY;
+    for (size_t roots = 0, before = 1; status == KN_OK && roots != before;) {
+        before = roots;
+        status = fit_all(compiler, builder, &roots);
     }
-    kn_free(draft);
+    kn_free(builder);
     return status;
 }

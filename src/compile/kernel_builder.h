@@ -1,11 +1,11 @@
-/* Writing out a kernel for a set of units. It is also the test of whether they may share one,
+/* Writing out a kernel for a set of roots. It is also the test of whether they may share one,
  * so no kernel can exceed the device's limits. */
 #ifndef KILN_COMPILE_KERNEL_BUILDER_H
 #define KILN_COMPILE_KERNEL_BUILDER_H
 
 #include "compile/value.h"
 
-typedef struct kn_draft {
+typedef struct kn_kernel_builder {
     kn_kernel kernel; /* points into the arrays below */
     kn_instruction instructions[KN_MAX_INSTRUCTIONS];
     kn_access accesses[KN_MAX_INSTRUCTIONS + KN_MAX_STORES];
@@ -18,17 +18,17 @@ typedef struct kn_draft {
     kn_compiler *compiler;
     uint32_t stamp;
     int reductions, depth;
-    bool is_refused, has_windows;
-} kn_draft;
+    bool is_refused, has_ranges;
+} kn_kernel_builder;
 
 /* `members` are in rising order of their numbers. False if they cannot be one kernel. */
-bool kn_draft_kernel(kn_draft *draft, kn_compiler *compiler, kn_value *const *members,
+bool kn_build_kernel(kn_kernel_builder *builder, kn_compiler *compiler, kn_value *const *members,
                      size_t count);
 
 /* The kernel's buffer for this value, added if it is new. */
-int kn_draft_buffer(kn_draft *draft, kn_value *value, bool is_written);
+int kn_builder_buffer(kn_kernel_builder *builder, kn_value *value, bool is_written);
 
 /* Fills in the kind and shape of a product, scatter or claim, and the buffers that it reads. */
-void kn_draft_structure(kn_draft *draft, kn_value *value);
+void kn_builder_set_operands(kn_kernel_builder *builder, kn_value *value);
 
 #endif

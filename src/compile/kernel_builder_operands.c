@@ -3,31 +3,31 @@
 #include "compile/layout.h"
 #include "compile/view.h"
 
-static int read_buffer(kn_draft *draft, kn_value *operand) {
-    return kn_draft_buffer(draft, kn_value_base(operand), false);
+static int read_buffer(kn_kernel_builder *builder, kn_value *operand) {
+    return kn_builder_buffer(builder, kn_value_base(operand), false);
 }
 
-static kn_matrix matrix_of(kn_draft *draft, kn_value *operand) {
+static kn_matrix matrix_of(kn_kernel_builder *builder, kn_value *operand) {
     const int rank = operand->is.rank;
     const kn_view view = kn_view_of(operand);
     const kn_order row_major = kn_row_major();
-    return (kn_matrix){read_buffer(draft, operand), kn_view_access(&view, &row_major, rank - 2),
+    return (kn_matrix){read_buffer(builder, operand), kn_view_access(&view, &row_major, rank - 2),
                        kn_view_stride(&view, rank - 2), kn_view_stride(&view, rank - 1)};
 }
 
-static void describe_matmul(kn_draft *draft, kn_value *value) {
-    kn_matmul_shape *shape = &draft->kernel.matmul;
+static void describe_matmul(kn_kernel_builder *builder, kn_value *value) {
+    kn_matmul_shape *shape = &builder->kernel.matmul;
     const int rank = value->is.rank;
     shape->m = value->is.dims[rank - 2];
     shape->n = value->is.dims[rank - 1];
     shape->k = value->is.operands[0]->is.dims[rank - 1];
     shape->batches = value->count / (shape->m * shape->n);
     shape->refuses_tf32 = value->is.bits != 0;
-    shape->a = matrix_of(draft, value->is.operands[0]);
-    shape->b = matrix_of(draft, value->is.operands[1]);
+    shape->a = matrix_of(builder, value->is.operands[0]);
+    shape->b = matrix_of(builder, value->is.operands[1]);
 }
 
-static void describe_conv(kn_draft *draft, kn_value *value) {
+static void describe_conv(kn_kernel_builder *builder, kn_value *value) {
     kn_value *const *operands = value->is.operands;
     const bool is_forward = value->is.op == KN_KERNEL_CONV_FORWARD;
     const bool computes_weight = value->is.op == KN_KERNEL_CONV_WEIGHT_GRADIENT;
@@ -35,16 +35,16 @@ static void describe_conv(kn_draft *draft, kn_value *value) {
     kn_value *output = is_forward ? value : operands[0];
     kn_value *weight = computes_weight ? value : operands[1];
     const kn_view taps = kn_view_of(weight);
-    kn_conv_shape *shape = &draft->kernel.conv;
+    kn_conv_shape *shape = &builder->kernel.conv;
     *shape = (kn_conv_shape){.batch = input->is.dims[0],
                              .groups = value->is.conv[KN_CONV_GROUPS],
                              .input_channels = input->is.dims[1],
                              .output_channels = output->is.dims[1],
                              .weight_stride = {kn_view_stride(&taps, 0), kn_view_stride(&taps, 1)},
                              .weight_offset = taps.offset};
-    shape->input = input == value ? -1 : read_buffer(draft, input);
-    shape->output = output == value ? -1 : read_buffer(draft, output);
-    shape->weight = weight == value ? -1 : read_buffer(draft, weight);
+    shape->input = input == value ? -1 : read_buffer(builder, input);
+    shape->output = output == value ? -1 : read_buffer(builder, output);
+    shape->weight = weight == value ? -1 : read_buffer(builder, weight);
     for (int i = 0; i < 3; i++) {
         const int spatial = i - (5 - value->is.rank), axis = spatial + 2;
         const bool exists = spatial >= 0;
@@ -58,11 +58,11 @@ static void describe_conv(kn_draft *draft, kn_value *value) {
     }
 }
 
-static void describe_scatter(kn_draft *draft, kn_value *value) {
+static void describe_scatter(kn_kernel_builder *builder, kn_value *value) {
     kn_value *const *operands = value->is.operands;
     const int axis = (int)value->is.bits;
     const kn_order row_major = kn_row_major();
-    kn_scatter_shape *shape = &draft->kernel.scatter;
+    kn_scatter_shape *shape = &builder->kernel.scatter;
     *shape = (kn_scatter_shape){.outer = 1,
                                 .extent = value->is.dims[axis],
                                 .inner = 1,
@@ -74,38 +74,38 @@ static void describe_scatter(kn_draft *draft, kn_value *value) {
     for (int i = 0; i < value->is.rank; i++) {
         if (i != axis) *(i < axis ? &shape->outer : &shape->inner) *= value->is.dims[i];
     }
-    shape->base_buffer = read_buffer(draft, operands[0]);
-    shape->index_buffer = read_buffer(draft, operands[1]);
-    shape->source_buffer = read_buffer(draft, operands[2]);
-    shape->destination_buffer = kn_draft_buffer(draft, value, true);
+    shape->base_buffer = read_buffer(builder, operands[0]);
+    shape->index_buffer = read_buffer(builder, operands[1]);
+    shape->source_buffer = read_buffer(builder, operands[2]);
+    shape->destination_buffer = kn_builder_buffer(builder, value, true);
 }
 
-static void describe_claim(kn_draft *draft, kn_claimed *claimed) {
+static void describe_claim(kn_kernel_builder *builder, kn_claimed *claimed) {
     kn_claim *claim = &claimed->claim;
-    draft->kernel.claim = claim;
+    builder->kernel.claim = claim;
     for (int i = 0; i < claim->input_count; i++)
-        claim->tensors[i].buffer = read_buffer(draft, claimed->inputs[i]);
+        claim->tensors[i].buffer = read_buffer(builder, claimed->inputs[i]);
     for (int i = 0; i < claim->output_count; i++) {
         claim->tensors[claim->input_count + i].buffer =
-            kn_draft_buffer(draft, claimed->outputs[i], true);
+            kn_builder_buffer(builder, claimed->outputs[i], true);
     }
 }
 
-void kn_draft_structure(kn_draft *draft, kn_value *value) {
+void kn_builder_set_operands(kn_kernel_builder *builder, kn_value *value) {
     if (value->is.kind == KN_VALUE_CLAIM) {
-        draft->kernel.kind = KN_KERNEL_CLAIM;
-        describe_claim(draft, value->claimed);
+        builder->kernel.kind = KN_KERNEL_CLAIM;
+        describe_claim(builder, value->claimed);
         return;
     }
     if (value->is.kind == KN_VALUE_SCATTER) {
-        draft->kernel.kind = KN_KERNEL_SCATTER;
-        describe_scatter(draft, value);
+        builder->kernel.kind = KN_KERNEL_SCATTER;
+        describe_scatter(builder, value);
         return;
     }
-    draft->kernel.kind = (kn_kernel_kind)value->is.op;
-    draft->kernel.product_dtype = (kn_dtype)value->is.operands[0]->is.dtype;
+    builder->kernel.kind = (kn_kernel_kind)value->is.op;
+    builder->kernel.product_dtype = (kn_dtype)value->is.operands[0]->is.dtype;
     if (value->is.op == KN_KERNEL_MATMUL)
-        describe_matmul(draft, value);
+        describe_matmul(builder, value);
     else
-        describe_conv(draft, value);
+        describe_conv(builder, value);
 }

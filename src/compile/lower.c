@@ -132,7 +132,7 @@ static kn_value *lower_slice(const lowering *state, const kn_node *node, kn_valu
                                 .step = kn_node_attribute(node, 1),
                                 .start = (int64_t)node->words[0],
                                 .start_parameter = parameter,
-                                .may_overhang = node->primitive == KN_WINDOW};
+                                .may_overhang = node->primitive == KN_PADDED_SLICE};
     return kn_view_slice(state->compiler, source, &slicing);
 }
 
@@ -180,14 +180,14 @@ static kn_value *lower_pending(lowering *state, const kn_node *node, const kn_sh
     case KN_PERMUTE: return kn_view_permute(compiler, sources[0], node->attributes->items);
     case KN_EXPAND: return kn_view_expand(compiler, sources[0], shape);
     case KN_SLICE:
-    case KN_WINDOW: return lower_slice(state, node, sources[0], shape, parameter);
+    case KN_PADDED_SLICE: return lower_slice(state, node, sources[0], shape, parameter);
     case KN_OUTPUT:
         return state->tuples
             .items[state->tuple_of[node->first_source->mark] + kn_node_attribute(node, 0)];
     case KN_CONCAT:
         return kn_lower_concat(compiler, sources, node->listed_sources,
                                (int)kn_node_attribute(node, 0), shape);
-    default: return kn_lower_in_halves(compiler, node, sources);
+    default: return kn_split_oversize(compiler, node, sources);
     }
 }
 

@@ -86,7 +86,7 @@ static void measure_lifetimes(kn_compiler *compiler) {
     }
     for (size_t i = 0; i < compiler->checks.count; i++) {
         const kn_value *flag = compiler->checks.items[i];
-        if (flag->is_unit)
+        if (flag->is_root)
             plan->checked_kernels = KN_MAX(plan->checked_kernels, flag->first_kernel + 1);
     }
 }
@@ -96,7 +96,7 @@ static void overwrite_variables(kn_compiler *compiler) {
         const kn_request_commit *commit = &compiler->request->commits.items[i];
         const kn_value *old = compiler->of_node.items[commit->old];
         kn_value *next = compiler->commits.items[i];
-        if (!commit->owns_old || !next->is_unit || next->slot >= 0 || old->is_result ||
+        if (!commit->owns_old || !next->is_root || next->slot >= 0 || old->is_result ||
             old->is_commit || next->first_kernel < compiler->plan->checked_kernels) {
             continue;
         }
@@ -152,7 +152,7 @@ static kn_status place_scratch(planner *state, int kernel) {
             is_inherited[j] = true;
         }
         if (value->slot >= 0) continue;
-        kn_extent extent;
+        kn_arena_block extent;
         if (!kn_arena_take(&state->arena, padded(state, bytes_of(state, value)), &extent))
             return KN_ERROR_MEMORY;
         KN_TRY(give_slot(state, value, state->first_scratch_region + extent.region, extent.offset));
@@ -162,8 +162,8 @@ static kn_status place_scratch(planner *state, int kernel) {
             buffer_of(buffers, buffers->items[i]) != (int)i)
             continue;
         const kn_slot *slot = &state->slots.items[buffers->items[i]->slot];
-        const kn_extent extent = {slot->region - state->first_scratch_region, slot->offset,
-                                  padded(state, slot->bytes)};
+        const kn_arena_block extent = {slot->region - state->first_scratch_region, slot->offset,
+                                       padded(state, slot->bytes)};
         if (!kn_arena_give(&state->arena, extent)) return KN_ERROR_MEMORY;
     }
     return KN_OK;
@@ -203,7 +203,7 @@ static void bind_slots(kn_kernel *kernel, const kn_value_list *values) {
 static kn_placement placement_of(const planner *state, int node, const kn_value *value) {
     const kn_shape shape = kn_value_shape(value);
     return (kn_placement){node, state->slots.items[value->slot].region,
-                          kn_layout_of(&value->order, &shape), value->is_unit};
+                          kn_layout_of(&value->order, &shape), value->is_root};
 }
 
 static kn_status plan_memory(planner *state) {

@@ -8,7 +8,7 @@
 kn_status kn_lower(kn_compiler *compiler);
 
 /* A reduction, product, gather or scatter, from its sources' values, cut to the binding size. */
-kn_value *kn_lower_in_halves(kn_compiler *compiler, const kn_node *node, kn_value *const *sources);
+kn_value *kn_split_oversize(kn_compiler *compiler, const kn_node *node, kn_value *const *sources);
 
 /* One piece of that, whose result has this shape. */
 kn_value *kn_lower_structured(kn_compiler *compiler, const kn_node *node, kn_value *const *sources,
@@ -31,10 +31,10 @@ bool kn_narrows_a_product(const kn_value *value);
 /* Sets `is_needed` on what the results need, and `is_unit` on what cannot be inlined. */
 void kn_mark_needed(kn_compiler *compiler);
 
-/* Chooses the remaining units, so that each one's expression fits a kernel. */
-kn_status kn_choose_units(kn_compiler *compiler);
+/* Chooses the remaining roots, so that each one's expression fits a kernel. */
+kn_status kn_choose_fusion_roots(kn_compiler *compiler);
 
-/* Groups the units into kernels, and writes the program's kernels in order. */
+/* Groups the roots into kernels, and writes the program's kernels in order. */
 kn_status kn_fuse(kn_compiler *compiler);
 void kn_free_groups(kn_compiler *compiler);
 

@@ -71,7 +71,7 @@ static bool is_worth_storing(const kn_node *node, const kn_value *value, unsigne
         return false;
     /* A check that is still to be read must stay in the way of later submissions. */
     if (node->primitive == KN_CHECKED) return false;
-    return value->is_unit || (roles & KN_ROLE_PASSED);
+    return value->is_root || (roles & KN_ROLE_PASSED);
 }
 
 static kn_status choose_relayouts(kn_compiler *compiler) {

@@ -87,12 +87,12 @@ struct kn_value {
 
     /* Which values get memory. */
     bool is_needed, is_result, is_commit;
-    bool is_unit;   /* computed once, in one kernel; other maps are inlined into their users */
-    bool is_shared; /* inlined into more than one unit */
+    bool is_root;   /* computed once, in one kernel; other maps are inlined into their users */
+    bool is_shared; /* inlined into more than one root */
     kn_value *owner;
     int instruction_bound, read_bound; /* of its inlined expression */
 
-    /* Which units share a kernel. */
+    /* Which roots share a kernel. */
     kn_value_list reads, readers;
     struct kn_group *group, *latest_reader;
     bool is_late;

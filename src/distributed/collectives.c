@@ -6,11 +6,11 @@
 #include <inttypes.h>
 #include <math.h>
 
-typedef struct request {
+typedef struct collective_request {
     kn_collective_kind kind;
     kn_rank_reduction reduction;
     int root;
-} request;
+} collective_request;
 
 enum { INPUT, RESULT };
 enum { KIND, REDUCTION, ROOT, SETTING_COUNT };
@@ -19,7 +19,8 @@ static void take_result(const kn_composite_call *call, kn_tensor *outputs) {
     outputs[0] = call->inputs[RESULT];
 }
 
-static kn_tensor reduction_gradient(request asked, kn_tensor x, kn_tensor y, kn_tensor g) {
+static kn_tensor reduction_gradient(collective_request asked, kn_tensor x, kn_tensor y,
+                                    kn_tensor g) {
     const bool scatters = asked.kind == KN_REDUCE_SCATTER;
     g = scatters ? kn_all_gather(g) : kn_all_reduce(g, KN_RANKS_SUM);
     if (asked.reduction == KN_RANKS_SUM) return g;
@@ -30,8 +31,9 @@ static kn_tensor reduction_gradient(request asked, kn_tensor x, kn_tensor y, kn_
 
 static void differentiate(const kn_composite_call *call, const kn_tensor *outputs,
                           const kn_tensor *output_gradients, kn_tensor *input_gradients) {
-    const request asked = {(kn_collective_kind)call->settings[KIND],
-                           (kn_rank_reduction)call->settings[REDUCTION], (int)call->settings[ROOT]};
+    const collective_request asked = {(kn_collective_kind)call->settings[KIND],
+                                      (kn_rank_reduction)call->settings[REDUCTION],
+                                      (int)call->settings[ROOT]};
     const kn_tensor x = call->inputs[INPUT], g = output_gradients[0];
     if (asked.kind == KN_ALL_GATHER) {
         input_gradients[INPUT] = kn_reshape(kn_reduce_scatter(g, KN_RANKS_SUM), kn_tensor_shape(x));
@@ -49,7 +51,7 @@ static const kn_composite collective = {
     .name = "a collective", .decompose = take_result, .backward = differentiate};
 
 /* Checks the call, and gives the result's shape. */
-static kn_status check(const char *op, request asked, kn_tensor x, kn_shape *shape) {
+static kn_status check(const char *op, collective_request asked, kn_tensor x, kn_shape *shape) {
     const kn_node *node = kn_input(op, x);
     if (!node) return kn_error_status();
     const int ranks = kn_rank_count();
@@ -77,7 +79,7 @@ static kn_status check(const char *op, request asked, kn_tensor x, kn_shape *sha
     return kn_check_shape(op, shape) ? KN_OK : kn_error_status();
 }
 
-static kn_collective call_for(request asked, kn_tensor x) {
+static kn_collective call_for(collective_request asked, kn_tensor x) {
     static const kn_collective_op ops[] = {
         [KN_RANKS_MAX] = KN_TAKES_MAX, [KN_RANKS_MIN] = KN_TAKES_MIN};
     kn_dtype dtype = kn_tensor_dtype(x);
@@ -92,8 +94,8 @@ static kn_collective call_for(request asked, kn_tensor x) {
 }
 
 /* The result with one axis. `status` is that of the checks. */
-static kn_tensor communicate(const char *op, request asked, kn_tensor x, const kn_shape *shape,
-                             kn_status status) {
+static kn_tensor communicate(const char *op, collective_request asked, kn_tensor x,
+                             const kn_shape *shape, kn_status status) {
     kn_exchange exchange = {0};
     if (status == KN_OK) {
         exchange = (kn_exchange){.call = call_for(asked, x), .home = kn_tensor_device(x)};
@@ -115,8 +117,8 @@ static kn_tensor communicate(const char *op, request asked, kn_tensor x, const k
 
 /* MPI and NCCL leave open whether NaN is the largest or the least, so the NaNs are counted apart.
  */
-static kn_tensor let_nan_win(const char *op, request asked, kn_tensor x, const kn_shape *shape,
-                             kn_tensor result) {
+static kn_tensor let_nan_win(const char *op, collective_request asked, kn_tensor x,
+                             const kn_shape *shape, kn_tensor result) {
     const bool compares = asked.reduction == KN_RANKS_MAX || asked.reduction == KN_RANKS_MIN;
     if (!compares || kn_tensor_status(result) != KN_OK || !kn_dtype_is_float(kn_tensor_dtype(x)))
         return result;
@@ -126,7 +128,7 @@ static kn_tensor let_nan_win(const char *op, request asked, kn_tensor x, const k
     return kn_where(kn_greater_scalar(nans, 0), kn_full_like(result, NAN), result);
 }
 
-static kn_tensor apply(const char *op, request asked, kn_tensor x) {
+static kn_tensor apply(const char *op, collective_request asked, kn_tensor x) {
     kn_shape shape = {0};
     const kn_status status = check(op, asked, x, &shape);
     if (!kn_is_launched()) return status == KN_OK ? kn_reshape(x, shape) : kn_failed();
@@ -148,19 +150,19 @@ static kn_tensor apply(const char *op, request asked, kn_tensor x) {
 }
 
 kn_tensor kn_all_reduce(kn_tensor x, kn_rank_reduction reduction) {
-    return apply(__func__, (request){KN_ALL_REDUCE, reduction, 0}, x);
+    return apply(__func__, (collective_request){KN_ALL_REDUCE, reduction, 0}, x);
 }
 
 kn_tensor kn_broadcast(kn_tensor x, int root) {
-    return apply(__func__, (request){KN_BROADCAST, KN_RANKS_SUM, root}, x);
+    return apply(__func__, (collective_request){KN_BROADCAST, KN_RANKS_SUM, root}, x);
 }
 
 kn_tensor kn_all_gather(kn_tensor x) {
-    return apply(__func__, (request){KN_ALL_GATHER, KN_RANKS_SUM, 0}, x);
+    return apply(__func__, (collective_request){KN_ALL_GATHER, KN_RANKS_SUM, 0}, x);
 }
 
 kn_tensor kn_reduce_scatter(kn_tensor x, kn_rank_reduction reduction) {
-    return apply(__func__, (request){KN_REDUCE_SCATTER, reduction, 0}, x);
+    return apply(__func__, (collective_request){KN_REDUCE_SCATTER, reduction, 0}, x);
 }
 
 static kn_status check_weight(const char *op, kn_tensor loss, int64_t items) {

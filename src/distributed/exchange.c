@@ -13,9 +13,9 @@ static int nccl_device; /* 0: none */
 static kn_status all_succeed(kn_status status, bool *all) {
     if (status != KN_OK)
         kn_log_line(KN_LOG_WARNING, "GPU tensors go through host memory: %s", kn_error_message());
-    kn_ballot ballot = {"the start of NCCL", .values = {status != KN_OK}};
-    KN_TRY(kn_cast_ballot(&ballot));
-    *all = ballot.values[0] == 0;
+    kn_sync_token token = {"the start of NCCL", .values = {status != KN_OK}};
+    KN_TRY(kn_vote_with(&token));
+    *all = token.values[0] == 0;
     return KN_OK;
 }
 
@@ -77,7 +77,7 @@ kn_status kn_exchange_load(kn_exchange *exchange, kn_tensor x) {
     if (!node) return kn_error_status();
     kn_node_retain(node);
     kn_status status = kn_evaluate(context, &node, 1, true);
-    if (status == KN_OK) status = kn_verdict_resolve(node->stored->verdict, false);
+    if (status == KN_OK) status = kn_deferred_check_resolve(node->stored->deferred_check, false);
     if (status == KN_OK) exchange->from = kn_buffer_retain(node->stored);
     kn_node_release(&context->graph, node);
     return status;

@@ -38,28 +38,28 @@ kn_tensor kn_exchange_finish(kn_exchange *exchange);
 void kn_exchange_free(kn_exchange *exchange);
 
 /* A variable, and a value of its shape that is to be sent, or was received. */
-typedef struct kn_parcel {
+typedef struct kn_bucket_entry {
     kn_tensor variable, value;
-} kn_parcel;
+} kn_bucket_entry;
 
-typedef struct kn_shipment {
+typedef struct kn_bucket_list {
     const char *op;
     kn_collective_kind kind; /* KN_ALL_REDUCE, which adds in at least f32, or KN_BROADCAST */
     int root;
     size_t bucket_bytes; /* 0: the default */
-    KN_VECTOR(kn_parcel) parcels;
-} kn_shipment;
+    KN_VECTOR(kn_bucket_entry) entries;
+} kn_bucket_list;
 
 /* Sends the parcels in buckets, and computes each bucket while those before it travel. An absent
  * value stands for zeros. It needs an open step, since only the step's next vote tells the others
  * of a failure on the way; `status` is told at once. It frees nothing. */
-kn_status kn_ship(kn_shipment *shipment, kn_status status);
+kn_status kn_send_buckets(kn_bucket_list *list, kn_status status);
 
 /* Ships the variables' own values from `root`, and stages them on every rank. */
-kn_status kn_broadcast_variables(kn_shipment *shipment, kn_status status);
+kn_status kn_broadcast_variables(kn_bucket_list *list, kn_status status);
 
 /* The same in a step of its own; it frees the parcels. */
-kn_status kn_commit_broadcast(kn_shipment *shipment, kn_status status);
+kn_status kn_commit_broadcast(kn_bucket_list *list, kn_status status);
 
 /* kn_module_broadcast from rank 0, of the variables that are not parameters. */
 kn_status kn_broadcast_buffers(kn_module *module);

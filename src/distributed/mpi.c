@@ -129,7 +129,7 @@ kn_status kn_mpi_open(void) {
     KN_TRY(check(mpi.set_handler(group, mpi.returns_errors)));
     KN_TRY(check(mpi.rank(group, &own_rank)));
     KN_TRY(check(mpi.size(group, &ranks)));
-    const kn_launch place = kn_launch_place();
+    const kn_process_place place = kn_place_of_process();
     if (own_rank != place.rank || ranks != place.ranks) {
         kn_mpi_close();
         return kn_fail(KN_ERROR_UNSUPPORTED,

@@ -10,9 +10,9 @@
 
 static const char step_op[] = "kn_optimizer_step";
 
-static kn_status add_parcel(kn_shipment *shipment, kn_tensor variable, kn_tensor value) {
+static kn_status add_entry(kn_bucket_list *list, kn_tensor variable, kn_tensor value) {
     if (kn_is_absent(variable)) return KN_OK;
-    return KN_PUSH(shipment->parcels, (kn_parcel){variable, value}) ? KN_OK : KN_ERROR_MEMORY;
+    return KN_PUSH(list->entries, (kn_bucket_entry){variable, value}) ? KN_OK : KN_ERROR_MEMORY;
 }
 
 static kn_tensor variable_of(const kn_optimizer *optimizer, size_t index) {
@@ -46,20 +46,19 @@ static kn_status average_gradients(kn_optimizer *optimizer, kn_status status) {
         status = kn_fail(KN_ERROR_STATE, "%s: a distributed update needs an open step", step_op);
     KN_TRY(mark_on_any_rank(optimizer, step_op, 0, has_gradient, status));
     if (!optimizer->ranks.keeps_recording) kn_end_recording(kn_current_context());
-    kn_shipment shipment = {
+    kn_bucket_list list = {
         .op = step_op, .kind = KN_ALL_REDUCE, .bucket_bytes = optimizer->ranks.bucket_bytes};
     for (size_t i = optimizer->parameters.count; status == KN_OK && i-- > 0;) {
         if (optimizer->increments[i])
-            status =
-                add_parcel(&shipment, variable_of(optimizer, i), optimizer->states[i].gradient);
+            status = add_entry(&list, variable_of(optimizer, i), optimizer->states[i].gradient);
     }
-    status = kn_ship(&shipment, status);
-    for (size_t i = 0, parcel = shipment.parcels.count; status == KN_OK && parcel > 0; i++) {
+    status = kn_send_buckets(&list, status);
+    for (size_t i = 0, entry = list.entries.count; status == KN_OK && entry > 0; i++) {
         if (!optimizer->increments[i]) continue;
-        const kn_tensor sum = shipment.parcels.items[--parcel].value;
+        const kn_tensor sum = list.entries.items[--entry].value;
         optimizer->states[i].gradient = kn_mul_scalar(sum, 1.0 / kn_rank_count());
     }
-    kn_free(shipment.parcels.items);
+    kn_free(list.entries.items);
     return status;
 }
 
@@ -79,17 +78,17 @@ static kn_status compute_own_updates(const kn_optimizer *optimizer) {
 
 static kn_status share_updates(kn_optimizer *optimizer) {
     kn_status status = compute_own_updates(optimizer);
-    kn_shipment shipment = {.op = step_op, .bucket_bytes = optimizer->ranks.bucket_bytes};
-    for (; status == KN_OK && shipment.root < kn_rank_count(); shipment.root++) {
-        shipment.parcels.count = 0;
+    kn_bucket_list list = {.op = step_op, .bucket_bytes = optimizer->ranks.bucket_bytes};
+    for (; status == KN_OK && list.root < kn_rank_count(); list.root++) {
+        list.entries.count = 0;
         for (size_t i = 0; status == KN_OK && i < optimizer->parameters.count; i++) {
             const kn_parameter_state *state = &optimizer->states[i];
-            if (state->owner == shipment.root && has_gradient(state))
-                status = add_parcel(&shipment, variable_of(optimizer, i), KN_ABSENT);
+            if (state->owner == list.root && has_gradient(state))
+                status = add_entry(&list, variable_of(optimizer, i), KN_ABSENT);
         }
-        if (shipment.parcels.count) status = kn_broadcast_variables(&shipment, status);
+        if (list.entries.count) status = kn_broadcast_variables(&list, status);
     }
-    kn_free(shipment.parcels.items);
+    kn_free(list.entries.items);
     return status;
 }
 
@@ -142,19 +141,19 @@ static int moments_held(const kn_optimizer *optimizer, size_t index, int owner) 
 /* Inside a step. */
 static kn_status send_shard(const moment_sink *sink, int owner) {
     const kn_optimizer *optimizer = sink->optimizer;
-    kn_shipment shipment = {.op = "the gathering of shards", .kind = KN_BROADCAST, .root = owner};
+    kn_bucket_list list = {.op = "the gathering of shards", .kind = KN_BROADCAST, .root = owner};
     kn_status status = KN_OK;
     for (size_t i = 0; i < optimizer->parameters.count; i++) {
         for (int j = 0; status == KN_OK && j < moments_held(optimizer, i, owner); j++)
-            status = add_parcel(&shipment, kn_in_compute_type(variable_of(optimizer, i)),
-                                optimizer->states[i].moments[j]);
+            status = add_entry(&list, kn_in_compute_type(variable_of(optimizer, i)),
+                               optimizer->states[i].moments[j]);
     }
-    status = kn_ship(&shipment, status);
+    status = kn_send_buckets(&list, status);
     for (size_t i = 0, next = 0; owner != kn_rank() && i < optimizer->parameters.count; i++) {
         for (int j = 0; status == KN_OK && j < moments_held(optimizer, i, owner); j++)
-            status = sink->take(sink, i, j, shipment.parcels.items[next++].value);
+            status = sink->take(sink, i, j, list.entries.items[next++].value);
     }
-    kn_free(shipment.parcels.items);
+    kn_free(list.entries.items);
     return status;
 }
 
@@ -226,18 +225,18 @@ static bool has_state(const kn_parameter_state *state) {
 }
 
 /* Not by a visit of the state's module, whose order depends on each rank's past. */
-static kn_status list_variables(kn_optimizer *optimizer, kn_shipment *shipment) {
+static kn_status list_variables(kn_optimizer *optimizer, kn_bucket_list *list) {
     const kn_tensor counters[] = {optimizer->steps, optimizer->good_updates,
                                   optimizer->averaged_updates, optimizer->loss_scale};
     for (size_t i = 0; i < KN_COUNT_OF(counters); i++)
-        KN_TRY(add_parcel(shipment, counters[i], KN_ABSENT));
+        KN_TRY(add_entry(list, counters[i], KN_ABSENT));
     for (size_t i = 0; i < optimizer->parameters.count; i++) {
         const kn_parameter_state *state = &optimizer->states[i];
         if (optimizer->increments[i]) KN_TRY(kn_optimizer_ensure_state(optimizer, i));
-        KN_TRY(add_parcel(shipment, variable_of(optimizer, i), KN_ABSENT));
-        KN_TRY(add_parcel(shipment, state->average, KN_ABSENT));
+        KN_TRY(add_entry(list, variable_of(optimizer, i), KN_ABSENT));
+        KN_TRY(add_entry(list, state->average, KN_ABSENT));
         for (int j = 0; j < KN_MAX_MOMENTS; j++)
-            KN_TRY(add_parcel(shipment, state->moments[j], KN_ABSENT));
+            KN_TRY(add_entry(list, state->moments[j], KN_ABSENT));
     }
     return KN_OK;
 }
@@ -251,12 +250,12 @@ kn_status kn_optimizer_distribute(kn_optimizer *optimizer, const kn_distribution
     KN_TRY(kn_optimizer_unshard(optimizer));
     KN_TRY(mark_on_any_rank(optimizer, __func__, chosen.bucket_bytes, has_state, KN_OK));
 
-    kn_shipment shipment = {.op = __func__};
+    kn_bucket_list list = {.op = __func__};
     const kn_scope scope = kn_scope_open();
-    status = list_variables(optimizer, &shipment);
+    status = list_variables(optimizer, &list);
     kn_scope_close(scope);
     if (status == KN_OK && chosen.shard_state) status = choose_owners(optimizer);
-    KN_TRY(kn_commit_broadcast(&shipment, status));
+    KN_TRY(kn_commit_broadcast(&list, status));
     optimizer->ranks =
         (kn_optimizer_ranks){.average_gradients = average_gradients,
                              .share_updates = chosen.shard_state ? share_updates : NULL,

@@ -10,17 +10,17 @@
 /* What a vote reduces by its maximum. A rank is written as its distance from the end, so that the
  * lowest one wins and 0 means none. */
 enum { TERMS, INVERTED_TERMS, FAILED_RANK, EXITING_RANK, VALUES };
-enum { WORDS = VALUES + KN_BALLOT_VALUES };
+enum { WORDS = VALUES + KN_SYNC_TOKEN_VALUES };
 
 static kn_once place_once = KN_ONCE_INIT;
-static kn_launch place;
+static kn_process_place place;
 
 static bool has_tried_to_open, last_vote_failed;
 static kn_error_slot ending; /* why there can be no more votes */
 static pid_t member;         /* a child that it forks is none */
 
 static void find_place(void) {
-    place = kn_launch_place();
+    place = kn_place_of_process();
 }
 
 bool kn_is_launched(void) {
@@ -76,16 +76,16 @@ static kn_status share_failure(int rank, kn_error_slot *error) {
     return kn_fail(error->status, "rank %d: %s", rank, error->message);
 }
 
-static kn_status count_votes(kn_ballot *ballot) {
-    kn_error_slot error = last_error(ballot->status);
+static kn_status count_votes(kn_sync_token *token) {
+    kn_error_slot error = last_error(token->status);
     KN_TRY(join_job());
     const int64_t terms =
-        (int64_t)kn_hash_text(ballot->terms, ballot->purpose, strlen(ballot->purpose));
+        (int64_t)kn_hash_text(token->terms, token->purpose, strlen(token->purpose));
     int64_t own[WORDS] = {terms, ~terms, error.status != KN_OK ? place.ranks - place.rank : 0};
     int64_t all[WORDS];
-    memcpy(own + VALUES, ballot->values, sizeof ballot->values);
+    memcpy(own + VALUES, token->values, sizeof token->values);
     KN_TRY(take_maxima(own, all));
-    memcpy(ballot->values, all + VALUES, sizeof ballot->values);
+    memcpy(token->values, all + VALUES, sizeof token->values);
     if (all[EXITING_RANK]) {
         ending = last_error(kn_fail(KN_ERROR_STATE, "rank %d has exited, which ends the job",
                                     place.ranks - (int)all[EXITING_RANK]));
@@ -96,17 +96,18 @@ static kn_status count_votes(kn_ballot *ballot) {
     return kn_fail(KN_ERROR_STATE,
                    "the ranks are out of step: rank %d is at %s, and another is elsewhere or has "
                    "other sizes or settings",
-                   place.rank, ballot->purpose);
+                   place.rank, token->purpose);
 }
 
-static kn_status hold_vote(kn_ballot *ballot) {
-    const kn_status status = count_votes(ballot);
+static kn_status hold_vote(kn_sync_token *token) {
+    const kn_status status = count_votes(token);
     last_vote_failed = status != KN_OK;
     return status;
 }
 
 static kn_status vote_on_commit(kn_status status, bool commits) {
-    return hold_vote(&(kn_ballot){commits ? "kn_step_end" : "kn_step_cancel", .status = status});
+    return hold_vote(
+        &(kn_sync_token){commits ? "kn_step_end" : "kn_step_cancel", .status = status});
 }
 
 /* Marks a step whose failure all ranks know. */
@@ -115,14 +116,14 @@ static kn_status ask_nobody(kn_status status, bool commits) {
     return status;
 }
 
-kn_status kn_cast_ballot(kn_ballot *ballot) {
-    if (!kn_is_launched()) return ballot->status;
+kn_status kn_vote_with(kn_sync_token *token) {
+    if (!kn_is_launched()) return token->status;
     kn_context *context = kn_current_context();
-    if (!context->step_depth) return hold_vote(ballot);
-    if (context->step_error) ballot->status = kn_error_raise(context->step_error);
-    if (context->execution.consent == ask_nobody) return ballot->status;
-    const kn_status status = hold_vote(ballot);
-    context->execution.consent = status == KN_OK ? vote_on_commit : ask_nobody;
+    if (!context->step_depth) return hold_vote(token);
+    if (context->step_error) token->status = kn_error_raise(context->step_error);
+    if (context->execution.before_commit == ask_nobody) return token->status;
+    const kn_status status = hold_vote(token);
+    context->execution.before_commit = status == KN_OK ? vote_on_commit : ask_nobody;
     if (status == KN_OK) return KN_OK;
     kn_error_release(context->step_error);
     context->step_error = NULL;
@@ -130,7 +131,7 @@ kn_status kn_cast_ballot(kn_ballot *ballot) {
 }
 
 kn_status kn_vote(const char *purpose, uint64_t terms, kn_status status) {
-    return kn_cast_ballot(&(kn_ballot){purpose, terms, .status = status});
+    return kn_vote_with(&(kn_sync_token){purpose, terms, .status = status});
 }
 
 bool kn_last_vote_failed(void) {
@@ -151,8 +152,8 @@ kn_status kn_add_over_ranks(int64_t own, int64_t *sum) {
 
 kn_status kn_share_text(const char *purpose, const char *text, char **copy) {
     *copy = NULL;
-    kn_ballot length = {purpose, .values = {place.rank == 0 ? (int64_t)strlen(text) : 0}};
-    KN_TRY(kn_cast_ballot(&length));
+    kn_sync_token length = {purpose, .values = {place.rank == 0 ? (int64_t)strlen(text) : 0}};
+    KN_TRY(kn_vote_with(&length));
     const size_t size = (size_t)length.values[0] + 1;
     *copy = kn_alloc(size, 1);
     if (*copy && place.rank == 0) memcpy(*copy, text, size);

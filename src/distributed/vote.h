@@ -10,20 +10,20 @@
 
 #include <kiln/distributed.h>
 
-#define KN_BALLOT_VALUES 4
+#define KN_SYNC_TOKEN_VALUES 4
 
-typedef struct kn_ballot {
-    const char *purpose;              /* a name for messages */
-    uint64_t terms;                   /* a hash of whatever else must be the same on all ranks */
-    kn_status status;                 /* this rank's; the last error holds its message */
-    int64_t values[KN_BALLOT_VALUES]; /* each becomes the largest of all ranks' */
-} kn_ballot;
+typedef struct kn_sync_token {
+    const char *purpose; /* a name for messages */
+    uint64_t terms;      /* a hash of whatever else must be the same on all ranks */
+    kn_status status;    /* this rank's; the last error holds its message */
+    int64_t values[KN_SYNC_TOKEN_VALUES]; /* each becomes the largest of all ranks' */
+} kn_sync_token;
 
 bool kn_is_launched(void);
 
 /* Passes on all ranks or on none; without a launcher it gives `status`. In a step, a failure is the
  * step's and ends its votes; otherwise the step will vote once more, on its commit. */
-kn_status kn_cast_ballot(kn_ballot *ballot);
+kn_status kn_vote_with(kn_sync_token *token);
 kn_status kn_vote(const char *purpose, uint64_t terms, kn_status status);
 
 /* Whether the latest vote failed, so that all ranks know of a failure already. */

@@ -23,9 +23,9 @@ typedef struct kn_cell {
     kn_buffer
         *buffer; /* NULL while the value is pending in the step that kept it, or if it failed */
     kn_error *error;
-    bool is_busy;  /* a commit is under way and may be overwriting the buffer */
-    int64_t note;  /* a host number that commits together with the value */
-    bool is_ahead; /* an early assign has committed, and its note has not */
+    bool is_busy;         /* a commit is under way and may be overwriting the buffer */
+    int64_t host_counter; /* a host number that commits together with the value */
+    bool is_ahead;        /* an early assign has committed, and its host counter has not */
 } kn_cell;
 
 /* With one reference, or NULL. */

@@ -19,14 +19,14 @@ typedef enum kn_primitive {
     KN_RESHAPE,
     KN_PERMUTE, /* a: the axes */
     KN_EXPAND,
-    KN_SLICE,   /* along a0, from w0, in steps of a1 */
-    KN_WINDOW,  /* a slice that may overhang; what lies outside is undefined */
-    KN_CONCAT,  /* along a0 */
-    KN_REDUCE,  /* with the kn_op a0, over the axes whose size becomes 1 */
-    KN_GATHER,  /* (data, index) along a0; the other sizes are equal */
-    KN_SCATTER, /* (base, index, source) along a0, combined with the kn_op a1 */
-    KN_MATMUL,  /* a0, a1: whether each source is transposed; a2: no TF32. Batches broadcast. */
-    KN_CONV,    /* (input, weight); a: kn_conv_attribute */
+    KN_SLICE,        /* along a0, from w0, in steps of a1 */
+    KN_PADDED_SLICE, /* a slice that may overhang; what lies outside is undefined */
+    KN_CONCAT,       /* along a0 */
+    KN_REDUCE,       /* with the kn_op a0, over the axes whose size becomes 1 */
+    KN_GATHER,       /* (data, index) along a0; the other sizes are equal */
+    KN_SCATTER,      /* (base, index, source) along a0, combined with the kn_op a1 */
+    KN_MATMUL, /* a0, a1: whether each source is transposed; a2: no TF32. Batches broadcast. */
+    KN_CONV,   /* (input, weight); a: kn_conv_attribute */
     KN_CONV_INPUT_GRADIENT,  /* (output, weight) */
     KN_CONV_WEIGHT_GRADIENT, /* (output, input) */
     KN_TRANSFER,             /* a stored copy of the source, which is on another device */

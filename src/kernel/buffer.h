@@ -23,7 +23,8 @@ typedef struct kn_buffer {
     /* Known for integers that came from the host, which spares index checks on the device. */
     bool has_range;
     int64_t lowest, highest;
-    struct kn_verdict *verdict; /* index checks that the value depends on and nobody has read */
+    struct kn_deferred_check
+        *deferred_check; /* index checks that the value depends on and nobody has read */
     struct kn_pool *pool;
     void (*recycle)(struct kn_buffer *buffer);
     /* Another form of the value, which a back end sets once and any reader may use. `reads` is the

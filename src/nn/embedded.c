@@ -13,20 +13,20 @@
 
 static const char op[] = "kn_module_load_embedded";
 
-typedef struct table_row {
+typedef struct embedded_row {
     const kn_embedded_tensor *tensor;
     bool is_used;
-} table_row;
+} embedded_row;
 
 typedef struct loading {
-    table_row *rows; /* by name */
+    embedded_row *rows; /* by name */
     size_t row_count;
     KN_VECTOR(kn_replacement) replacements;
     kn_pointer_map replaced;
 } loading;
 
 static int by_name(const void *a, const void *b) {
-    return strcmp(((const table_row *)a)->tensor->name, ((const table_row *)b)->tensor->name);
+    return strcmp(((const embedded_row *)a)->tensor->name, ((const embedded_row *)b)->tensor->name);
 }
 
 static bool is_replaced(const loading *work, kn_tensor variable) {
@@ -35,8 +35,8 @@ static bool is_replaced(const loading *work, kn_tensor variable) {
 
 static kn_status take_tensor(void *user, const kn_module_entry *entry) {
     loading *work = user;
-    const table_row key = {.tensor = &(kn_embedded_tensor){.name = entry->name}};
-    table_row *row = bsearch(&key, work->rows, work->row_count, sizeof key, by_name);
+    const embedded_row key = {.tensor = &(kn_embedded_tensor){.name = entry->name}};
+    embedded_row *row = bsearch(&key, work->rows, work->row_count, sizeof key, by_name);
     if (!row) return KN_OK;
     row->is_used = true;
     const kn_embedded_tensor *tensor = row->tensor;
@@ -88,7 +88,7 @@ kn_status kn_module_load_embedded(kn_module *module, const kn_embedded_weights *
         return kn_report(op, KN_ERROR_ARGUMENT, "the weights are NULL");
     if (kn_current_context()->step_depth)
         return kn_fail(KN_ERROR_STATE, "weights cannot be loaded inside a step; end it first");
-    loading work = {kn_alloc(weights->count, sizeof(table_row)), .row_count = weights->count};
+    loading work = {kn_alloc(weights->count, sizeof(embedded_row)), .row_count = weights->count};
     if (!work.rows) return KN_ERROR_MEMORY;
     const kn_scope scope = kn_scope_open();
     const kn_status status = load(&work, module, weights);

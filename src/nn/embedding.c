@@ -47,14 +47,14 @@ typedef struct embedding {
     kn_tensor weight;
     kn_embedding_options options;
     kn_dtype dtype;
-    kn_quantized packed;
+    kn_quantized quantized;
 } embedding;
 
 static kn_tensor embedding_forward(const void *data, kn_tensor x) {
     const embedding *layer = data;
-    const kn_quantized packed = kn_quantized_in_pass(&layer->packed);
-    if (!kn_is_absent(packed.words))
-        return kn_cast(kn_quantized_embedding(x, packed), layer->dtype);
+    const kn_quantized quantized = kn_quantized_in_pass(&layer->quantized);
+    if (!kn_is_absent(quantized.words))
+        return kn_cast(kn_quantized_embedding(x, quantized), layer->dtype);
     return kn_embedding(x, layer->weight, &layer->options);
 }
 
@@ -87,6 +87,6 @@ kn_module *kn_embedding_new(kn_module *parent, const char *name, int64_t count, 
                              .dtype = chosen.dtype ? chosen.dtype : KN_F32};
     kn_scope_close(scope);
     kn_module_define(module, embedding_forward, &layer, sizeof layer);
-    kn_module_allow_quantizing(module, offsetof(embedding, packed));
+    kn_module_allow_quantizing(module, offsetof(embedding, quantized));
     return kn_module_finish(module);
 }

@@ -1,4 +1,5 @@
-/* The KV cache. A layer's length is the note of its keys, so that the two commit together. */
+/* The KV cache. A layer's length is the host counter of its keys, so that the two commit together.
+ */
 #include "base/error.h"
 #include "base/memory.h"
 #include "ops/sequence/attention.h"
@@ -85,7 +86,7 @@ static const cache_layer *find_layer(const char *op, const kn_kv_cache *cache, i
 
 int64_t kn_kv_cache_length(const kn_kv_cache *cache, int layer) {
     const cache_layer *held = find_layer(__func__, cache, layer);
-    return held ? kn_variable_note(held->keys) : -1;
+    return held ? kn_variable_counter(held->keys) : -1;
 }
 
 int64_t kn_kv_cache_capacity(const kn_kv_cache *cache) {
@@ -101,7 +102,8 @@ kn_status kn_kv_cache_reset(kn_kv_cache *cache) {
     for (int i = 0; i < cache->layer_count && status == KN_OK; i++) {
         const cache_layer *held = &cache->layers[i];
         status = kn_assign(held->values, kn_zeros_like(held->values));
-        if (status == KN_OK) status = kn_assign_with_note(held->keys, kn_zeros_like(held->keys), 0);
+        if (status == KN_OK)
+            status = kn_assign_with_counter(held->keys, kn_zeros_like(held->keys), 0);
     }
     kn_scope_close(scope);
     return status;
@@ -158,7 +160,7 @@ static kn_tensor attend(const char *op, const cache_layer *held, kn_tensor query
                         kn_tensor value, kn_attention_options options) {
     const kn_node *node = kn_input(op, query);
     if (!node) return kn_failed();
-    const int64_t start = kn_variable_note(held->keys),
+    const int64_t start = kn_variable_counter(held->keys),
                   capacity = kn_tensor_size(held->keys, TOKEN_AXIS),
                   count = kn_tensor_rank(key) == 4 ? kn_tensor_size(key, TOKEN_AXIS) : 0;
     const int device = node->device;

@@ -85,8 +85,8 @@ kn_weight_and_bias kn_add_weight_and_bias(kn_module *module, kn_shape shape, int
 
 kn_tensor kn_linear_forward(const void *data, kn_tensor x) {
     const kn_weight_and_bias *layer = data;
-    const kn_quantized packed = kn_quantized_in_pass(&layer->packed);
-    if (!kn_is_absent(packed.words)) return kn_quantized_linear(x, packed, layer->bias);
+    const kn_quantized quantized = kn_quantized_in_pass(&layer->quantized);
+    if (!kn_is_absent(quantized.words)) return kn_quantized_linear(x, quantized, layer->bias);
     if (!layer->is_widened) return kn_linear(x, layer->weight, layer->bias);
     x = kn_autocast_narrow(x);
     const kn_dtype dtype = kn_tensor_dtype(x), wide = kn_compute_dtype(dtype);
@@ -110,6 +110,6 @@ kn_module *kn_linear_new(kn_module *parent, const char *name, int64_t inputs, in
         kn_add_weight_and_bias(module, KN_SHAPE(outputs, inputs), chosen.no_bias ? -1 : outputs,
                                &(kn_tensor_options){chosen.dtype, chosen.device});
     kn_module_define(module, kn_linear_forward, &layer, sizeof layer);
-    kn_module_allow_quantizing(module, offsetof(kn_weight_and_bias, packed));
+    kn_module_allow_quantizing(module, offsetof(kn_weight_and_bias, quantized));
     return kn_module_finish(module);
 }

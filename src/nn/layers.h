@@ -15,8 +15,8 @@ kn_module *kn_simple_layer(kn_module *parent, const char *name, const char *type
 
 typedef struct kn_weight_and_bias {
     kn_tensor weight, bias;
-    kn_quantized packed; /* if it has words, `weight` is stale */
-    bool is_widened;     /* `weight` has become f32, and the result still has the input's type */
+    kn_quantized quantized; /* if it has words, `weight` is stale */
+    bool is_widened;        /* `weight` has become f32, and the result still has the input's type */
 } kn_weight_and_bias;
 
 /* Adds "weight" and, unless `bias_size` is negative, "bias". Both are uniform within one over the

@@ -47,8 +47,8 @@ static kn_status attach(kn_module *module, const attachment *asked) {
     adapted layer = {.base = *(const kn_weight_and_bias *)module->data,
                      .scale = kn_value_or(asked->options.alpha, rank) / rank,
                      .dropout = asked->options.dropout};
-    const bool is_quantized = !kn_is_absent(layer.base.packed.words);
-    const kn_tensor weight = is_quantized ? layer.base.packed.scales : layer.base.weight,
+    const bool is_quantized = !kn_is_absent(layer.base.quantized.words);
+    const kn_tensor weight = is_quantized ? layer.base.quantized.scales : layer.base.weight,
                     bias = layer.base.bias;
     const kn_tensor_options place = {kn_compute_dtype(kn_tensor_dtype(weight)),
                                      kn_tensor_device(weight)};
@@ -68,7 +68,7 @@ static kn_status attach(kn_module *module, const attachment *asked) {
                                        kn_zeros(KN_SHAPE(shape.dims[0], asked->rank), &place));
     kn_scope_close(scope);
     KN_TRY(kn_module_define(module, adapted_forward, &layer, sizeof layer));
-    kn_module_allow_quantizing(module, offsetof(adapted, base.packed));
+    kn_module_allow_quantizing(module, offsetof(adapted, base.quantized));
     return KN_OK;
 }
 
@@ -131,8 +131,8 @@ static kn_status add_update(kn_layer_matrix *matrix, bool is_tied) {
     const adapted *layer = matrix->layer->data;
     const kn_weight_and_bias *base = &layer->base;
     const kn_tensor update = kn_mul_scalar(kn_matmul(layer->up, layer->down), layer->scale);
-    if (!kn_is_absent(base->packed.words))
-        return widen(matrix, kn_add(kn_dequantize(base->packed), update));
+    if (!kn_is_absent(base->quantized.words))
+        return widen(matrix, kn_add(kn_dequantize(base->quantized), update));
     const kn_tensor sum = kn_add(kn_cast(base->weight, kn_tensor_dtype(update)), update);
     bool survives;
     KN_TRY(kn_tensor_status(sum));

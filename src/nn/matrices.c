@@ -10,8 +10,8 @@ const char *kn_words_suffix(kn_quantization format) {
     return format == KN_QUANTIZE_INT8 ? "int8_v1" : "int4_v1";
 }
 
-kn_quantized *kn_packed_weight_of(const kn_module *layer) {
-    return (kn_quantized *)((char *)layer->data + layer->packed_offset);
+kn_quantized *kn_quantized_weight_of(const kn_module *layer) {
+    return (kn_quantized *)((char *)layer->data + layer->quantized_offset);
 }
 
 static kn_tensor first_variable(const kn_module *layer) {
@@ -19,11 +19,11 @@ static kn_tensor first_variable(const kn_module *layer) {
 }
 
 kn_shape kn_matrix_shape(const kn_module *layer) {
-    const kn_quantized *packed = kn_packed_weight_of(layer);
+    const kn_quantized *quantized = kn_quantized_weight_of(layer);
     kn_quantized_sizes sizes;
-    if (kn_is_absent(packed->words)) return kn_tensor_shape(first_variable(layer));
+    if (kn_is_absent(quantized->words)) return kn_tensor_shape(first_variable(layer));
     const kn_scope scope = kn_scope_open();
-    const bool is_valid = kn_measure_quantized(__func__, *packed, &sizes);
+    const bool is_valid = kn_measure_quantized(__func__, *quantized, &sizes);
     kn_scope_close(scope);
     return is_valid ? KN_SHAPE(sizes.rows, sizes.columns) : (kn_shape){0};
 }
@@ -35,7 +35,7 @@ static void append_weight_name(kn_text *text, const kn_module *layer) {
 
 static kn_status list_below(kn_module *module, const char *prefix, size_t skipped,
                             kn_matrix_list *list) {
-    if (module->packed_offset) {
+    if (module->quantized_offset) {
         const char *below = strlen(module->path) > skipped ? module->path + skipped + 1 : "";
         kn_text name = {0};
         kn_text_append(&name, "%s%s%s%s", prefix, *prefix ? "." : "", below, *below ? "." : "");
@@ -115,7 +115,7 @@ bool kn_lists_all_ties(const kn_matrix_list *list, size_t index) {
 }
 
 const kn_quantized *kn_next_weight_of(const kn_layer_matrix *matrix) {
-    return matrix->spare[0].name ? &matrix->spare_packed : kn_packed_weight_of(matrix->layer);
+    return matrix->spare[0].name ? &matrix->spare_quantized : kn_quantized_weight_of(matrix->layer);
 }
 
 static kn_status prepare_member(kn_module_member *member, const kn_module *layer,
@@ -133,7 +133,7 @@ static kn_status prepare_layer(kn_layer_matrix *matrix, kn_quantized variables) 
     KN_TRY(prepare_member(&matrix->spare[0], layer, kn_words_suffix(variables.format),
                           variables.words));
     KN_TRY(prepare_member(&matrix->spare[1], layer, KN_SCALES_SUFFIX, variables.scales));
-    matrix->spare_packed =
+    matrix->spare_quantized =
         (kn_quantized){variables.format, matrix->spare[0].variable, matrix->spare[1].variable};
     return KN_OK;
 }
@@ -170,11 +170,12 @@ kn_status kn_describe_former_matrices(const kn_matrix_list *list, kn_former_laye
         const kn_module *layer = list->items[i].layer;
         if (!list->items[i].spare[0].name) continue;
         if (!*former) *former = kn_alloc(1, sizeof **former);
-        const kn_quantized *packed = kn_packed_weight_of(layer);
+        const kn_quantized *quantized = kn_quantized_weight_of(layer);
         if (!*former ||
-            !kn_pointer_map_put(&(*former)->places, packed, (int)(*former)->layers.count) ||
-            !KN_PUSH((*former)->layers,
-                     (kn_former_layer){*packed, .next_words = list->items[i].spare_packed.words}))
+            !kn_pointer_map_put(&(*former)->places, quantized, (int)(*former)->layers.count) ||
+            !KN_PUSH(
+                (*former)->layers,
+                (kn_former_layer){*quantized, .next_words = list->items[i].spare_quantized.words}))
             return KN_ERROR_MEMORY;
     }
     return KN_OK;
@@ -183,17 +184,17 @@ kn_status kn_describe_former_matrices(const kn_matrix_list *list, kn_former_laye
 static void exchange(kn_layer_matrix *matrix) {
     kn_module *layer = matrix->layer;
     kn_module_member *members = layer->members.items, old[2] = {0};
-    kn_quantized *packed = kn_packed_weight_of(layer);
-    const kn_quantized old_packed = *packed;
-    const size_t leaving = kn_is_absent(packed->words) ? 1 : 2,
+    kn_quantized *quantized = kn_quantized_weight_of(layer);
+    const kn_quantized old_quantized = *quantized;
+    const size_t leaving = kn_is_absent(quantized->words) ? 1 : 2,
                  coming = matrix->spare[1].name ? 2 : 1, others = layer->members.count - leaving;
     memcpy(old, members, leaving * sizeof *members);
     memmove(members + coming, members + leaving, others * sizeof *members);
     memcpy(members, matrix->spare, coming * sizeof *members);
     memcpy(matrix->spare, old, sizeof old);
     layer->members.count = coming + others;
-    *packed = matrix->spare_packed;
-    matrix->spare_packed = old_packed;
+    *quantized = matrix->spare_quantized;
+    matrix->spare_quantized = old_quantized;
 }
 
 void kn_exchange_matrices(kn_matrix_list *list, kn_former_layers *former) {

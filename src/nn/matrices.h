@@ -20,7 +20,7 @@ typedef struct kn_layer_matrix {
 
     /* What the layer gets by an exchange, and afterwards what it had. */
     kn_module_member spare[2];
-    kn_quantized spare_packed;
+    kn_quantized spare_quantized;
 } kn_layer_matrix;
 
 typedef KN_VECTOR(kn_layer_matrix) kn_matrix_list;
@@ -30,7 +30,7 @@ kn_status kn_list_matrices(kn_module *module, const char *prefix, kn_matrix_list
 void kn_matrix_list_free(kn_matrix_list *list);
 
 /* The layer's weight; its words are absent unless it is quantized. */
-kn_quantized *kn_packed_weight_of(const kn_module *layer);
+kn_quantized *kn_quantized_weight_of(const kn_module *layer);
 kn_shape kn_matrix_shape(const kn_module *layer);
 
 /* Finds the ties, once all matrices are listed. */

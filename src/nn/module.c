@@ -70,7 +70,7 @@ static bool map_names(kn_module *module) {
         const kn_module *child = module->children.items[children->count];
         if (!add_place(children, child->name)) return false;
     }
-    while (module->members.count > FEW_NAMES && !module->packed_offset &&
+    while (module->members.count > FEW_NAMES && !module->quantized_offset &&
            members->count < module->members.count) {
         if (!add_place(members, module->members.items[members->count].name)) return false;
     }
@@ -158,12 +158,12 @@ kn_status kn_module_define(kn_module *module, kn_forward_function forward, const
     kn_free_aligned(module->data);
     module->data = copy;
     module->forward = forward;
-    module->packed_offset = 0;
+    module->quantized_offset = 0;
     return KN_OK;
 }
 
-void kn_module_allow_quantizing(kn_module *module, size_t packed_offset) {
-    if (kn_module_status(module) == KN_OK) module->packed_offset = packed_offset;
+void kn_module_allow_quantizing(kn_module *module, size_t quantized_offset) {
+    if (kn_module_status(module) == KN_OK) module->quantized_offset = quantized_offset;
 }
 
 const void *kn_module_data(const kn_module *module) {

@@ -28,7 +28,7 @@ struct kn_module {
     void *data;
     void *owned; /* freed with the module, by the function below */
     void (*release_owned)(void *owned);
-    size_t packed_offset; /* in `data`, of the kn_quantized that may replace member 0; or 0 */
+    size_t quantized_offset; /* in `data`, of the kn_quantized that may replace member 0; or 0 */
     kn_mode mode;
     kn_error *error;
 };
@@ -41,7 +41,7 @@ kn_module *kn_module_finish(kn_module *module);
 
 /* After kn_module_define: the forward function can use a kn_quantized at this offset of its data
  * in place of the module's first variable. */
-void kn_module_allow_quantizing(kn_module *module, size_t packed_offset);
+void kn_module_allow_quantizing(kn_module *module, size_t quantized_offset);
 
 /* Ends a constructor that got a bad argument: fails the parent, unless it has failed already. */
 KN_PRINTF(4, 5)

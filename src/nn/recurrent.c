@@ -46,14 +46,14 @@ static void add_parameters(kn_module *module, const kn_recurrent_module *net, in
     }
 }
 
-typedef struct request {
+typedef struct cell_request {
     const char *op;
     kn_recurrence kind;
     bool is_cell;
     int64_t inputs, hidden;
-} request;
+} cell_request;
 
-static kn_module *build(kn_module *parent, const char *name, request asked,
+static kn_module *build(kn_module *parent, const char *name, cell_request asked,
                         const kn_recurrent_options *options) {
     const kn_recurrent_options chosen = options ? *options : (kn_recurrent_options){0};
     const bool has_relu = chosen.relu && asked.kind == KN_RECURRENCE_TANH;
@@ -86,7 +86,7 @@ static kn_module *build(kn_module *parent, const char *name, request asked,
     return kn_module_finish(module);
 }
 
-static kn_module *build_cell(kn_module *parent, const char *name, request asked,
+static kn_module *build_cell(kn_module *parent, const char *name, cell_request asked,
                              const kn_recurrent_cell_options *options) {
     const kn_recurrent_cell_options chosen = options ? *options : (kn_recurrent_cell_options){0};
     return build(parent, name, asked,
@@ -99,11 +99,13 @@ static kn_module *build_cell(kn_module *parent, const char *name, request asked,
 #define CONSTRUCTORS(word, kind)                                                                   \
     kn_module *kn_##word##_new(kn_module *parent, const char *name, int64_t inputs,                \
                                int64_t hidden, const kn_recurrent_options *options) {              \
-        return build(parent, name, (request){__func__, kind, false, inputs, hidden}, options);     \
+        return build(parent, name, (cell_request){__func__, kind, false, inputs, hidden},          \
+                     options);                                                                     \
     }                                                                                              \
     kn_module *kn_##word##_cell_new(kn_module *parent, const char *name, int64_t inputs,           \
                                     int64_t hidden, const kn_recurrent_cell_options *options) {    \
-        return build_cell(parent, name, (request){__func__, kind, true, inputs, hidden}, options); \
+        return build_cell(parent, name, (cell_request){__func__, kind, true, inputs, hidden},      \
+                          options);                                                                \
     }
 
 CONSTRUCTORS(rnn, KN_RECURRENCE_TANH)

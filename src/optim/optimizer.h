@@ -8,12 +8,13 @@ typedef struct kn_parameter_state {
     size_t group;
     kn_tensor moments[KN_MAX_MOMENTS];
     kn_tensor average;
-    kn_tensor set_aside;   /* kept while the parameter holds its average */
-    kn_tensor accumulated; /* its note counts the gradients in it, so a failed step undoes that */
-    kn_tensor gradient;    /* during an update */
-    bool has_state;        /* on this rank or another */
-    bool is_elsewhere;     /* another rank holds the moments, and makes the update */
-    int owner;             /* that rank, if the state is sharded */
+    kn_tensor set_aside; /* kept while the parameter holds its average */
+    kn_tensor
+        accumulated; /* its host counter counts the gradients in it, so a failed step undoes that */
+    kn_tensor gradient; /* during an update */
+    bool has_state;     /* on this rank or another */
+    bool is_elsewhere;  /* another rank holds the moments, and makes the update */
+    int owner;          /* that rank, if the state is sharded */
 } kn_parameter_state;
 
 /* What kn_optimizer_distribute adds to an update. */

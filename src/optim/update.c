@@ -16,7 +16,7 @@ static kn_status gather_gradients(kn_optimizer *optimizer, kn_gradients gradient
         kn_parameter_state *state = &optimizer->states[i];
         kn_tensor sum = is_given(gradients) ? kn_gradient(gradients, variable) : KN_ABSENT;
         if (!kn_is_absent(sum)) sum = kn_in_compute_type(sum);
-        if (kn_variable_note(state->accumulated) > 0) {
+        if (kn_variable_counter(state->accumulated) > 0) {
             sum =
                 kn_is_absent(sum) ? kn_detach(state->accumulated) : kn_add(state->accumulated, sum);
         }
@@ -120,7 +120,7 @@ static kn_status update(kn_optimizer *optimizer) {
         const kn_parameter_state *state = &optimizer->states[i];
         if (!kn_is_absent(state->gradient) && !state->is_elsewhere)
             KN_TRY(update_parameter(optimizer, i, steps, is_made));
-        if (kn_variable_note(state->accumulated) > 0)
+        if (kn_variable_counter(state->accumulated) > 0)
             KN_TRY(kn_assign(state->accumulated, kn_zeros_like(state->accumulated)));
     }
     if (optimizer->ranks.share_updates) KN_TRY(optimizer->ranks.share_updates(optimizer));
@@ -136,8 +136,8 @@ static kn_status accumulate(kn_optimizer *optimizer) {
             kn_release(state->accumulated);
             state->accumulated = kn_variable_new(kn_zeros_like(state->gradient), NULL);
         }
-        KN_TRY(kn_assign_with_note(state->accumulated, state->gradient,
-                                   kn_variable_note(state->accumulated) + 1));
+        KN_TRY(kn_assign_with_counter(state->accumulated, state->gradient,
+                                      kn_variable_counter(state->accumulated) + 1));
     }
     return KN_OK;
 }

@@ -37,12 +37,13 @@ static void find_liveness(kn_request *request) {
     }
 }
 
-static kn_status key_windows(kn_request *request, kn_plan_key *key, const kn_target *target) {
+static kn_status key_binding_ranges(kn_request *request, kn_plan_key *key,
+                                    const kn_target *target) {
     kn_request_node *facts = request->facts.items;
     for (size_t i = 0; i < request->nodes.count; i++) {
         const kn_node *node = request->nodes.items[i];
         const bool is_view = node->primitive == KN_OP_CAST ||
-                             (node->primitive >= KN_IDENTITY && node->primitive <= KN_WINDOW);
+                             (node->primitive >= KN_IDENTITY && node->primitive <= KN_PADDED_SLICE);
         if (node->stored || !is_view) continue;
         const kn_node *source = node->first_source;
         facts[i].views_oversize = facts[source->mark].views_oversize ||
@@ -126,7 +127,8 @@ kn_status kn_analyse_request(kn_request *request, kn_execution *execution,
     for (int i = 0; i < (int)request->nodes.count; i++) {
         if (!describe_node(request, execution, i)) return KN_ERROR_MEMORY;
     }
-    if (target->limits.max_binding_bytes < PTRDIFF_MAX) KN_TRY(key_windows(request, key, target));
+    if (target->limits.max_binding_bytes < PTRDIFF_MAX)
+        KN_TRY(key_binding_ranges(request, key, target));
     for (size_t i = 0; target->notes_origins && i < request->nodes.count; i++) {
         const kn_node *node = request->nodes.items[i];
         if (!node->stored && !KN_PUSH(*key, (uint64_t)kn_origin_of(request, node)))

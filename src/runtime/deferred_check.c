@@ -6,9 +6,9 @@
 
 #include <string.h>
 
-struct kn_verdict {
+struct kn_deferred_check {
     atomic_int references;
-    kn_verdict *earlier;
+    kn_deferred_check *earlier;
     int64_t description[KN_CHECK_WORDS];
     kn_buffer *flag; /* NULL once it has been read */
     kn_error *error;
@@ -29,46 +29,50 @@ kn_status kn_read_check(kn_buffer *flag, const int64_t *description) {
                    (long long)description[0] - 1);
 }
 
-kn_verdict *kn_verdict_new(kn_buffer *flag, const kn_ints *description, kn_verdict *earlier) {
-    kn_verdict *verdict = kn_alloc(1, sizeof *verdict);
-    if (!verdict) {
-        kn_verdict_release(earlier);
+kn_deferred_check *kn_deferred_check_new(kn_buffer *flag, const kn_ints *description,
+                                         kn_deferred_check *earlier) {
+    kn_deferred_check *deferred_check = kn_alloc(1, sizeof *deferred_check);
+    if (!deferred_check) {
+        kn_deferred_check_release(earlier);
         return NULL;
     }
-    atomic_init(&verdict->references, 1);
-    verdict->earlier = earlier;
-    verdict->flag = kn_buffer_retain(flag);
-    memcpy(verdict->description, description->items, (size_t)description->count * sizeof(int64_t));
-    return verdict;
+    atomic_init(&deferred_check->references, 1);
+    deferred_check->earlier = earlier;
+    deferred_check->flag = kn_buffer_retain(flag);
+    memcpy(deferred_check->description, description->items,
+           (size_t)description->count * sizeof(int64_t));
+    return deferred_check;
 }
 
-kn_verdict *kn_verdict_retain(kn_verdict *verdict) {
-    if (verdict) atomic_fetch_add(&verdict->references, 1);
-    return verdict;
+kn_deferred_check *kn_deferred_check_retain(kn_deferred_check *deferred_check) {
+    if (deferred_check) atomic_fetch_add(&deferred_check->references, 1);
+    return deferred_check;
 }
 
-void kn_verdict_release(kn_verdict *verdict) {
-    while (verdict && atomic_fetch_sub(&verdict->references, 1) == 1) {
-        kn_verdict *earlier = verdict->earlier;
-        kn_buffer_release(verdict->flag);
-        kn_error_release(verdict->error);
-        kn_free(verdict);
-        verdict = earlier;
+void kn_deferred_check_release(kn_deferred_check *deferred_check) {
+    while (deferred_check && atomic_fetch_sub(&deferred_check->references, 1) == 1) {
+        kn_deferred_check *earlier = deferred_check->earlier;
+        kn_buffer_release(deferred_check->flag);
+        kn_error_release(deferred_check->error);
+        kn_free(deferred_check);
+        deferred_check = earlier;
     }
 }
 
-kn_status kn_verdict_resolve(kn_verdict *verdict, bool only_news) {
-    if (!verdict) return KN_OK;
+kn_status kn_deferred_check_resolve(kn_deferred_check *deferred_check, bool only_news) {
+    if (!deferred_check) return KN_OK;
     const kn_error *first = NULL;
     kn_mutex_lock(&lock);
-    for (; verdict; verdict = verdict->earlier) {
-        if (verdict->flag && kn_read_check(verdict->flag, verdict->description) != KN_OK) {
-            verdict->error = kn_error_capture();
+    for (; deferred_check; deferred_check = deferred_check->earlier) {
+        if (deferred_check->flag &&
+            kn_read_check(deferred_check->flag, deferred_check->description) != KN_OK) {
+            deferred_check->error = kn_error_capture();
         }
-        kn_buffer_release(verdict->flag);
-        verdict->flag = NULL;
-        if (verdict->error && !(only_news && verdict->is_reported)) first = verdict->error;
-        verdict->is_reported = true;
+        kn_buffer_release(deferred_check->flag);
+        deferred_check->flag = NULL;
+        if (deferred_check->error && !(only_news && deferred_check->is_reported))
+            first = deferred_check->error;
+        deferred_check->is_reported = true;
     }
     kn_mutex_unlock(&lock);
     return first ? kn_error_raise(first) : KN_OK;

@@ -16,15 +16,16 @@
 kn_status kn_read_check(kn_buffer *flag, const int64_t *description);
 
 /* A counted chain of checks that any thread may resolve. */
-typedef struct kn_verdict kn_verdict;
+typedef struct kn_deferred_check kn_deferred_check;
 
 /* Takes over the reference to `earlier`, which may be NULL. `flag` need not be computed yet. */
-kn_verdict *kn_verdict_new(kn_buffer *flag, const kn_ints *description, kn_verdict *earlier);
-kn_verdict *kn_verdict_retain(kn_verdict *verdict);
-void kn_verdict_release(kn_verdict *verdict);
+kn_deferred_check *kn_deferred_check_new(kn_buffer *flag, const kn_ints *description,
+                                         kn_deferred_check *earlier);
+kn_deferred_check *kn_deferred_check_retain(kn_deferred_check *deferred_check);
+void kn_deferred_check_release(kn_deferred_check *deferred_check);
 
 /* Waits, and gives the first failure. With `only_news`, one that was given before counts as none.
  */
-kn_status kn_verdict_resolve(kn_verdict *verdict, bool only_news);
+kn_status kn_deferred_check_resolve(kn_deferred_check *deferred_check, bool only_news);
 
 #endif

@@ -133,7 +133,7 @@ static int own_adapter(int backend) {
     while (alike < list->count &&
            list->adapters[alike].speed_class == list->adapters[0].speed_class)
         alike++;
-    return kn_launch_place().local_rank % alike;
+    return kn_place_of_process().local_rank % alike;
 }
 
 kn_status kn_device_find(const char *name, kn_device *device) {

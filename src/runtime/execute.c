@@ -83,10 +83,10 @@ static kn_status read_checks(kn_request *request, const kn_execution *execution,
     return KN_OK;
 }
 
-kn_status kn_ask_consent(kn_execution *execution, kn_status status, bool commits) {
-    kn_status (*consent)(kn_status, bool) = execution->consent;
-    execution->consent = NULL;
-    return consent ? consent(status, commits) : status;
+kn_status kn_run_before_commit(kn_execution *execution, kn_status status, bool commits) {
+    kn_status (*before_commit)(kn_status, bool) = execution->before_commit;
+    execution->before_commit = NULL;
+    return before_commit ? before_commit(status, commits) : status;
 }
 
 static kn_status run_plan(kn_open_device *device, kn_request *request, kn_execution *execution,
@@ -97,16 +97,16 @@ static kn_status run_plan(kn_open_device *device, kn_request *request, kn_execut
         const int middle = device->backend->is_host ? plan->checked_kernels : end;
         KN_TRY(run_kernels(device, execution, cached, 0, middle));
         KN_TRY(read_checks(request, execution, plan));
-        if (request->commits.count) KN_TRY(kn_ask_consent(execution, KN_OK, true));
+        if (request->commits.count) KN_TRY(kn_run_before_commit(execution, KN_OK, true));
         return run_kernels(device, execution, cached, middle, end);
     }
     for (size_t i = 0; i < request->checks.count; i++) {
         const kn_node *node = request->nodes.items[request->checks.items[i]];
-        execution->verdict = kn_verdict_new(region(execution, plan->check_regions[i]),
-                                            node->attributes, execution->verdict);
-        if (!execution->verdict) return KN_ERROR_MEMORY;
+        execution->deferred_check = kn_deferred_check_new(
+            region(execution, plan->check_regions[i]), node->attributes, execution->deferred_check);
+        if (!execution->deferred_check) return KN_ERROR_MEMORY;
     }
-    if (request->commits.count) KN_TRY(kn_ask_consent(execution, KN_OK, true));
+    if (request->commits.count) KN_TRY(kn_run_before_commit(execution, KN_OK, true));
     return run_kernels(device, execution, cached, 0, end);
 }
 
@@ -133,7 +133,7 @@ static void adopt_relayouts(const kn_request *request, const kn_execution *execu
     for (size_t i = 0; i < plan->relayouts.count; i++) {
         const kn_node *node = request->nodes.items[plan->relayouts.items[i].node];
         kn_cell *cell = kn_node_cell(node);
-        if (!cell || !cell->is_variable || node->stored->verdict) continue;
+        if (!cell || !cell->is_variable || node->stored->deferred_check) continue;
         kn_cells_lock();
         if (cell->buffer == node->stored && !cell->is_busy) {
             /* The node still holds it, so this does not enter the pool under the lock. */
@@ -163,9 +163,9 @@ static void store_results(kn_open_device *device, kn_request *request, kn_execut
         kn_buffer *buffer = take_result(execution, result);
         kn_node_retain(nodes[result->node])->stored = buffer;
         const bool is_fresh = result->region >= (int)request->inputs.count;
-        if (is_fresh && !buffer->verdict && request->facts.items[result->node].is_checked &&
+        if (is_fresh && !buffer->deferred_check && request->facts.items[result->node].is_checked &&
             !is_check_flag(request, plan, result->region)) {
-            buffer->verdict = kn_verdict_retain(execution->verdict);
+            buffer->deferred_check = kn_deferred_check_retain(execution->deferred_check);
         }
     }
     /* Cutting frees nodes, so it waits until every result is attached. */
@@ -192,12 +192,12 @@ kn_status kn_execute(kn_open_device *device, kn_request *request, kn_execution *
     const int bindings = kn_max_bindings();
     if (bindings) target.limits.max_bindings = KN_MIN(target.limits.max_bindings, bindings);
     execution->committed.count = 0;
-    execution->verdict = NULL;
+    execution->deferred_check = NULL;
     KN_TRY(kn_analyse_request(request, execution, &target));
     /* A value that came from a bad index must not be used, least of all in a commit. */
     for (size_t i = 0; i < request->inputs.count; i++) {
-        KN_TRY(kn_verdict_resolve(request->nodes.items[request->inputs.items[i]]->stored->verdict,
-                                  false));
+        KN_TRY(kn_deferred_check_resolve(
+            request->nodes.items[request->inputs.items[i]]->stored->deferred_check, false));
     }
     kn_cached_plan *cached = kn_plan_cache_get(&device->plans, &execution->key, request, &target,
                                                device->backend, device->handle);
@@ -210,8 +210,8 @@ kn_status kn_execute(kn_open_device *device, kn_request *request, kn_execution *
         adopt_relayouts(request, execution, &cached->plan);
         store_results(device, request, execution, &cached->plan);
     } else {
-        kn_verdict_release(execution->verdict);
-        execution->verdict = NULL;
+        kn_deferred_check_release(execution->deferred_check);
+        execution->deferred_check = NULL;
     }
     /* In reverse, so that the pool hands the same buffers out again next time. */
     while (execution->buffers.count)

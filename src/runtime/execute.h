@@ -16,16 +16,16 @@ typedef struct kn_execution {
     KN_VECTOR(void *) memories;     /* of those buffers */
 
     /* The caller takes these references over. */
-    KN_VECTOR(void *) committed; /* a kn_buffer for each commit */
-    kn_verdict *verdict;         /* checks that nobody waited for */
+    KN_VECTOR(void *) committed;       /* a kn_buffer for each commit */
+    kn_deferred_check *deferred_check; /* checks that nobody waited for */
 
     /* Optional. It is asked once for each step: when nothing else can fail and no variable has
      * changed yet, or else with the step's failure. A commit needs its KN_OK. */
-    kn_status (*consent)(kn_status status, bool commits);
+    kn_status (*before_commit)(kn_status status, bool commits);
 } kn_execution;
 
 /* Asks `consent`, if it is set, and clears it. */
-kn_status kn_ask_consent(kn_execution *execution, kn_status status, bool commits);
+kn_status kn_run_before_commit(kn_execution *execution, kn_status status, bool commits);
 
 /* The request needs its nodes and commits, and facts with the root roles and with one use for each
  * reference that the caller will drop. With `waits`, a bad index fails this call on any device; its

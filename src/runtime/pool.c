@@ -51,7 +51,7 @@ static void recycle(kn_buffer *buffer) {
     kn_pool *pool = buffer->pool;
     size_t rounded;
     const int class_index = size_class(buffer->bytes, &rounded);
-    kn_verdict_release(buffer->verdict);
+    kn_deferred_check_release(buffer->deferred_check);
     kn_buffer_drop_derived(buffer);
     kn_mutex_lock(&pool->lock);
     if (buffer->is_derived) pool->derived_bytes -= buffer->bytes;

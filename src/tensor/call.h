@@ -60,19 +60,20 @@ kn_scope kn_enter_module(const char *path, kn_mode mode);
 bool kn_same_device(const char *op, const kn_node *a, const kn_node *b);
 
 /* Like kn_assign, with a number that commits together with the value; and that number. */
-kn_status kn_assign_with_note(kn_tensor variable, kn_tensor value, int64_t note);
-int64_t kn_variable_note(kn_tensor variable);
+kn_status kn_assign_with_counter(kn_tensor variable, kn_tensor value, int64_t host_counter);
+int64_t kn_variable_counter(kn_tensor variable);
 
-/* kn_assign_with_note for a value that agrees with the old one in all that the old note makes
- * count, as an append does. A read in the step then commits it, in place, and only the note waits
- * for the step's end. After an ordinary assign in the same step, it is an ordinary one. */
-kn_status kn_assign_early(kn_tensor variable, kn_tensor value, int64_t note);
+/* kn_assign_with_counter for a value that agrees with the old one in all that the old host counter
+ * makes count, as an append does. A read in the step then commits it, in place, and only the host
+ * counter waits for the step's end. After an ordinary assign in the same step, it is an ordinary
+ * one. */
+kn_status kn_assign_early(kn_tensor variable, kn_tensor value, int64_t host_counter);
 
 /* Whether the variable holds an early assign of a step that then failed. */
 bool kn_has_abandoned_assign(kn_tensor variable);
 
-/* After an early commit: stages each of its variables as it now is, with its note. */
-kn_status kn_stage_early_notes(kn_context *context);
+/* After an early commit: stages each of its variables as it now is, with its host counter. */
+kn_status kn_stage_early_counters(kn_context *context);
 
 /* Whether `size` is the -1 that kn_tensor_size gave for a bad axis; its error is then the last. */
 bool kn_is_bad_size(int64_t size);

@@ -14,21 +14,21 @@ static void tear_down(void *argument) {
     kn_drop_frames(context, 0);
     if (context->staged_count) kn_sync();
     kn_drop_frames(context, 0);
-    while (context->verdicts.count)
-        kn_verdict_release(context->verdicts.items[--context->verdicts.count]);
+    while (context->deferred_checks.count)
+        kn_deferred_check_release(context->deferred_checks.items[--context->deferred_checks.count]);
     void *const arrays[] = {context->handles.items,        context->frames.items,
-                            context->tape.items,           context->bindings.items,
+                            context->tape.items,           context->uses.items,
                             context->unread.items,         context->request.nodes.items,
                             context->request.facts.items,  context->request.commits.items,
                             context->request.inputs.items, context->request.checks.items,
                             context->walk.items,           context->roots.items,
-                            context->old_values.items,     context->verdicts.items,
+                            context->old_values.items,     context->deferred_checks.items,
                             context->sweep.items,          context->first_terms.items,
                             context->terms.items,          context->sorted_terms.items,
                             context->recomputable.items,   context->pieces.items,
                             context->operands.items};
     for (size_t i = 0; i < KN_COUNT_OF(arrays); i++) kn_free(arrays[i]);
-    kn_pointer_map_free(&context->binding_of_cell);
+    kn_pointer_map_free(&context->use_of_cell);
     kn_pointer_map_free(&context->recomputable_places);
     kn_pointer_map_free(&context->request.origins);
     kn_execution_free(&context->execution);

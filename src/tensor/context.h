@@ -32,27 +32,27 @@ typedef struct kn_owned_handle {
     uint32_t slot;
 } kn_owned_handle;
 
-typedef enum kn_binding_kind {
-    KN_BINDING_READ,   /* a leaf; dropped at the next submission */
-    KN_BINDING_STAGED, /* the variable's next value */
-    KN_BINDING_KEPT    /* a tensor that the open step has kept */
-} kn_binding_kind;
+typedef enum kn_use_kind {
+    KN_USE_READ,   /* a leaf; dropped at the next submission */
+    KN_USE_STAGED, /* the variable's next value */
+    KN_USE_KEPT    /* a tensor that the open step has kept */
+} kn_use_kind;
 
 /* When a staged value commits. See kn_assign_early. */
 typedef enum kn_commit_time {
     KN_COMMITS_WITH_STEP,
     KN_COMMITS_EARLY,
-    KN_COMMITTED_EARLY /* only the note is left */
+    KN_COMMITTED_EARLY /* only the host counter is left */
 } kn_commit_time;
 
 /* The node that a cell stands for in this context. It holds a reference to both. */
-typedef struct kn_binding {
+typedef struct kn_variable_use {
     kn_cell *cell;
     kn_node *node;
-    kn_binding_kind kind;
+    kn_use_kind kind;
     kn_commit_time time;
-    int64_t note;
-} kn_binding;
+    int64_t host_counter;
+} kn_variable_use;
 
 /* One term of a node's gradient, during a backward sweep. */
 typedef struct kn_gradient_term {
@@ -84,9 +84,9 @@ struct kn_context {
     KN_VECTOR(kn_recomputable) recomputable;
     kn_pointer_map recomputable_places; /* of the nodes and of their copies */
 
-    KN_VECTOR(kn_binding) bindings;
+    KN_VECTOR(kn_variable_use) uses;
     kn_node_list unread; /* leaves of variables, which get their values at the next submission */
-    kn_pointer_map binding_of_cell;
+    kn_pointer_map use_of_cell;
     size_t staged_count;
     bool commits_early; /* the running submission takes only the early assigns along */
     kn_snapshot snapshot;
@@ -100,7 +100,7 @@ struct kn_context {
     kn_execution execution;
     kn_walk_stack walk;
     kn_node_list roots, old_values;
-    KN_VECTOR(void *) verdicts; /* each a kn_verdict that no call has waited for */
+    KN_VECTOR(void *) deferred_checks; /* each a kn_deferred_check that no call has waited for */
     uint64_t used_devices;
     uint32_t births_at_submission;
     size_t uploaded_bytes;

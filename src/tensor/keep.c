@@ -44,7 +44,7 @@ static kn_tensor keep_node(kn_context *context, kn_node *node) {
     if (!context->step_depth && !node->stored && kn_evaluate(context, &node, 1, true) != KN_OK)
         return own_failure();
     kn_cell *cell = cell_for(node);
-    if (cell && context->step_depth && !kn_bind(context, cell, node, KN_BINDING_KEPT, 0)) {
+    if (cell && context->step_depth && !kn_add_use(context, cell, node, KN_USE_KEPT, 0)) {
         kn_cell_release(cell);
         cell = NULL;
     }
@@ -143,7 +143,7 @@ kn_tensor kn_variable_new(kn_tensor initial, const kn_variable_options *options)
     }
     kn_node_retain(node);
     const bool is_valid = kn_evaluate(context, &node, 1, true) == KN_OK &&
-                          kn_verdict_resolve(node->stored->verdict, false) == KN_OK;
+                          kn_deferred_check_resolve(node->stored->deferred_check, false) == KN_OK;
     kn_cell *cell = is_valid ? cell_for(node) : NULL;
     kn_node_release(&context->graph, node);
     if (!cell) return own_failure();

@@ -89,7 +89,7 @@ void kn_drop_frames(kn_context *context, size_t depth) {
     if (depth < context->bad_size_depth) kn_forget_bad_size(context);
     /* With no scope left, only staged assigns and a step that is ending can still need leaves. */
     if (depth == 0 && !context->staged_count && !context->step_depth) {
-        kn_drop_bindings(context, KN_BINDING_READ);
+        kn_drop_uses(context, KN_USE_READ);
         kn_drop_unread(context);
         kn_graph_shrink(&context->graph);
     }

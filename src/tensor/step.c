@@ -3,7 +3,7 @@
 #include "tensor/variable_use.h"
 
 /* A GPU may run this many steps ahead of their index checks. */
-#define MAX_UNREAD_VERDICTS 32
+#define MAX_UNREAD_CHECKS 32
 
 kn_step kn_step_begin(void) {
     return kn_step_begin_with(NULL);
@@ -57,39 +57,39 @@ void kn_end_recording(kn_context *context) {
 }
 
 /* For a step that did not come to commit anything. */
-static void ask_consent(kn_context *context, bool commits) {
+static void run_before_commit(kn_context *context, bool commits) {
     const kn_status own = context->step_error ? kn_error_raise(context->step_error) : KN_OK;
-    if (kn_ask_consent(&context->execution, own, commits) == KN_OK) return;
+    if (kn_run_before_commit(&context->execution, own, commits) == KN_OK) return;
     kn_error_release(context->step_error);
     context->step_error = kn_error_capture();
 }
 
 /* Whether a kept tensor still has a handle, besides its binding here. */
-static bool is_wanted(const kn_binding *binding) {
-    return binding->kind == KN_BINDING_KEPT && atomic_load(&binding->cell->references) > 1;
+static bool is_wanted(const kn_variable_use *use) {
+    return use->kind == KN_USE_KEPT && atomic_load(&use->cell->references) > 1;
 }
 
 static kn_status submit_step(kn_context *context) {
     kn_node_list *roots = &context->roots;
     roots->count = 0;
-    for (size_t i = 0; i < context->bindings.count; i++) {
-        const kn_binding *binding = &context->bindings.items[i];
-        if (is_wanted(binding) && !kn_node_list_push(roots, binding->node)) return KN_ERROR_MEMORY;
+    for (size_t i = 0; i < context->uses.count; i++) {
+        const kn_variable_use *use = &context->uses.items[i];
+        if (is_wanted(use) && !kn_node_list_push(roots, use->node)) return KN_ERROR_MEMORY;
     }
     return kn_submit(context, roots->items, roots->count, KN_SUBMIT_COMMITS);
 }
 
 /* After a failure, each kept tensor gets its value if it can, and else its own cause. */
 static void rescue_kept(kn_context *context) {
-    kn_drop_bindings(context, KN_BINDING_STAGED);
+    kn_drop_uses(context, KN_USE_STAGED);
     kn_read_variables(context, false);
-    for (size_t i = 0; i < context->bindings.count; i++) {
-        const kn_binding binding = context->bindings.items[i];
-        if (!is_wanted(&binding) || kn_submit(context, &binding.node, 1, KN_SUBMIT_WAITS) == KN_OK)
+    for (size_t i = 0; i < context->uses.count; i++) {
+        const kn_variable_use use = context->uses.items[i];
+        if (!is_wanted(&use) || kn_submit(context, &use.node, 1, KN_SUBMIT_WAITS) == KN_OK)
             continue;
         kn_error *error = kn_error_capture();
         kn_cells_lock();
-        binding.cell->error = error;
+        use.cell->error = error;
         kn_cells_unlock();
     }
 }
@@ -97,17 +97,17 @@ static void rescue_kept(kn_context *context) {
 kn_status kn_finish_step(kn_context *context, bool commits) {
     kn_drop_frames(context, context->step_depth - 1);
     drop_tape(context);
-    if (commits && context->verdicts.count > MAX_UNREAD_VERDICTS &&
-        kn_settle_verdicts(context, MAX_UNREAD_VERDICTS / 2) != KN_OK) {
+    if (commits && context->deferred_checks.count > MAX_UNREAD_CHECKS &&
+        kn_settle_deferred_checks(context, MAX_UNREAD_CHECKS / 2) != KN_OK) {
         kn_fail_step(context);
     }
     if (commits && !context->step_error && submit_step(context) != KN_OK) kn_fail_step(context);
-    if (context->execution.consent) ask_consent(context, commits);
+    if (context->execution.before_commit) run_before_commit(context, commits);
     context->has_ended_recording = false;
     kn_error *error = context->step_error;
     if (error || !commits) rescue_kept(context);
     kn_publish_kept(context);
-    kn_drop_bindings(context, KN_BINDING_KEPT);
+    kn_drop_uses(context, KN_USE_KEPT);
     kn_end_pass(context);
     context->step_depth = 0;
     context->step_error = NULL;
@@ -120,7 +120,7 @@ kn_status kn_finish_step(kn_context *context, bool commits) {
 static kn_status end_step(kn_step step, bool commits, const char *op) {
     kn_context *context = kn_current_context();
     if (!step.depth && step.serial == KN_SCOPE_WITHOUT_MEMORY) {
-        if (!context->step_depth) kn_drop_bindings(context, KN_BINDING_STAGED);
+        if (!context->step_depth) kn_drop_uses(context, KN_USE_STAGED);
         context->lacks_scope = false;
         return kn_fail(KN_ERROR_MEMORY, "out of host memory: the step could not begin");
     }

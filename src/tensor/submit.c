@@ -4,7 +4,7 @@
 #include "tensor/variable_use.h"
 
 /* Outside steps, this many submissions may have unread index checks. */
-#define MAX_UNREAD_VERDICTS 256
+#define MAX_UNREAD_CHECKS 256
 
 static uint64_t bit_of(int device) {
     return (uint64_t)1 << device;
@@ -43,9 +43,9 @@ static kn_status build_request(kn_context *context, int device, kn_node *const *
             KN_TRY(kn_graph_walk(roots[i], nodes, &context->walk));
     }
     if (!add_saved_outputs(context, nodes)) return KN_ERROR_MEMORY;
-    for (size_t i = 0; commits && i < context->bindings.count; i++) {
-        if (!kn_is_committing(context, &context->bindings.items[i])) continue;
-        kn_node *value = context->bindings.items[i].node,
+    for (size_t i = 0; commits && i < context->uses.count; i++) {
+        if (!kn_is_committing(context, &context->uses.items[i])) continue;
+        kn_node *value = context->uses.items[i].node,
                 *old = context->old_values.items[request->commits.count];
         KN_TRY(kn_graph_walk(value, nodes, &context->walk));
         if (!kn_node_enlist(nodes, old) ||
@@ -71,7 +71,8 @@ static kn_status build_request(kn_context *context, int device, kn_node *const *
 static kn_status submit_to(kn_context *context, int device, kn_node *const *roots, size_t count,
                            unsigned flags) {
     KN_TRY(build_request(context, device, roots, count, flags & KN_SUBMIT_COMMITS));
-    if (!KN_RESERVE(context->verdicts, context->verdicts.count + 1)) return KN_ERROR_MEMORY;
+    if (!KN_RESERVE(context->deferred_checks, context->deferred_checks.count + 1))
+        return KN_ERROR_MEMORY;
     context->used_devices |= bit_of(device);
     context->marks_in_use++;
     context->is_planning = true;
@@ -79,8 +80,9 @@ static kn_status submit_to(kn_context *context, int device, kn_node *const *root
                                         &context->execution, flags & KN_SUBMIT_WAITS);
     context->is_planning = false;
     context->marks_in_use--;
-    if (status == KN_OK && context->execution.verdict)
-        context->verdicts.items[context->verdicts.count++] = context->execution.verdict;
+    if (status == KN_OK && context->execution.deferred_check)
+        context->deferred_checks.items[context->deferred_checks.count++] =
+            context->execution.deferred_check;
     return status;
 }
 
@@ -94,41 +96,41 @@ static kn_status submit_to_each(kn_context *context, uint64_t devices, kn_node *
 
 /* Commits on several devices are computed in full first, so that a failure on one spares all. */
 static kn_status compute_staged(kn_context *context) {
-    for (size_t i = 0; i < context->bindings.count; i++) {
-        const kn_binding *binding = &context->bindings.items[i];
-        if (!kn_is_committing(context, binding) || binding->node->stored) continue;
-        KN_TRY(submit_to(context, binding->node->device, &binding->node, 1, KN_SUBMIT_WAITS));
+    for (size_t i = 0; i < context->uses.count; i++) {
+        const kn_variable_use *use = &context->uses.items[i];
+        if (!kn_is_committing(context, use) || use->node->stored) continue;
+        KN_TRY(submit_to(context, use->node->device, &use->node, 1, KN_SUBMIT_WAITS));
     }
-    return kn_ask_consent(&context->execution, KN_OK, true);
+    return kn_run_before_commit(&context->execution, KN_OK, true);
 }
 
 /* Replaces the values at one instant. `computed` is NULL if the staged nodes are stored themselves.
  */
 static void end_commit(kn_context *context, bool has_run, bool has_passed, void *const *computed) {
     kn_cells_lock();
-    for (size_t i = 0, next = 0; i < context->bindings.count; i++) {
-        const kn_binding *binding = &context->bindings.items[i];
-        if (!kn_is_committing(context, binding)) continue;
-        kn_cell_end_commit(binding->cell);
+    for (size_t i = 0, next = 0; i < context->uses.count; i++) {
+        const kn_variable_use *use = &context->uses.items[i];
+        if (!kn_is_committing(context, use)) continue;
+        kn_cell_end_commit(use->cell);
         if (!has_run) continue;
         /* The old value's leaf still holds it, so this does not enter the pool under the lock. */
-        kn_buffer_release(binding->cell->buffer);
-        binding->cell->buffer =
-            computed ? computed[next++] : kn_buffer_retain(binding->node->stored);
+        kn_buffer_release(use->cell->buffer);
+        use->cell->buffer = computed ? computed[next++] : kn_buffer_retain(use->node->stored);
         if (!has_passed) continue;
-        binding->cell->is_ahead = context->commits_early;
-        if (!context->commits_early) binding->cell->note = binding->note;
+        use->cell->is_ahead = context->commits_early;
+        if (!context->commits_early) use->cell->host_counter = use->host_counter;
     }
     kn_cells_wake();
     kn_cells_unlock();
 }
 
-/* The device keeps old values if a check fails, but a note is the host's, so it must know now. */
-static kn_status settle_for_notes(const kn_context *context) {
-    for (size_t i = 0; context->execution.verdict && i < context->bindings.count; i++) {
-        const kn_binding *binding = &context->bindings.items[i];
-        if (kn_is_committing(context, binding) && binding->note != binding->cell->note)
-            return kn_verdict_resolve(context->execution.verdict, false);
+/* The device keeps old values if a check fails, but a host counter is the host's, so it must know
+ * now. */
+static kn_status settle_for_counters(const kn_context *context) {
+    for (size_t i = 0; context->execution.deferred_check && i < context->uses.count; i++) {
+        const kn_variable_use *use = &context->uses.items[i];
+        if (kn_is_committing(context, use) && use->host_counter != use->cell->host_counter)
+            return kn_deferred_check_resolve(context->execution.deferred_check, false);
     }
     return KN_OK;
 }
@@ -136,15 +138,15 @@ static kn_status settle_for_notes(const kn_context *context) {
 static kn_status commit(kn_context *context, uint64_t root_devices, kn_node *const *roots,
                         size_t count, unsigned flags) {
     uint64_t devices = 0;
-    for (size_t i = 0; i < context->bindings.count; i++) {
-        const kn_binding *binding = &context->bindings.items[i];
-        if (!kn_is_committing(context, binding)) continue;
-        kn_node *old = kn_leaf_like(context, binding->cell);
+    for (size_t i = 0; i < context->uses.count; i++) {
+        const kn_variable_use *use = &context->uses.items[i];
+        if (!kn_is_committing(context, use)) continue;
+        kn_node *old = kn_leaf_like(context, use->cell);
         if (!old || !kn_node_list_push(&context->old_values, old)) {
             kn_node_release(&context->graph, old);
             return KN_ERROR_MEMORY;
         }
-        devices |= bit_of(binding->cell->device);
+        devices |= bit_of(use->cell->device);
     }
     kn_status status = kn_read_variables(context, true);
     const bool is_one_plan = !(devices & (devices - 1));
@@ -155,7 +157,7 @@ static kn_status commit(kn_context *context, uint64_t root_devices, kn_node *con
                              : compute_staged(context);
     }
     const bool has_run = status == KN_OK;
-    if (has_run && is_one_plan) status = settle_for_notes(context);
+    if (has_run && is_one_plan) status = settle_for_counters(context);
     end_commit(context, has_run, status == KN_OK,
                is_one_plan ? context->execution.committed.items : NULL);
     return status;
@@ -181,8 +183,8 @@ static kn_status submit(kn_context *context, kn_node *const *roots, size_t count
     const kn_status status = commit(context, devices, roots, count, flags);
     while (context->old_values.count)
         kn_node_release(&context->graph, context->old_values.items[--context->old_values.count]);
-    if (context->commits_early && status == KN_OK) return kn_stage_early_notes(context);
-    kn_drop_bindings(context, KN_BINDING_STAGED);
+    if (context->commits_early && status == KN_OK) return kn_stage_early_counters(context);
+    kn_drop_uses(context, KN_USE_STAGED);
     return status;
 }
 
@@ -206,19 +208,19 @@ kn_status kn_flush_assigns(kn_context *context) {
 
 /* Not with a tape, which holds the old values, nor while other ranks wait to hear of a commit. */
 static bool has_early_assigns(const kn_context *context) {
-    if (!context->staged_count || context->tape.count || context->execution.consent ||
+    if (!context->staged_count || context->tape.count || context->execution.before_commit ||
         context->is_planning)
         return false;
-    for (size_t i = 0; i < context->bindings.count; i++) {
-        if (context->bindings.items[i].time == KN_COMMITS_EARLY) return true;
+    for (size_t i = 0; i < context->uses.count; i++) {
+        if (context->uses.items[i].time == KN_COMMITS_EARLY) return true;
     }
     return false;
 }
 
 kn_status kn_evaluate(kn_context *context, kn_node *const *roots, size_t count, bool waits) {
     KN_TRY(kn_flush_assigns(context));
-    if (context->verdicts.count > MAX_UNREAD_VERDICTS)
-        KN_TRY(kn_settle_verdicts(context, MAX_UNREAD_VERDICTS / 2));
+    if (context->deferred_checks.count > MAX_UNREAD_CHECKS)
+        KN_TRY(kn_settle_deferred_checks(context, MAX_UNREAD_CHECKS / 2));
     /* A step's commit is guarded only by the checks of its own plan, so earlier ones are read now.
      */
     unsigned flags = waits || context->step_depth ? KN_SUBMIT_WAITS : 0;
@@ -235,16 +237,18 @@ kn_status kn_evaluate(kn_context *context, kn_node *const *roots, size_t count, 
     return KN_OK;
 }
 
-kn_status kn_settle_verdicts(kn_context *context, size_t left) {
-    void **verdicts = context->verdicts.items;
+kn_status kn_settle_deferred_checks(kn_context *context, size_t left) {
+    void **deferred_checks = context->deferred_checks.items;
     kn_status status = KN_OK;
     size_t done = 0;
-    for (; status == KN_OK && done + left < context->verdicts.count; done++) {
-        status = kn_verdict_resolve(verdicts[done], true);
-        kn_verdict_release(verdicts[done]);
+    for (; status == KN_OK && done + left < context->deferred_checks.count; done++) {
+        status = kn_deferred_check_resolve(deferred_checks[done], true);
+        kn_deferred_check_release(deferred_checks[done]);
     }
-    context->verdicts.count -= done;
-    if (done) memmove(verdicts, verdicts + done, context->verdicts.count * sizeof *verdicts);
+    context->deferred_checks.count -= done;
+    if (done)
+        memmove(deferred_checks, deferred_checks + done,
+                context->deferred_checks.count * sizeof *deferred_checks);
     return status;
 }
 
@@ -284,5 +288,5 @@ kn_status kn_sync(void) {
             context->used_devices & bit_of(id) ? kn_device_by_id(id) : NULL;
         if (device) KN_TRY(device->backend->wait(device->handle));
     }
-    return kn_settle_verdicts(context, 0);
+    return kn_settle_deferred_checks(context, 0);
 }

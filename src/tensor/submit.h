@@ -20,7 +20,7 @@ kn_status kn_flush_assigns(kn_context *context);
 kn_status kn_evaluate(kn_context *context, kn_node *const *roots, size_t count, bool waits);
 
 /* Waits for the oldest unread index checks until at most `left` remain; gives the first failure. */
-kn_status kn_settle_verdicts(kn_context *context, size_t left);
+kn_status kn_settle_deferred_checks(kn_context *context, size_t left);
 
 kn_status kn_expand_composite(const kn_node *composite, kn_expansion *expansion);
 

@@ -113,8 +113,8 @@ static kn_status read_node(kn_context *context, kn_node *node, kn_dtype dtype, v
     }
     if (count && !data) return kn_report(op, KN_ERROR_ARGUMENT, "`data` is NULL");
     KN_TRY(kn_evaluate(context, &node, 1, true));
-    KN_TRY(kn_verdict_resolve(node->stored->verdict, false));
-    KN_TRY(kn_settle_verdicts(context, 0));
+    KN_TRY(kn_deferred_check_resolve(node->stored->deferred_check, false));
+    KN_TRY(kn_settle_deferred_checks(context, 0));
     return download(node, dtype, data);
 }
 

@@ -29,7 +29,7 @@ static kn_node *wrap(kn_graph *graph, int primitive, const kn_cell *cell, const 
     return node;
 }
 
-static kn_status stage(kn_context *context, kn_cell *cell, kn_tensor value, int64_t note) {
+static kn_status stage(kn_context *context, kn_cell *cell, kn_tensor value, int64_t host_counter) {
     const char *op = "kn_assign";
     if (context->is_planning)
         return kn_report(op, KN_ERROR_STATE,
@@ -57,30 +57,30 @@ static kn_status stage(kn_context *context, kn_cell *cell, kn_tensor value, int6
     node = wrap(graph, KN_STAGED, cell, &cell->shape, node);
     if (!node) return KN_ERROR_MEMORY;
     node->cell = kn_cell_retain(cell);
-    const bool is_bound = kn_bind(context, cell, node, KN_BINDING_STAGED, note);
+    const bool is_bound = kn_add_use(context, cell, node, KN_USE_STAGED, host_counter);
     kn_node_release(graph, node);
     return is_bound ? KN_OK : KN_ERROR_MEMORY;
 }
 
-kn_status kn_assign_with_note(kn_tensor variable, kn_tensor value, int64_t note) {
+kn_status kn_assign_with_counter(kn_tensor variable, kn_tensor value, int64_t host_counter) {
     kn_context *context = kn_current_context();
     kn_cell *cell = variable_cell("kn_assign", variable);
-    const bool is_staged = cell && stage(context, cell, value, note) == KN_OK;
+    const bool is_staged = cell && stage(context, cell, value, host_counter) == KN_OK;
     kn_cell_release(cell);
     return is_staged ? KN_OK : kn_fail_step(context);
 }
 
-static bool is_staged(const kn_binding *binding) {
-    return binding && binding->kind == KN_BINDING_STAGED;
+static bool is_staged(const kn_variable_use *use) {
+    return use && use->kind == KN_USE_STAGED;
 }
 
-kn_status kn_assign_early(kn_tensor variable, kn_tensor value, int64_t note) {
+kn_status kn_assign_early(kn_tensor variable, kn_tensor value, int64_t host_counter) {
     const kn_context *context = kn_current_context();
     const kn_cell *cell = kn_variable_identity(variable);
-    const kn_binding *before = kn_find_binding(context, cell);
+    const kn_variable_use *before = kn_find_use(context, cell);
     const bool is_early = !is_staged(before) || before->time != KN_COMMITS_WITH_STEP;
-    KN_TRY(kn_assign_with_note(variable, value, note));
-    if (is_early) kn_find_binding(context, cell)->time = KN_COMMITS_EARLY;
+    KN_TRY(kn_assign_with_counter(variable, value, host_counter));
+    if (is_early) kn_find_use(context, cell)->time = KN_COMMITS_EARLY;
     return KN_OK;
 }
 
@@ -90,37 +90,37 @@ bool kn_has_abandoned_assign(kn_tensor variable) {
     kn_cells_lock();
     const bool is_ahead = cell->is_ahead;
     kn_cells_unlock();
-    const bool is_abandoned = is_ahead && !is_staged(kn_find_binding(kn_current_context(), cell));
+    const bool is_abandoned = is_ahead && !is_staged(kn_find_use(kn_current_context(), cell));
     kn_cell_release(cell);
     return is_abandoned;
 }
 
-kn_status kn_stage_early_notes(kn_context *context) {
-    for (size_t i = 0; i < context->bindings.count; i++) {
-        kn_binding *binding = &context->bindings.items[i];
-        if (!kn_is_committing(context, binding)) continue;
-        kn_node *leaf = kn_unread_leaf(context, binding->cell);
+kn_status kn_stage_early_counters(kn_context *context) {
+    for (size_t i = 0; i < context->uses.count; i++) {
+        kn_variable_use *use = &context->uses.items[i];
+        if (!kn_is_committing(context, use)) continue;
+        kn_node *leaf = kn_unread_leaf(context, use->cell);
         if (!leaf) return KN_ERROR_MEMORY;
-        kn_node_release(&context->graph, binding->node);
-        binding->node = kn_node_retain(leaf);
-        binding->time = KN_COMMITTED_EARLY;
+        kn_node_release(&context->graph, use->node);
+        use->node = kn_node_retain(leaf);
+        use->time = KN_COMMITTED_EARLY;
     }
     return KN_OK;
 }
 
 kn_status kn_assign(kn_tensor variable, kn_tensor value) {
-    return kn_assign_with_note(variable, value, 0);
+    return kn_assign_with_counter(variable, value, 0);
 }
 
-int64_t kn_variable_note(kn_tensor variable) {
+int64_t kn_variable_counter(kn_tensor variable) {
     kn_cell *cell = kn_cell_of(variable);
     if (!cell) return 0;
-    const kn_binding *binding = kn_find_binding(kn_current_context(), cell);
+    const kn_variable_use *use = kn_find_use(kn_current_context(), cell);
     kn_cells_lock();
-    const int64_t note = is_staged(binding) ? binding->note : cell->note;
+    const int64_t host_counter = is_staged(use) ? use->host_counter : cell->host_counter;
     kn_cells_unlock();
     kn_cell_release(cell);
-    return note;
+    return host_counter;
 }
 
 bool kn_is_variable(kn_tensor x) {

@@ -12,46 +12,46 @@ kn_cell *kn_cell_of(kn_tensor handle) {
     return cell;
 }
 
-kn_binding *kn_find_binding(const kn_context *context, const kn_cell *cell) {
-    const int index = kn_pointer_map_get(&context->binding_of_cell, cell);
-    return index < 0 ? NULL : &context->bindings.items[index];
+kn_variable_use *kn_find_use(const kn_context *context, const kn_cell *cell) {
+    const int index = kn_pointer_map_get(&context->use_of_cell, cell);
+    return index < 0 ? NULL : &context->uses.items[index];
 }
 
-bool kn_bind(kn_context *context, kn_cell *cell, kn_node *node, kn_binding_kind kind,
-             int64_t note) {
-    kn_binding *binding = kn_find_binding(context, cell);
-    if (!binding) {
-        const size_t index = context->bindings.count;
-        if (!KN_RESERVE(context->bindings, index + 1) ||
-            !kn_pointer_map_put(&context->binding_of_cell, cell, (int)index)) {
+bool kn_add_use(kn_context *context, kn_cell *cell, kn_node *node, kn_use_kind kind,
+                int64_t host_counter) {
+    kn_variable_use *use = kn_find_use(context, cell);
+    if (!use) {
+        const size_t index = context->uses.count;
+        if (!KN_RESERVE(context->uses, index + 1) ||
+            !kn_pointer_map_put(&context->use_of_cell, cell, (int)index)) {
             return false;
         }
-        binding = &context->bindings.items[context->bindings.count++];
-        *binding = (kn_binding){.cell = kn_cell_retain(cell)};
+        use = &context->uses.items[context->uses.count++];
+        *use = (kn_variable_use){.cell = kn_cell_retain(cell)};
     }
-    context->staged_count += kind == KN_BINDING_STAGED && binding->kind != KN_BINDING_STAGED;
-    kn_node *previous = binding->node;
-    *binding = (kn_binding){cell, kn_node_retain(node), kind, KN_COMMITS_WITH_STEP, note};
+    context->staged_count += kind == KN_USE_STAGED && use->kind != KN_USE_STAGED;
+    kn_node *previous = use->node;
+    *use = (kn_variable_use){cell, kn_node_retain(node), kind, KN_COMMITS_WITH_STEP, host_counter};
     kn_node_release(&context->graph, previous);
     return true;
 }
 
-void kn_drop_bindings(kn_context *context, kn_binding_kind kind) {
+void kn_drop_uses(kn_context *context, kn_use_kind kind) {
     size_t count = 0;
-    kn_pointer_map_clear(&context->binding_of_cell);
-    for (size_t i = 0; i < context->bindings.count; i++) {
-        const kn_binding binding = context->bindings.items[i];
-        if (binding.kind == kind) {
-            kn_node_release(&context->graph, binding.node);
-            kn_cell_release(binding.cell);
+    kn_pointer_map_clear(&context->use_of_cell);
+    for (size_t i = 0; i < context->uses.count; i++) {
+        const kn_variable_use use = context->uses.items[i];
+        if (use.kind == kind) {
+            kn_node_release(&context->graph, use.node);
+            kn_cell_release(use.cell);
             continue;
         }
         /* The map has held more than this, so it need not grow. */
-        kn_pointer_map_put(&context->binding_of_cell, binding.cell, (int)count);
-        context->bindings.items[count++] = binding;
+        kn_pointer_map_put(&context->use_of_cell, use.cell, (int)count);
+        context->uses.items[count++] = use;
     }
-    context->bindings.count = count;
-    if (kind == KN_BINDING_STAGED) context->staged_count = 0;
+    context->uses.count = count;
+    if (kind == KN_USE_STAGED) context->staged_count = 0;
 }
 
 void kn_drop_unread(kn_context *context) {
@@ -98,11 +98,11 @@ static kn_node *kept_leaf(kn_context *context, kn_cell *cell, const char *op) {
 }
 
 kn_node *kn_node_of_cell(kn_context *context, kn_cell *cell, const char *op) {
-    const kn_binding *binding = kn_find_binding(context, cell);
-    if (binding) return binding->node;
+    const kn_variable_use *use = kn_find_use(context, cell);
+    if (use) return use->node;
     kn_node *leaf =
         cell->is_variable ? kn_unread_leaf(context, cell) : kept_leaf(context, cell, op);
-    const bool is_bound = leaf && kn_bind(context, cell, leaf, KN_BINDING_READ, 0);
+    const bool is_bound = leaf && kn_add_use(context, cell, leaf, KN_USE_READ, 0);
     if (!cell->is_variable) kn_node_release(&context->graph, leaf);
     return is_bound ? leaf : NULL;
 }
@@ -110,8 +110,8 @@ kn_node *kn_node_of_cell(kn_context *context, kn_cell *cell, const char *op) {
 /* Not for a variable that the context updates, since that would undo the other commit. */
 static kn_buffer *saved_value(const kn_context *context, const kn_cell *cell) {
     kn_buffer *saved = kn_snapshot_value(&context->snapshot, cell);
-    const kn_binding *binding = saved ? kn_find_binding(context, cell) : NULL;
-    return binding && binding->kind == KN_BINDING_STAGED ? NULL : saved;
+    const kn_variable_use *use = saved ? kn_find_use(context, cell) : NULL;
+    return use && use->kind == KN_USE_STAGED ? NULL : saved;
 }
 
 static bool any_is_busy(const kn_context *context, bool for_commit) {
@@ -119,9 +119,9 @@ static bool any_is_busy(const kn_context *context, bool for_commit) {
         const kn_cell *cell = context->unread.items[i]->cell;
         if (cell->is_busy && !saved_value(context, cell)) return true;
     }
-    for (size_t i = 0; for_commit && i < context->bindings.count; i++) {
-        const kn_binding *binding = &context->bindings.items[i];
-        if (kn_is_committing(context, binding) && binding->cell->is_busy) return true;
+    for (size_t i = 0; for_commit && i < context->uses.count; i++) {
+        const kn_variable_use *use = &context->uses.items[i];
+        if (kn_is_committing(context, use) && use->cell->is_busy) return true;
     }
     return false;
 }
@@ -167,12 +167,12 @@ static void take_values(kn_context *context) {
 }
 
 static void begin_commit(kn_context *context) {
-    for (size_t i = 0, next = 0; i < context->bindings.count; i++) {
-        const kn_binding *binding = &context->bindings.items[i];
-        if (!kn_is_committing(context, binding)) continue;
-        kn_save_value_for_snapshots(binding->cell, &context->snapshot);
-        kn_cell_begin_commit(binding->cell);
-        context->old_values.items[next++]->stored = kn_buffer_retain(binding->cell->buffer);
+    for (size_t i = 0, next = 0; i < context->uses.count; i++) {
+        const kn_variable_use *use = &context->uses.items[i];
+        if (!kn_is_committing(context, use)) continue;
+        kn_save_value_for_snapshots(use->cell, &context->snapshot);
+        kn_cell_begin_commit(use->cell);
+        context->old_values.items[next++]->stored = kn_buffer_retain(use->cell->buffer);
     }
 }
 
@@ -195,18 +195,18 @@ kn_status kn_read_variables(kn_context *context, bool for_commit) {
     }
     /* Later ops make new leaves, so one submission never mixes an old instant with a new one. */
     kn_drop_unread(context);
-    kn_drop_bindings(context, KN_BINDING_READ);
+    kn_drop_uses(context, KN_USE_READ);
     return is_torn ? kn_fail(KN_ERROR_MEMORY,
                              "out of host memory for the weights that this pass began with")
                    : KN_OK;
 }
 
 void kn_publish_kept(const kn_context *context) {
-    for (size_t i = 0; i < context->bindings.count; i++) {
-        const kn_binding *binding = &context->bindings.items[i];
-        if (binding->kind != KN_BINDING_KEPT || !binding->node->stored) continue;
+    for (size_t i = 0; i < context->uses.count; i++) {
+        const kn_variable_use *use = &context->uses.items[i];
+        if (use->kind != KN_USE_KEPT || !use->node->stored) continue;
         kn_cells_lock();
-        if (!binding->cell->buffer) binding->cell->buffer = kn_buffer_retain(binding->node->stored);
+        if (!use->cell->buffer) use->cell->buffer = kn_buffer_retain(use->node->stored);
         kn_cells_unlock();
     }
 }

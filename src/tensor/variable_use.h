@@ -7,11 +7,12 @@
 /* A new reference to the cell behind a kept handle or a variable; NULL for any other handle. */
 kn_cell *kn_cell_of(kn_tensor handle);
 
-kn_binding *kn_find_binding(const kn_context *context, const kn_cell *cell);
+kn_variable_use *kn_find_use(const kn_context *context, const kn_cell *cell);
 
 /* Makes `node` what the cell stands for, taking a reference to both. */
-bool kn_bind(kn_context *context, kn_cell *cell, kn_node *node, kn_binding_kind kind, int64_t note);
-void kn_drop_bindings(kn_context *context, kn_binding_kind kind);
+bool kn_add_use(kn_context *context, kn_cell *cell, kn_node *node, kn_use_kind kind,
+                int64_t host_counter);
+void kn_drop_uses(kn_context *context, kn_use_kind kind);
 void kn_drop_unread(kn_context *context);
 
 /* The node that the cell stands for, borrowed; NULL with the error set. */
@@ -24,9 +25,8 @@ kn_node *kn_leaf_like(kn_context *context, const kn_cell *cell);
 kn_node *kn_unread_leaf(kn_context *context, kn_cell *cell);
 
 /* Whether the running commit includes the binding. */
-static inline bool kn_is_committing(const kn_context *context, const kn_binding *binding) {
-    return binding->kind == KN_BINDING_STAGED &&
-           (!context->commits_early || binding->time == KN_COMMITS_EARLY);
+static inline bool kn_is_committing(const kn_context *context, const kn_variable_use *use) {
+    return use->kind == KN_USE_STAGED && (!context->commits_early || use->time == KN_COMMITS_EARLY);
 }
 
 /* Gives every variable leaf its value, all from one instant. With `for_commit`, the committing

@@ -54,8 +54,8 @@ static kn_status find_nan(kn_context *context, kn_node *node, int32_t *has_nan) 
 }
 
 kn_status kn_check_for_nan(kn_context *context, kn_node *node, int origin) {
-    if (!kn_dtype_is_float(node->dtype) || node->primitive == KN_WINDOW || !node->shape->product ||
-        (node->flags & KN_NODE_WITHOUT_NAN)) {
+    if (!kn_dtype_is_float(node->dtype) || node->primitive == KN_PADDED_SLICE ||
+        !node->shape->product || (node->flags & KN_NODE_WITHOUT_NAN)) {
         return KN_OK;
     }
     int32_t has_nan = 0;

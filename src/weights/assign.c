@@ -62,10 +62,10 @@ static kn_status find_ties(assignment *work) {
 }
 
 static kn_status compare_bits(const kn_weights *weights, size_t a, size_t b, bool *same) {
-    const kn_source *a_source = kn_weights_source(weights, a),
-                    *b_source = kn_weights_source(weights, b);
+    const kn_stored_tensor *a_source = kn_weights_source(weights, a),
+                           *b_source = kn_weights_source(weights, b);
     *same = kn_weights_info(weights, a).dtype == kn_weights_info(weights, b).dtype;
-    if (!*same || (a_source && b_source && kn_same_source(a_source, b_source))) return KN_OK;
+    if (!*same || (a_source && b_source && kn_same_stored_tensor(a_source, b_source))) return KN_OK;
     kn_cursor left, right = {0};
     kn_status status = kn_cursor_open(&left, weights, a);
     if (status == KN_OK) status = kn_cursor_open(&right, weights, b);
@@ -149,7 +149,7 @@ static kn_status match(assignment *work) {
 
 static kn_status fill_from_file(const void *user, kn_dtype dtype, void *elements) {
     const kn_weight *entry = user;
-    return kn_about_tensor(entry->name, kn_source_read(&entry->source, dtype, elements));
+    return kn_about_tensor(entry->name, kn_stored_tensor_read(&entry->source, dtype, elements));
 }
 
 static kn_status plan(const kn_weights *weights, size_t position, kn_replacement *next) {

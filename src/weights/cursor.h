@@ -5,8 +5,8 @@
 #include "weights/weights.h"
 
 typedef struct kn_cursor {
-    const kn_source *source; /* set if the pieces are read from it one by one */
-    unsigned char *bytes;    /* one piece, or else the whole tensor */
+    const kn_stored_tensor *source; /* set if the pieces are read from it one by one */
+    unsigned char *bytes;           /* one piece, or else the whole tensor */
     size_t size, done;
     const char *name;
 } kn_cursor;

@@ -40,7 +40,7 @@ kn_status kn_reader_allow(const kn_reader *reader, uint64_t bytes) {
                    reader->file->size, bytes, reader->max_bytes);
 }
 
-kn_status kn_reader_add(kn_reader *reader, const char *name, const kn_source *source) {
+kn_status kn_reader_add(kn_reader *reader, const char *name, const kn_stored_tensor *source) {
     const uint64_t bytes = (uint64_t)kn_shape_count(source->shape) * kn_dtype_size(source->dtype);
     reader->tensor_bytes += KN_MIN(bytes, UINT64_MAX - reader->tensor_bytes);
     KN_TRY(kn_reader_allow(reader, reader->tensor_bytes));

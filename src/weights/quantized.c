@@ -28,8 +28,8 @@ static kn_status find_part(const kn_weights *weights, const char *name, const ch
 }
 
 /* The words are absent if the set has no such matrix. */
-static kn_status find_packed(const kn_weights *weights, const char *name, kn_quantized *found,
-                             kn_quantized_sizes *sizes) {
+static kn_status find_quantized(const kn_weights *weights, const char *name, kn_quantized *found,
+                                kn_quantized_sizes *sizes) {
     *found = (kn_quantized){0};
     KN_TRY(find_part(weights, name, KN_SCALES_SUFFIX, &found->scales));
     if (kn_is_absent(found->scales)) return KN_OK;
@@ -67,11 +67,13 @@ static kn_status check_versions(const kn_weights *weights, bool *has_words) {
     return KN_OK;
 }
 
-static kn_status add_packed(kn_weights *weights, const char *name, kn_quantized packed) {
+static kn_status add_words_and_scales(kn_weights *weights, const char *name,
+                                      kn_quantized quantized) {
     kn_text words = {0}, scales = {0};
-    kn_text_append(&words, "%s.%s", name, kn_words_suffix(packed.format));
+    kn_text_append(&words, "%s.%s", name, kn_words_suffix(quantized.format));
     kn_text_append(&scales, "%s." KN_SCALES_SUFFIX, name);
-    const kn_named_tensor parts[] = {{words.data, packed.words}, {scales.data, packed.scales}};
+    const kn_named_tensor parts[] = {{words.data, quantized.words},
+                                     {scales.data, quantized.scales}};
     const kn_status status =
         words.failed || scales.failed ? KN_ERROR_MEMORY : kn_weights_add(weights, parts, 2);
     kn_text_free(&words);
@@ -82,12 +84,12 @@ static kn_status add_packed(kn_weights *weights, const char *name, kn_quantized 
 static kn_status add_quantized(kn_weights *weights, kn_named_tensor item, kn_quantization format,
                                int64_t block) {
     const kn_scope scope = kn_scope_open();
-    const kn_quantized packed =
+    const kn_quantized quantized =
         kn_quantize(item.tensor, format, &(kn_quantize_options){.block_size = block});
-    kn_status status = add_packed(weights, item.name, packed);
+    kn_status status = add_words_and_scales(weights, item.name, quantized);
     bool is_finite = true;
     if (status == KN_OK)
-        status = kn_read(kn_all_all(kn_isfinite(packed.scales)), KN_BOOL, &is_finite, 1);
+        status = kn_read(kn_all_all(kn_isfinite(quantized.scales)), KN_BOOL, &is_finite, 1);
     if (status == KN_OK && !is_finite) {
         status = kn_fail(KN_ERROR_TYPE,
                          "\"%s\" holds NaN or an infinity, which would spoil its whole block; keep "
@@ -139,10 +141,10 @@ kn_weights *kn_weights_quantize(const kn_weights *weights, kn_quantization forma
 static kn_status prepare_layers(kn_matrix_list *matrices, const kn_weights *weights) {
     for (size_t i = 0; i < matrices->count; i++) {
         const kn_layer_matrix *matrix = &matrices->items[i];
-        const kn_quantized *held = kn_packed_weight_of(matrix->layer);
+        const kn_quantized *held = kn_quantized_weight_of(matrix->layer);
         kn_quantized found;
         kn_quantized_sizes sizes = {0};
-        KN_TRY(find_packed(weights, matrix->name, &found, &sizes));
+        KN_TRY(find_quantized(weights, matrix->name, &found, &sizes));
         if (kn_is_absent(found.words) || matrix->spare[0].name ||
             !kn_shape_equal(kn_matrix_shape(matrix->layer), KN_SHAPE(sizes.rows, sizes.columns)))
             continue;
@@ -162,7 +164,7 @@ static kn_status add_dequantized(kn_weights *result, const kn_weights *weights,
         const char *name = variables->items[i].name;
         kn_quantized found;
         kn_quantized_sizes sizes;
-        KN_TRY(find_packed(weights, name, &found, &sizes));
+        KN_TRY(find_quantized(weights, name, &found, &sizes));
         if (kn_is_absent(found.words) || kn_weights_position(weights, name) >= 0) continue;
         const kn_scope scope = kn_scope_open();
         const kn_status status =
@@ -220,8 +222,8 @@ static kn_status list_coming(kn_quantized_load *load, kn_pointer_map *leaving) {
     for (size_t i = 0; i < load->matrices.count; i++) {
         const kn_layer_matrix *matrix = &load->matrices.items[i];
         if (!matrix->spare[0].name) continue;
-        const kn_quantized next = matrix->spare_packed;
-        const size_t held = kn_is_absent(kn_packed_weight_of(matrix->layer)->words) ? 1 : 2;
+        const kn_quantized next = matrix->spare_quantized;
+        const size_t held = kn_is_absent(kn_quantized_weight_of(matrix->layer)->words) ? 1 : 2;
         for (size_t j = 0; j < held; j++) {
             const kn_tensor variable = matrix->layer->members.items[j].variable;
             if (!kn_pointer_map_put(leaving, kn_variable_identity(variable), 0))
@@ -262,7 +264,7 @@ kn_status kn_quantized_load_begin(kn_quantized_load *load, const kn_weights *wei
     for (size_t i = 0; i < count; i++)
         KN_TRY(kn_list_matrices((kn_module *)modules[i].module, modules[i].name, &load->matrices));
     for (size_t i = 0; i < load->matrices.count; i++)
-        has_words |= !kn_is_absent(kn_packed_weight_of(load->matrices.items[i].layer)->words);
+        has_words |= !kn_is_absent(kn_quantized_weight_of(load->matrices.items[i].layer)->words);
     if (!has_words) return KN_OK;
     const kn_scope scope = kn_scope_open();
     kn_status status = kn_link_matrices(&load->matrices);

@@ -25,8 +25,8 @@ static kn_status lay_out(const kn_weights *weights, kn_safetensors_header *heade
             if (kn_dtype_size(info.dtype) != width) continue;
             const uint64_t begin = end;
             end += width * (uint64_t)kn_shape_count(info.shape);
-            header->tensors[header->count++] =
-                (kn_stored_tensor){info.name, info.dtype, info.shape, .begin = begin, .end = end};
+            header->tensors[header->count++] = (kn_safetensors_entry){
+                info.name, info.dtype, info.shape, .begin = begin, .end = end};
         }
     }
     /* Not json_copy, which drops entries silently when memory runs out. */
@@ -73,7 +73,7 @@ static kn_status write_content(kn_atomic_file *file, const kn_weights *weights,
 
     uint32_t checksum = kn_checksum_metadata(header->metadata);
     for (size_t i = 0; i < header->count; i++) {
-        const kn_stored_tensor *tensor = &header->tensors[i];
+        const kn_safetensors_entry *tensor = &header->tensors[i];
         const size_t index = (size_t)kn_weights_position(weights, tensor->name);
         uint32_t crc = kn_checksum_start(tensor);
         KN_TRY(kn_write_values(file, weights, index, with_checksum ? &crc : NULL));

@@ -106,15 +106,15 @@ static kn_status add_changed(kn_weights *selected, const kn_weights *weights, si
                              const outcome *result) {
     const kn_weight_info info = kn_weights_info(weights, index);
     const char *name = kn_text_string(&result->name);
-    const bool is_packed = is_quantized_part(weights, info.name);
+    const bool is_quantized = is_quantized_part(weights, info.name);
     const bool transposes = result->is_transposed && info.shape.rank >= 2;
-    const bool casts = result->dtype && kn_dtype_is_float(info.dtype) && !is_packed;
-    if (transposes && is_packed) {
+    const bool casts = result->dtype && kn_dtype_is_float(info.dtype) && !is_quantized;
+    if (transposes && is_quantized) {
         return kn_fail(KN_ERROR_ARGUMENT, "\"%s\" is quantized, so it cannot be transposed",
                        KN_PRINTABLE(info.name));
     }
     if (kn_weights_source(weights, index)) {
-        kn_source source = *kn_weights_source(weights, index);
+        kn_stored_tensor source = *kn_weights_source(weights, index);
         if (casts) source.dtype = result->dtype;
         if (transposes) swap_last_two(source.shape.dims, info.shape.rank);
         if (transposes) swap_last_two(source.strides, info.shape.rank);

@@ -17,8 +17,8 @@
 #define WINDOW_BYTES ((size_t)1 << 20)
 #define MAX_WASTE 64
 
-kn_source kn_unreadable_source(kn_region *region, kn_shape shape, const char *format, ...) {
-    kn_source source = {.region = region, .shape = shape};
+kn_stored_tensor kn_unreadable_tensor(kn_region *region, kn_shape shape, const char *format, ...) {
+    kn_stored_tensor source = {.region = region, .shape = shape};
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(source.obstacle, sizeof source.obstacle, format, arguments);
@@ -26,19 +26,19 @@ kn_source kn_unreadable_source(kn_region *region, kn_shape shape, const char *fo
     return source;
 }
 
-kn_source kn_source_at(kn_extent extent, kn_dtype dtype, kn_shape shape) {
-    kn_source source = {.region = extent.region,
-                        .offset = extent.offset,
-                        .stored = dtype,
-                        .dtype = dtype,
-                        .shape = shape};
+kn_stored_tensor kn_stored_tensor_at(kn_extent extent, kn_dtype dtype, kn_shape shape) {
+    kn_stored_tensor source = {.region = extent.region,
+                               .offset = extent.offset,
+                               .stored = dtype,
+                               .dtype = dtype,
+                               .shape = shape};
     if (kn_shape_count(shape) <= 0) return source;
     for (int64_t axis = shape.rank - 1, stride = 1; axis >= 0; stride *= shape.dims[axis--])
         source.strides[axis] = stride;
     return source;
 }
 
-bool kn_source_fits(const kn_source *source, size_t size) {
+bool kn_stored_tensor_fits(const kn_stored_tensor *source, size_t size) {
     const int64_t count = kn_shape_count(source->shape);
     if (count <= 0) return count == 0;
     uint64_t room = size / kn_dtype_size(source->stored);
@@ -57,7 +57,7 @@ typedef struct axis {
 } axis;
 
 /* Innermost first, with neighbours merged where they can be. There is at least one. */
-static int merge_axes(const kn_source *source, axis axes[KN_MAX_RANK]) {
+static int merge_axes(const kn_stored_tensor *source, axis axes[KN_MAX_RANK]) {
     int count = 0;
     size_t to = 1;
     axes[0] = (axis){1, 1, 1};
@@ -74,19 +74,19 @@ static int merge_axes(const kn_source *source, axis axes[KN_MAX_RANK]) {
     return KN_MAX(count, 1);
 }
 
-bool kn_source_is_row_major(const kn_source *source) {
+bool kn_stored_tensor_is_row_major(const kn_stored_tensor *source) {
     axis axes[KN_MAX_RANK];
     return merge_axes(source, axes) == 1 && axes[0].from == 1;
 }
 
-bool kn_same_source(const kn_source *a, const kn_source *b) {
+bool kn_same_stored_tensor(const kn_stored_tensor *a, const kn_stored_tensor *b) {
     return a->region == b->region && a->offset == b->offset && a->stored == b->stored &&
            a->dtype == b->dtype && a->float8 == b->float8 && kn_shape_equal(a->shape, b->shape) &&
            memcmp(a->strides, b->strides, sizeof a->strides) == 0;
 }
 
 typedef struct reading {
-    const kn_source *source;
+    const kn_stored_tensor *source;
     kn_dtype dtype;
     unsigned char *elements, *window;
     size_t width, to_width;
@@ -102,7 +102,7 @@ static inline void gather(void *to, const unsigned char *from, size_t count, siz
 
 static kn_status convert_run(const reading *work, size_t from, size_t to, size_t count,
                              size_t stride) {
-    const kn_source *source = work->source;
+    const kn_stored_tensor *source = work->source;
     const size_t width = work->width;
     const unsigned char *start = work->window + from * width;
     const void *run = start;
@@ -186,7 +186,7 @@ static kn_status read_part(const reading *work, axis *axes, size_t from, size_t 
         if (next->size > 1 && (slowest->size == 1 || next->from > slowest->from)) slowest = next;
     }
     if (span * work->width <= WINDOW_BYTES && span <= MAX_WASTE * count + RUN_ELEMENTS) {
-        const kn_source *source = work->source;
+        const kn_stored_tensor *source = work->source;
         KN_TRY(kn_extent_read(
             (kn_extent){source->region, source->offset + from * work->width, span * work->width},
             work->window));
@@ -201,7 +201,7 @@ static kn_status read_part(const reading *work, axis *axes, size_t from, size_t 
     return KN_OK;
 }
 
-static kn_status read_and_convert(const kn_source *source, kn_dtype dtype, void *elements) {
+static kn_status read_and_convert(const kn_stored_tensor *source, kn_dtype dtype, void *elements) {
     axis axes[KN_MAX_RANK] = {{0}};
     reading work = {.source = source,
                     .dtype = dtype,
@@ -217,13 +217,13 @@ static kn_status read_and_convert(const kn_source *source, kn_dtype dtype, void 
     return status;
 }
 
-kn_status kn_source_read(const kn_source *source, kn_dtype dtype, void *elements) {
+kn_status kn_stored_tensor_read(const kn_stored_tensor *source, kn_dtype dtype, void *elements) {
     const kn_extent all = {source->region, source->offset,
                            (size_t)kn_shape_count(source->shape) * kn_dtype_size(dtype)};
     if (!all.size) return KN_OK;
     const bool is_verbatim = source->stored == dtype && source->dtype == dtype &&
                              dtype != KN_BOOL && !source->float8 && !source->is_swapped &&
-                             kn_source_is_row_major(source);
+                             kn_stored_tensor_is_row_major(source);
     return kn_region_outcome(source->region, is_verbatim
                                                  ? kn_extent_read(all, elements)
                                                  : read_and_convert(source, dtype, elements));

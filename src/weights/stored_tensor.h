@@ -5,7 +5,7 @@
 #include "io/region.h"
 #include "weights/formats/float8.h"
 
-typedef struct kn_source {
+typedef struct kn_stored_tensor {
     kn_region *region;      /* a weight set holds a reference for each of its sources */
     size_t offset;          /* of the first element, in bytes */
     kn_dtype stored, dtype; /* in the file, and after a cast that was asked for */
@@ -14,23 +14,23 @@ typedef struct kn_source {
     bool is_swapped;
     const kn_float8 *float8; /* if set, what the stored bytes mean */
     char obstacle[48];       /* if `dtype` is 0, what Kiln lacks: "the type C64" */
-} kn_source;
+} kn_stored_tensor;
 
 /* A tensor that Kiln can name, but not read. */
 KN_PRINTF(3, 4)
-kn_source kn_unreadable_source(kn_region *region, kn_shape shape, const char *format, ...);
+kn_stored_tensor kn_unreadable_tensor(kn_region *region, kn_shape shape, const char *format, ...);
 
 /* A row-major source at the start of the extent. */
-kn_source kn_source_at(kn_extent extent, kn_dtype dtype, kn_shape shape);
+kn_stored_tensor kn_stored_tensor_at(kn_extent extent, kn_dtype dtype, kn_shape shape);
 
 /* Whether the shape is valid and every element lies inside the first `size` bytes. */
-bool kn_source_fits(const kn_source *source, size_t size);
+bool kn_stored_tensor_fits(const kn_stored_tensor *source, size_t size);
 
-bool kn_source_is_row_major(const kn_source *source);
-bool kn_same_source(const kn_source *a, const kn_source *b);
+bool kn_stored_tensor_is_row_major(const kn_stored_tensor *source);
+bool kn_same_stored_tensor(const kn_stored_tensor *a, const kn_stored_tensor *b);
 
 /* Writes the elements of a readable source in row-major order, holding little else. It fails if the
  * file has changed, or a value does not fit the type. */
-kn_status kn_source_read(const kn_source *source, kn_dtype dtype, void *elements);
+kn_status kn_stored_tensor_read(const kn_stored_tensor *source, kn_dtype dtype, void *elements);
 
 #endif

@@ -146,7 +146,8 @@ static kn_status reserve_tensor(kn_weights *weights, kn_named_tensor item) {
                    kn_error_message());
 }
 
-kn_status kn_weights_add_source(kn_weights *weights, const char *name, const kn_source *source) {
+kn_status kn_weights_add_source(kn_weights *weights, const char *name,
+                                const kn_stored_tensor *source) {
     KN_TRY(reserve_name(weights, name));
     weights->entries.items[weights->entries.count - 1].source = *source;
     kn_region_retain(source->region);
@@ -213,12 +214,12 @@ size_t kn_weights_count(const kn_weights *weights) {
     return weights ? weights->entries.count : 0;
 }
 
-const kn_source *kn_weights_source(const kn_weights *weights, size_t index) {
-    const kn_source *source = &weights->entries.items[index].source;
+const kn_stored_tensor *kn_weights_source(const kn_weights *weights, size_t index) {
+    const kn_stored_tensor *source = &weights->entries.items[index].source;
     return source->region ? source : NULL;
 }
 
-const kn_source *kn_weights_unread(const kn_weights *weights, size_t index) {
+const kn_stored_tensor *kn_weights_unread(const kn_weights *weights, size_t index) {
     pthread_mutex_t *reading = (pthread_mutex_t *)&weights->reading;
     pthread_mutex_lock(reading);
     const bool is_read = !kn_is_absent(weights->entries.items[index].tensor);
@@ -250,7 +251,7 @@ kn_weight_info kn_weights_info(const kn_weights *weights, size_t index) {
 
 static kn_tensor read_source(const kn_weights *weights, size_t index) {
     const kn_weight *entry = &weights->entries.items[index];
-    const kn_source *source = &entry->source;
+    const kn_stored_tensor *source = &entry->source;
     kn_device cpu = {0};
     int id = 0;
     const bool is_readable =
@@ -258,8 +259,8 @@ static kn_tensor read_source(const kn_weights *weights, size_t index) {
     kn_open_device *device = is_readable ? kn_resolve_device(cpu, &id) : NULL;
     const size_t bytes = (size_t)kn_shape_count(source->shape) * kn_dtype_size(source->dtype);
     kn_buffer *buffer = device ? kn_pool_take(&device->pool, bytes) : NULL;
-    if (buffer && kn_about_tensor(entry->name,
-                                  kn_source_read(source, source->dtype, buffer->memory)) != KN_OK) {
+    if (buffer && kn_about_tensor(entry->name, kn_stored_tensor_read(source, source->dtype,
+                                                                     buffer->memory)) != KN_OK) {
         kn_buffer_release(buffer);
         buffer = NULL;
     }

@@ -20,7 +20,7 @@ typedef KN_VECTOR(kn_named_tensor) kn_tensor_list;
 typedef struct kn_weight {
     char *name;
     kn_tensor tensor;
-    kn_source source; /* its region is NULL for any other tensor */
+    kn_stored_tensor source; /* its region is NULL for any other tensor */
 } kn_weight;
 
 struct kn_weights {
@@ -40,10 +40,10 @@ kn_status kn_weights_status(const kn_weights *weights);
 int64_t kn_weights_position(const kn_weights *weights, const char *name);
 
 /* NULL unless the tensor lies in a file. */
-const kn_source *kn_weights_source(const kn_weights *weights, size_t index);
+const kn_stored_tensor *kn_weights_source(const kn_weights *weights, size_t index);
 
 /* The same, but NULL too once the tensor has been read. */
-const kn_source *kn_weights_unread(const kn_weights *weights, size_t index);
+const kn_stored_tensor *kn_weights_unread(const kn_weights *weights, size_t index);
 
 /* Whether the tensor's values can be had now. */
 kn_status kn_weights_check(const kn_weights *weights, size_t index);
@@ -51,7 +51,8 @@ kn_status kn_weights_check(const kn_weights *weights, size_t index);
 /* Puts the tensor's name before the message of a failure, and passes the status on. */
 kn_status kn_about_tensor(const char *name, kn_status status);
 
-kn_status kn_weights_add_source(kn_weights *weights, const char *name, const kn_source *source);
+kn_status kn_weights_add_source(kn_weights *weights, const char *name,
+                                const kn_stored_tensor *source);
 
 /* Adds a tensor of another set without reading it. */
 kn_status kn_weights_share(kn_weights *weights, const kn_weights *other, size_t index);

@@ -29,63 +29,63 @@ static void the_epilogue_is_taken_as_far_as_it_fits(void **state) {
     expect_epilogue(KN_BF16, "Bn", true, 2, KN_F32);
 }
 
-/* An element of the tensor that the library sees: the window itself, or its copy. */
-static double seen(const product_case *test, const kn_window *window, int64_t batch, int64_t row,
-                   int64_t column) {
-    if (!window->rank) return 0;
-    const int last = window->rank - 1;
-    int64_t address = window->offset;
-    if (window->is_copied && window->offset_parameter != KN_NO_PARAMETER)
+/* An element of the tensor that the library sees: the operand itself, or its copy. */
+static double seen(const product_case *test, const kn_library_operand *operand, int64_t batch,
+                   int64_t row, int64_t column) {
+    if (!operand->rank) return 0;
+    const int last = operand->rank - 1;
+    int64_t address = operand->offset;
+    if (operand->is_copied && operand->offset_parameter != KN_NO_PARAMETER)
         address += (int64_t)test->parameters[0];
     for (int axis = last; axis >= 0; axis--) {
         const int64_t index = axis == last       ? column
                               : axis == last - 1 ? row
-                                                 : batch % window->size[axis];
-        if (axis < last - 1) batch /= window->size[axis];
-        assert_true(index < window->padded[axis]);
-        if (index >= window->size[axis]) return 0;
-        address += index * (window->is_copied ? window->stride[axis]
-                            : axis == last    ? 1
-                                              : kn_library_stride(window, axis));
+                                                 : batch % operand->size[axis];
+        if (axis < last - 1) batch /= operand->size[axis];
+        assert_true(index < operand->padded[axis]);
+        if (index >= operand->size[axis]) return 0;
+        address += index * (operand->is_copied ? operand->stride[axis]
+                            : axis == last     ? 1
+                                               : kn_library_stride(operand, axis));
     }
-    return element_of(test->arrays[window->buffer], window->dtype, address);
+    return element_of(test->arrays[operand->buffer], operand->dtype, address);
 }
 
-static void check_matrix(const kn_window *window, bool is_padded) {
-    const int last = window->rank - 1;
-    const int64_t lead = kn_library_stride(window, last - 1),
-                  bytes = (int64_t)kn_dtype_size(window->dtype);
-    assert_true(window->is_copied || window->rank == 3);
-    assert_true(lead >= window->padded[last] && kn_library_stride(window, 0) >= 0);
+static void check_matrix(const kn_library_operand *operand, bool is_padded) {
+    const int last = operand->rank - 1;
+    const int64_t lead = kn_library_stride(operand, last - 1),
+                  bytes = (int64_t)kn_dtype_size(operand->dtype);
+    assert_true(operand->is_copied || operand->rank == 3);
+    assert_true(lead >= operand->padded[last] && kn_library_stride(operand, 0) >= 0);
     if (!is_padded) return;
-    assert_int_equal(lead * bytes % 16 + window->padded[last] * bytes % 16, 0);
-    assert_int_equal(kn_library_alignment(window, 16), 16);
+    assert_int_equal(lead * bytes % 16 + operand->padded[last] * bytes % 16, 0);
+    assert_int_equal(kn_library_alignment(operand, 16), 16);
 }
 
 static void check_layout(const product_case *test, const kn_product_layout *layout,
                          bool is_padded) {
     const kn_matmul_shape *shape = &test->kernel.matmul;
-    const kn_window *windows = layout->windows;
+    const kn_library_operand *operands = layout->operands;
     const bool *sums_last = layout->sums_last_axis;
-    check_matrix(&windows[KN_FIRST], is_padded);
-    check_matrix(&windows[KN_SECOND], is_padded);
-    check_matrix(&windows[KN_RESULT], is_padded);
-    const int64_t depth = windows[0].padded[windows[0].rank - 2 + sums_last[0]];
+    check_matrix(&operands[KN_FIRST], is_padded);
+    check_matrix(&operands[KN_SECOND], is_padded);
+    check_matrix(&operands[KN_RESULT], is_padded);
+    const int64_t depth = operands[0].padded[operands[0].rank - 2 + sums_last[0]];
     for (int side = 0; side < 2; side++) {
-        const int64_t *sizes = &windows[side].padded[windows[side].rank - 2];
+        const int64_t *sizes = &operands[side].padded[operands[side].rank - 2];
         assert_int_equal(sizes[sums_last[side]], depth);
-        assert_int_equal(sizes[!sums_last[side]], windows[KN_RESULT].padded[1 + side]);
+        assert_int_equal(sizes[!sums_last[side]], operands[KN_RESULT].padded[1 + side]);
     }
     for (int64_t i = 0; i < test->kernel.count; i++) {
         const int64_t batch = i / shape->n / shape->m,
                       at[] = {i / shape->n % shape->m, i % shape->n};
-        double sum = seen(test, &windows[KN_BIAS], 0, 0, at[1]) +
-                     seen(test, &windows[KN_RESIDUAL], batch, at[0], at[1]);
+        double sum = seen(test, &operands[KN_BIAS], 0, 0, at[1]) +
+                     seen(test, &operands[KN_RESIDUAL], batch, at[0], at[1]);
         for (int64_t k = 0; k < depth; k++) {
             double term = 1;
             for (int side = 0; side < 2; side++) {
-                term *= sums_last[side] ? seen(test, &windows[side], batch, at[side], k)
-                                        : seen(test, &windows[side], batch, k, at[side]);
+                term *= sums_last[side] ? seen(test, &operands[side], batch, at[side], k)
+                                        : seen(test, &operands[side], batch, k, at[side]);
             }
             sum += term;
         }
@@ -121,10 +121,10 @@ static void an_odd_vocabulary_copies_only_what_it_must(void **state) {
     start_matmul(&test, KN_BF16, 1, 3, 50257, 8, true);
     add_epilogue(&test, "n");
     assert_true(kn_lay_out_product(&test.kernel, true, false, &layout));
-    for (int i = 0; i < KN_WINDOW_COUNT; i++) assert_false(layout.windows[i].is_copied);
+    for (int i = 0; i < KN_OPERAND_COUNT; i++) assert_false(layout.operands[i].is_copied);
     assert_true(kn_lay_out_product(&test.kernel, true, true, &layout));
-    assert_false(layout.windows[KN_FIRST].is_copied);
-    assert_int_equal(kn_padded_count(&layout.windows[KN_RESULT]), 3 * 50264);
+    assert_false(layout.operands[KN_FIRST].is_copied);
+    assert_int_equal(kn_padded_count(&layout.operands[KN_RESULT]), 3 * 50264);
     free_product_case(&test);
 }
 

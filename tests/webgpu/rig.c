@@ -17,11 +17,11 @@ const test_gpu *gpu_of(gpu_kind kind) {
         skip();
     }
     if (!gpus[kind].device) {
-        const kn_gpu_variant cramped = {true, true, 3, false, true, CRAMPED_WORK},
-                             plain = {.tunes = kind == GPU_TUNED};
+        const kn_webgpu_variant cramped = {true, true, 3, false, true, CRAMPED_WORK},
+                                plain = {.tunes = kind == GPU_TUNED};
         assert_ok(kn_set_max_bindings(kind == GPU_CRAMPED ? 4 : 0));
-        assert_ok(kn_gpu_open(0, kind == GPU_CRAMPED ? cramped : plain, &gpus[kind].device,
-                              &gpus[kind].limits));
+        assert_ok(kn_webgpu_open(0, kind == GPU_CRAMPED ? cramped : plain, &gpus[kind].device,
+                                 &gpus[kind].limits));
     }
     return &gpus[kind];
 }

@@ -86,7 +86,7 @@ static void a_tuned_matmul_matches_and_is_tuned_once(void **state) {
     kn_set_autotune(true);
     const uint64_t start = kn_host_allocations();
     check_matmul(GPU_TUNED, 1, 70, 67, 130, false);
-    assert_int_equal(kn_gpu_pipelines_built(device),
+    assert_int_equal(kn_webgpu_pipelines_built(device),
                      4); /* one for each shape of tile that it fills */
     const uint64_t before = kn_host_allocations();
     check_matmul(GPU_TUNED, 1, 71, 67, 130, false);
@@ -99,11 +99,11 @@ static void a_tuned_matmul_matches_and_is_tuned_once(void **state) {
 static void a_new_batch_size_compiles_nothing(void **state) {
     (void)state;
     check_matmul(GPU_PLAIN, 1, 1, 64, 64, false);
-    const uint64_t built = kn_gpu_pipelines_built(gpu_of(GPU_PLAIN)->device);
+    const uint64_t built = kn_webgpu_pipelines_built(gpu_of(GPU_PLAIN)->device);
     assert_true(built > 0);
     for (int64_t m = 2; m <= 200; m += 11) check_matmul(GPU_PLAIN, 1, m, 64, 64, false);
     for (int64_t k = 1; k <= 2000; k *= 3) check_matmul(GPU_PLAIN, 1, 64, 64, k, true);
-    assert_int_equal(kn_gpu_pipelines_built(gpu_of(GPU_PLAIN)->device), built);
+    assert_int_equal(kn_webgpu_pipelines_built(gpu_of(GPU_PLAIN)->device), built);
 }
 
 static int64_t volume(const int64_t size[3]) {

@@ -96,9 +96,9 @@ static void many_kernels_are_batched(void **state) {
 static test_gpu open_doomed(void) {
     gpu_of(GPU_PLAIN);
     test_gpu gpu;
-    assert_ok(kn_gpu_open(0, (kn_gpu_variant){.most_submitted_work = CRAMPED_WORK}, &gpu.device,
-                          &gpu.limits));
-    doomed = ((kn_gpu *)gpu.device)->device;
+    assert_ok(kn_webgpu_open(0, (kn_webgpu_variant){.most_submitted_work = CRAMPED_WORK},
+                             &gpu.device, &gpu.limits));
+    doomed = ((kn_webgpu *)gpu.device)->device;
     return gpu;
 }
 

@@ -51,7 +51,7 @@ kn_term kn_source_word(kn_source *source, int64_t value) {
 }
 
 kn_term kn_source_parameter(kn_source *source, int parameter, kn_word_kind kind) {
-    if (!KN_PUSH(source->patches, (kn_patch){source->words.count, parameter, kind})) {
+    if (!KN_PUSH(source->patches, (kn_run_argument){source->words.count, parameter, kind})) {
         source->is_out_of_memory = true;
     }
     return kn_source_word(source, 0);

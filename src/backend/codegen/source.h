@@ -39,11 +39,11 @@ typedef enum kn_word_kind {
 uint32_t kn_word_of(uint64_t bits, kn_word_kind kind);
 
 /* An argument that each run takes from one of its parameters. */
-typedef struct kn_patch {
+typedef struct kn_run_argument {
     size_t word;
     int parameter;
     kn_word_kind kind;
-} kn_patch;
+} kn_run_argument;
 
 /* Zero it, then set the first three fields. */
 typedef struct kn_source {
@@ -53,7 +53,7 @@ typedef struct kn_source {
 
     kn_text fields, functions, body;
     KN_VECTOR(uint32_t) words;
-    KN_VECTOR(kn_patch) patches;
+    KN_VECTOR(kn_run_argument) patches;
     uint8_t *written_accesses;
     bool is_out_of_memory;
 } kn_source;

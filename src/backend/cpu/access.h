@@ -6,9 +6,9 @@
 #include "kernel/kernel.h"
 
 /* Consecutive positions whose addresses form a grid, row after row. */
-typedef struct kn_patch {
+typedef struct kn_address_grid {
     int64_t address, rows, columns, row_stride, column_stride;
-} kn_patch;
+} kn_address_grid;
 
 typedef struct kn_walk {
     const kn_access *access;
@@ -17,9 +17,9 @@ typedef struct kn_walk {
 } kn_walk;
 
 /* Consecutive positions. */
-typedef struct kn_span {
+typedef struct kn_position_run {
     int64_t start, count;
-} kn_span;
+} kn_position_run;
 
 static inline int64_t kn_access_origin(const kn_access *access, const uint64_t *parameters) {
     if (access->offset_parameter == KN_NO_PARAMETER) return access->offset;
@@ -28,7 +28,7 @@ static inline int64_t kn_access_origin(const kn_access *access, const uint64_t *
 
 /* `origin` is the address of position 0. */
 static inline void kn_walk_begin(kn_walk *walk, const kn_access *access, int64_t origin,
-                                 kn_span span) {
+                                 kn_position_run span) {
     int64_t rest = span.start;
     for (int i = access->rank - 1; i > 0; i--) {
         const int64_t size = access->size[i], above = rest < size ? 0 : rest / size;
@@ -42,12 +42,12 @@ static inline void kn_walk_begin(kn_walk *walk, const kn_access *access, int64_t
     walk->left = span.count;
 }
 
-static inline bool kn_walk_next(kn_walk *walk, kn_patch *patch) {
+static inline bool kn_walk_next(kn_walk *walk, kn_address_grid *patch) {
     if (!walk->left) return false;
     const kn_access *access = walk->access;
     int part = access->rank - 1;
     int64_t step = KN_MIN(walk->left, access->size[part] - walk->digit[part]);
-    *patch = (kn_patch){walk->address, 1, step, 0, access->stride[part]};
+    *patch = (kn_address_grid){walk->address, 1, step, 0, access->stride[part]};
     if (part > 0 && step == access->size[part]) {
         part--;
         step = access->size[part] - walk->digit[part];
@@ -69,7 +69,7 @@ static inline bool kn_walk_next(kn_walk *walk, kn_patch *patch) {
 
 static inline int64_t kn_access_address(const kn_access *access, int64_t origin, int64_t position) {
     kn_walk walk;
-    kn_walk_begin(&walk, access, origin, (kn_span){position, 1});
+    kn_walk_begin(&walk, access, origin, (kn_position_run){position, 1});
     return walk.address;
 }
 

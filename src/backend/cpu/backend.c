@@ -20,11 +20,11 @@ typedef struct executable {
     size_t scratch_stride, shared_at;
     bool *is_written; /* by region; it follows the plans */
     bool uses_workers;
-    atomic_bool is_staffing_taken;
-    kn_staffing staffing;
+    atomic_bool is_tuner_taken;
+    kn_thread_tuner tuner;
     double trial_seconds; /* so far; a program may run in several parts */
     int plan_count;
-    kn_plan plans[];
+    kn_cpu_kernel plans[];
 } executable;
 
 static kn_status cpu_enumerate(kn_adapter adapters[KN_MAX_ADAPTERS], int *count) {
@@ -92,7 +92,7 @@ static void cpu_discard(void *device, void *prepared) {
     kn_free(self);
 }
 
-static kn_status plan_kernel(kn_plan *plan) {
+static kn_status plan_kernel(kn_cpu_kernel *plan) {
     switch (plan->kernel->kind) {
     case KN_KERNEL_MAP: return kn_plan_map(plan);
     case KN_KERNEL_REDUCE: return kn_plan_reduce(plan);
@@ -106,8 +106,9 @@ static kn_status plan_kernel(kn_plan *plan) {
 
 static kn_status cpu_prepare(void *device, const kn_program *program, void **prepared,
                              size_t *workspace_bytes) {
-    executable *self = kn_alloc(1, sizeof *self + (size_t)program->kernel_count * sizeof(kn_plan) +
-                                       (size_t)program->region_count);
+    executable *self =
+        kn_alloc(1, sizeof *self + (size_t)program->kernel_count * sizeof(kn_cpu_kernel) +
+                        (size_t)program->region_count);
     if (!self) return KN_ERROR_MEMORY;
     self->program = program;
     self->plan_count = program->kernel_count;
@@ -116,9 +117,9 @@ static kn_status cpu_prepare(void *device, const kn_program *program, void **pre
     size_t threads = 1;
     uint64_t shared_bytes = 0;
     for (int i = 0; i < program->kernel_count; i++) {
-        kn_plan *plan = &self->plans[i];
-        *plan =
-            (kn_plan){.kernel = &program->kernels[i], .isa = device, .max_threads = max_threads};
+        kn_cpu_kernel *plan = &self->plans[i];
+        *plan = (kn_cpu_kernel){
+            .kernel = &program->kernels[i], .isa = device, .max_threads = max_threads};
         const kn_status status = plan_kernel(plan);
         if (status != KN_OK) {
             cpu_discard(device, self);
@@ -141,14 +142,14 @@ static kn_status cpu_prepare(void *device, const kn_program *program, void **pre
 }
 
 static void run_kernels(const executable *self, const kn_run *run, bool works_alone) {
-    kn_launch launch = {.parameters = run->parameters,
-                        .scratch = run->workspace,
-                        .shared = (char *)run->workspace + self->shared_at,
-                        .scratch_stride = self->scratch_stride,
-                        .works_alone = works_alone,
-                        .slots = self->program->slots,
-                        .sources = run->buffers,
-                        .is_written = self->is_written};
+    kn_cpu_launch launch = {.parameters = run->parameters,
+                            .scratch = run->workspace,
+                            .shared = (char *)run->workspace + self->shared_at,
+                            .scratch_stride = self->scratch_stride,
+                            .works_alone = works_alone,
+                            .slots = self->program->slots,
+                            .sources = run->buffers,
+                            .is_written = self->is_written};
     const uint64_t mode = kn_enter_kernel_float_mode();
     for (int i = run->first_kernel; i < run->end_kernel; i++) {
         launch.plan = &self->plans[i];
@@ -165,18 +166,18 @@ static void run_kernels(const executable *self, const kn_run *run, bool works_al
 static kn_status cpu_run(void *device, void *prepared, const kn_run *run) {
     (void)device;
     executable *self = prepared;
-    if (!self->uses_workers || atomic_exchange(&self->is_staffing_taken, true)) {
+    if (!self->uses_workers || atomic_exchange(&self->is_tuner_taken, true)) {
         run_kernels(self, run, false);
         return KN_OK;
     }
-    const bool is_trial = kn_staffing_is_trial(&self->staffing);
+    const bool is_trial = kn_thread_tuner_is_trial(&self->tuner);
     const double start = is_trial ? kn_seconds() : 0;
-    run_kernels(self, run, self->staffing.works_alone);
+    run_kernels(self, run, self->tuner.works_alone);
     if (run->first_kernel == 0) self->trial_seconds = 0;
     if (is_trial) self->trial_seconds += kn_seconds() - start;
     if (run->end_kernel == self->plan_count)
-        kn_staffing_record(&self->staffing, self->trial_seconds);
-    atomic_store_explicit(&self->is_staffing_taken, false, memory_order_release);
+        kn_thread_tuner_record(&self->tuner, self->trial_seconds);
+    atomic_store_explicit(&self->is_tuner_taken, false, memory_order_release);
     return KN_OK;
 }
 

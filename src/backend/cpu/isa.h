@@ -12,13 +12,13 @@ typedef struct kn_grid {
 } kn_grid;
 
 /* A buffer as seen through an access. */
-typedef struct kn_view {
+typedef struct kn_cpu_view {
     char *data;
     const kn_access *access;
     int64_t origin; /* address of position 0 */
     int64_t count;  /* of the buffer */
     size_t size;
-} kn_view;
+} kn_cpu_view;
 
 /* The most rows of a product that a micro-kernel holds in registers. */
 #define KN_MAX_STRIP 8
@@ -57,14 +57,14 @@ typedef struct kn_matvec_block {
 } kn_matvec_block;
 
 /* y[i][j] = the product of row i of x, as round_groups left it, and row j of a quantized matrix. */
-typedef struct kn_packed_block {
+typedef struct kn_quantized_block {
     const int16_t *x;
     const int8_t *bytes;
     const float *x_scales, *scales;
     float *y;
     int64_t rows, columns, depth, block, blocks, y_stride;
     int bits;
-} kn_packed_block;
+} kn_quantized_block;
 
 /* Winograd's method makes a tile of results from a patch of pixels and the taps. */
 #define KN_TAPS_SIDE 3
@@ -170,9 +170,10 @@ struct kn_isa {
     kn_fold_function *fold_f32, *fold_i32;
 
     void (*copy_grid)(void *to, const void *from, const kn_grid *grid);
-    void (*read)(void *to, const kn_view *view, kn_span span);
-    void (*write)(const kn_view *view, kn_span span, const void *from);
-    void (*list_addresses)(int64_t *to, const kn_access *access, int64_t origin, kn_span span);
+    void (*read)(void *to, const kn_cpu_view *view, kn_position_run span);
+    void (*write)(const kn_cpu_view *view, kn_position_run span, const void *from);
+    void (*list_addresses)(int64_t *to, const kn_access *access, int64_t origin,
+                           kn_position_run span);
 
     void (*multiply)(const kn_product_block *block);
     /* The same with a[... + j]: each column has its own left operand. */
@@ -187,18 +188,18 @@ struct kn_isa {
     void (*matvec_by_dots)(const kn_matvec_block *block);
     void (*matvec_by_rows)(const kn_matvec_block *block);
     void (*round_groups)(int16_t *to, float *scales, const float *x, int64_t groups, int bits);
-    void (*multiply_packed)(const kn_packed_block *block);
+    void (*multiply_quantized)(const kn_quantized_block *block);
     /* to[strip][p][i] = a[strip's row i, p], for the block's rows. */
     void (*pack_strips)(float *to, const kn_product_block *block);
 
     /* Sums weight * x over each row's taps, in their order. `y` is the first of the rows. */
-    void (*blend_rows)(float *y, const float *x, const kn_tap_table *table, kn_span rows);
+    void (*blend_rows)(float *y, const float *x, const kn_tap_table *table, kn_position_run rows);
     /* These two need KN_MIN_POOL_WIDTH. The last NaN or else the first largest, and its label. */
     void (*max_rows)(float *y, uint8_t *labels, const float *x, const kn_tap_table *table,
-                     kn_span rows);
+                     kn_position_run rows);
     /* Sums x where its label is the tap's. */
     void (*route_rows)(float *y, const float *x, const uint8_t *labels, const kn_tap_table *table,
-                       kn_span rows);
+                       kn_position_run rows);
 
     void (*to_points)(const kn_square *square);
     /* For taps or a tile. The pixels may be the first planes. */

@@ -10,13 +10,13 @@
 #define TASKS_PER_THREAD 4
 #define MAX_TASK_CYCLES 100000.0
 
-kn_status kn_plan_program(kn_plan *plan, int64_t tile) {
+kn_status kn_plan_program(kn_cpu_kernel *plan, int64_t tile) {
     KN_TRY(kn_vector_program_build(&plan->program, plan->kernel, plan->isa, tile));
     plan->scratch_bytes = plan->program.scratch_bytes;
     return KN_OK;
 }
 
-int kn_plan_threads(kn_plan *plan, double cycles) {
+int kn_plan_threads(kn_cpu_kernel *plan, double cycles) {
     const int threads = (int)KN_MAX(1, KN_MIN(plan->max_threads, cycles / MIN_THREAD_CYCLES));
     plan->threads = KN_MAX(plan->threads, threads);
     return threads;
@@ -30,7 +30,7 @@ int64_t kn_task_size(int64_t count, double cycles, int threads) {
 }
 
 static void run_work(void *context, kn_worker *worker) {
-    const kn_launch *launch = context;
+    const kn_cpu_launch *launch = context;
     if (worker->index == 0) { /* the caller is in that mode already */
         launch->work(launch, worker);
         return;
@@ -40,8 +40,8 @@ static void run_work(void *context, kn_worker *worker) {
     kn_restore_float_mode(mode);
 }
 
-void kn_launch_job(kn_launch *launch, int threads, int64_t tasks,
-                   void (*work)(const kn_launch *launch, kn_worker *worker)) {
+void kn_launch_job(kn_cpu_launch *launch, int threads, int64_t tasks,
+                   void (*work)(const kn_cpu_launch *launch, kn_worker *worker)) {
     launch->work = work;
     kn_parallel(launch->works_alone ? 1 : threads, tasks, run_work, launch);
 }

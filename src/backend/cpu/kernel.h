@@ -8,8 +8,8 @@
 /* Between two threads' scratch, so that they share no cache line, prefetched ones included. */
 #define KN_SCRATCH_GAP (4 * (size_t)KN_ALIGNMENT)
 
-typedef struct kn_plan kn_plan;
-typedef struct kn_launch kn_launch;
+typedef struct kn_cpu_kernel kn_cpu_kernel;
+typedef struct kn_cpu_launch kn_cpu_launch;
 typedef struct kn_contraction kn_contraction;
 typedef struct kn_winograd kn_winograd;
 
@@ -20,10 +20,10 @@ typedef struct kn_reduce_plan {
     int64_t task_outers, chunk_rows, chunks;
 } kn_reduce_plan;
 
-struct kn_plan {
+struct kn_cpu_kernel {
     const kn_kernel *kernel;
     const kn_isa *isa;
-    void (*run)(kn_launch *launch);
+    void (*run)(kn_cpu_launch *launch);
     kn_vector_program program;
     int max_threads;      /* kn_threads() when it was prepared */
     int threads;          /* the most that any of its jobs uses */
@@ -36,13 +36,13 @@ struct kn_plan {
 };
 
 /* One run of one kernel. */
-struct kn_launch {
-    const kn_plan *plan;
+struct kn_cpu_launch {
+    const kn_cpu_kernel *plan;
     const uint64_t *parameters;
     char *scratch, *shared;
     size_t scratch_stride;
     bool works_alone;
-    void (*work)(const kn_launch *launch, kn_worker *worker);
+    void (*work)(const kn_cpu_launch *launch, kn_worker *worker);
     const void *argument; /* for `work`, as are the operands of a contraction */
     const char *left, *right;
     const float *kept_panels;
@@ -53,18 +53,18 @@ struct kn_launch {
 };
 
 /* Each fills in a plan that has its kernel, isa and max_threads. */
-kn_status kn_plan_map(kn_plan *plan);
-kn_status kn_plan_row(kn_plan *plan);
-kn_status kn_plan_reduce(kn_plan *plan);
-kn_status kn_plan_matmul(kn_plan *plan);
-kn_status kn_plan_conv(kn_plan *plan);
-kn_status kn_plan_scatter(kn_plan *plan);
-kn_status kn_plan_claim(kn_plan *plan);
+kn_status kn_plan_map(kn_cpu_kernel *plan);
+kn_status kn_plan_row(kn_cpu_kernel *plan);
+kn_status kn_plan_reduce(kn_cpu_kernel *plan);
+kn_status kn_plan_matmul(kn_cpu_kernel *plan);
+kn_status kn_plan_conv(kn_cpu_kernel *plan);
+kn_status kn_plan_scatter(kn_cpu_kernel *plan);
+kn_status kn_plan_claim(kn_cpu_kernel *plan);
 
 /* The kernel for one kind of claim; claim.c lists them. */
 typedef struct kn_cpu_claimant {
     bool (*accepts)(const kn_claim *claim);
-    kn_status (*plan)(kn_plan *plan);
+    kn_status (*plan)(kn_cpu_kernel *plan);
 } kn_cpu_claimant;
 
 extern const kn_cpu_claimant kn_cpu_custom, kn_cpu_sort, kn_cpu_scan, kn_cpu_quantized_product;
@@ -73,27 +73,27 @@ extern const kn_cpu_claimant kn_cpu_attention, kn_cpu_attention_gradient, kn_cpu
 bool kn_cpu_claims(void *device, const kn_claim *claim);
 
 /* The element at index 0 of one of a claim's tensors. */
-char *kn_claim_data(const kn_launch *launch, int index);
+char *kn_claim_data(const kn_cpu_launch *launch, int index);
 
 /* Builds the program, and reserves its registers. */
-kn_status kn_plan_program(kn_plan *plan, int64_t tile);
+kn_status kn_plan_program(kn_cpu_kernel *plan, int64_t tile);
 
 /* How many threads work of about `cycles` deserves. Raises the plan's `threads` to that. */
-int kn_plan_threads(kn_plan *plan, double cycles);
+int kn_plan_threads(kn_cpu_kernel *plan, double cycles);
 
 /* How many of `count` items make a task, when all of them cost `cycles`. */
 int64_t kn_task_size(int64_t count, double cycles, int threads);
 
 /* Runs `work` in each thread, in the kernels' floating-point mode. */
-void kn_launch_job(kn_launch *launch, int threads, int64_t tasks,
-                   void (*work)(const kn_launch *launch, kn_worker *worker));
+void kn_launch_job(kn_cpu_launch *launch, int threads, int64_t tasks,
+                   void (*work)(const kn_cpu_launch *launch, kn_worker *worker));
 
-static inline char *kn_scratch_of(const kn_launch *launch, const kn_worker *worker) {
+static inline char *kn_scratch_of(const kn_cpu_launch *launch, const kn_worker *worker) {
     return launch->scratch + (size_t)worker->index * launch->scratch_stride;
 }
 
-static inline void kn_launch_frame(const kn_launch *launch, const kn_worker *worker,
-                                   kn_frame *frame) {
+static inline void kn_launch_frame(const kn_cpu_launch *launch, const kn_worker *worker,
+                                   kn_cpu_frame *frame) {
     kn_frame_begin(frame, &launch->plan->program, launch->buffers, launch->parameters,
                    kn_scratch_of(launch, worker));
 }
@@ -110,8 +110,8 @@ static inline bool kn_is_balanced(int64_t tasks, int threads) {
 }
 
 /* Piece `index` of `count` items, cut into pieces of `size`. */
-static inline kn_span kn_piece(int64_t index, int64_t size, int64_t count) {
-    return (kn_span){index * size, KN_MIN(size, count - index * size)};
+static inline kn_position_run kn_piece(int64_t index, int64_t size, int64_t count) {
+    return (kn_position_run){index * size, KN_MIN(size, count - index * size)};
 }
 
 #endif

@@ -6,22 +6,23 @@
 #define MIN_TASK_COLUMNS 64
 #define CYCLES_PER_SOURCE 5.0
 
-static kn_view view_of(const kn_launch *launch, int buffer, const kn_access *access) {
+static kn_cpu_view view_of(const kn_cpu_launch *launch, int buffer, const kn_access *access) {
     const kn_kernel_buffer *described = &launch->plan->kernel->buffers[buffer];
-    return (kn_view){launch->buffers[buffer], access, kn_access_origin(access, launch->parameters),
-                     described->count, kn_dtype_size(described->dtype)};
+    return (kn_cpu_view){launch->buffers[buffer], access,
+                         kn_access_origin(access, launch->parameters), described->count,
+                         kn_dtype_size(described->dtype)};
 }
 
-static void copy_base(const kn_launch *launch, kn_span span) {
+static void copy_base(const kn_cpu_launch *launch, kn_position_run span) {
     const kn_scatter_shape *shape = &launch->plan->kernel->scatter;
-    const kn_view base = view_of(launch, shape->base_buffer, &shape->base);
+    const kn_cpu_view base = view_of(launch, shape->base_buffer, &shape->base);
     launch->plan->isa->read(
         launch->buffers[shape->destination_buffer] + (size_t)span.start * base.size, &base, span);
 }
 
-static void find_places(int64_t *places, const kn_launch *launch, kn_span span) {
+static void find_places(int64_t *places, const kn_cpu_launch *launch, kn_position_run span) {
     const kn_scatter_shape *shape = &launch->plan->kernel->scatter;
-    const kn_view index = view_of(launch, shape->index_buffer, &shape->index);
+    const kn_cpu_view index = view_of(launch, shape->index_buffer, &shape->index);
     int32_t short_indices[KN_TILE];
     const bool is_long = index.size == 8;
     launch->plan->isa->read(is_long ? (void *)places : short_indices, &index, span);
@@ -53,11 +54,11 @@ static int64_t index_run(const kn_scatter_shape *shape) {
     return shape->index.size[last] % run == 0 && shape->inner % run == 0 ? run : 1;
 }
 
-static void combine_runs(const kn_launch *launch, kn_span span, const char *values) {
+static void combine_runs(const kn_cpu_launch *launch, kn_position_run span, const char *values) {
     const kn_kernel *kernel = launch->plan->kernel;
     const kn_scatter_shape *shape = &kernel->scatter;
     const kn_dtype dtype = kernel->buffers[shape->destination_buffer].dtype;
-    const kn_view index = view_of(launch, shape->index_buffer, &shape->index);
+    const kn_cpu_view index = view_of(launch, shape->index_buffer, &shape->index);
     kn_fold_function *fold = kn_find_fold(launch->plan->isa, dtype);
     const int64_t size = (int64_t)kn_dtype_size(dtype);
     const int64_t line = span.start / shape->inner;
@@ -65,7 +66,7 @@ static void combine_runs(const kn_launch *launch, kn_span span, const char *valu
     int64_t source = line % shape->sources, first_row = line / shape->sources * shape->extent;
     kn_walk walk;
     kn_walk_begin(&walk, index.access, index.origin, span);
-    for (kn_patch patch; kn_walk_next(&walk, &patch);) {
+    for (kn_address_grid patch; kn_walk_next(&walk, &patch);) {
         for (int64_t done = 0, count, i = 0; i < patch.rows; done += count) {
             count = KN_MIN(patch.columns - done, shape->inner - column);
             const char *at =
@@ -88,16 +89,16 @@ static void combine_runs(const kn_launch *launch, kn_span span, const char *valu
     }
 }
 
-static void combine_sources(const kn_launch *launch, kn_span span) {
+static void combine_sources(const kn_cpu_launch *launch, kn_position_run span) {
     const kn_kernel *kernel = launch->plan->kernel;
     const kn_scatter_shape *shape = &kernel->scatter;
     const bool has_runs = index_run(shape) >= KN_MIN_INDEX_RUN;
-    const kn_view source = view_of(launch, shape->source_buffer, &shape->source);
+    const kn_cpu_view source = view_of(launch, shape->source_buffer, &shape->source);
     kn_scatter_function *scatter =
         kn_find_scatter(kernel->buffers[shape->destination_buffer].dtype);
     int64_t places[KN_TILE], values[KN_TILE];
     for (int64_t done = 0; done < span.count; done += KN_TILE) {
-        const kn_span tile = {span.start + done, KN_MIN(KN_TILE, span.count - done)};
+        const kn_position_run tile = {span.start + done, KN_MIN(KN_TILE, span.count - done)};
         launch->plan->isa->read(values, &source, tile);
         if (has_runs) {
             combine_runs(launch, tile, (const char *)values);
@@ -110,45 +111,48 @@ static void combine_sources(const kn_launch *launch, kn_span span) {
 }
 
 /* Visits the positions [outers][rows][columns] of a tensor [outer][rows][inner], in order. */
-static void visit_lanes(const kn_launch *launch, kn_span outers, int64_t rows, kn_span columns,
-                        void (*visit)(const kn_launch *launch, kn_span span)) {
+static void visit_lanes(const kn_cpu_launch *launch, kn_position_run outers, int64_t rows,
+                        kn_position_run columns,
+                        void (*visit)(const kn_cpu_launch *launch, kn_position_run span)) {
     const int64_t inner = launch->plan->kernel->scatter.inner;
     const int64_t first = outers.start * rows, lines = outers.count * rows;
     if (columns.count == inner) {
-        visit(launch, (kn_span){first * inner, lines * inner});
+        visit(launch, (kn_position_run){first * inner, lines * inner});
         return;
     }
     for (int64_t line = first; line < first + lines; line++)
-        visit(launch, (kn_span){line * inner + columns.start, columns.count});
+        visit(launch, (kn_position_run){line * inner + columns.start, columns.count});
 }
 
-static int64_t task_outers(const kn_plan *plan) {
+static int64_t task_outers(const kn_cpu_kernel *plan) {
     return KN_MAX(1, plan->task_size / plan->kernel->scatter.inner);
 }
 
-static int64_t tasks_across(const kn_plan *plan) {
+static int64_t tasks_across(const kn_cpu_kernel *plan) {
     return kn_ceil_div(plan->kernel->scatter.inner, plan->task_size);
 }
 
-static void scatter_tasks(const kn_launch *launch, kn_worker *worker) {
-    const kn_plan *plan = launch->plan;
+static void scatter_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
+    const kn_cpu_kernel *plan = launch->plan;
     const kn_scatter_shape *shape = &plan->kernel->scatter;
     for (int64_t task; kn_next_task(worker, &task);) {
-        const kn_span outers = kn_piece(task / tasks_across(plan), task_outers(plan), shape->outer);
-        const kn_span columns = kn_piece(task % tasks_across(plan), plan->task_size, shape->inner);
+        const kn_position_run outers =
+            kn_piece(task / tasks_across(plan), task_outers(plan), shape->outer);
+        const kn_position_run columns =
+            kn_piece(task % tasks_across(plan), plan->task_size, shape->inner);
         if (shape->base_buffer != shape->destination_buffer)
             visit_lanes(launch, outers, shape->extent, columns, copy_base);
         visit_lanes(launch, outers, shape->sources, columns, combine_sources);
     }
 }
 
-static void run_scatter(kn_launch *launch) {
-    const kn_plan *plan = launch->plan;
+static void run_scatter(kn_cpu_launch *launch) {
+    const kn_cpu_kernel *plan = launch->plan;
     const int64_t down = kn_ceil_div(plan->kernel->scatter.outer, task_outers(plan));
     kn_launch_job(launch, plan->threads, down * tasks_across(plan), scatter_tasks);
 }
 
-kn_status kn_plan_scatter(kn_plan *plan) {
+kn_status kn_plan_scatter(kn_cpu_kernel *plan) {
     const kn_scatter_shape *shape = &plan->kernel->scatter;
     const int64_t lanes = shape->outer * shape->inner;
     const int64_t copied = shape->base_buffer == shape->destination_buffer ? 0 : shape->extent;

@@ -17,27 +17,26 @@ enum {
 #define WINNING_RATIO 0.95
 #define HOPELESS_RATIO 1.4
 
-bool kn_staffing_is_trial(const kn_staffing *staffing) {
-    return staffing->run >= FIRST_TOGETHER;
+bool kn_thread_tuner_is_trial(const kn_thread_tuner *tuner) {
+    return tuner->run >= FIRST_TOGETHER;
 }
 
-static void start_period(kn_staffing *staffing, bool works_alone) {
-    *staffing = (kn_staffing){.works_alone = works_alone};
+static void start_period(kn_thread_tuner *tuner, bool works_alone) {
+    *tuner = (kn_thread_tuner){.works_alone = works_alone};
 }
 
-void kn_staffing_record(kn_staffing *staffing, double seconds) {
-    const int run = staffing->run++;
+void kn_thread_tuner_record(kn_thread_tuner *tuner, double seconds) {
+    const int run = tuner->run++;
     if (run + 1 == FIRST_TOGETHER) {
-        staffing->works_alone = false;
-        staffing->best_together = staffing->best_alone = INFINITY;
+        tuner->works_alone = false;
+        tuner->best_together = tuner->best_alone = INFINITY;
     } else if (run >= FIRST_ALONE) {
-        staffing->best_alone = fmin(staffing->best_alone, seconds);
-        if (run + 1 == PERIOD || staffing->best_alone > HOPELESS_RATIO * staffing->best_together)
-            start_period(staffing, staffing->best_alone < WINNING_RATIO * staffing->best_together);
+        tuner->best_alone = fmin(tuner->best_alone, seconds);
+        if (run + 1 == PERIOD || tuner->best_alone > HOPELESS_RATIO * tuner->best_together)
+            start_period(tuner, tuner->best_alone < WINNING_RATIO * tuner->best_together);
     } else if (run >= FIRST_TOGETHER) {
-        staffing->best_together = fmin(staffing->best_together, seconds);
-        staffing->works_alone = run + 1 == FIRST_ALONE;
-        if (staffing->works_alone && staffing->best_together > MAX_SECONDS)
-            start_period(staffing, false);
+        tuner->best_together = fmin(tuner->best_together, seconds);
+        tuner->works_alone = run + 1 == FIRST_ALONE;
+        if (tuner->works_alone && tuner->best_together > MAX_SECONDS) start_period(tuner, false);
     }
 }

@@ -7,16 +7,16 @@
 #include <stdbool.h>
 
 /* Starts as zeros. */
-typedef struct kn_staffing {
+typedef struct kn_thread_tuner {
     int run; /* within the period */
     double best_together, best_alone;
     bool works_alone; /* in the next run */
-} kn_staffing;
+} kn_thread_tuner;
 
 /* Whether the next run is a trial, whose time counts. */
-bool kn_staffing_is_trial(const kn_staffing *staffing);
+bool kn_thread_tuner_is_trial(const kn_thread_tuner *tuner);
 
 /* Call it after each run. */
-void kn_staffing_record(kn_staffing *staffing, double seconds);
+void kn_thread_tuner_record(kn_thread_tuner *tuner, double seconds);
 
 #endif

@@ -13,7 +13,7 @@ static KN_THREAD_LOCAL CUstreamCaptureMode outer_mode;
 static bool needs_primary_context(CUdevice gpu) {
     int mode = CU_COMPUTEMODE_DEFAULT;
     kn_cu.cuDeviceGetAttribute(&mode, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE, gpu);
-    return mode != CU_COMPUTEMODE_DEFAULT || kn_launch_place().is_launched;
+    return mode != CU_COMPUTEMODE_DEFAULT || kn_place_of_process().is_launched;
 }
 
 kn_status kn_cuda_open_context(kn_cuda *cuda, CUdevice gpu) {

@@ -9,13 +9,13 @@
 /* Fewer are launched as quickly one by one. */
 #define LEAST_IN_GRAPH 3
 
-typedef struct executable {
+typedef struct cuda_executable {
     const kn_program *program;
     kn_cuda_graphs graphs;
     kn_cuda_step steps[];
-} executable;
+} cuda_executable;
 
-static void free_executable(executable *ready) {
+static void free_executable(cuda_executable *ready) {
     kn_cuda_free_graphs(&ready->graphs);
     for (int i = 0; i < ready->program->kernel_count; i++) {
         kn_cuda_step *step = &ready->steps[i];
@@ -47,7 +47,7 @@ static kn_status check_custom(kn_cuda *cuda, const kn_cuda_step *step) {
     return status == KN_OK ? KN_OK : kn_fail(status, "%s: %s", custom->name, kn_error_message());
 }
 
-static kn_status build(kn_cuda *cuda, executable *ready, size_t *workspace_bytes) {
+static kn_status build(kn_cuda *cuda, cuda_executable *ready, size_t *workspace_bytes) {
     const kn_program *program = ready->program;
     KN_TRY(kn_cuda_prepare_trials(cuda, program));
     for (int i = 0; i < program->kernel_count; i++) {
@@ -67,7 +67,7 @@ static kn_status build(kn_cuda *cuda, executable *ready, size_t *workspace_bytes
 kn_status kn_cuda_prepare(void *device, const kn_program *program, void **result,
                           size_t *workspace_bytes) {
     KN_TRY(kn_cuda_enter(device));
-    executable *ready =
+    cuda_executable *ready =
         kn_alloc(1, sizeof *ready + (size_t)program->kernel_count * sizeof(kn_cuda_step));
     if (ready) ready->program = program;
     const kn_status status = ready ? build(device, ready, workspace_bytes) : KN_ERROR_MEMORY;
@@ -88,7 +88,7 @@ void kn_cuda_discard(void *device, void *ready) {
     if (has_entered) kn_cuda_leave();
 }
 
-static kn_status queue(kn_cuda *cuda, executable *ready, const kn_run *run) {
+static kn_status queue(kn_cuda *cuda, cuda_executable *ready, const kn_run *run) {
     const kn_program *program = ready->program;
     const kn_cuda_frame frame = {program->slots, run->regions, run->parameters,
                                  (uintptr_t)run->workspace, cuda->counters};

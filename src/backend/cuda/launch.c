@@ -24,7 +24,7 @@ static void fill_words(const kn_cuda_step *step, const kn_cuda_code *code,
     memcpy(words, code->source.words.items, code->source.words.count * sizeof *words);
     memcpy(words, pointers, (size_t)code->pointer_count * sizeof *pointers);
     for (size_t i = 0; i < code->source.patches.count; i++) {
-        const kn_patch *patch = &code->source.patches.items[i];
+        const kn_run_argument *patch = &code->source.patches.items[i];
         words[patch->word] = kn_word_of(frame->parameters[patch->parameter], patch->kind);
     }
 }

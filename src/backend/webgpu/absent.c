@@ -12,12 +12,12 @@ static kn_status enumerate(kn_adapter adapters[KN_MAX_ADAPTERS], int *count) {
     return refuse();
 }
 
-kn_status kn_gpu_open(int adapter, kn_gpu_variant variant, void **device, kn_limits *limits) {
+kn_status kn_webgpu_open(int adapter, kn_webgpu_variant variant, void **device, kn_limits *limits) {
     (void)adapter, (void)variant, (void)device, (void)limits;
     return refuse();
 }
 
-uint64_t kn_gpu_pipelines_built(void *device) {
+uint64_t kn_webgpu_pipelines_built(void *device) {
     (void)device;
     return 0;
 }

@@ -33,7 +33,7 @@ static WGPUInstance instance;
 static found_adapter found[KN_MAX_ADAPTERS];
 
 static kn_mutex open_lock = KN_MUTEX_INIT;
-static kn_gpu *open_devices;
+static kn_webgpu *open_devices;
 static long opening_process;
 
 static found_adapter describe(WGPUAdapter handle) {
@@ -109,7 +109,7 @@ static kn_status enumerate(kn_adapter adapters[KN_MAX_ADAPTERS], int *count) {
                                     "GPU's driver and, on Linux, the Vulkan loader");
 }
 
-static void record(kn_gpu *gpu, kn_status status, WGPUStringView message) {
+static void record(kn_webgpu *gpu, kn_status status, WGPUStringView message) {
     if (gpu->error.status != KN_OK) return;
     gpu->error.status = status;
     snprintf(gpu->error.message, sizeof gpu->error.message, "%.*s", KN_WGPU_TEXT(message));
@@ -124,14 +124,14 @@ static void on_error(const WGPUDevice *device, WGPUErrorType type, WGPUStringVie
 static void on_lost(const WGPUDevice *device, WGPUDeviceLostReason reason, WGPUStringView message,
                     void *gpu, void *unused) {
     (void)device, (void)reason, (void)unused;
-    ((kn_gpu *)gpu)->is_lost = true;
+    ((kn_webgpu *)gpu)->is_lost = true;
     record(gpu, KN_ERROR_DEVICE, message);
 }
 
 static void on_device(WGPURequestDeviceStatus status, WGPUDevice device, WGPUStringView message,
                       void *gpu, void *unused) {
     (void)unused;
-    ((kn_gpu *)gpu)->device = device;
+    ((kn_webgpu *)gpu)->device = device;
     if (status != WGPURequestDeviceStatus_Success) record(gpu, KN_ERROR_DEVICE, message);
 }
 
@@ -155,7 +155,8 @@ static kn_limits limits_of(const WGPULimits *granted, bool has_int64) {
     return limits;
 }
 
-static kn_status request_device(kn_gpu *gpu, const found_adapter *adapter, kn_gpu_variant variant) {
+static kn_status request_device(kn_webgpu *gpu, const found_adapter *adapter,
+                                kn_webgpu_variant variant) {
     WGPULimits limits = {0};
     kn_wgpu.AdapterGetLimits(adapter->handle, &limits);
     uint32_t most = adapter->driver == WGPUBackendType_Metal ? MOST_METAL_BINDINGS : KN_MAX_BUFFERS;
@@ -179,7 +180,7 @@ static kn_status request_device(kn_gpu *gpu, const found_adapter *adapter, kn_gp
         adapter->handle, &descriptor,
         (WGPURequestDeviceCallbackInfo){
             .mode = WGPUCallbackMode_AllowSpontaneous, .callback = on_device, .userdata1 = gpu});
-    KN_TRY(kn_gpu_check(gpu, "open the device"));
+    KN_TRY(kn_webgpu_check(gpu, "open the device"));
     gpu->queue = kn_wgpu.DeviceGetQueue(gpu->device);
     gpu->limits = limits_of(&limits, has_int64);
     gpu->argument_alignment = KN_MAX(limits.minUniformBufferOffsetAlignment, 16);
@@ -203,23 +204,23 @@ static kn_status request_device(kn_gpu *gpu, const found_adapter *adapter, kn_gp
     snprintf(gpu->description, sizeof gpu->description, "%s", adapter->about.description);
     kn_shader_prelude(&gpu->prelude, &gpu->target);
     if (gpu->prelude.failed) return KN_ERROR_MEMORY;
-    return kn_gpu_create_buffer(gpu, KN_ALIGNMENT, WGPUBufferUsage_Storage,
-                                &gpu->no_workspace.buffer);
+    return kn_webgpu_create_buffer(gpu, KN_ALIGNMENT, WGPUBufferUsage_Storage,
+                                   &gpu->no_workspace.buffer);
 }
 
 /* A driver's threads crash if its libraries shut down under work that is still queued. */
 static void drain_at_exit(void) {
     if (kn_process_id() != opening_process || !kn_mutex_try_lock(&open_lock)) return;
-    for (kn_gpu *gpu = open_devices; gpu; gpu = gpu->next) {
+    for (kn_webgpu *gpu = open_devices; gpu; gpu = gpu->next) {
         if (!kn_mutex_try_lock(&gpu->lock)) continue;
-        if (!kn_gpu_is_lost(gpu)) kn_wgpu.DevicePoll(gpu->device, true, NULL);
+        if (!kn_webgpu_is_lost(gpu)) kn_wgpu.DevicePoll(gpu->device, true, NULL);
         kn_mutex_unlock(&gpu->lock);
     }
     kn_mutex_unlock(&open_lock);
 }
 
-kn_status kn_gpu_open(int adapter, kn_gpu_variant variant, void **device, kn_limits *limits) {
-    kn_gpu *gpu = kn_alloc(1, sizeof *gpu);
+kn_status kn_webgpu_open(int adapter, kn_webgpu_variant variant, void **device, kn_limits *limits) {
+    kn_webgpu *gpu = kn_alloc(1, sizeof *gpu);
     if (!gpu) return KN_ERROR_MEMORY;
     kn_mutex_lock(&open_lock);
     const kn_status status = request_device(gpu, &found[adapter], variant);
@@ -244,7 +245,7 @@ kn_status kn_gpu_open(int adapter, kn_gpu_variant variant, void **device, kn_lim
 }
 
 static kn_status open_device(int adapter, void **device, kn_limits *limits) {
-    return kn_gpu_open(adapter, (kn_gpu_variant){0}, device, limits);
+    return kn_webgpu_open(adapter, (kn_webgpu_variant){0}, device, limits);
 }
 
 const kn_backend kn_webgpu_backend = {
@@ -252,13 +253,13 @@ const kn_backend kn_webgpu_backend = {
     .may_have_discrete_gpu = kn_may_have_discrete_gpu,
     .enumerate = enumerate,
     .open = open_device,
-    .allocate = kn_gpu_allocate,
-    .release = kn_gpu_release,
-    .upload = kn_gpu_upload,
-    .download = kn_gpu_download,
+    .allocate = kn_webgpu_allocate,
+    .release = kn_webgpu_release,
+    .upload = kn_webgpu_upload,
+    .download = kn_webgpu_download,
     .claims = kn_shader_claims,
-    .prepare = kn_gpu_prepare,
-    .discard = kn_gpu_discard,
-    .run = kn_gpu_run,
-    .wait = kn_gpu_wait,
+    .prepare = kn_webgpu_prepare,
+    .discard = kn_webgpu_discard,
+    .run = kn_webgpu_run,
+    .wait = kn_webgpu_wait,
 };

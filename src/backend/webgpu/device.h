@@ -8,24 +8,24 @@
 #include "base/error.h"
 #include "base/threads.h"
 
-#define KN_GPU_MAX_PIPELINES 1024
-#define KN_GPU_MAX_IN_FLIGHT 16
+#define KN_WEBGPU_MAX_PIPELINES 1024
+#define KN_WEBGPU_MAX_IN_FLIGHT 16
 
-typedef struct kn_gpu_memory {
+typedef struct kn_webgpu_memory {
     WGPUBuffer buffer;
     uint64_t serial; /* never reused, unlike the addresses of this struct and the buffer */
-} kn_gpu_memory;
+} kn_webgpu_memory;
 
-typedef struct kn_gpu_pipeline {
+typedef struct kn_webgpu_pipeline {
     char *text;
     uint64_t hash, last_use;
     WGPUComputePipeline handle;
-} kn_gpu_pipeline;
+} kn_webgpu_pipeline;
 
 /* `lock` is held around every call into wgpu. Its callbacks run inside those calls, so an error
  * always reaches the thread that caused it. */
-typedef struct kn_gpu {
-    struct kn_gpu *next;
+typedef struct kn_webgpu {
+    struct kn_webgpu *next;
     kn_mutex lock;
     WGPUDevice device;
     WGPUQueue queue;
@@ -36,57 +36,60 @@ typedef struct kn_gpu {
     double most_submitted_work; /* in one submission; see kn_shader */
     char description[sizeof(kn_adapter){0}.description];
 
-    kn_error_slot error; /* the first since the last kn_gpu_check */
+    kn_error_slot error; /* the first since the last kn_webgpu_check */
     bool is_lost;
 
-    WGPUSubmissionIndex in_flight[KN_GPU_MAX_IN_FLIGHT];
+    WGPUSubmissionIndex in_flight[KN_WEBGPU_MAX_IN_FLIGHT];
     uint64_t submissions, last_serial;
     size_t staged_bytes; /* uploaded since the last submission */
     WGPUBuffer readback;
     size_t readback_bytes;
     bool is_readback_mapped;
-    kn_gpu_memory no_workspace; /* fills the binding where a kernel needs none */
+    kn_webgpu_memory no_workspace; /* fills the binding where a kernel needs none */
 
     kn_text prelude;
     WGPUBindGroupLayout layouts[KN_MAX_BUFFERS + 1]; /* by the number of storage buffers */
-    kn_gpu_pipeline pipelines[KN_GPU_MAX_PIPELINES];
+    kn_webgpu_pipeline pipelines[KN_WEBGPU_MAX_PIPELINES];
     uint64_t pipeline_uses, pipelines_built;
-} kn_gpu;
+} kn_webgpu;
 
 /* These need the lock. */
 
 /* Fails with what wgpu reported since the last check, or if the device is lost. */
-kn_status kn_gpu_check(kn_gpu *gpu, const char *activity);
+kn_status kn_webgpu_check(kn_webgpu *gpu, const char *activity);
 /* Asks wgpu, which otherwise reports a loss only in the next call that fails. */
-bool kn_gpu_is_lost(kn_gpu *gpu);
+bool kn_webgpu_is_lost(kn_webgpu *gpu);
 /* Finishes and releases the encoder. */
-WGPUCommandBuffer kn_gpu_finish(WGPUCommandEncoder encoder);
+WGPUCommandBuffer kn_webgpu_finish(WGPUCommandEncoder encoder);
 /* Makes a submission of each, and releases them. Submits none if an error is waiting. */
-kn_status kn_gpu_submit(kn_gpu *gpu, const WGPUCommandBuffer *commands, size_t count);
-kn_status kn_gpu_drain(kn_gpu *gpu);
-kn_status kn_gpu_create_buffer(kn_gpu *gpu, size_t bytes, WGPUBufferUsage usage,
-                               WGPUBuffer *buffer);
+kn_status kn_webgpu_submit(kn_webgpu *gpu, const WGPUCommandBuffer *commands, size_t count);
+kn_status kn_webgpu_drain(kn_webgpu *gpu);
+kn_status kn_webgpu_create_buffer(kn_webgpu *gpu, size_t bytes, WGPUBufferUsage usage,
+                                  WGPUBuffer *buffer);
 /* Gives a new reference, and makes sure that `layouts[storage_count]` exists. */
-kn_status kn_gpu_find_pipeline(kn_gpu *gpu, const char *text, int storage_count,
-                               WGPUComputePipeline *pipeline);
+kn_status kn_webgpu_find_pipeline(kn_webgpu *gpu, const char *text, int storage_count,
+                                  WGPUComputePipeline *pipeline);
 
 /* These take the lock; kn_backend describes them. */
 
-kn_status kn_gpu_allocate(void *device, size_t bytes, void **memory);
-void kn_gpu_release(void *device, void *memory);
-kn_status kn_gpu_upload(void *device, void *memory, kn_dtype dtype, const void *data, size_t count);
-kn_status kn_gpu_download(void *device, void *memory, kn_dtype dtype, void *data, size_t count);
-kn_status kn_gpu_prepare(void *device, const kn_program *program, void **executable,
-                         size_t *workspace_bytes);
-void kn_gpu_discard(void *device, void *executable);
-kn_status kn_gpu_run(void *device, void *executable, const kn_run *run);
-kn_status kn_gpu_wait(void *device);
+kn_status kn_webgpu_allocate(void *device, size_t bytes, void **memory);
+void kn_webgpu_release(void *device, void *memory);
+kn_status kn_webgpu_upload(void *device, void *memory, kn_dtype dtype, const void *data,
+                           size_t count);
+kn_status kn_webgpu_download(void *device, void *memory, kn_dtype dtype, void *data, size_t count);
+kn_status kn_webgpu_prepare(void *device, const kn_program *program, void **executable,
+                            size_t *workspace_bytes);
+void kn_webgpu_discard(void *device, void *executable);
+kn_status kn_webgpu_run(void *device, void *executable, const kn_run *run);
+kn_status kn_webgpu_wait(void *device);
 
-/* As kn_gpu_prepare; if `forced` is not NULL, every kernel is written for it and none is tuned. */
-kn_status kn_gpu_prepare_for(kn_gpu *gpu, const kn_program *program, const kn_shader_target *forced,
-                             void **executable, size_t *workspace_bytes);
+/* As kn_webgpu_prepare; if `forced` is not NULL, every kernel is written for it and none is tuned.
+ */
+kn_status kn_webgpu_prepare_for(kn_webgpu *gpu, const kn_program *program,
+                                const kn_shader_target *forced, void **executable,
+                                size_t *workspace_bytes);
 
 /* The device's target, which for a large product has the tiles and chunks that ran fastest. */
-kn_status kn_gpu_tuned_target(kn_gpu *gpu, const kn_kernel *kernel, kn_shader_target *target);
+kn_status kn_webgpu_tuned_target(kn_webgpu *gpu, const kn_kernel *kernel, kn_shader_target *target);
 
 #endif

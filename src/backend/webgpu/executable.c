@@ -29,14 +29,14 @@ typedef struct gpu_executable {
     const kn_program *program;
     KN_VECTOR(dispatch) dispatches;
     KN_VECTOR(uint32_t) words; /* the arguments of every dispatch */
-    KN_VECTOR(kn_patch) patches;
+    KN_VECTOR(kn_run_argument) patches;
     WGPUCommandBuffer *batches; /* room for those of one run */
     WGPUBuffer arguments;
     size_t stale_begin, stale_end; /* the words that `arguments` lacks */
     size_t dispatched;             /* so many of the dispatches have run before */
 } gpu_executable;
 
-static kn_status add_arguments(const kn_gpu *gpu, gpu_executable *made, const kn_source *source,
+static kn_status add_arguments(const kn_webgpu *gpu, gpu_executable *made, const kn_source *source,
                                dispatch *launch) {
     const size_t first = made->words.count, bytes = source->words.count * sizeof(uint32_t);
     const size_t padded = kn_round_up(bytes, gpu->argument_alignment);
@@ -47,7 +47,7 @@ static kn_status add_arguments(const kn_gpu *gpu, gpu_executable *made, const kn
     made->words.items[first + KN_STAGE_WORD] = launch->stage;
     made->words.items[first + KN_FIRST_GROUP_WORD] = launch->first_group;
     for (size_t i = 0; i < source->patches.count; i++) {
-        kn_patch patch = source->patches.items[i];
+        kn_run_argument patch = source->patches.items[i];
         patch.word += first;
         if (!KN_PUSH(made->patches, patch)) return KN_ERROR_MEMORY;
     }
@@ -56,7 +56,7 @@ static kn_status add_arguments(const kn_gpu *gpu, gpu_executable *made, const kn
     return KN_OK;
 }
 
-static kn_status add_dispatch(kn_gpu *gpu, gpu_executable *made, const kn_shader *shader,
+static kn_status add_dispatch(kn_webgpu *gpu, gpu_executable *made, const kn_shader *shader,
                               dispatch part, int64_t groups) {
     const kn_kernel *described = shader->source.kernel;
     const int storage_count = described->buffer_count + kn_shader_has_workspace(described->kind);
@@ -76,15 +76,15 @@ static kn_status add_dispatch(kn_gpu *gpu, gpu_executable *made, const kn_shader
     if (!launch->serials) return KN_ERROR_MEMORY;
     KN_TRY(add_arguments(gpu, made, &shader->source, launch));
     kn_mutex_lock(&gpu->lock);
-    const kn_status status =
-        kn_gpu_find_pipeline(gpu, kn_text_string(&shader->text), storage_count, &launch->pipeline);
+    const kn_status status = kn_webgpu_find_pipeline(gpu, kn_text_string(&shader->text),
+                                                     storage_count, &launch->pipeline);
     kn_mutex_unlock(&gpu->lock);
     return status;
 }
 
 /* A stage that is too long for one submission is cut into ranges of workgroups. */
-static kn_status add_stage(kn_gpu *gpu, gpu_executable *made, int kernel, const kn_shader *shader,
-                           int64_t stage) {
+static kn_status add_stage(kn_webgpu *gpu, gpu_executable *made, int kernel,
+                           const kn_shader *shader, int64_t stage) {
     const int64_t groups = stage == 0 ? shader->first_groups : shader->later_groups;
     const double work = stage == 0 ? shader->first_work : shader->later_work;
     const double parts = fmin(fmax(ceil(work / gpu->most_submitted_work), 1), (double)groups);
@@ -103,11 +103,11 @@ static kn_status add_stage(kn_gpu *gpu, gpu_executable *made, int kernel, const 
     return KN_OK;
 }
 
-static kn_status add_kernel(kn_gpu *gpu, gpu_executable *made, int kernel,
+static kn_status add_kernel(kn_webgpu *gpu, gpu_executable *made, int kernel,
                             const kn_shader_target *forced, size_t *workspace_bytes) {
     const kn_kernel *described = &made->program->kernels[kernel];
     kn_shader_target tuned;
-    if (!forced) KN_TRY(kn_gpu_tuned_target(gpu, described, &tuned));
+    if (!forced) KN_TRY(kn_webgpu_tuned_target(gpu, described, &tuned));
     kn_shader shader;
     kn_status status = kn_shader_write(&shader, described, forced ? forced : &tuned);
     for (int64_t stage = 0; status == KN_OK && stage < shader.stages; stage++)
@@ -122,8 +122,9 @@ static kn_status add_kernel(kn_gpu *gpu, gpu_executable *made, int kernel,
     return status;
 }
 
-kn_status kn_gpu_prepare_for(kn_gpu *gpu, const kn_program *program, const kn_shader_target *forced,
-                             void **executable, size_t *workspace_bytes) {
+kn_status kn_webgpu_prepare_for(kn_webgpu *gpu, const kn_program *program,
+                                const kn_shader_target *forced, void **executable,
+                                size_t *workspace_bytes) {
     gpu_executable *made = kn_alloc(1, sizeof *made);
     if (!made) return KN_ERROR_MEMORY;
     made->program = program;
@@ -139,23 +140,23 @@ kn_status kn_gpu_prepare_for(kn_gpu *gpu, const kn_program *program, const kn_sh
     }
     if (status == KN_OK && made->words.count > 0) {
         kn_mutex_lock(&gpu->lock);
-        status = kn_gpu_create_buffer(gpu, made->words.count * sizeof(uint32_t),
-                                      WGPUBufferUsage_Uniform | WGPUBufferUsage_CopyDst,
-                                      &made->arguments);
+        status = kn_webgpu_create_buffer(gpu, made->words.count * sizeof(uint32_t),
+                                         WGPUBufferUsage_Uniform | WGPUBufferUsage_CopyDst,
+                                         &made->arguments);
         kn_mutex_unlock(&gpu->lock);
     }
-    if (status != KN_OK) kn_gpu_discard(gpu, made);
+    if (status != KN_OK) kn_webgpu_discard(gpu, made);
     *executable = status == KN_OK ? made : NULL;
     return status;
 }
 
-kn_status kn_gpu_prepare(void *device, const kn_program *program, void **executable,
-                         size_t *workspace_bytes) {
-    return kn_gpu_prepare_for(device, program, NULL, executable, workspace_bytes);
+kn_status kn_webgpu_prepare(void *device, const kn_program *program, void **executable,
+                            size_t *workspace_bytes) {
+    return kn_webgpu_prepare_for(device, program, NULL, executable, workspace_bytes);
 }
 
-void kn_gpu_discard(void *device, void *executable) {
-    kn_gpu *gpu = device;
+void kn_webgpu_discard(void *device, void *executable) {
+    kn_webgpu *gpu = device;
     gpu_executable *held = executable;
     if (!held) return;
     kn_mutex_lock(&gpu->lock);
@@ -175,9 +176,9 @@ void kn_gpu_discard(void *device, void *executable) {
     kn_free(held);
 }
 
-static kn_status write_arguments(kn_gpu *gpu, gpu_executable *held, const uint64_t *parameters) {
+static kn_status write_arguments(kn_webgpu *gpu, gpu_executable *held, const uint64_t *parameters) {
     for (size_t i = 0; i < held->patches.count; i++) {
-        const kn_patch *patch = &held->patches.items[i];
+        const kn_run_argument *patch = &held->patches.items[i];
         const uint32_t word = kn_word_of(parameters[patch->parameter], patch->kind);
         if (held->words.items[patch->word] == word) continue;
         held->words.items[patch->word] = word;
@@ -188,20 +189,21 @@ static kn_status write_arguments(kn_gpu *gpu, gpu_executable *held, const uint64
     kn_wgpu.QueueWriteBuffer(gpu->queue, held->arguments, held->stale_begin * sizeof(uint32_t),
                              held->words.items + held->stale_begin,
                              (held->stale_end - held->stale_begin) * sizeof(uint32_t));
-    KN_TRY(kn_gpu_check(gpu, "upload a program's arguments"));
+    KN_TRY(kn_webgpu_check(gpu, "upload a program's arguments"));
     held->stale_begin = SIZE_MAX;
     held->stale_end = 0;
     return KN_OK;
 }
 
-static void list_bindings(const kn_gpu *gpu, const gpu_executable *held, const dispatch *launch,
+static void list_bindings(const kn_webgpu *gpu, const gpu_executable *held, const dispatch *launch,
                           const kn_run *run, WGPUBindGroupEntry *entries, uint64_t *serials) {
     const kn_kernel *kernel = &held->program->kernels[launch->kernel];
     entries[0] = (WGPUBindGroupEntry){.buffer = held->arguments,
                                       .offset = launch->argument_offset,
                                       .size = launch->argument_bytes};
     for (int i = 0; i < launch->storage_count; i++) {
-        const kn_gpu_memory *memory = launch->workspace_bytes ? run->workspace : &gpu->no_workspace;
+        const kn_webgpu_memory *memory =
+            launch->workspace_bytes ? run->workspace : &gpu->no_workspace;
         WGPUBindGroupEntry entry = {.binding = (uint32_t)i + 1,
                                     .size = launch->workspace_bytes ? launch->workspace_bytes
                                                                     : KN_ALIGNMENT};
@@ -219,7 +221,7 @@ static void list_bindings(const kn_gpu *gpu, const gpu_executable *held, const d
 }
 
 /* Sets the dispatch's `current` group. */
-static kn_status bind(kn_gpu *gpu, const gpu_executable *held, dispatch *launch,
+static kn_status bind(kn_webgpu *gpu, const gpu_executable *held, dispatch *launch,
                       const kn_run *run) {
     WGPUBindGroupEntry entries[KN_MAX_BUFFERS + 1];
     uint64_t serials[KN_MAX_BUFFERS];
@@ -235,7 +237,7 @@ static kn_status bind(kn_gpu *gpu, const gpu_executable *held, dispatch *launch,
     const WGPUBindGroupDescriptor descriptor = {
         .layout = gpu->layouts[count], .entryCount = count + 1, .entries = entries};
     launch->current = kn_wgpu.DeviceCreateBindGroup(gpu->device, &descriptor);
-    const kn_status status = kn_gpu_check(gpu, "bind a kernel's buffers");
+    const kn_status status = kn_webgpu_check(gpu, "bind a kernel's buffers");
     if (status != KN_OK) {
         kn_wgpu.BindGroupRelease(launch->current);
         return status;
@@ -249,7 +251,7 @@ static kn_status bind(kn_gpu *gpu, const gpu_executable *held, dispatch *launch,
 }
 
 /* Records the dispatches from `*next` on that fit one submission, and at least one. */
-static WGPUCommandBuffer record_batch(kn_gpu *gpu, const dispatch *launches, size_t *next,
+static WGPUCommandBuffer record_batch(kn_webgpu *gpu, const dispatch *launches, size_t *next,
                                       size_t end) {
     WGPUCommandEncoder encoder = kn_wgpu.DeviceCreateCommandEncoder(gpu->device, NULL);
     WGPUComputePassEncoder pass = kn_wgpu.CommandEncoderBeginComputePass(encoder, NULL);
@@ -264,10 +266,10 @@ static WGPUCommandBuffer record_batch(kn_gpu *gpu, const dispatch *launches, siz
     } while (*next < end && work + launches[*next].work <= gpu->most_submitted_work);
     kn_wgpu.ComputePassEncoderEnd(pass);
     kn_wgpu.ComputePassEncoderRelease(pass);
-    return kn_gpu_finish(encoder);
+    return kn_webgpu_finish(encoder);
 }
 
-static kn_status run_locked(kn_gpu *gpu, gpu_executable *held, const kn_run *run) {
+static kn_status run_locked(kn_webgpu *gpu, gpu_executable *held, const kn_run *run) {
     dispatch *launches = held->dispatches.items;
     size_t first = 0, end = held->dispatches.count;
     while (first < end && launches[first].kernel < run->first_kernel) first++;
@@ -280,16 +282,16 @@ static kn_status run_locked(kn_gpu *gpu, gpu_executable *held, const kn_run *run
     size_t count = 0;
     for (size_t next = first; next < end;)
         held->batches[count++] = record_batch(gpu, launches, &next, end);
-    KN_TRY(kn_gpu_submit(gpu, held->batches, count));
+    KN_TRY(kn_webgpu_submit(gpu, held->batches, count));
     /* A software driver compiles at the first dispatch, in a thread of its own. If the process
      * exited meanwhile, the compiler's destructors would run under it, and abort. */
     const bool may_compile = gpu->target.is_software && held->dispatched < end;
     held->dispatched = KN_MAX(held->dispatched, end);
-    return may_compile ? kn_gpu_drain(gpu) : KN_OK;
+    return may_compile ? kn_webgpu_drain(gpu) : KN_OK;
 }
 
-kn_status kn_gpu_run(void *device, void *executable, const kn_run *run) {
-    kn_gpu *gpu = device;
+kn_status kn_webgpu_run(void *device, void *executable, const kn_run *run) {
+    kn_webgpu *gpu = device;
     kn_mutex_lock(&gpu->lock);
     const kn_status status = run_locked(gpu, executable, run);
     kn_mutex_unlock(&gpu->lock);

@@ -7,30 +7,31 @@
 #define PIECE_BYTES ((size_t)16 << 20)
 #define MOST_STAGED_BYTES (4 * PIECE_BYTES)
 
-static kn_status try_buffer(kn_gpu *gpu, size_t bytes, WGPUBufferUsage usage, WGPUBuffer *buffer) {
+static kn_status try_buffer(kn_webgpu *gpu, size_t bytes, WGPUBufferUsage usage,
+                            WGPUBuffer *buffer) {
     *buffer = kn_wgpu.DeviceCreateBuffer(gpu->device,
                                          &(WGPUBufferDescriptor){.usage = usage, .size = bytes});
-    if (kn_gpu_check(gpu, kn_term_of("allocate %zu bytes", bytes).text) == KN_OK) return KN_OK;
+    if (kn_webgpu_check(gpu, kn_term_of("allocate %zu bytes", bytes).text) == KN_OK) return KN_OK;
     kn_wgpu.BufferRelease(*buffer);
     *buffer = NULL;
     return gpu->is_lost ? KN_ERROR_DEVICE : kn_fail(KN_ERROR_MEMORY, "%s", kn_error_message());
 }
 
-kn_status kn_gpu_create_buffer(kn_gpu *gpu, size_t bytes, WGPUBufferUsage usage,
-                               WGPUBuffer *buffer) {
+kn_status kn_webgpu_create_buffer(kn_webgpu *gpu, size_t bytes, WGPUBufferUsage usage,
+                                  WGPUBuffer *buffer) {
     if (try_buffer(gpu, bytes, usage, buffer) == KN_OK) return KN_OK;
     /* Released buffers give their memory back only once the work that uses them is done. */
-    KN_TRY(kn_gpu_drain(gpu));
+    KN_TRY(kn_webgpu_drain(gpu));
     return try_buffer(gpu, bytes, usage, buffer);
 }
 
-kn_status kn_gpu_allocate(void *device, size_t bytes, void **memory) {
-    kn_gpu *gpu = device;
-    kn_gpu_memory *made = kn_alloc(1, sizeof *made);
+kn_status kn_webgpu_allocate(void *device, size_t bytes, void **memory) {
+    kn_webgpu *gpu = device;
+    kn_webgpu_memory *made = kn_alloc(1, sizeof *made);
     if (!made) return KN_ERROR_MEMORY;
     kn_mutex_lock(&gpu->lock);
     made->serial = ++gpu->last_serial;
-    const kn_status status = kn_gpu_create_buffer(
+    const kn_status status = kn_webgpu_create_buffer(
         gpu, bytes, WGPUBufferUsage_Storage | WGPUBufferUsage_CopySrc | WGPUBufferUsage_CopyDst,
         &made->buffer);
     kn_mutex_unlock(&gpu->lock);
@@ -39,9 +40,9 @@ kn_status kn_gpu_allocate(void *device, size_t bytes, void **memory) {
     return status;
 }
 
-void kn_gpu_release(void *device, void *memory) {
-    kn_gpu *gpu = device;
-    kn_gpu_memory *held = memory;
+void kn_webgpu_release(void *device, void *memory) {
+    kn_webgpu *gpu = device;
+    kn_webgpu_memory *held = memory;
     if (!held) return;
     kn_mutex_lock(&gpu->lock);
     /* Destroyed, or cached bind groups would keep it alive. wgpu lets queued work finish first. */
@@ -51,7 +52,7 @@ void kn_gpu_release(void *device, void *memory) {
     kn_free(held);
 }
 
-static kn_status stored_dtype(const kn_gpu *gpu, kn_dtype dtype, kn_dtype *stored) {
+static kn_status stored_dtype(const kn_webgpu *gpu, kn_dtype dtype, kn_dtype *stored) {
     *stored = dtype == KN_BOOL ? KN_U32 : kn_compute_dtype(dtype);
     if (dtype == KN_I64 && !gpu->target.has_int64) *stored = KN_I32;
     if (dtype == KN_U64 && !gpu->target.has_int64) *stored = KN_U32;
@@ -85,17 +86,17 @@ static void widen(uint32_t *to, kn_dtype stored, const void *from, kn_dtype dtyp
     }
 }
 
-static kn_status write_piece(kn_gpu *gpu, WGPUBuffer buffer, size_t offset, const void *data,
+static kn_status write_piece(kn_webgpu *gpu, WGPUBuffer buffer, size_t offset, const void *data,
                              size_t bytes) {
-    if (gpu->staged_bytes + bytes > MOST_STAGED_BYTES) KN_TRY(kn_gpu_drain(gpu));
+    if (gpu->staged_bytes + bytes > MOST_STAGED_BYTES) KN_TRY(kn_webgpu_drain(gpu));
     kn_wgpu.QueueWriteBuffer(gpu->queue, buffer, offset, data, bytes);
     gpu->staged_bytes += bytes;
-    return kn_gpu_check(gpu, "upload a tensor");
+    return kn_webgpu_check(gpu, "upload a tensor");
 }
 
-kn_status kn_gpu_upload(void *device, void *memory, kn_dtype dtype, const void *data,
-                        size_t count) {
-    kn_gpu *gpu = device;
+kn_status kn_webgpu_upload(void *device, void *memory, kn_dtype dtype, const void *data,
+                           size_t count) {
+    kn_webgpu *gpu = device;
     kn_dtype stored;
     KN_TRY(stored_dtype(gpu, dtype, &stored));
     const size_t size = kn_dtype_size(stored), piece = KN_MIN(count, PIECE_BYTES / size);
@@ -108,7 +109,7 @@ kn_status kn_gpu_upload(void *device, void *memory, kn_dtype dtype, const void *
         const void *from = (const char *)data + done * kn_dtype_size(dtype);
         if (converted) widen(converted, stored, from, dtype, length);
         kn_mutex_lock(&gpu->lock);
-        status = write_piece(gpu, ((kn_gpu_memory *)memory)->buffer, done * size,
+        status = write_piece(gpu, ((kn_webgpu_memory *)memory)->buffer, done * size,
                              converted ? converted : from, length * size);
         kn_mutex_unlock(&gpu->lock);
     }
@@ -116,13 +117,13 @@ kn_status kn_gpu_upload(void *device, void *memory, kn_dtype dtype, const void *
     return status;
 }
 
-static kn_status reserve_readback(kn_gpu *gpu, size_t bytes) {
+static kn_status reserve_readback(kn_webgpu *gpu, size_t bytes) {
     if (bytes <= gpu->readback_bytes) return KN_OK;
     size_t capacity = 4096;
     while (capacity < bytes) capacity *= 2;
     WGPUBuffer buffer;
-    KN_TRY(kn_gpu_create_buffer(gpu, capacity, WGPUBufferUsage_MapRead | WGPUBufferUsage_CopyDst,
-                                &buffer));
+    KN_TRY(kn_webgpu_create_buffer(gpu, capacity, WGPUBufferUsage_MapRead | WGPUBufferUsage_CopyDst,
+                                   &buffer));
     if (gpu->readback) kn_wgpu.BufferRelease(gpu->readback);
     gpu->readback = buffer;
     gpu->readback_bytes = capacity;
@@ -131,27 +132,27 @@ static kn_status reserve_readback(kn_gpu *gpu, size_t bytes) {
 
 static void on_mapped(WGPUMapAsyncStatus status, WGPUStringView message, void *gpu, void *unused) {
     (void)message, (void)unused;
-    ((kn_gpu *)gpu)->is_readback_mapped = status == WGPUMapAsyncStatus_Success;
+    ((kn_webgpu *)gpu)->is_readback_mapped = status == WGPUMapAsyncStatus_Success;
 }
 
-static kn_status map_piece(kn_gpu *gpu, WGPUBuffer buffer, size_t offset, size_t bytes) {
+static kn_status map_piece(kn_webgpu *gpu, WGPUBuffer buffer, size_t offset, size_t bytes) {
     KN_TRY(reserve_readback(gpu, bytes));
     WGPUCommandEncoder encoder = kn_wgpu.DeviceCreateCommandEncoder(gpu->device, NULL);
     kn_wgpu.CommandEncoderCopyBufferToBuffer(encoder, buffer, offset, gpu->readback, 0, bytes);
-    WGPUCommandBuffer copy = kn_gpu_finish(encoder);
-    KN_TRY(kn_gpu_submit(gpu, &copy, 1));
+    WGPUCommandBuffer copy = kn_webgpu_finish(encoder);
+    KN_TRY(kn_webgpu_submit(gpu, &copy, 1));
     gpu->is_readback_mapped = false;
     kn_wgpu.BufferMapAsync(gpu->readback, WGPUMapMode_Read, 0, bytes,
                            (WGPUBufferMapCallbackInfo){.mode = WGPUCallbackMode_AllowSpontaneous,
                                                        .callback = on_mapped,
                                                        .userdata1 = gpu});
-    KN_TRY(kn_gpu_drain(gpu));
+    KN_TRY(kn_webgpu_drain(gpu));
     if (gpu->is_readback_mapped) return KN_OK;
     return kn_fail(KN_ERROR_DEVICE, "WebGPU could not map a tensor into host memory");
 }
 
-kn_status kn_gpu_download(void *device, void *memory, kn_dtype dtype, void *data, size_t count) {
-    kn_gpu *gpu = device;
+kn_status kn_webgpu_download(void *device, void *memory, kn_dtype dtype, void *data, size_t count) {
+    kn_webgpu *gpu = device;
     kn_dtype stored;
     KN_TRY(stored_dtype(gpu, dtype, &stored));
     const size_t size = kn_dtype_size(stored), piece = PIECE_BYTES / size;
@@ -159,7 +160,7 @@ kn_status kn_gpu_download(void *device, void *memory, kn_dtype dtype, void *data
     kn_mutex_lock(&gpu->lock);
     for (size_t done = 0; done < count; done += piece) {
         const size_t length = KN_MIN(piece, count - done);
-        status = map_piece(gpu, ((kn_gpu_memory *)memory)->buffer, done * size, length * size);
+        status = map_piece(gpu, ((kn_webgpu_memory *)memory)->buffer, done * size, length * size);
         if (status != KN_OK) break;
         kn_convert((char *)data + done * kn_dtype_size(dtype), dtype,
                    kn_wgpu.BufferGetConstMappedRange(gpu->readback, 0, length * size), stored,

@@ -9,7 +9,7 @@ static uint64_t hash_of(const char *text) {
     return hash;
 }
 
-static kn_status make_layout(kn_gpu *gpu, int storage_count) {
+static kn_status make_layout(kn_webgpu *gpu, int storage_count) {
     if (gpu->layouts[storage_count]) return KN_OK;
     WGPUBindGroupLayoutEntry entries[KN_MAX_BUFFERS + 1];
     for (int i = 0; i <= storage_count; i++) {
@@ -21,7 +21,7 @@ static kn_status make_layout(kn_gpu *gpu, int storage_count) {
     const WGPUBindGroupLayoutDescriptor descriptor = {.entryCount = (size_t)storage_count + 1,
                                                       .entries = entries};
     WGPUBindGroupLayout layout = kn_wgpu.DeviceCreateBindGroupLayout(gpu->device, &descriptor);
-    const kn_status status = kn_gpu_check(gpu, "lay out a kernel's buffers");
+    const kn_status status = kn_webgpu_check(gpu, "lay out a kernel's buffers");
     if (status == KN_OK) {
         gpu->layouts[storage_count] = layout;
     } else {
@@ -30,7 +30,7 @@ static kn_status make_layout(kn_gpu *gpu, int storage_count) {
     return status;
 }
 
-static kn_status compile(kn_gpu *gpu, const char *text, int storage_count,
+static kn_status compile(kn_webgpu *gpu, const char *text, int storage_count,
                          WGPUComputePipeline *pipeline) {
     KN_TRY(make_layout(gpu, storage_count));
     kn_text whole = {0};
@@ -53,16 +53,16 @@ static kn_status compile(kn_gpu *gpu, const char *text, int storage_count,
     *pipeline = kn_wgpu.DeviceCreateComputePipeline(gpu->device, &descriptor);
     kn_wgpu.PipelineLayoutRelease(layout);
     kn_wgpu.ShaderModuleRelease(module);
-    const kn_status status = kn_gpu_check(gpu, "compile a kernel");
+    const kn_status status = kn_webgpu_check(gpu, "compile a kernel");
     if (status != KN_OK) kn_wgpu.ComputePipelineRelease(*pipeline);
     return status;
 }
 
 /* The entry for the text, or else the one that was used longest ago. */
-static kn_gpu_pipeline *look_up(kn_gpu *gpu, const char *text, uint64_t hash, bool *is_hit) {
-    kn_gpu_pipeline *oldest = gpu->pipelines;
-    for (int i = 0; i < KN_GPU_MAX_PIPELINES; i++) {
-        kn_gpu_pipeline *entry = &gpu->pipelines[i];
+static kn_webgpu_pipeline *look_up(kn_webgpu *gpu, const char *text, uint64_t hash, bool *is_hit) {
+    kn_webgpu_pipeline *oldest = gpu->pipelines;
+    for (int i = 0; i < KN_WEBGPU_MAX_PIPELINES; i++) {
+        kn_webgpu_pipeline *entry = &gpu->pipelines[i];
         *is_hit = entry->text && entry->hash == hash && strcmp(entry->text, text) == 0;
         if (*is_hit) return entry;
         if (entry->last_use < oldest->last_use) oldest = entry;
@@ -70,13 +70,13 @@ static kn_gpu_pipeline *look_up(kn_gpu *gpu, const char *text, uint64_t hash, bo
     return oldest;
 }
 
-kn_status kn_gpu_find_pipeline(kn_gpu *gpu, const char *text, int storage_count,
-                               WGPUComputePipeline *pipeline) {
+kn_status kn_webgpu_find_pipeline(kn_webgpu *gpu, const char *text, int storage_count,
+                                  WGPUComputePipeline *pipeline) {
     const uint64_t hash = hash_of(text);
     bool is_hit;
-    kn_gpu_pipeline *entry = look_up(gpu, text, hash, &is_hit);
+    kn_webgpu_pipeline *entry = look_up(gpu, text, hash, &is_hit);
     if (!is_hit) {
-        kn_gpu_pipeline made = {.text = kn_copy_string(text), .hash = hash};
+        kn_webgpu_pipeline made = {.text = kn_copy_string(text), .hash = hash};
         const kn_status status =
             made.text ? compile(gpu, text, storage_count, &made.handle) : KN_ERROR_MEMORY;
         if (status != KN_OK) {
@@ -95,8 +95,8 @@ kn_status kn_gpu_find_pipeline(kn_gpu *gpu, const char *text, int storage_count,
     return KN_OK;
 }
 
-uint64_t kn_gpu_pipelines_built(void *device) {
-    kn_gpu *gpu = device;
+uint64_t kn_webgpu_pipelines_built(void *device) {
+    kn_webgpu *gpu = device;
     kn_mutex_lock(&gpu->lock);
     const uint64_t built = gpu->pipelines_built;
     kn_mutex_unlock(&gpu->lock);

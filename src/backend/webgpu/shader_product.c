@@ -16,13 +16,13 @@
 #define MOST_SOFTWARE_CHUNK_DEPTH 16384
 #define MOST_CONV_STEP (1 << 29)
 
-typedef struct product {
+typedef struct shader_product {
     int64_t batches, m, n, k;
     int64_t batch_step, row_step; /* between the positions of results */
     int a_buffer, b_buffer;
     bool is_thin;
     bool fits_rows; /* Elsewhere m is the batch size, which must not change the shader. */
-} product;
+} shader_product;
 
 static void write_matrix(kn_source *source, char name, const kn_access *batch, int64_t line_stride,
                          int64_t depth_stride) {
@@ -41,12 +41,12 @@ static bool is_vector_by_large_matrix(const kn_matmul_shape *shape,
            (shape->b.column_stride == 1 || target->is_software);
 }
 
-static product write_matmul(kn_source *source, const kn_shader_target *target) {
+static shader_product write_matmul(kn_source *source, const kn_shader_target *target) {
     const kn_matmul_shape *shape = &source->kernel->matmul;
     write_matrix(source, 'a', &shape->a.batch, shape->a.row_stride, shape->a.column_stride);
     write_matrix(source, 'b', &shape->b.batch, shape->b.column_stride, shape->b.row_stride);
     kn_text_append(&source->body, "%s", kn_wgsl_matmul);
-    return (product){
+    return (shader_product){
         .batches = shape->batches,
         .m = shape->m,
         .n = shape->n,
@@ -86,7 +86,7 @@ static void name_conv(kn_source *source, const kn_conv_shape *shape) {
     kn_source_named(source, "group_outputs", shape->output_channels / shape->groups);
 }
 
-static product write_conv(kn_source *source) {
+static shader_product write_conv(kn_source *source) {
     const kn_conv_shape *shape = &source->kernel->conv;
     const int64_t inputs = shape->input_channels / shape->groups;
     const int64_t outputs = shape->output_channels / shape->groups;
@@ -94,22 +94,23 @@ static product write_conv(kn_source *source) {
     const int64_t output_pixels = shape->batch * volume(shape->output_size);
     name_conv(source, shape);
     kn_text_append(&source->body, "%s", kn_wgsl_conv);
-    product result;
+    shader_product result;
     if (source->kernel->kind == KN_KERNEL_CONV_FORWARD) {
         kn_text_append(&source->body, "%s", kn_wgsl_conv_forward);
-        result = (product){.m = output_pixels, .n = outputs, .k = taps * inputs};
+        result = (shader_product){.m = output_pixels, .n = outputs, .k = taps * inputs};
         result.a_buffer = shape->input;
         result.b_buffer = shape->weight;
     } else if (source->kernel->kind == KN_KERNEL_CONV_INPUT_GRADIENT) {
         kn_text_append(&source->body, "const IS_STRIDED = %s;\n%s",
                        volume(shape->stride) > 1 ? "true" : "false", kn_wgsl_conv_input_gradient);
-        result = (product){
+        result = (shader_product){
             .m = shape->batch * volume(shape->input_size), .n = inputs, .k = taps * outputs};
         result.a_buffer = shape->output;
         result.b_buffer = shape->weight;
     } else {
         kn_text_append(&source->body, "%s", kn_wgsl_conv_weight_gradient);
-        result = (product){.m = outputs, .n = taps * inputs, .k = output_pixels, .fits_rows = true};
+        result = (shader_product){
+            .m = outputs, .n = taps * inputs, .k = output_pixels, .fits_rows = true};
         result.a_buffer = shape->output;
         result.b_buffer = shape->input;
     }
@@ -137,26 +138,29 @@ static int64_t quads_for(int64_t lines, bool is_halved) {
 }
 
 /* Where results are too few to fill the device, k is cut into chunks. */
-static int64_t chunk_depth(const product *shape, int64_t threads, const kn_shader_target *target) {
+static int64_t chunk_depth(const shader_product *shape, int64_t threads,
+                           const kn_shader_target *target) {
     const int64_t useful = KN_MIN(target->busy_threads / threads, shape->k / LEAST_CHUNK_DEPTH);
     int64_t depth = kn_ceil_div(shape->k, KN_MAX(KN_MIN(useful, MOST_USEFUL_CHUNKS), 1));
     if (target->is_software) depth = KN_MIN(depth, MOST_SOFTWARE_CHUNK_DEPTH);
     return kn_ceil_div(depth, TILE_DEPTH) * TILE_DEPTH;
 }
 
-static bool takes_wide_tiles(const product *shape, const kn_shader_target *target) {
+static bool takes_wide_tiles(const shader_product *shape, const kn_shader_target *target) {
     const int64_t whole_tiles = shape->batches * (shape->m / WIDE_TILE) * (shape->n / WIDE_TILE);
     return target->least_wide_tiles && whole_tiles >= target->least_wide_tiles;
 }
 
-static int64_t name_tiles(kn_source *source, const product *shape, int64_t rows, int64_t columns) {
+static int64_t name_tiles(kn_source *source, const shader_product *shape, int64_t rows,
+                          int64_t columns) {
     const int64_t tiles_m = kn_ceil_div(shape->m, rows), tiles_n = kn_ceil_div(shape->n, columns);
     kn_source_named(source, "tiles_m", tiles_m);
     kn_source_named(source, "tiles_n", tiles_n);
     return shape->batches * tiles_m * tiles_n;
 }
 
-static void write_launch(kn_shader *shader, const product *shape, const kn_shader_target *target) {
+static void write_launch(kn_shader *shader, const shader_product *shape,
+                         const kn_shader_target *target) {
     kn_source *source = &shader->source;
     const int64_t count = source->kernel->count;
     int64_t group_threads = KN_SHADER_THREADS, chunk_threads = count;
@@ -197,7 +201,7 @@ kn_status kn_shader_write_product(kn_shader *shader, const kn_shader_target *tar
     kn_source *source = &shader->source;
     const bool is_matmul = source->kernel->kind == KN_KERNEL_MATMUL;
     if (!is_matmul) KN_TRY(check_coordinates(&source->kernel->conv));
-    const product shape = is_matmul ? write_matmul(source, target) : write_conv(source);
+    const shader_product shape = is_matmul ? write_matmul(source, target) : write_conv(source);
     kn_source_named(source, "count", source->kernel->count);
     kn_source_named(source, "batches", shape.batches);
     kn_source_named(source, "m", shape.m);

@@ -19,7 +19,7 @@
 
 /* A program that is copies of one kernel, on scratch buffers. */
 typedef struct ground {
-    kn_gpu *gpu;
+    kn_webgpu *gpu;
     const kn_kernel *kernel;
     kn_program program;
     kn_kernel copies[COPIES];
@@ -30,7 +30,7 @@ typedef struct ground {
     uint32_t *words; /* host memory for the largest buffer */
 } ground;
 
-static kn_shader_target target_of(const kn_gpu *gpu, kn_candidate candidate) {
+static kn_shader_target target_of(const kn_webgpu *gpu, kn_candidate candidate) {
     static const int sixteenths[RANKS] = {16, 4, 1, 64};
     kn_shader_target target = gpu->target;
     if (candidate.family == KN_BY_RULE) return target;
@@ -55,7 +55,7 @@ static kn_status fill(ground *trial, int index) {
                 memcpy(&trial->words[i], &values[noise >> 20 & 1], sizeof(float));
         }
     }
-    return kn_gpu_upload(trial->gpu, trial->regions[index], KN_U32, trial->words, count);
+    return kn_webgpu_upload(trial->gpu, trial->regions[index], KN_U32, trial->words, count);
 }
 
 static kn_status lay_ground(ground *trial) {
@@ -80,7 +80,7 @@ static kn_status lay_ground(ground *trial) {
     trial->words = kn_alloc(largest, 1);
     if (!trial->parameters || !trial->words) return KN_ERROR_MEMORY;
     for (int i = 0; i < kernel->buffer_count; i++) {
-        KN_TRY(kn_gpu_allocate(trial->gpu, trial->slots[i].bytes, &trial->regions[i]));
+        KN_TRY(kn_webgpu_allocate(trial->gpu, trial->slots[i].bytes, &trial->regions[i]));
         if (kernel->buffers[i].is_read) KN_TRY(fill(trial, i));
     }
     return KN_OK;
@@ -96,15 +96,15 @@ static kn_status measure(ground *trial, void *executable, void *workspace, kn_tr
         const int copies = round < 2 ? 1 : COPIES;
         const kn_run run = {trial->regions, trial->parameters, workspace, 0, copies, NULL, NULL};
         const double start = kn_seconds();
-        KN_TRY(kn_gpu_run(trial->gpu, executable, &run));
-        KN_TRY(kn_gpu_wait(trial->gpu));
+        KN_TRY(kn_webgpu_run(trial->gpu, executable, &run));
+        KN_TRY(kn_webgpu_wait(trial->gpu));
         result->seconds = fmin(result->seconds, (kn_seconds() - start) / copies);
     }
     for (int i = 0; i < kernel->buffer_count; i++) {
         if (!kernel->buffers[i].is_written) continue;
         const size_t bytes = trial->slots[i].bytes;
-        KN_TRY(kn_gpu_download(trial->gpu, trial->regions[i], KN_U32, trial->words,
-                               bytes / sizeof(uint32_t)));
+        KN_TRY(kn_webgpu_download(trial->gpu, trial->regions[i], KN_U32, trial->words,
+                                  bytes / sizeof(uint32_t)));
         result->fingerprint = kn_hash_word(result->fingerprint, kn_hash_bytes(trial->words, bytes));
     }
     return KN_OK;
@@ -117,23 +117,24 @@ static bool run_trial(void *context, kn_candidate candidate, kn_trial *result) {
     size_t bytes = 0;
     kn_status status = trial->words ? KN_OK : lay_ground(trial);
     if (status == KN_OK)
-        status = kn_gpu_prepare_for(trial->gpu, &trial->program, &target, &executable, &bytes);
-    if (status == KN_OK && bytes) status = kn_gpu_allocate(trial->gpu, bytes, &workspace);
+        status = kn_webgpu_prepare_for(trial->gpu, &trial->program, &target, &executable, &bytes);
+    if (status == KN_OK && bytes) status = kn_webgpu_allocate(trial->gpu, bytes, &workspace);
     if (status == KN_OK) status = measure(trial, executable, workspace, result);
-    kn_gpu_discard(trial->gpu, executable);
-    kn_gpu_release(trial->gpu, workspace);
+    kn_webgpu_discard(trial->gpu, executable);
+    kn_webgpu_release(trial->gpu, workspace);
     if (status != KN_OK) kn_log_line(KN_LOG_WARNING, "a trial failed: %s", kn_error_message());
     return status == KN_OK;
 }
 
-static bool is_worth_tuning(const kn_gpu *gpu, const kn_kernel *kernel) {
+static bool is_worth_tuning(const kn_webgpu *gpu, const kn_kernel *kernel) {
     if (!kn_is_product(kernel)) return false;
     int64_t elements = 0;
     for (int i = 0; i < kernel->buffer_count; i++) elements += kernel->buffers[i].count;
     return elements <= MOST_ELEMENTS && kn_product_terms(kernel) >= gpu->least_tuned_terms;
 }
 
-kn_status kn_gpu_tuned_target(kn_gpu *gpu, const kn_kernel *kernel, kn_shader_target *target) {
+kn_status kn_webgpu_tuned_target(kn_webgpu *gpu, const kn_kernel *kernel,
+                                 kn_shader_target *target) {
     *target = gpu->target;
     if (!is_worth_tuning(gpu, kernel)) return KN_OK;
     kn_text key = {0};
@@ -156,7 +157,7 @@ kn_status kn_gpu_tuned_target(kn_gpu *gpu, const kn_kernel *kernel, kn_shader_ta
                               .budget_seconds = SECONDS_FOR_A_PRODUCT};
     const kn_status status = key.failed ? KN_ERROR_MEMORY : KN_OK;
     if (status == KN_OK) *target = target_of(gpu, kn_tune(&tuning));
-    for (int i = 0; i < kernel->buffer_count; i++) kn_gpu_release(gpu, trial.regions[i]);
+    for (int i = 0; i < kernel->buffer_count; i++) kn_webgpu_release(gpu, trial.regions[i]);
     kn_free(trial.parameters);
     kn_free(trial.words);
     kn_text_free(&key);

@@ -5,18 +5,18 @@
 #include "kernel/backend.h"
 
 /* A zeroed one is the adapter as it is. */
-typedef struct kn_gpu_variant {
+typedef struct kn_webgpu_variant {
     bool lacks_int64;
     bool plans_as_discrete; /* splits work as for a large GPU */
     uint32_t max_workgroups;
     bool tunes;        /* although it is software, and small products too */
     bool widens_tiles; /* of every product that fills one */
     double most_submitted_work;
-} kn_gpu_variant;
+} kn_webgpu_variant;
 
 /* Like the back end's `open`, but may be called many times. */
-kn_status kn_gpu_open(int adapter, kn_gpu_variant variant, void **device, kn_limits *limits);
+kn_status kn_webgpu_open(int adapter, kn_webgpu_variant variant, void **device, kn_limits *limits);
 
-uint64_t kn_gpu_pipelines_built(void *device);
+uint64_t kn_webgpu_pipelines_built(void *device);
 
 #endif

@@ -85,7 +85,7 @@ static void undo_default_binding(void) {
 }
 
 int kn_usable_cores(void) {
-    const kn_launch place = kn_launch_place();
+    const kn_process_place place = kn_place_of_process();
     if (!place.is_launched) return allowed_cores();
     if (is_placed_on_purpose()) {
         const int fair = (int)sysconf(_SC_NPROCESSORS_ONLN) / place.local_ranks;

@@ -6,10 +6,10 @@
 #define MAX_PIECES 16384
 
 /* Addresses, both ends included. */
-typedef struct span {
+typedef struct address_range {
     int64_t first, last;
     bool is_known;
-} span;
+} address_range;
 
 typedef struct cutter {
     const kn_target *target;
@@ -19,25 +19,26 @@ typedef struct cutter {
     size_t first_piece;
 } cutter;
 
-static void stretch(span *range, int64_t size, int64_t stride) {
+static void stretch(address_range *range, int64_t size, int64_t stride) {
     *(stride < 0 ? &range->first : &range->last) += (size - 1) * stride;
 }
 
-static span span_of_access(const kn_access *access) {
-    span range = {access->offset, access->offset, access->offset_parameter == KN_NO_PARAMETER};
+static address_range span_of_access(const kn_access *access) {
+    address_range range = {access->offset, access->offset,
+                           access->offset_parameter == KN_NO_PARAMETER};
     for (int i = 0; i < access->rank; i++) stretch(&range, access->size[i], access->stride[i]);
     return range;
 }
 
-static span span_of_matrix(const kn_matrix *matrix, int64_t rows, int64_t columns) {
-    span range = span_of_access(&matrix->batch);
+static address_range span_of_matrix(const kn_matrix *matrix, int64_t rows, int64_t columns) {
+    address_range range = span_of_access(&matrix->batch);
     stretch(&range, rows, matrix->row_stride);
     stretch(&range, columns, matrix->column_stride);
     return range;
 }
 
 /* The one access to an oversize buffer, and what it spans; NULL if the kernel takes it whole. */
-static kn_access *access_to(kn_kernel *kernel, int buffer, span *range) {
+static kn_access *access_to(kn_kernel *kernel, int buffer, address_range *range) {
     kn_matmul_shape *matmul = kernel->kind == KN_KERNEL_MATMUL ? &kernel->matmul : NULL;
     kn_scatter_shape *scatter = kernel->kind == KN_KERNEL_SCATTER ? &kernel->scatter : NULL;
     kn_access *access = NULL;
@@ -68,7 +69,7 @@ static kn_access *access_to(kn_kernel *kernel, int buffer, span *range) {
     return access;
 }
 
-int64_t kn_window_room(const kn_target *target, kn_dtype dtype) {
+int64_t kn_range_room(const kn_target *target, kn_dtype dtype) {
     return (int64_t)((target->limits.max_binding_bytes - target->limits.alignment) /
                      target->limits.storage_bytes[dtype]);
 }
@@ -77,13 +78,13 @@ static bool has_oversize(const kn_target *target, const kn_kernel *kernel, int b
     return kn_is_oversize(target, kernel->buffers[buffer].dtype, kernel->buffers[buffer].count);
 }
 
-bool kn_windows_fit(const kn_target *target, const kn_kernel *kernel) {
+bool kn_ranges_fit(const kn_target *target, const kn_kernel *kernel) {
     for (int i = 0; i < kernel->buffer_count; i++) {
         if (!has_oversize(target, kernel, i)) continue;
-        span range;
+        address_range range;
         kn_kernel shallow = *kernel;
         if (!access_to(&shallow, i, &range) || !range.is_known ||
-            range.last - range.first >= kn_window_room(target, kernel->buffers[i].dtype)) {
+            range.last - range.first >= kn_range_room(target, kernel->buffers[i].dtype)) {
             return false;
         }
     }
@@ -107,7 +108,7 @@ static bool narrow_buffers(cutter *state, kn_kernel *kernel) {
     for (int i = 0; i < kernel->buffer_count; i++) {
         if (!has_oversize(state->target, kernel, i)) continue;
         kn_kernel_buffer *buffer = &kernel->buffers[i];
-        span range;
+        address_range range;
         kn_access *access = access_to(kernel, i, &range);
         if (!access) return false;
         const size_t size = state->target->limits.storage_bytes[buffer->dtype];
@@ -151,7 +152,7 @@ static void keep_positions(kn_kernel *kernel, int64_t first, int64_t count) {
 
 /* Halves a map until its windows fit. The depth is that of the bits in its count. */
 static kn_status add_pieces(cutter *state, const kn_kernel *kernel) {
-    if (kn_windows_fit(state->target, kernel)) {
+    if (kn_ranges_fit(state->target, kernel)) {
         kn_kernel *copy = push_copy(state, kernel);
         return copy && narrow_buffers(state, copy) ? KN_OK : KN_ERROR_MEMORY;
     }
@@ -199,17 +200,17 @@ static kn_status cut_kernels(cutter *state, kn_plan *plan) {
     return KN_OK;
 }
 
-static bool needs_windows(const kn_target *target, const kn_program *program) {
+static bool needs_ranges(const kn_target *target, const kn_program *program) {
     for (int i = 0; i < program->slot_count; i++) {
         if (program->slots[i].bytes > target->limits.max_binding_bytes) return true;
     }
     return false;
 }
 
-kn_status kn_bind_windows(kn_compiler *compiler) {
+kn_status kn_bind_ranges(kn_compiler *compiler) {
     kn_plan *plan = compiler->plan;
     kn_program *program = &plan->program;
-    if (!program->kernel_count || !needs_windows(compiler->target, program)) return KN_OK;
+    if (!program->kernel_count || !needs_ranges(compiler->target, program)) return KN_OK;
     cutter state = {.target = compiler->target};
     state.slots.items = program->slots;
     state.slots.count = state.slots.capacity = (size_t)program->slot_count;

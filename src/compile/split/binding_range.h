@@ -11,12 +11,12 @@ static inline bool kn_value_is_oversize(const kn_compiler *compiler, const kn_va
 }
 
 /* The most elements that a window may span, wherever it starts. */
-int64_t kn_window_room(const kn_target *target, kn_dtype dtype);
+int64_t kn_range_room(const kn_target *target, kn_dtype dtype);
 
 /* Whether the kernel can be bound as it is. */
-bool kn_windows_fit(const kn_target *target, const kn_kernel *kernel);
+bool kn_ranges_fit(const kn_target *target, const kn_kernel *kernel);
 
 /* Cuts the program's maps where needed, and gives each window a slot. */
-kn_status kn_bind_windows(kn_compiler *compiler);
+kn_status kn_bind_ranges(kn_compiler *compiler);
 
 #endif

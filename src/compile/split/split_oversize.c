@@ -38,7 +38,7 @@ static int widest_axis(const kn_compiler *compiler, kn_value *value) {
     const kn_target *target = compiler->target;
     const kn_dtype dtype = kn_compute_dtype((kn_dtype)value->is.dtype);
     const bool is_wide = kn_is_oversize(target, dtype, kn_value_base(value)->count) &&
-                         span >= kn_window_room(target, dtype);
+                         span >= kn_range_room(target, dtype);
     return is_wide || (compiler->cuts_eagerly && kn_is_oversize(target, dtype, value->count))
                ? widest
                : WHOLE;
@@ -189,7 +189,7 @@ static kn_value *lower(kn_compiler *compiler, const operation *op) {
     return kn_lower_structured(compiler, op->node, op->sources, &op->shape);
 }
 
-kn_value *kn_lower_in_halves(kn_compiler *compiler, const kn_node *node, kn_value *const *sources) {
+kn_value *kn_split_oversize(kn_compiler *compiler, const kn_node *node, kn_value *const *sources) {
     operation op = {.node = node, .shape = kn_ints_shape(node->shape)};
     for (int i = 0; i < kn_node_source_count(node); i++) op.sources[i] = sources[i];
     return lower(compiler, &op);

@@ -8,14 +8,14 @@
 /* Deflate packs at most 1032 bytes into one, and a pixel takes at least a bit. */
 #define MAX_PIXELS_PER_BYTE (1032 * 8)
 
-typedef struct source {
+typedef struct png_source {
     const char *path;
     kn_bytes file;
     size_t position;
-} source;
+} png_source;
 
 static void on_error(png_structp png, png_const_charp message) {
-    const source *from = png_get_error_ptr(png);
+    const png_source *from = png_get_error_ptr(png);
     kn_fail(KN_ERROR_FORMAT, "%s: damaged PNG: %s", from->path, message);
     png_longjmp(png, 1);
 }
@@ -26,13 +26,14 @@ static void on_warning(png_structp png, png_const_charp message) {
 }
 
 static void on_read(png_structp png, png_bytep data, size_t size) {
-    source *from = png_get_io_ptr(png);
+    png_source *from = png_get_io_ptr(png);
     if (size > from->file.size - from->position) png_error(png, "the file is cut short");
     memcpy(data, from->file.data + from->position, size);
     from->position += size;
 }
 
-static kn_status read_pixels(png_structp png, png_infop info, const source *from, kn_image *image) {
+static kn_status read_pixels(png_structp png, png_infop info, const png_source *from,
+                             kn_image *image) {
     png_read_info(png, info);
     image->height = png_get_image_height(png, info);
     image->width = png_get_image_width(png, info);
@@ -57,7 +58,7 @@ static kn_status read_pixels(png_structp png, png_infop info, const source *from
     return KN_OK;
 }
 
-static kn_status read_guarded(png_structp png, png_infop info, source *from, kn_image *image) {
+static kn_status read_guarded(png_structp png, png_infop info, png_source *from, kn_image *image) {
     if (setjmp(png_jmpbuf(png))) return KN_ERROR_FORMAT;
     png_set_read_fn(png, from, on_read);
     /* Skips text and colour profiles, which may unpack to any size. */
@@ -67,7 +68,7 @@ static kn_status read_guarded(png_structp png, png_infop info, source *from, kn_
 }
 
 kn_status kn_decode_png(const char *path, kn_bytes file, kn_image *image) {
-    source from = {path, file, 0};
+    png_source from = {path, file, 0};
     png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, &from, on_error, on_warning);
     png_infop info = png ? png_create_info_struct(png) : NULL;
     const kn_status status = info ? read_guarded(png, info, &from, image)

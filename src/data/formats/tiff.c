@@ -31,15 +31,15 @@ kn_status kn_decode_tiff(const char *path, kn_bytes file, kn_image *image) {
     X(TIFFReadRGBAImageOriented)
 KN_FIRST_USE_LIBRARY(tiff, TIFF_FUNCTIONS, "libtiff", "libtiff.so.6", "libtiff.6.dylib")
 
-typedef struct source {
+typedef struct tiff_source {
     const char *path;
     kn_bytes file;
     uint64_t position;
     char fault[200]; /* libtiff's last. */
-} source;
+} tiff_source;
 
 static tmsize_t on_read(thandle_t handle, void *data, tmsize_t size) {
-    source *from = handle;
+    tiff_source *from = handle;
     if (from->position >= from->file.size || size < 0) return 0;
     const size_t count = KN_MIN((size_t)size, from->file.size - (size_t)from->position);
     memcpy(data, from->file.data + from->position, count);
@@ -48,13 +48,13 @@ static tmsize_t on_read(thandle_t handle, void *data, tmsize_t size) {
 }
 
 static toff_t on_seek(thandle_t handle, toff_t offset, int origin) {
-    source *from = handle;
+    tiff_source *from = handle;
     if (origin != SEEK_SET) offset += origin == SEEK_CUR ? from->position : from->file.size;
     return from->position = offset;
 }
 
 static toff_t on_size(thandle_t handle) {
-    return ((const source *)handle)->file.size;
+    return ((const tiff_source *)handle)->file.size;
 }
 
 static int on_close(thandle_t handle) {
@@ -68,12 +68,12 @@ static int on_message(TIFF *file, void *user, const char *module, const char *fo
                       va_list arguments) {
     (void)file;
     (void)module;
-    source *from = user;
+    tiff_source *from = user;
     if (from) vsnprintf(from->fault, sizeof from->fault, format, arguments);
     return 1;
 }
 
-static kn_status fail_to_read(const source *from) {
+static kn_status fail_to_read(const tiff_source *from) {
     return kn_fail(KN_ERROR_FORMAT, "%s: unreadable TIFF: %s", from->path, from->fault);
 }
 
@@ -92,7 +92,7 @@ static bool gives_premultiplied(TIFF *file) {
            (count > 0 && kinds[0] == EXTRASAMPLE_ASSOCALPHA);
 }
 
-static kn_status read_pixels(TIFF *file, const source *from, kn_image *image) {
+static kn_status read_pixels(TIFF *file, const tiff_source *from, kn_image *image) {
     uint32_t height = 0, width = 0;
     tiff.TIFFGetFieldDefaulted(file, TIFFTAG_IMAGELENGTH, &height);
     tiff.TIFFGetFieldDefaulted(file, TIFFTAG_IMAGEWIDTH, &width);
@@ -125,7 +125,7 @@ static kn_status read_pixels(TIFF *file, const source *from, kn_image *image) {
 
 kn_status kn_decode_tiff(const char *path, kn_bytes file, kn_image *image) {
     KN_TRY(load_tiff(path));
-    source from = {.path = path, .file = file};
+    tiff_source from = {.path = path, .file = file};
     TIFFOpenOptions *options = tiff.TIFFOpenOptionsAlloc();
     if (!options) return kn_fail(KN_ERROR_MEMORY, "%s: out of host memory", path);
     tiff.TIFFOpenOptionsSetErrorHandlerExtR(options, on_message, &from);

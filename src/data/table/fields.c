@@ -15,20 +15,20 @@
 #define ROW_BLOCK 64
 
 /* One number of a field's row: an element of a column, or whether the column has a category. */
-typedef struct slot {
+typedef struct row_slot {
     size_t column;
     int64_t part; /* The element, or the category; -1 for one that the file lacks. */
-} slot;
+} row_slot;
 
 typedef struct field_plan {
-    KN_VECTOR(slot) slots;
+    KN_VECTOR(row_slot) slots;
     kn_string_list names;
 } field_plan;
 
 /* ---- Which numbers a field has ---- */
 
 /* Frees `name`. */
-static kn_status add_slot(field_plan *plan, slot added, kn_text *name) {
+static kn_status add_slot(field_plan *plan, row_slot added, kn_text *name) {
     const kn_status status = name->failed || !KN_PUSH(plan->slots, added)
                                  ? KN_ERROR_MEMORY
                                  : kn_strings_add_copy(&plan->names, kn_text_string(name));
@@ -45,7 +45,7 @@ static kn_status add_part(const kn_table *table, field_plan *plan, size_t index,
     } else if (column->width > 1) {
         kn_text_append(&name, "[%" PRId64 "]", part);
     }
-    return add_slot(plan, (slot){index, part}, &name);
+    return add_slot(plan, (row_slot){index, part}, &name);
 }
 
 static kn_status add_column(kn_table *table, field_plan *plan, size_t index, bool is_feature) {
@@ -65,7 +65,7 @@ static kn_status add_named(kn_table *table, field_plan *plan, const char *name, 
         return add_column(table, plan, choice.column, is_feature);
     KN_TRY(kn_table_encode_column(table, choice.column, false));
     const kn_table_column *column = &table->columns.items[choice.column];
-    slot added = {choice.column, choice.element};
+    row_slot added = {choice.column, choice.element};
     if (choice.category) {
         kn_class_index *index = &indexes[choice.column];
         if (!index->positions)
@@ -86,7 +86,7 @@ static kn_status check_categories_are_kept(const kn_table *table, const field_pl
     bool *is_kept = kn_alloc(column->categories.count, sizeof *is_kept);
     if (!is_kept) return KN_ERROR_MEMORY;
     for (size_t i = 0; i < plan->slots.count; i++) {
-        const slot each = plan->slots.items[i];
+        const row_slot each = plan->slots.items[i];
         if (each.column == index && each.part >= 0) is_kept[each.part] = true;
     }
     size_t row = 0;
@@ -132,7 +132,7 @@ static int compare_numbers(const void *first, const void *second) {
 }
 
 /* Refuses if f32 merges over a hundredth of the distinct values. */
-static kn_status check_kept_apart(const kn_table *table, slot checked) {
+static kn_status check_kept_apart(const kn_table *table, row_slot checked) {
     const kn_table_column *column = &table->columns.items[checked.column];
     located_number *sorted = kn_alloc(table->lines.count, sizeof *sorted);
     if (!sorted) return KN_ERROR_MEMORY;
@@ -162,7 +162,7 @@ static kn_status check_kept_apart(const kn_table *table, slot checked) {
 
 /* Rounding to f32 loses only noise, unless most values are past its whole numbers, as Unix times
  * are, or all of them lie within a thousand of its steps. */
-static kn_status check_fits(const kn_table *table, slot checked) {
+static kn_status check_fits(const kn_table *table, row_slot checked) {
     const kn_table_column *column = &table->columns.items[checked.column];
     if (column->is_category) return KN_OK;
     const bool is_wide = table->options.dtype == KN_F64;
@@ -193,7 +193,7 @@ static void write_rows(const kn_table *table, const field_plan *plan, size_t sta
     const size_t width = plan->slots.count;
     const bool is_wide = table->options.dtype == KN_F64;
     for (size_t i = 0; i < width; i++) {
-        const slot each = plan->slots.items[i];
+        const row_slot each = plan->slots.items[i];
         const kn_table_column *column = &table->columns.items[each.column];
         for (size_t row = start; row < stop; row++) {
             const double *cell = &column->numbers.items[row * column->width];
@@ -207,15 +207,15 @@ static void write_rows(const kn_table *table, const field_plan *plan, size_t sta
     }
 }
 
-typedef struct builder {
+typedef struct row_builder {
     field_plan features, targets;
     kn_string_list classes;
     kn_field fields[3];
     void *arrays[3];
     int count;
-} builder;
+} row_builder;
 
-static kn_status add_numbers(const kn_table *table, builder *self, const char *name,
+static kn_status add_numbers(const kn_table *table, row_builder *self, const char *name,
                              const field_plan *plan) {
     const kn_names names = kn_names_of(&plan->names);
     if (names.count == 0) return KN_OK;
@@ -232,7 +232,7 @@ static kn_status add_numbers(const kn_table *table, builder *self, const char *n
     return KN_OK;
 }
 
-static kn_status add_labels(const kn_table *table, builder *self) {
+static kn_status add_labels(const kn_table *table, row_builder *self) {
     kn_column_choice choice;
     KN_TRY(kn_table_find_column(table, table->options.label, &choice));
     int64_t *labels = kn_alloc(table->lines.count, sizeof *labels);
@@ -245,7 +245,7 @@ static kn_status add_labels(const kn_table *table, builder *self) {
     return KN_OK;
 }
 
-static kn_status build(kn_table *table, builder *self) {
+static kn_status build(kn_table *table, row_builder *self) {
     if (table->lines.count == 0)
         return kn_fail(KN_ERROR_FORMAT, "%s: has no rows of data", table->path);
     table->line = 0;
@@ -263,7 +263,7 @@ static void free_plan(field_plan *plan) {
 }
 
 kn_dataset *kn_table_finish(kn_table *table, kn_status status) {
-    builder self = {0};
+    row_builder self = {0};
     kn_dataset *dataset = NULL;
     if (status == KN_OK && build(table, &self) == KN_OK) {
         dataset = kn_dataset_adopt(table->path, (int64_t)table->lines.count, self.fields,

@@ -11,12 +11,12 @@
 #include <stdio.h>
 #include <string.h>
 
-typedef struct reader {
+typedef struct json_reader {
     kn_table table;
     kn_dictionary keys;      /* In the order of the columns. */
     char *mended;            /* The line, if it had to be made JSON. */
     KN_VECTOR(size_t) cells; /* The column of each key of the line. */
-} reader;
+} json_reader;
 
 /* Jansson bounds the depth of nested arrays. */
 static size_t width_of(const json_t *value) {
@@ -79,7 +79,7 @@ static kn_status add_cell(kn_table *table, size_t index, const json_t *value) {
                          "has %zu values, but an earlier line has %zu", width, column->width);
 }
 
-static kn_status find_columns(reader *self, json_t *row) {
+static kn_status find_columns(json_reader *self, json_t *row) {
     kn_table *table = &self->table;
     const size_t known = table->columns.count;
     self->cells.count = 0;
@@ -95,7 +95,7 @@ static kn_status find_columns(reader *self, json_t *row) {
     return table->columns.count > known ? kn_table_assign_roles(table, false) : KN_OK;
 }
 
-static kn_status add_row(reader *self, json_t *row) {
+static kn_status add_row(json_reader *self, json_t *row) {
     kn_table *table = &self->table;
     KN_TRY(find_columns(self, row));
     void *at = json_object_iter(row);
@@ -106,7 +106,7 @@ static kn_status add_row(reader *self, json_t *row) {
 
 /* Python writes NaN and Infinity, which JSON lacks. The first becomes null, and the second a
  * string, which only a column of numbers refuses. */
-static kn_status mend_python_numbers(reader *self, const char **line) {
+static kn_status mend_python_numbers(json_reader *self, const char **line) {
     static const char *const swaps[][2] = {
         {"NaN", "null"}, {"Infinity", "\"Infinity\""}, {"-Infinity", "\"-Infinity\""}};
     if (!strstr(*line, "NaN") && !strstr(*line, "Infinity")) return KN_OK;
@@ -133,7 +133,7 @@ static kn_status mend_python_numbers(reader *self, const char **line) {
     return KN_OK;
 }
 
-static kn_status add_line(reader *self, const char *line) {
+static kn_status add_line(json_reader *self, const char *line) {
     line += strspn(line, " \t");
     if (!*line) return KN_OK;
     if (*line == '[') {
@@ -157,7 +157,7 @@ static kn_status add_line(reader *self, const char *line) {
 }
 
 kn_dataset *kn_dataset_json_lines(const char *path, const kn_table_options *options) {
-    reader self = {.table.path = path};
+    json_reader self = {.table.path = path};
     if (options) self.table.options = *options;
     kn_bytes text = {0};
     kn_status status = kn_table_check_options(&self.table.options);

@@ -6,14 +6,14 @@
 #include <math.h>
 
 /* The inputs that one output is made of. */
-typedef struct span {
+typedef struct input_taps {
     size_t first, count;
-} span;
+} input_taps;
 
 /* Weights for every output along one axis, `taps` apart. */
 typedef struct filter {
     size_t taps;
-    span *spans;
+    input_taps *spans;
     double *weights;
 } filter;
 
@@ -22,17 +22,17 @@ static size_t filter_taps(size_t from, size_t to) {
 }
 
 static size_t filter_bytes(size_t from, size_t to) {
-    return to * (sizeof(span) + filter_taps(from, to) * sizeof(double));
+    return to * (sizeof(input_taps) + filter_taps(from, to) * sizeof(double));
 }
 
 static filter make_filter(size_t from, size_t to, void *memory) {
-    const filter result = {filter_taps(from, to), memory, (double *)((span *)memory + to)};
+    const filter result = {filter_taps(from, to), memory, (double *)((input_taps *)memory + to)};
     const double scale = (double)from / (double)to, reach = KN_MAX(scale, 1);
     for (size_t i = 0; i < to; i++) {
         const double centre = ((double)i + 0.5) * scale;
         const size_t first = (size_t)KN_MAX(centre - reach + 0.5, 0);
         const size_t stop = KN_MIN((size_t)(centre + reach + 0.5), from);
-        result.spans[i] = (span){first, KN_MIN(stop - first, result.taps)};
+        result.spans[i] = (input_taps){first, KN_MIN(stop - first, result.taps)};
         double *weights = result.weights + i * result.taps, total = 0;
         for (size_t j = 0; j < result.spans[i].count; j++) {
             const double distance = fabs((double)(first + j) + 0.5 - centre) / reach;
@@ -69,7 +69,7 @@ static void store_row(void *to, kn_dtype dtype, double *row, size_t count) {
 
 static void filter_row(const filter *across, const double *row, double *to, size_t width) {
     for (size_t x = 0; x < width; x++) {
-        const span inputs = across->spans[x];
+        const input_taps inputs = across->spans[x];
         const double *weights = across->weights + x * across->taps;
         double sum = 0;
         for (size_t j = 0; j < inputs.count; j++) sum += weights[j] * row[inputs.first + j];

@@ -102,12 +102,12 @@ static kn_tensor dynamic_quantize_linear(kn_onnx_call *call) {
 }
 
 /* A factor of a product, and where its inputs are. */
-typedef struct operand {
+typedef struct factor_inputs {
     int index, zero;
     int axis; /* along which its scale and zero point may vary */
-} operand;
+} factor_inputs;
 
-static kn_tensor setting_of(kn_onnx_call *call, const operand *o, int index) {
+static kn_tensor setting_of(kn_onnx_call *call, const factor_inputs *o, int index) {
     kn_shape shape = kn_onnx_input_shape(call, o->index);
     const kn_shape own = kn_onnx_input_shape(call, index);
     if (own.rank < 2 || o->axis >= 0) return spread(call, index, &shape, o->axis, 0);
@@ -116,7 +116,7 @@ static kn_tensor setting_of(kn_onnx_call *call, const operand *o, int index) {
     return kn_onnx_shaped_input(call, index, shape);
 }
 
-static kn_tensor centred(kn_onnx_call *call, const operand *o) {
+static kn_tensor centred(kn_onnx_call *call, const factor_inputs *o) {
     const kn_tensor x = kn_onnx_integer_input(call, o->index);
     const kn_dtype dtype = kn_tensor_dtype(x);
     if (kn_dtype_size(dtype) != 1)
@@ -140,8 +140,8 @@ static kn_tensor product(kn_onnx_call *call, kn_tensor a, kn_tensor b) {
  * that f32 holds exactly. */
 static kn_tensor integer_product(kn_onnx_call *call) {
     const bool is_conv = convolves(call);
-    kn_tensor a = centred(call, &(operand){0, 2, is_conv ? 0 : -2});
-    const kn_tensor b = centred(call, &(operand){1, 3, is_conv ? 0 : -1});
+    kn_tensor a = centred(call, &(factor_inputs){0, 2, is_conv ? 0 : -2});
+    const kn_tensor b = centred(call, &(factor_inputs){1, 3, is_conv ? 0 : -1});
     if (call->error) return kn_onnx_failed(call);
     const int64_t terms =
         is_conv ? kn_tensor_count(b) / KN_MAX(1, kn_tensor_size(b, 0)) : kn_tensor_size(a, -1);
@@ -162,7 +162,7 @@ static kn_tensor integer_product(kn_onnx_call *call) {
 /* QLinearConv and QLinearMatMul. Rounding a sum to f32 is far below a step of the result. */
 static kn_tensor linear_product(kn_onnx_call *call) {
     const bool is_conv = convolves(call);
-    const operand a = {0, 2, is_conv ? 0 : -2}, b = {3, 5, is_conv ? 0 : -1};
+    const factor_inputs a = {0, 2, is_conv ? 0 : -2}, b = {3, 5, is_conv ? 0 : -1};
     kn_tensor y = product(call, centred(call, &a), centred(call, &b));
     const kn_shape shape = kn_tensor_shape(y);
     if (shape.rank < 0) return y;

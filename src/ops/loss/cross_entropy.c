@@ -10,21 +10,22 @@ enum { SMOOTHING, IGNORED, HAS_WEIGHTS, SETTING_COUNT };
 enum { LOSSES, LARGEST, LOG_SUM, TOTAL, OUTPUT_COUNT };
 
 /* A call in the compute type. */
-typedef struct operands {
+typedef struct loss_operands {
     kn_tensor logits, target, weights, zero;
     double smoothing, share;
     bool is_soft;
     int count; /* of the inputs that these came from */
-} operands;
+} loss_operands;
 
-static operands read_call(const kn_composite_call *call) {
+static loss_operands read_call(const kn_composite_call *call) {
     const kn_dtype dtype = kn_compute_dtype(kn_tensor_dtype(call->inputs[0]));
-    operands in = {.logits = kn_cast(call->inputs[0], dtype),
-                   .target = call->inputs[1],
-                   .smoothing = call->settings[SMOOTHING],
-                   .share = call->settings[SMOOTHING] / (double)kn_tensor_size(call->inputs[0], 1),
-                   .is_soft = kn_dtype_is_float(kn_tensor_dtype(call->inputs[1])),
-                   .count = 2};
+    loss_operands in = {.logits = kn_cast(call->inputs[0], dtype),
+                        .target = call->inputs[1],
+                        .smoothing = call->settings[SMOOTHING],
+                        .share =
+                            call->settings[SMOOTHING] / (double)kn_tensor_size(call->inputs[0], 1),
+                        .is_soft = kn_dtype_is_float(kn_tensor_dtype(call->inputs[1])),
+                        .count = 2};
     in.zero = kn_number_like(in.logits, 0);
     if (in.is_soft) in.target = kn_cast(in.target, dtype);
     if (call->settings[HAS_WEIGHTS] != 0) in.weights = call->inputs[in.count++];
@@ -35,17 +36,17 @@ static kn_tensor row_sum(kn_tensor x) {
     return kn_sum(x, KN_AXES(1), &(kn_reduce_options){.keep_dims = true});
 }
 
-static kn_tensor weighted(const operands *in, kn_tensor x) {
+static kn_tensor weighted(const loss_operands *in, kn_tensor x) {
     return kn_is_absent(in->weights) ? x : kn_mul(x, in->weights);
 }
 
-static kn_tensor if_counted(const kn_composite_call *call, const operands *in, kn_tensor x) {
+static kn_tensor if_counted(const kn_composite_call *call, const loss_operands *in, kn_tensor x) {
     if (in->is_soft) return x;
     return kn_where(kn_equal_scalar(in->target, call->settings[IGNORED]), in->zero, x);
 }
 
 /* How much each class's log-probability counts. */
-static kn_tensor targets_of(const operands *in) {
+static kn_tensor targets_of(const loss_operands *in) {
     if (in->is_soft) {
         if (in->smoothing == 0) return weighted(in, in->target);
         return weighted(in, kn_add_scalar(kn_mul_scalar(in->target, 1 - in->smoothing), in->share));
@@ -59,7 +60,7 @@ static kn_tensor targets_of(const operands *in) {
 }
 
 static void decompose(const kn_composite_call *call, kn_tensor *outputs) {
-    const operands in = read_call(call);
+    const loss_operands in = read_call(call);
     outputs[LARGEST] = kn_max(in.logits, KN_AXES(1), &(kn_reduce_options){.keep_dims = true});
     const kn_tensor shifted = kn_sub(in.logits, outputs[LARGEST]);
     outputs[LOG_SUM] = kn_log(row_sum(kn_exp(shifted)));
@@ -90,13 +91,13 @@ static void decompose(const kn_composite_call *call, kn_tensor *outputs) {
 }
 
 /* The largest logit is only a shift, which the log sum makes up for. */
-static kn_tensor log_probabilities(const operands *in, const kn_tensor *saved) {
+static kn_tensor log_probabilities(const loss_operands *in, const kn_tensor *saved) {
     return kn_sub(kn_sub(in->logits, kn_detach(saved[LARGEST])), saved[LOG_SUM]);
 }
 
 /* The inputs go on with the outputs, where the losses' gradient takes the place of the losses. */
 static void decompose_gradient(const kn_composite_call *call, kn_tensor *outputs) {
-    const operands in = read_call(call);
+    const loss_operands in = read_call(call);
     const kn_tensor *saved = call->inputs + in.count;
     kn_tensor expected = kn_exp(log_probabilities(&in, saved));
     if (in.is_soft || !kn_is_absent(in.weights)) expected = kn_mul(expected, saved[TOTAL]);
@@ -131,7 +132,7 @@ static void backward(const kn_composite_call *call, const kn_tensor *outputs,
     if (!kn_is_absent(g[LOSSES])) input_gradients[0] = logits_gradient(call, outputs, g[LOSSES]);
     if (!wants_target && kn_is_absent(g[LOG_SUM])) return;
 
-    const operands in = read_call(call);
+    const loss_operands in = read_call(call);
     const kn_tensor logarithms = log_probabilities(&in, outputs);
     if (!kn_is_absent(g[LOG_SUM]))
         input_gradients[0] = plus(input_gradients[0], kn_mul(kn_exp(logarithms), g[LOG_SUM]));

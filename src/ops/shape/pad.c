@@ -7,7 +7,7 @@
 /* An axis of `length` that holds `x` from `start` on, and is undefined elsewhere. */
 static kn_tensor placed(kn_tensor x, int axis, int64_t start, int64_t length) {
     kn_node *node = kn_input("kn_pad", x);
-    return node ? kn_sliced(KN_WINDOW, node, axis, -start, length, 1) : kn_failed();
+    return node ? kn_sliced(KN_PADDED_SLICE, node, axis, -start, length, 1) : kn_failed();
 }
 
 static kn_tensor is_within(kn_tensor positions, int64_t start, int64_t stop) {

@@ -33,7 +33,7 @@ bool kn_resolve_slice(const char *op, int64_t size, int64_t start, int64_t stop,
 bool kn_resolve_narrow(const char *op, const kn_node *node, int axis, int64_t start, int64_t length,
                        kn_span *run);
 
-/* A KN_SLICE or a KN_WINDOW. */
+/* A KN_SLICE or a KN_PADDED_SLICE. */
 kn_tensor kn_sliced(int primitive, kn_node *node, int axis, int64_t start, int64_t length,
                     int64_t step);
 

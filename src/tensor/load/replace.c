@@ -29,7 +29,7 @@ static kn_buffer *stored_value(kn_context *context, kn_tensor value) {
     if (!node) return NULL;
     kn_node_retain(node);
     const bool is_valid = kn_evaluate(context, &node, 1, true) == KN_OK &&
-                          kn_verdict_resolve(node->stored->verdict, false) == KN_OK;
+                          kn_deferred_check_resolve(node->stored->deferred_check, false) == KN_OK;
     kn_buffer *buffer = is_valid ? kn_buffer_retain(node->stored) : NULL;
     kn_node_release(&context->graph, node);
     return buffer;
@@ -134,7 +134,7 @@ static void end_commit(change *changes, size_t count, bool has_passed,
         if (former) kn_save_value_for_snapshots(cell, NULL);
         kn_buffer *old = cell->buffer;
         cell->buffer = changes[i].buffer;
-        cell->note = 0;
+        cell->host_counter = 0;
         changes[i].buffer = old;
     }
     if (former) options->exchange(options->user, former);

@@ -12,18 +12,18 @@
 
 #define KEY "layouts"
 
-typedef struct walk {
+typedef struct layout_walk {
     json_t *layouts;
     kn_status (*visit)(json_t *layouts, const char *name, kn_tensor variable, kn_cell *cell);
     const char *prefix;
-} walk;
+} layout_walk;
 
 static kn_status out_of_memory(void) {
     return kn_fail(KN_ERROR_MEMORY, "out of host memory for a checkpoint");
 }
 
 static kn_status visit_entry(void *user, const kn_module_entry *entry) {
-    const walk *state = user;
+    const layout_walk *state = user;
     kn_text name = {0};
     kn_text_append(&name, "%s.%s", state->prefix, entry->name);
     kn_cell *cell = kn_cell_of(entry->variable);
@@ -35,7 +35,7 @@ static kn_status visit_entry(void *user, const kn_module_entry *entry) {
     return status;
 }
 
-static kn_status visit_all(walk state, const kn_named_module *modules, size_t count) {
+static kn_status visit_all(layout_walk state, const kn_named_module *modules, size_t count) {
     for (size_t i = 0; i < count; i++) {
         state.prefix = modules[i].name;
         KN_TRY(kn_module_visit(modules[i].module, visit_entry, &state));
@@ -59,8 +59,9 @@ static kn_status note_layout(json_t *layouts, const char *name, kn_tensor variab
 
 kn_status kn_save_layouts(kn_weights *snapshot, const kn_named_module *modules, size_t count) {
     json_t *layouts = json_object();
-    kn_status status =
-        layouts ? visit_all((walk){layouts, note_layout, NULL}, modules, count) : out_of_memory();
+    kn_status status = layouts
+                           ? visit_all((layout_walk){layouts, note_layout, NULL}, modules, count)
+                           : out_of_memory();
     char *text = status == KN_OK ? json_dumps(layouts, 0) : NULL;
     if (status == KN_OK)
         status = text ? kn_weights_set_metadata(snapshot, KEY, text) : out_of_memory();
@@ -113,9 +114,9 @@ kn_status kn_restore_layouts(const kn_weights *checkpoint, const kn_named_module
     const char *text = kn_weights_metadata(checkpoint, KEY);
     if (!text) return KN_OK;
     json_t *layouts = json_loads(text, 0, NULL);
-    const kn_status status = layouts
-                                 ? visit_all((walk){layouts, restore_layout, NULL}, modules, count)
-                                 : kn_fail(KN_ERROR_FORMAT, "its layouts are not JSON");
+    const kn_status status =
+        layouts ? visit_all((layout_walk){layouts, restore_layout, NULL}, modules, count)
+                : kn_fail(KN_ERROR_FORMAT, "its layouts are not JSON");
     json_decref(layouts);
     return status;
 }

@@ -17,19 +17,19 @@
 #define SAMPLES_SECTION "items in the checksums"
 #define PREFIX_CAPACITY 400
 
-typedef struct description {
+typedef struct setup_text {
     json_t *sections;
     const char *section; /* Where entries go, with `prefix` before their names. */
     char prefix[PREFIX_CAPACITY];
     bool failed;
-} description;
+} setup_text;
 
-static void begin(description *setup, const char *section, const char *prefix) {
+static void begin(setup_text *setup, const char *section, const char *prefix) {
     setup->section = section;
     snprintf(setup->prefix, sizeof setup->prefix, "%s", prefix);
 }
 
-static void put(description *setup, const char *name, json_t *value) {
+static void put(setup_text *setup, const char *name, json_t *value) {
     char key[PREFIX_CAPACITY + 64];
     snprintf(key, sizeof key, "%s%s", setup->prefix, name);
     if (!json_object_get(setup->sections, setup->section))
@@ -38,7 +38,7 @@ static void put(description *setup, const char *name, json_t *value) {
     setup->failed |= json_object_set_new(section, key, value) != 0;
 }
 
-static void put_number(description *setup, const char *name, double value) {
+static void put_number(setup_text *setup, const char *name, double value) {
     if (!isfinite(value))
         put(setup, name, json_null());
     else if (value == floor(value) && fabs(value) <= 0x1p53)
@@ -47,13 +47,13 @@ static void put_number(description *setup, const char *name, double value) {
         put(setup, name, json_real(value));
 }
 
-static void put_checksum(description *setup, const char *name, unsigned long checksum) {
+static void put_checksum(setup_text *setup, const char *name, unsigned long checksum) {
     put(setup, name, json_sprintf("crc32:%08lx", checksum));
 }
 
 /* ---- The data ---- */
 
-static kn_status describe_items(description *setup, const char *name, const kn_loader *loader,
+static kn_status describe_items(setup_text *setup, const char *name, const kn_loader *loader,
                                 uint64_t seed, const json_t *saved) {
     const kn_dataset *dataset = kn_loader_dataset(loader);
     const json_t *covered = json_object_get(json_object_get(saved, SAMPLES_SECTION), name);
@@ -67,7 +67,7 @@ static kn_status describe_items(description *setup, const char *name, const kn_l
     return KN_OK;
 }
 
-static kn_status describe_data(description *setup, const kn_learner *learner, const json_t *saved) {
+static kn_status describe_data(setup_text *setup, const kn_learner *learner, const json_t *saved) {
     const kn_loader *train = learner->agreed.loaders[0], *valid = learner->agreed.loaders[1];
     const kn_sampler *sampler = kn_loader_sampler(train);
     begin(setup, KN_SETUP_BATCHES, "");
@@ -89,7 +89,7 @@ static kn_status describe_data(description *setup, const kn_learner *learner, co
 
 /* ---- The optimizer ---- */
 
-static void describe_rules(description *setup, const kn_optimizer *optimizer) {
+static void describe_rules(setup_text *setup, const kn_optimizer *optimizer) {
     kn_text rules = {0};
     for (size_t i = 0; i < optimizer->groups.count; i++)
         kn_text_append(&rules, "%s%s", i ? ", " : "", optimizer->groups.items[i].composite->name);
@@ -106,7 +106,7 @@ static void describe_rules(description *setup, const kn_optimizer *optimizer) {
         json_sprintf("%zu parameters, crc32:%08lx", optimizer->parameters.count, checksum));
 }
 
-static void describe_group(description *setup, const kn_optimizer *optimizer, size_t group) {
+static void describe_group(setup_text *setup, const kn_optimizer *optimizer, size_t group) {
     const kn_update_rule *rule = &optimizer->groups.items[group];
     char prefix[48] = "optimizer ";
     if (optimizer->groups.count > 1) snprintf(prefix, sizeof prefix, "optimizer group %zu ", group);
@@ -123,7 +123,7 @@ static void describe_group(description *setup, const kn_optimizer *optimizer, si
     kn_text_free(&moments);
 }
 
-static void describe_optimizer(description *setup, const kn_optimizer *optimizer) {
+static void describe_optimizer(setup_text *setup, const kn_optimizer *optimizer) {
     describe_rules(setup, optimizer);
     for (size_t i = 0; i < optimizer->groups.count; i++) describe_group(setup, optimizer, i);
     begin(setup, KN_SETUP_UPDATE, "");
@@ -142,7 +142,7 @@ static void describe_optimizer(description *setup, const kn_optimizer *optimizer
 
 /* A function is known by its factors at 0, 1, 2, 3, 4, 6, 9, 13 and so on. As f32 they are the
  * same with another maths library. */
-static void describe_function(description *setup, const kn_schedule *schedule, int64_t length) {
+static void describe_function(setup_text *setup, const kn_schedule *schedule, int64_t length) {
     for (int64_t t = 0; t < KN_MIN(length, INT64_MAX / 2); t += KN_MAX(t / 2, 1)) {
         char name[48];
         snprintf(name, sizeof name, "function at %" PRId64 " giving", t);
@@ -151,7 +151,7 @@ static void describe_function(description *setup, const kn_schedule *schedule, i
 }
 
 /* Only what its kind uses. `length` is the most updates that the run takes from it. */
-static void describe_schedule(description *setup, const kn_schedule *schedule, const char *prefix,
+static void describe_schedule(setup_text *setup, const kn_schedule *schedule, const char *prefix,
                               int64_t length) {
     static const char *const kinds[] = {"constant", "linear", "exponential", "step",     "cosine",
                                         "custom",   "Noam",   "one cycle",   "sequence", "product"};
@@ -191,7 +191,7 @@ static void describe_schedule(description *setup, const kn_schedule *schedule, c
     }
 }
 
-static void describe_monitor(description *setup, const kn_learner_options *options) {
+static void describe_monitor(setup_text *setup, const kn_learner_options *options) {
     begin(setup, KN_SETUP_MONITOR, "");
     put(setup, "monitor", json_string_nocheck(options->monitor));
     put_number(setup, "min_delta", options->min_delta);
@@ -208,7 +208,7 @@ static void describe_monitor(description *setup, const kn_learner_options *optio
 
 kn_status kn_describe_setup(kn_learner *learner, const json_t *saved) {
     const kn_learner_options *options = &learner->options;
-    description setup = {.sections = json_object()};
+    setup_text setup = {.sections = json_object()};
     kn_status status = describe_data(&setup, learner, saved);
     describe_optimizer(&setup, learner->optimizer);
     describe_schedule(&setup, &options->schedule, "schedule ", kn_learner_run_length(learner));

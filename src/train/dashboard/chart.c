@@ -9,9 +9,9 @@
 /* A braille character is a grid of dots. */
 enum { DOTS_ACROSS = 2, DOTS_DOWN = 4, BRAILLE_BLANK = 0x2800, ROWS_PER_LABEL = 4 };
 
-typedef struct range {
+typedef struct value_range {
     double low, high;
-} range;
+} value_range;
 
 typedef struct cell {
     unsigned char dots, phase;
@@ -19,18 +19,18 @@ typedef struct cell {
 
 typedef struct canvas {
     kn_area area;
-    range x, y;
+    value_range x, y;
     bool is_logarithmic; /* Then `y` is a range of logarithms. */
     cell *cells;
 } canvas;
 
-static void include(range *span, double value) {
+static void include(value_range *span, double value) {
     span->low = fmin(span->low, value);
     span->high = fmax(span->high, value);
 }
 
 static void fit(canvas *plot, const kn_series *series) {
-    plot->x = plot->y = (range){INFINITY, -INFINITY};
+    plot->x = plot->y = (value_range){INFINITY, -INFINITY};
     double sum = 0, count = 0;
     for (int phase = 0; phase < KN_PHASE_COUNT; phase++) {
         const kn_curve *curve = &series->curves[phase];
@@ -44,18 +44,18 @@ static void fit(canvas *plot, const kn_series *series) {
     /* On a linear axis, the first values of a loss would flatten all the later ones. */
     plot->is_logarithmic =
         plot->y.low > 0 && plot->y.high > 10 * plot->y.low && sum < count * plot->y.high / 3;
-    if (plot->is_logarithmic) plot->y = (range){log(plot->y.low), log(plot->y.high)};
+    if (plot->is_logarithmic) plot->y = (value_range){log(plot->y.low), log(plot->y.high)};
     /* Whole epochs, growing with the run. */
-    plot->x = (range){floor(plot->x.low), ceil(plot->x.high)};
+    plot->x = (value_range){floor(plot->x.low), ceil(plot->x.high)};
     if (plot->x.low == plot->x.high) plot->x.low -= 1;
     if (plot->y.high - plot->y.low <= 1e-9 * fabs(plot->y.high)) {
         const double margin = plot->y.high != 0 ? fabs(plot->y.high) / 10 : 1;
-        plot->y = (range){plot->y.low - margin, plot->y.high + margin};
+        plot->y = (value_range){plot->y.low - margin, plot->y.high + margin};
     }
 }
 
 /* From 0 to `dots - 1`, whatever the numbers. */
-static int to_dot(double value, range span, int dots) {
+static int to_dot(double value, value_range span, int dots) {
     const double share = (value / 2 - span.low / 2) / (span.high / 2 - span.low / 2);
     return (int)lround(fmin(1, fmax(0, share)) * (dots - 1));
 }

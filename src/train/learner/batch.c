@@ -32,10 +32,10 @@ kn_status kn_learner_scale_accumulated(const kn_learner *learner, double factor)
     kn_status status = KN_OK;
     for (size_t i = 0; status == KN_OK && i < learner->optimizer->parameters.count; i++) {
         const kn_tensor sum = learner->optimizer->states[i].accumulated;
-        const int64_t gradients = kn_variable_note(sum);
+        const int64_t gradients = kn_variable_counter(sum);
         if (gradients == 0) continue;
         status = factor == 0 ? kn_assign(sum, kn_zeros_like(sum))
-                             : kn_assign_with_note(sum, kn_mul_scalar(sum, factor), gradients);
+                             : kn_assign_with_counter(sum, kn_mul_scalar(sum, factor), gradients);
     }
     kn_scope_close(scope);
     return status;

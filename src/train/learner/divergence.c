@@ -67,8 +67,8 @@ kn_status kn_learner_check_losses(kn_learner *learner) {
     /* One rank's bad loss reaches the others an update later, so the earliest is the cause. */
     const kn_loss_watch *watch = &learner->losses;
     const int64_t earliness = watch->has_diverged ? INT64_MAX - watch->first_bad : 0;
-    kn_ballot earliest = {"the check of the losses", .values = {earliness}};
-    KN_TRY(kn_cast_ballot(&earliest));
+    kn_sync_token earliest = {"the check of the losses", .values = {earliness}};
+    KN_TRY(kn_vote_with(&earliest));
     if (earliest.values[0] == 0) return check_loss_scale(learner);
     return kn_vote(earliest.purpose, 0,
                    earliness == earliest.values[0] ? report_losses(learner) : KN_OK);

@@ -42,22 +42,22 @@ bool kn_learner_values_are_due(kn_learner *learner) {
 kn_status kn_learner_confer(kn_learner *learner, bool is_training) {
     if (!kn_is_launched()) return KN_OK;
     kn_random_state random = kn_get_random_state();
-    kn_ballot ballot = {
+    kn_sync_token token = {
         "a pause of the learner", (uint64_t)learner->position.updates,
         .values = {[IS_STOPPED] = atomic_load(&learner->stopped),
                    [VALUES_ARE_DUE] = is_training && kn_dashboard_is_due(learner->dashboard),
                    [DRAWS] = (int64_t)random.draws}};
     const char *cause = own_interruption(learner);
     for (size_t i = 1; cause && i < KN_COUNT_OF(interruptions); i++) {
-        if (strcmp(cause, interruptions[i]) == 0) ballot.values[INTERRUPTION] = (int64_t)i;
+        if (strcmp(cause, interruptions[i]) == 0) token.values[INTERRUPTION] = (int64_t)i;
     }
-    KN_TRY(kn_cast_ballot(&ballot));
-    learner->agreed.interruption = interruptions[ballot.values[INTERRUPTION]];
-    learner->agreed.is_stopped = ballot.values[IS_STOPPED] != 0;
-    learner->agreed.values_are_due |= ballot.values[VALUES_ARE_DUE] != 0;
+    KN_TRY(kn_vote_with(&token));
+    learner->agreed.interruption = interruptions[token.values[INTERRUPTION]];
+    learner->agreed.is_stopped = token.values[IS_STOPPED] != 0;
+    learner->agreed.values_are_due |= token.values[VALUES_ARE_DUE] != 0;
     if (learner->agreed.is_stopped) kn_learner_stop(learner);
     /* So the one count in a checkpoint holds for all ranks. */
-    random.draws = (uint64_t)ballot.values[DRAWS];
+    random.draws = (uint64_t)token.values[DRAWS];
     if (is_training) kn_set_random_state(random);
     return KN_OK;
 }

@@ -54,9 +54,9 @@ kn_status kn_metric_reduce(kn_metric *metric, double *value) {
     if (!metric || !value)
         return kn_vote(__func__, 0,
                        kn_fail(KN_ERROR_ARGUMENT, "%s: an argument is NULL", __func__));
-    kn_ballot longest = {__func__, metric->kind, .status = kn_metric_read_unread(metric)};
+    kn_sync_token longest = {__func__, metric->kind, .status = kn_metric_read_unread(metric)};
     longest.values[0] = (int64_t)count_to_send(metric);
-    KN_TRY(kn_cast_ballot(&longest));
+    KN_TRY(kn_vote_with(&longest));
 
     const size_t width = HEADER + (size_t)longest.values[0];
     double *rows = kn_alloc(((size_t)kn_rank_count() + 1) * width, sizeof *rows);

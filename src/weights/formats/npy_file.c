@@ -15,9 +15,9 @@ static kn_status unpack(kn_region *file, kn_dtype dtype, kn_npy_header *header, 
         return kn_fail(KN_ERROR_FORMAT, "the file is cut short");
     *data = kn_alloc_aligned(KN_MAX(header->data_bytes, 1));
     if (!*data) return KN_ERROR_MEMORY;
-    const kn_source source =
+    const kn_stored_tensor source =
         kn_npy_source(header, (kn_extent){file, header->data_offset, header->data_bytes});
-    KN_TRY(kn_source_read(&source, header->dtype, *data));
+    KN_TRY(kn_stored_tensor_read(&source, header->dtype, *data));
     if (!kn_dtype_is_valid(dtype)) return KN_OK;
     return kn_check_elements_fit(*data, header->dtype, (size_t)kn_shape_count(header->shape),
                                  dtype);

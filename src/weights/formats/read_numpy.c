@@ -24,8 +24,8 @@ kn_status kn_read_npy_header(const char *origin, kn_extent extent, kn_npy_header
     return status;
 }
 
-kn_source kn_npy_source(const kn_npy_header *header, kn_extent values) {
-    kn_source source = kn_source_at(values, header->dtype, header->shape);
+kn_stored_tensor kn_npy_source(const kn_npy_header *header, kn_extent values) {
+    kn_stored_tensor source = kn_stored_tensor_at(values, header->dtype, header->shape);
     source.is_swapped = header->byte_swapped;
     const int reversed = header->column_major && values.size ? header->shape.rank : 0;
     for (int64_t axis = 0, stride = 1; axis < reversed; stride *= header->shape.dims[axis++])
@@ -38,8 +38,8 @@ static kn_status add_array(kn_reader *reader, const char *name, const char *orig
     kn_npy_header header;
     const kn_status status = kn_read_npy_header(origin, extent, &header);
     if (*header.obstacle && !is_alone) {
-        const kn_source unreadable =
-            kn_unreadable_source(reader->file, (kn_shape){0}, "%s", header.obstacle);
+        const kn_stored_tensor unreadable =
+            kn_unreadable_tensor(reader->file, (kn_shape){0}, "%s", header.obstacle);
         return kn_reader_add(reader, name, &unreadable);
     }
     KN_TRY(status);
@@ -51,7 +51,7 @@ static kn_status add_array(kn_reader *reader, const char *name, const char *orig
                        kn_dtype_name(header.dtype), KN_SHAPE_TEXT(header.shape), header.data_bytes,
                        extent.size);
     }
-    const kn_source source = kn_npy_source(&header, extent);
+    const kn_stored_tensor source = kn_npy_source(&header, extent);
     return kn_reader_add(reader, name, &source);
 }
 

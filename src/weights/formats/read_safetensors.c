@@ -5,14 +5,14 @@
 #include <inttypes.h>
 #include <string.h>
 
-static kn_source source_of(const kn_stored_tensor *stored, kn_extent extent) {
+static kn_stored_tensor source_of(const kn_safetensors_entry *stored, kn_extent extent) {
     if (stored->excess_rank)
-        return kn_unreadable_source(extent.region, stored->shape, "%zu axes", stored->excess_rank);
+        return kn_unreadable_tensor(extent.region, stored->shape, "%zu axes", stored->excess_rank);
     if (!stored->dtype) {
-        return kn_unreadable_source(extent.region, stored->shape, "the type %s",
+        return kn_unreadable_tensor(extent.region, stored->shape, "the type %s",
                                     KN_PRINTABLE(stored->foreign_type));
     }
-    kn_source source = kn_source_at(extent, stored->dtype, stored->shape);
+    kn_stored_tensor source = kn_stored_tensor_at(extent, stored->dtype, stored->shape);
     source.float8 = stored->float8;
     if (source.float8) source.dtype = KN_BF16;
     return source;
@@ -32,12 +32,12 @@ static kn_status add_content(kn_reader *reader, const kn_safetensors_header *hea
         return kn_fail(KN_ERROR_FORMAT, "it has no checksum");
     uint32_t checksum = kn_checksum_metadata(header->metadata);
     for (size_t i = 0; i < header->count; i++) {
-        const kn_stored_tensor *stored = &header->tensors[i];
+        const kn_safetensors_entry *stored = &header->tensors[i];
         const kn_extent extent = {reader->file, start + stored->begin, stored->end - stored->begin};
         uint32_t crc = kn_checksum_start(stored);
         if (expected) KN_TRY(kn_extent_crc(extent, &crc));
         checksum += crc;
-        const kn_source source = source_of(stored, extent);
+        const kn_stored_tensor source = source_of(stored, extent);
         KN_TRY(kn_reader_add(reader, stored->name, &source));
     }
     if (expected && strcmp(expected, kn_describe_checksum(checksum).text) != 0)

@@ -19,14 +19,14 @@ typedef struct kn_reader {
 } kn_reader;
 
 /* The source must fit its region. */
-kn_status kn_reader_add(kn_reader *reader, const char *name, const kn_source *source);
+kn_status kn_reader_add(kn_reader *reader, const char *name, const kn_stored_tensor *source);
 
 /* Refuses a file that unpacks to more than the reader's limit. */
 kn_status kn_reader_allow(const kn_reader *reader, uint64_t bytes);
 
 /* The header of the .npy file that the extent holds. */
 kn_status kn_read_npy_header(const char *origin, kn_extent extent, kn_npy_header *header);
-kn_source kn_npy_source(const kn_npy_header *header, kn_extent values);
+kn_stored_tensor kn_npy_source(const kn_npy_header *header, kn_extent values);
 
 kn_status kn_read_safetensors(kn_reader *reader);
 kn_status kn_read_npy(kn_reader *reader);

@@ -36,7 +36,7 @@ kn_status kn_check_value_count(const char *text, size_t length) {
     return kn_fail(KN_ERROR_FORMAT, "the header holds more than %zu values", MAX_HEADER_VALUES);
 }
 
-static kn_status bad_field(const kn_stored_tensor *tensor, const char *field) {
+static kn_status bad_field(const kn_safetensors_entry *tensor, const char *field) {
     return kn_fail(KN_ERROR_FORMAT, "tensor \"%s\" has no valid \"%s\"", KN_PRINTABLE(tensor->name),
                    field);
 }
@@ -47,7 +47,7 @@ static int64_t size_at(const json_t *array, size_t index) {
     return json_is_integer(item) ? KN_MAX(json_integer_value(item), -1) : -1;
 }
 
-static kn_status parse_dtype(const json_t *field, kn_stored_tensor *tensor) {
+static kn_status parse_dtype(const json_t *field, kn_safetensors_entry *tensor) {
     const char *name = json_string_value(field);
     if (!name) return bad_field(tensor, "dtype");
     for (int dtype = KN_BOOL; dtype < KN_DTYPE_COUNT; dtype++) {
@@ -63,7 +63,7 @@ static kn_status parse_dtype(const json_t *field, kn_stored_tensor *tensor) {
     return KN_OK;
 }
 
-static kn_status parse_shape(const json_t *field, kn_stored_tensor *tensor) {
+static kn_status parse_shape(const json_t *field, kn_safetensors_entry *tensor) {
     if (!json_is_array(field)) return bad_field(tensor, "shape");
     const size_t rank = json_array_size(field);
     if (rank > KN_MAX_RANK) {
@@ -75,7 +75,7 @@ static kn_status parse_shape(const json_t *field, kn_stored_tensor *tensor) {
     return kn_shape_count(tensor->shape) < 0 ? bad_field(tensor, "shape") : KN_OK;
 }
 
-static kn_status parse_offsets(const json_t *field, kn_stored_tensor *tensor) {
+static kn_status parse_offsets(const json_t *field, kn_safetensors_entry *tensor) {
     const int64_t begin = size_at(field, 0), end = size_at(field, 1);
     if (json_array_size(field) != 2 || begin < 0 || end < begin) {
         return bad_field(tensor, "data_offsets");
@@ -104,7 +104,7 @@ static kn_status parse_metadata(json_t *field, kn_safetensors_header *header) {
 }
 
 static int compare_offsets(const void *left, const void *right) {
-    const kn_stored_tensor *a = left, *b = right;
+    const kn_safetensors_entry *a = left, *b = right;
     if (a->begin != b->begin) return a->begin < b->begin ? -1 : 1;
     if (a->end != b->end) return a->end < b->end ? -1 : 1;
     return strcmp(a->name, b->name);
@@ -114,7 +114,7 @@ static int compare_offsets(const void *left, const void *right) {
 static kn_status check_layout(const kn_safetensors_header *header, uint64_t data_bytes) {
     uint64_t end = 0;
     for (size_t i = 0; i < header->count; i++) {
-        const kn_stored_tensor *tensor = &header->tensors[i];
+        const kn_safetensors_entry *tensor = &header->tensors[i];
         if (tensor->begin != end) {
             return kn_fail(KN_ERROR_FORMAT, "tensor \"%s\" %s", KN_PRINTABLE(tensor->name),
                            tensor->begin < end ? "overlaps another" : "follows a gap in the data");
@@ -153,7 +153,7 @@ kn_status kn_safetensors_parse(const char *text, size_t length, uint64_t data_by
             KN_TRY(parse_metadata(entry, header));
             continue;
         }
-        kn_stored_tensor *tensor = &header->tensors[header->count++];
+        kn_safetensors_entry *tensor = &header->tensors[header->count++];
         tensor->name = name;
         KN_TRY(parse_dtype(json_object_get(entry, "dtype"), tensor));
         KN_TRY(parse_shape(json_object_get(entry, "shape"), tensor));
@@ -163,7 +163,7 @@ kn_status kn_safetensors_parse(const char *text, size_t length, uint64_t data_by
     return check_layout(header, data_bytes);
 }
 
-static json_t *tensor_json(const kn_stored_tensor *tensor) {
+static json_t *tensor_json(const kn_safetensors_entry *tensor) {
     json_t *shape = json_array();
     for (int axis = 0; axis < tensor->shape.rank; axis++) {
         if (json_array_append_new(shape, json_integer(tensor->shape.dims[axis])) == 0) continue;
@@ -179,7 +179,7 @@ static json_t *header_json(const kn_safetensors_header *header) {
     bool failed = json_object_size(header->metadata) &&
                   json_object_set(root, KN_METADATA_NAME, header->metadata) != 0;
     for (size_t i = 0; i < header->count && !failed; i++) {
-        const kn_stored_tensor *tensor = &header->tensors[i];
+        const kn_safetensors_entry *tensor = &header->tensors[i];
         failed = json_object_set_new(root, tensor->name, tensor_json(tensor)) != 0;
     }
     if (!failed) return root;
@@ -229,7 +229,7 @@ static uLong crc_of_text(uLong crc, const char *text) {
     return crc32_z(crc, (const Bytef *)text, strlen(text) + 1);
 }
 
-uint32_t kn_checksum_start(const kn_stored_tensor *tensor) {
+uint32_t kn_checksum_start(const kn_safetensors_entry *tensor) {
     const char *type = tensor->foreign_type ? tensor->foreign_type : dtype_names[tensor->dtype];
     const uLong crc = crc_of_text(crc_of_text(0, tensor->name), type);
     return (uint32_t)crc32_z(crc, (const Bytef *)tensor->shape.dims,

@@ -15,7 +15,7 @@
 #define KN_MAX_HEADER_BYTES 100000000
 
 /* One tensor of a file. The offsets count from the end of the header. */
-typedef struct kn_stored_tensor {
+typedef struct kn_safetensors_entry {
     const char *name;
     kn_dtype dtype;
     kn_shape shape;
@@ -23,10 +23,10 @@ typedef struct kn_stored_tensor {
     const char *foreign_type; /* the file's name for a type that is not Kiln's */
     const kn_float8 *float8;  /* then `dtype` is u8; for any other such type it is 0 */
     size_t excess_rank;       /* the number of axes, if `shape` cannot hold them */
-} kn_stored_tensor;
+} kn_safetensors_entry;
 
 typedef struct kn_safetensors_header {
-    kn_stored_tensor *tensors; /* in the order of their bytes */
+    kn_safetensors_entry *tensors; /* in the order of their bytes */
     size_t count;
     json_t *metadata; /* an object of strings, or NULL */
     json_t *parsed;   /* after a parse, holds the names */
@@ -46,7 +46,7 @@ void kn_safetensors_header_free(kn_safetensors_header *header);
 
 /* A file's checksum is the sum of one CRC-32 for each tensor and each other metadata entry, so it
  * survives a tool that writes the same content in another order. */
-uint32_t kn_checksum_start(const kn_stored_tensor *tensor); /* to be continued over its bytes */
+uint32_t kn_checksum_start(const kn_safetensors_entry *tensor); /* to be continued over its bytes */
 uint32_t kn_checksum_metadata(json_t *metadata);
 
 /* Always of the same length. */

@@ -120,8 +120,8 @@ static kn_dtype dtype_of(const kn_pickle_value *value, kn_torch_tag family) {
     return dtype >= KN_BOOL && dtype < KN_DTYPE_COUNT ? (kn_dtype)dtype : KN_DTYPE_DEFAULT;
 }
 
-static kn_source unreadable(const kn_checkpoint *checkpoint, kn_shape shape, const char *role,
-                            const kn_pickle_value *global) {
+static kn_stored_tensor unreadable(const kn_checkpoint *checkpoint, kn_shape shape,
+                                   const char *role, const kn_pickle_value *global) {
     char name[NAME_CAPACITY] = "";
     if (global->kind == KN_PICKLE_GLOBAL) {
         kn_pickle_items parts = kn_pickle_items_of(&checkpoint->pickle, global);
@@ -130,7 +130,7 @@ static kn_source unreadable(const kn_checkpoint *checkpoint, kn_shape shape, con
         snprintf(name, sizeof name, "%.*s", (int)KN_MIN(member->count, NAME_CAPACITY),
                  member->text);
     }
-    return kn_unreadable_source(checkpoint->reader->file, shape, "the %s %s", role,
+    return kn_unreadable_tensor(checkpoint->reader->file, shape, "the %s %s", role,
                                 KN_PRINTABLE(name));
 }
 
@@ -192,7 +192,7 @@ static void skip(kn_extent *extent, int64_t count, size_t width) {
 
 /* (storage, offset, sizes, strides, requires_grad, hooks, [type], [flags]) */
 kn_status kn_checkpoint_tensor(const kn_checkpoint *checkpoint, const kn_pickle_value *function,
-                               const kn_pickle_value *arguments, kn_source *source) {
+                               const kn_pickle_value *arguments, kn_stored_tensor *source) {
     if (function->tag == KN_TORCH_FOREIGN_TENSOR) {
         *source = unreadable(checkpoint, (kn_shape){0}, "layout of", function);
         return KN_OK;
@@ -211,21 +211,21 @@ kn_status kn_checkpoint_tensor(const kn_checkpoint *checkpoint, const kn_pickle_
         is_float8 ? KN_U8 : dtype_of(type, is_typed ? KN_TORCH_DTYPE : KN_TORCH_STORAGE);
     const uint32_t rank = kn_pickle_items_of(pickle, fields[2]).left;
     if (rank > KN_MAX_RANK) {
-        *source = kn_unreadable_source(checkpoint->reader->file, (kn_shape){0}, "%u axes", rank);
+        *source = kn_unreadable_tensor(checkpoint->reader->file, (kn_shape){0}, "%u axes", rank);
         return KN_OK;
     }
-    *source = (kn_source){.stored = dtype,
-                          .dtype = is_float8 ? KN_BF16 : dtype,
-                          .shape.rank = (int)rank,
-                          .is_swapped = checkpoint->is_swapped,
-                          .float8 = is_float8 ? &kn_float8_types[place_of_float8] : NULL};
+    *source = (kn_stored_tensor){.stored = dtype,
+                                 .dtype = is_float8 ? KN_BF16 : dtype,
+                                 .shape.rank = (int)rank,
+                                 .is_swapped = checkpoint->is_swapped,
+                                 .float8 = is_float8 ? &kn_float8_types[place_of_float8] : NULL};
     if (!is_size(fields[1]) || !read_sizes(pickle, fields[2], (int)rank, source->shape.dims) ||
         !read_sizes(pickle, fields[3], (int)rank, source->strides)) {
         return kn_fail(KN_ERROR_FORMAT, "its offset, sizes or strides are not valid");
     }
     if (!dtype || kn_pickle_items_of(pickle, fields[6 + is_typed]).left) {
         const kn_shape shape = kn_shape_count(source->shape) < 0 ? (kn_shape){0} : source->shape;
-        *source = dtype ? kn_unreadable_source(checkpoint->reader->file, shape,
+        *source = dtype ? kn_unreadable_tensor(checkpoint->reader->file, shape,
                                                "a negated view (see resolve_neg)")
                         : unreadable(checkpoint, shape, "type", type);
         return KN_OK;
@@ -238,7 +238,7 @@ kn_status kn_checkpoint_tensor(const kn_checkpoint *checkpoint, const kn_pickle_
     skip(&extent, fields[1]->integer, kn_dtype_size(dtype));
     source->region = extent.region;
     source->offset = extent.offset;
-    if (kn_source_fits(source, extent.size)) return KN_OK;
+    if (kn_stored_tensor_fits(source, extent.size)) return KN_OK;
     return kn_fail(KN_ERROR_FORMAT,
                    "%s %s with strides %s reaches outside its storage of %zu bytes",
                    kn_dtype_name(dtype), KN_SHAPE_TEXT(source->shape),

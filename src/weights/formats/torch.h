@@ -54,7 +54,7 @@ json_t *kn_storage_lookup(json_t *object, const kn_pickle_value *key);
 
 /* The tensor that a call of `function` rebuilds, a global with one of the three tags for that. */
 kn_status kn_checkpoint_tensor(const kn_checkpoint *checkpoint, const kn_pickle_value *function,
-                               const kn_pickle_value *arguments, kn_source *source);
+                               const kn_pickle_value *arguments, kn_stored_tensor *source);
 
 /* Adds the tensors under their dotted paths, and the numbers and texts of dicts as metadata. */
 kn_status kn_checkpoint_flatten(kn_checkpoint *checkpoint);

@@ -68,7 +68,7 @@ static kn_status add_tensor(walk *self, const kn_pickle_value *function,
     if (self->name_bytes > MAX_ALL_NAME_BYTES)
         return too_much("bytes of names", MAX_ALL_NAME_BYTES);
     const char *name = self->length ? self->name : KN_UNNAMED_TENSOR;
-    kn_source source;
+    kn_stored_tensor source;
     const kn_status status = kn_checkpoint_tensor(self->checkpoint, function, arguments, &source);
     KN_TRY(kn_about_tensor(name, status));
     return kn_reader_add(self->checkpoint->reader, name, &source);

@@ -9,7 +9,7 @@ static kn_status add_widened(kn_weights *result, const kn_weights *weights, size
     const kn_weight_info info = kn_weights_info(weights, index);
     if (info.dtype != KN_BF16) return kn_weights_share(result, weights, index);
     if (kn_weights_source(weights, index)) {
-        kn_source source = *kn_weights_source(weights, index);
+        kn_stored_tensor source = *kn_weights_source(weights, index);
         source.dtype = KN_F32;
         if (source.stored == KN_BF16 || source.float8)
             return kn_weights_add_source(result, info.name, &source);

@@ -44,7 +44,7 @@ static void put_tensor(kn_text *pickle, kn_weight_info info, size_t index) {
     kn_text_append(pickle, "tQ");
     put_integer(pickle, 0);
     put_tuple(pickle, info.shape.dims, info.shape.rank);
-    const kn_source dense = kn_source_at((kn_extent){0}, info.dtype, info.shape);
+    const kn_stored_tensor dense = kn_stored_tensor_at((kn_extent){0}, info.dtype, info.shape);
     put_tuple(pickle, dense.strides, info.shape.rank);
     kn_text_append(pickle, "\x89%s", "ccollections\nOrderedDict\n)R");
     if (!type.storage) kn_text_append(pickle, "ctorch\n%s\n", type.name);

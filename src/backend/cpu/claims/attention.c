@@ -36,7 +36,7 @@ static int64_t *multiples(kn_attention *work, int64_t step, int64_t count) {
     return list;
 }
 
-kn_attention kn_attention_begin(const kn_plan *plan, const kn_launch *launch,
+kn_attention kn_attention_begin(const kn_cpu_kernel *plan, const kn_cpu_launch *launch,
                                 const kn_worker *worker) {
     const kn_claim *claim = plan->kernel->claim;
     const int64_t *q = claim->tensors[Q].dims, *v = claim->tensors[V].dims,
@@ -84,7 +84,7 @@ static float *row_of(const kn_attention *work, int index, int64_t head, int64_t 
 }
 
 void kn_attention_copy(const kn_attention *work, kn_attention_move move, int tensor, int64_t head,
-                       kn_span rows, float *packed) {
+                       kn_position_run rows, float *packed) {
     const kn_claim_tensor *shape = &work->tensors[tensor];
     const bool is_transposed = move == KN_LOAD_COLUMNS || move == KN_STORE_COLUMNS;
     const int64_t columns = shape->rank == 4 ? shape->dims[3] : 1, *stride = &shape->strides[2];
@@ -105,7 +105,7 @@ void kn_attention_copy(const kn_attention *work, kn_attention_move move, int ten
 void kn_attention_enter_block(kn_attention *work, int64_t head, int64_t block) {
     const int64_t group = head / (work->heads / work->groups);
     if (group != work->packed_group) {
-        const kn_span keys = {0, work->keys};
+        const kn_position_run keys = {0, work->keys};
         kn_attention_copy(work, KN_LOAD_ROWS, K, group, keys, work->key_rows);
         kn_attention_copy(work, KN_LOAD_ROWS, V, group, keys, work->value_rows);
         work->packed_group = group;
@@ -125,12 +125,12 @@ static bool is_causal(const kn_attention *work) {
 }
 
 /* The micro-kernel writes pairs of rows, so only the very last key may end an odd number. */
-kn_span kn_attention_tile_keys(const kn_attention *work, int64_t tile) {
+kn_position_run kn_attention_tile_keys(const kn_attention *work, int64_t tile) {
     const int64_t seen = work->block.start + work->block.count + work->block.count % 2;
     return kn_piece(tile, KN_TILE_KEYS, is_causal(work) ? KN_MIN(seen, work->keys) : work->keys);
 }
 
-void kn_attention_score(kn_attention *work, kn_span keys) {
+void kn_attention_score(kn_attention *work, kn_position_run keys) {
     kn_score_tile *tile = &work->tile;
     tile->keys = (int)keys.count;
     tile->diagonal =
@@ -155,8 +155,8 @@ static void multiply(const kn_attention *work, kn_product_block block, int64_t c
     isa->multiply(&block);
 }
 
-void kn_rows_by_columns(const kn_attention *work, float *tile, const float *rows, kn_span keys,
-                        const float *columns, int64_t width) {
+void kn_rows_by_columns(const kn_attention *work, float *tile, const float *rows,
+                        kn_position_run keys, const float *columns, int64_t width) {
     multiply(work,
              (kn_product_block){.a = rows + keys.start * work->pitch,
                                 .b = columns,
@@ -169,7 +169,7 @@ void kn_rows_by_columns(const kn_attention *work, float *tile, const float *rows
 }
 
 void kn_add_to_columns(const kn_attention *work, float *columns, int64_t width, const float *rows,
-                       kn_span keys, const float *tile) {
+                       kn_position_run keys, const float *tile) {
     multiply(work,
              (kn_product_block){.a = rows + keys.start * work->pitch,
                                 .b = tile,
@@ -182,7 +182,7 @@ void kn_add_to_columns(const kn_attention *work, float *columns, int64_t width, 
              work->block.count, KN_TILE_QUERIES);
 }
 
-void kn_add_to_rows(const kn_attention *work, float *rows, kn_span keys, int64_t width,
+void kn_add_to_rows(const kn_attention *work, float *rows, kn_position_run keys, int64_t width,
                     const float *query_rows, const float *tile) {
     multiply(work,
              (kn_product_block){.a = tile,
@@ -214,14 +214,14 @@ static float *reserve_sums(kn_attention *work) {
     return kn_attention_reserve(work, work->value_width, KN_TILE_QUERIES);
 }
 
-static void forward_tasks(const kn_launch *launch, kn_worker *worker) {
+static void forward_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
     kn_attention work = kn_attention_begin(launch->plan, launch, worker);
     float *sums = reserve_sums(&work);
     for (int64_t task; sums && kn_next_task(worker, &task);) {
         kn_attention_enter_block(&work, task / work.query_blocks, task % work.query_blocks);
         memset(sums, 0, (size_t)work.value_width * KN_TILE_QUERIES * sizeof *sums);
         for (int64_t tile = 0;; tile++) {
-            const kn_span keys = kn_attention_tile_keys(&work, tile);
+            const kn_position_run keys = kn_attention_tile_keys(&work, tile);
             if (keys.count <= 0) break;
             kn_attention_score(&work, keys);
             work.plan->isa->fold_scores(&work.tile, sums, tile ? work.value_width : 0);
@@ -232,13 +232,13 @@ static void forward_tasks(const kn_launch *launch, kn_worker *worker) {
     }
 }
 
-static void run_forward(kn_launch *launch) {
+static void run_forward(kn_cpu_launch *launch) {
     const kn_attention work = kn_attention_begin(launch->plan, NULL, NULL);
     kn_launch_job(launch, launch->plan->threads, work.batch * work.heads * work.query_blocks,
                   forward_tasks);
 }
 
-static kn_status plan_forward(kn_plan *plan) {
+static kn_status plan_forward(kn_cpu_kernel *plan) {
     kn_attention work = kn_attention_begin(plan, NULL, NULL);
     reserve_sums(&work);
     plan->scratch_bytes = work.scratch_bytes;

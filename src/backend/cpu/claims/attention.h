@@ -14,8 +14,8 @@ enum { KN_ATTENTION_Q, KN_ATTENTION_K, KN_ATTENTION_V };
 
 /* One thread's work. Its arrays lie in the thread's scratch. */
 typedef struct kn_attention {
-    const kn_plan *plan;
-    const kn_launch *launch; /* NULL while the scratch is only measured */
+    const kn_cpu_kernel *plan;
+    const kn_cpu_launch *launch; /* NULL while the scratch is only measured */
     char *scratch;
     size_t scratch_bytes;
     const kn_claim_tensor *tensors;
@@ -27,14 +27,14 @@ typedef struct kn_attention {
     int64_t packed_group;                /* counted over the batch; -1 for none */
     float *key_rows, *value_rows, *query_columns;
     int64_t head; /* of the present block, counted over the batch */
-    kn_span block;
+    kn_position_run block;
     kn_score_tile tile;
 } kn_attention;
 
 bool kn_attention_accepts(const kn_claim *claim);
 
 /* `launch` and `worker` may be NULL, to learn the sizes and `scratch_bytes`. */
-kn_attention kn_attention_begin(const kn_plan *plan, const kn_launch *launch,
+kn_attention kn_attention_begin(const kn_cpu_kernel *plan, const kn_cpu_launch *launch,
                                 const kn_worker *worker);
 
 /* Scratch for so many rows and the micro-kernel's spare ones. */
@@ -51,27 +51,27 @@ typedef enum kn_attention_move {
     KN_STORE_COLUMNS
 } kn_attention_move;
 void kn_attention_copy(const kn_attention *work, kn_attention_move move, int tensor, int64_t head,
-                       kn_span rows, float *packed);
+                       kn_position_run rows, float *packed);
 
 /* Makes this the present block, with empty statistics. */
 void kn_attention_enter_block(kn_attention *work, int64_t head, int64_t block);
 
 /* The keys of a tile that the present block may see; none after the last such tile. */
-kn_span kn_attention_tile_keys(const kn_attention *work, int64_t tile);
+kn_position_run kn_attention_tile_keys(const kn_attention *work, int64_t tile);
 
 /* Fills `work->tile` for these keys. */
-void kn_attention_score(kn_attention *work, kn_span keys);
+void kn_attention_score(kn_attention *work, kn_position_run keys);
 
 /* tile[key][query] = the product of the key's row and the query's column. */
-void kn_rows_by_columns(const kn_attention *work, float *tile, const float *rows, kn_span keys,
-                        const float *columns, int64_t width);
+void kn_rows_by_columns(const kn_attention *work, float *tile, const float *rows,
+                        kn_position_run keys, const float *columns, int64_t width);
 
 /* Adds to each query's column the keys' rows, weighted by the tile. */
 void kn_add_to_columns(const kn_attention *work, float *columns, int64_t width, const float *rows,
-                       kn_span keys, const float *tile);
+                       kn_position_run keys, const float *tile);
 
 /* Adds to each key's row the queries' rows, weighted by the tile. */
-void kn_add_to_rows(const kn_attention *work, float *rows, kn_span keys, int64_t width,
+void kn_add_to_rows(const kn_attention *work, float *rows, kn_position_run keys, int64_t width,
                     const float *query_rows, const float *tile);
 
 #endif

@@ -20,7 +20,8 @@ typedef struct gradient_work {
     float means[KN_TILE_QUERIES]; /* of the weights' gradients, under the weights */
 } gradient_work;
 
-static gradient_work begin(const kn_plan *plan, const kn_launch *launch, const kn_worker *worker) {
+static gradient_work begin(const kn_cpu_kernel *plan, const kn_cpu_launch *launch,
+                           const kn_worker *worker) {
     gradient_work work = {.attention = kn_attention_begin(plan, launch, worker)};
     kn_attention *at = &work.attention;
     work.query_rows = kn_attention_reserve(at, KN_TILE_QUERIES, at->pitch);
@@ -76,11 +77,11 @@ static int64_t tile_count(const kn_attention *at) {
 }
 
 /* The query's gradient needs all tiles. */
-static void visit_block(gradient_work *work, kn_span tiles, bool for_query, bool for_keys) {
+static void visit_block(gradient_work *work, kn_position_run tiles, bool for_query, bool for_keys) {
     kn_attention *at = &work->attention;
     memset(work->query_sums, 0, (size_t)at->width * KN_TILE_QUERIES * sizeof(float));
     for (int64_t tile = tiles.start; tile < tiles.start + tiles.count; tile++) {
-        const kn_span keys = kn_attention_tile_keys(at, tile);
+        const kn_position_run keys = kn_attention_tile_keys(at, tile);
         if (keys.count <= 0) break;
         float *gradients = work->score_gradients;
         kn_attention_score(at, keys);
@@ -97,10 +98,11 @@ static void visit_block(gradient_work *work, kn_span tiles, bool for_query, bool
                           work->query_sums);
 }
 
-static void visit_group(gradient_work *work, int64_t group, kn_span tiles, bool for_queries) {
+static void visit_group(gradient_work *work, int64_t group, kn_position_run tiles,
+                        bool for_queries) {
     const kn_attention *at = &work->attention;
     const int64_t heads = at->heads / at->groups, first = tiles.start * KN_TILE_KEYS;
-    const kn_span keys = {first, KN_MIN(tiles.count * KN_TILE_KEYS, at->keys - first)};
+    const kn_position_run keys = {first, KN_MIN(tiles.count * KN_TILE_KEYS, at->keys - first)};
     float *sums[] = {work->key_sums + first * at->pitch, work->value_sums + first * at->pitch};
     for (int i = 0; i < 2; i++)
         memset(sums[i], 0, (size_t)(keys.count * at->pitch) * sizeof(float));
@@ -114,29 +116,29 @@ static void visit_group(gradient_work *work, int64_t group, kn_span tiles, bool 
         kn_attention_copy(at, KN_STORE_ROWS, first_output(at) + 1 + i, group, keys, sums[i]);
 }
 
-static void group_tasks(const kn_launch *launch, kn_worker *worker) {
+static void group_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
     gradient_work work = begin(launch->plan, launch, worker);
     for (int64_t task; kn_next_task(worker, &task);)
-        visit_group(&work, task, (kn_span){0, tile_count(&work.attention)}, true);
+        visit_group(&work, task, (kn_position_run){0, tile_count(&work.attention)}, true);
 }
 
-static void tile_tasks(const kn_launch *launch, kn_worker *worker) {
+static void tile_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
     gradient_work work = begin(launch->plan, launch, worker);
     const int64_t tiles = tile_count(&work.attention);
     for (int64_t task; kn_next_task(worker, &task);)
-        visit_group(&work, task / tiles, (kn_span){task % tiles, 1}, false);
+        visit_group(&work, task / tiles, (kn_position_run){task % tiles, 1}, false);
 }
 
-static void block_tasks(const kn_launch *launch, kn_worker *worker) {
+static void block_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
     gradient_work work = begin(launch->plan, launch, worker);
     const int64_t blocks = work.attention.query_blocks;
     for (int64_t task; kn_next_task(worker, &task);) {
         enter_block(&work, task / blocks, task % blocks);
-        visit_block(&work, (kn_span){0, tile_count(&work.attention)}, true, false);
+        visit_block(&work, (kn_position_run){0, tile_count(&work.attention)}, true, false);
     }
 }
 
-static void run_gradient(kn_launch *launch) {
+static void run_gradient(kn_cpu_launch *launch) {
     const kn_attention at = kn_attention_begin(launch->plan, NULL, NULL);
     const int threads = launch->plan->threads;
     const int64_t groups = at.batch * at.groups, tiles = tile_count(&at);
@@ -149,7 +151,7 @@ static void run_gradient(kn_launch *launch) {
     kn_launch_job(launch, threads, at.batch * at.heads * at.query_blocks, block_tasks);
 }
 
-static kn_status plan_gradient(kn_plan *plan) {
+static kn_status plan_gradient(kn_cpu_kernel *plan) {
     const gradient_work work = begin(plan, NULL, NULL);
     plan->scratch_bytes = work.attention.scratch_bytes;
     kn_plan_threads(plan, WHOLE_PRODUCTS * kn_attention_cycles(&work.attention));

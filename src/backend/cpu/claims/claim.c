@@ -23,11 +23,11 @@ bool kn_cpu_claims(void *device, const kn_claim *claim) {
     return claimant && claimant->accepts(claim);
 }
 
-kn_status kn_plan_claim(kn_plan *plan) {
+kn_status kn_plan_claim(kn_cpu_kernel *plan) {
     return claimant_of(plan->kernel->claim->kind)->plan(plan);
 }
 
-char *kn_claim_data(const kn_launch *launch, int index) {
+char *kn_claim_data(const kn_cpu_launch *launch, int index) {
     const kn_claim_tensor *tensor = &launch->plan->kernel->claim->tensors[index];
     int64_t offset = tensor->offset;
     if (tensor->offset_parameter != KN_NO_PARAMETER)

@@ -12,11 +12,11 @@ static bool accepts(const kn_claim *claim) {
     return kernels->options.cpu && kn_custom_fits(claim, false);
 }
 
-static void custom_tasks(const kn_launch *launch, kn_worker *worker) {
+static void custom_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
     const kn_custom_kernels *kernels = launch->plan->kernel->claim->definition;
     const kn_custom_work *whole = launch->argument;
     for (int64_t task; kn_next_task(worker, &task);) {
-        const kn_span items = kn_piece(task, launch->plan->task_size, whole->end);
+        const kn_position_run items = kn_piece(task, launch->plan->task_size, whole->end);
         kn_custom_work work = *whole;
         work.first = items.start;
         work.end = items.start + items.count;
@@ -24,8 +24,8 @@ static void custom_tasks(const kn_launch *launch, kn_worker *worker) {
     }
 }
 
-static void run_custom(kn_launch *launch) {
-    const kn_plan *plan = launch->plan;
+static void run_custom(kn_cpu_launch *launch) {
+    const kn_cpu_kernel *plan = launch->plan;
     const kn_claim *claim = plan->kernel->claim;
     kn_custom_type types[KN_MAX_CLAIM_TENSORS];
     const void *inputs[KN_MAX_CUSTOM_INPUTS];
@@ -41,7 +41,7 @@ static void run_custom(kn_launch *launch) {
     launch->argument = NULL;
 }
 
-static kn_status plan_custom(kn_plan *plan) {
+static kn_status plan_custom(kn_cpu_kernel *plan) {
     kn_custom_type types[KN_MAX_CLAIM_TENSORS];
     const kn_custom_work work = kn_custom_work_of(plan->kernel->claim, types);
     double cycles = 0;

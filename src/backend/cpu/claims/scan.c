@@ -112,7 +112,7 @@ static int64_t row_offset(const kn_claim_tensor *tensor, const lane_rows *rows, 
 }
 
 /* A task is a range of lanes, counted row after row. */
-static void scan_tasks(const kn_launch *launch, kn_worker *worker) {
+static void scan_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
     const kn_claim *claim = launch->plan->kernel->claim;
     const kn_claim_tensor *x = &claim->tensors[0], *y = &claim->tensors[1];
     const char *from = kn_claim_data(launch, 0);
@@ -122,7 +122,7 @@ static void scan_tasks(const kn_launch *launch, kn_worker *worker) {
     const int64_t width = rows.row.lanes;
     strip part = rows.row;
     for (int64_t task; kn_next_task(worker, &task);) {
-        const kn_span lanes = kn_piece(task, launch->plan->task_size, rows.count * width);
+        const kn_position_run lanes = kn_piece(task, launch->plan->task_size, rows.count * width);
         for (int64_t at = lanes.start, end = at + lanes.count; at < end; at += part.lanes) {
             const int64_t row = at / width, lane = at % width;
             part.lanes = KN_MIN(MAX_STRIP_LANES, KN_MIN(width - lane, end - at));
@@ -136,8 +136,8 @@ static void scan_tasks(const kn_launch *launch, kn_worker *worker) {
     }
 }
 
-static void run_scan(kn_launch *launch) {
-    const kn_plan *plan = launch->plan;
+static void run_scan(kn_cpu_launch *launch) {
+    const kn_cpu_kernel *plan = launch->plan;
     const lane_rows rows = rows_of(plan->kernel->claim);
     kn_launch_job(launch, plan->threads, kn_ceil_div(rows.count * rows.row.lanes, plan->task_size),
                   scan_tasks);
@@ -147,7 +147,7 @@ static bool accepts_scan(const kn_claim *claim) {
     return scans[claim->tensors->dtype].along != NULL;
 }
 
-static kn_status plan_scan(kn_plan *plan) {
+static kn_status plan_scan(kn_cpu_kernel *plan) {
     const lane_rows rows = rows_of(plan->kernel->claim);
     const int64_t lanes = rows.count * rows.row.lanes;
     const double cycles = SCAN_CYCLES * (double)lanes * (double)rows.row.length;

@@ -162,7 +162,7 @@ static uint64_t sort_scratch_bytes(const kn_claim *claim) {
     return (uint64_t)lane_length(claim) * SORT_ARRAYS * sizeof(uint64_t) + KN_SCRATCH_GAP;
 }
 
-static void sort_tasks(const kn_launch *launch, kn_worker *worker) {
+static void sort_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
     const kn_claim *claim = launch->plan->kernel->claim;
     uint64_t *scratch =
         (uint64_t *)(launch->shared + sort_scratch_bytes(claim) * (size_t)worker->index);
@@ -170,7 +170,7 @@ static void sort_tasks(const kn_launch *launch, kn_worker *worker) {
     int32_t *order = (int32_t *)kn_claim_data(launch, 1);
     const int64_t size = (int64_t)kn_dtype_size(claim->tensors->dtype);
     for (int64_t task; kn_next_task(worker, &task);) {
-        const kn_span lanes = kn_piece(task, launch->plan->task_size, lane_count(claim));
+        const kn_position_run lanes = kn_piece(task, launch->plan->task_size, lane_count(claim));
         for (int64_t lane = lanes.start; lane < lanes.start + lanes.count; lane++) {
             sort_lane(claim, data + lane_offset(&claim->tensors[0], lane) * size,
                       order + lane_offset(&claim->tensors[1], lane), scratch);
@@ -178,8 +178,8 @@ static void sort_tasks(const kn_launch *launch, kn_worker *worker) {
     }
 }
 
-static void run_sort(kn_launch *launch) {
-    const kn_plan *plan = launch->plan;
+static void run_sort(kn_cpu_launch *launch) {
+    const kn_cpu_kernel *plan = launch->plan;
     kn_launch_job(launch, plan->threads,
                   kn_ceil_div(lane_count(plan->kernel->claim), plan->task_size), sort_tasks);
 }
@@ -190,7 +190,7 @@ static bool accepts_sort(const kn_claim *claim) {
 }
 
 /* The scratch is in the shared part, so that threads without a lane need none. */
-static kn_status plan_sort(kn_plan *plan) {
+static kn_status plan_sort(kn_cpu_kernel *plan) {
     const int64_t lanes = lane_count(plan->kernel->claim);
     const double cycles = SORT_CYCLES * (double)lanes * (double)lane_length(plan->kernel->claim);
     plan->max_threads = (int)KN_MIN(plan->max_threads, lanes);

@@ -63,7 +63,7 @@ static int64_t tap_count(const kn_claim *claim) {
 }
 
 /* The two below list each window's taps, with positions in place of offsets. */
-static void list_given_taps(const kn_launch *launch, int64_t *starts, kn_tap *taps) {
+static void list_given_taps(const kn_cpu_launch *launch, int64_t *starts, kn_tap *taps) {
     const kn_claim *claim = launch->plan->kernel->claim;
     const int32_t *positions = (const int32_t *)kn_claim_data(launch, POSITIONS);
     const float *weights = (const float *)kn_claim_data(launch, WEIGHTS);
@@ -102,7 +102,7 @@ static uint64_t table_bytes(const kn_claim *claim, int64_t rows) {
     return (uint64_t)(rows + 1) * sizeof(int64_t) + (uint64_t)tap_count(claim) * sizeof(kn_tap);
 }
 
-static kn_tap_table make_table(const kn_launch *launch) {
+static kn_tap_table make_table(const kn_cpu_launch *launch) {
     const kn_claim *claim = launch->plan->kernel->claim;
     const int64_t windows = window_count(claim), length = result_length(claim);
     const int64_t width = width_of(claim);
@@ -122,7 +122,7 @@ static kn_tap_table make_table(const kn_launch *launch) {
     return (kn_tap_table){starts, taps, width};
 }
 
-static void tap_tasks(const kn_launch *launch, kn_worker *worker) {
+static void tap_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
     const kn_claim *claim = launch->plan->kernel->claim;
     const kn_isa *isa = launch->plan->isa;
     const kn_tap_table *table = launch->argument;
@@ -132,9 +132,9 @@ static void tap_tasks(const kn_launch *launch, kn_worker *worker) {
     const int64_t length = result_length(claim), x_stride = source_length(claim) * table->width;
     const int64_t total = row_count(claim);
     for (int64_t task; kn_next_task(worker, &task);) {
-        const kn_span all = kn_piece(task, launch->plan->task_size, total);
+        const kn_position_run all = kn_piece(task, launch->plan->task_size, total);
         for (int64_t row = all.start, end = all.start + all.count; row < end;) {
-            const kn_span rows = {row % length, KN_MIN(length - row % length, end - row)};
+            const kn_position_run rows = {row % length, KN_MIN(length - row % length, end - row)};
             const int64_t to = row * table->width, from = row / length * x_stride;
             if (claim->kind == KN_CLAIM_MAX_POOL)
                 isa->max_rows(y + to, labels + to, x + from, table, rows);
@@ -147,8 +147,8 @@ static void tap_tasks(const kn_launch *launch, kn_worker *worker) {
     }
 }
 
-static void run_taps(kn_launch *launch) {
-    const kn_plan *plan = launch->plan;
+static void run_taps(kn_cpu_launch *launch) {
+    const kn_cpu_kernel *plan = launch->plan;
     const kn_tap_table table = make_table(launch);
     launch->argument = &table;
     kn_launch_job(launch, plan->threads,
@@ -182,7 +182,7 @@ static bool accepts_taps(const kn_claim *claim) {
            (!offsets_tensor(claim) || (offsets->dtype == KN_U8 && follows_result(claim, offsets)));
 }
 
-static kn_status plan_taps(kn_plan *plan) {
+static kn_status plan_taps(kn_cpu_kernel *plan) {
     const kn_claim *claim = plan->kernel->claim;
     const int64_t rows = row_count(claim), length = result_length(claim);
     const double terms = (double)tap_count(claim) / (double)length * (double)width_of(claim);

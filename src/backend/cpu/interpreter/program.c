@@ -19,22 +19,22 @@ typedef struct builder {
     const kn_kernel *kernel;
     const kn_isa *isa;
     int count;
-    kn_step steps[KN_MAX_STEPS]; /* a step's index is its result */
+    kn_cpu_step steps[KN_MAX_STEPS]; /* a step's index is its result */
     int step_of[KN_MAX_INSTRUCTIONS];
     int spread_of[KN_MAX_STEPS][3]; /* by level; 0 for none yet */
     int uses[KN_MAX_STEPS];
     int place[KN_MAX_STEPS], last_use[KN_MAX_STEPS]; /* in the order of running */
 } builder;
 
-static kn_step step_with(kn_step_function *run, kn_level level, size_t size, int operand) {
-    return (kn_step){.run = run,
-                     .level = level,
-                     .size = (uint8_t)size,
-                     .op = KN_OP_COUNT,
-                     .operands = {(int16_t)operand, -1, -1, -1}};
+static kn_cpu_step step_with(kn_step_function *run, kn_level level, size_t size, int operand) {
+    return (kn_cpu_step){.run = run,
+                         .level = level,
+                         .size = (uint8_t)size,
+                         .op = KN_OP_COUNT,
+                         .operands = {(int16_t)operand, -1, -1, -1}};
 }
 
-static int add(builder *b, kn_step step) {
+static int add(builder *b, kn_cpu_step step) {
     step.result = (int16_t)b->count;
     b->steps[b->count] = step;
     return b->count++;
@@ -58,8 +58,8 @@ static int narrowed(builder *b, int value, kn_dtype stored) {
     return add(b, step_with(narrow, b->steps[value].level, kn_dtype_size(stored), value));
 }
 
-static kn_step step_for(const builder *b, const kn_instruction *source, kn_step_function *run) {
-    kn_step step = step_with(run, source->level, kn_register_size(source->type), -1);
+static kn_cpu_step step_for(const builder *b, const kn_instruction *source, kn_step_function *run) {
+    kn_cpu_step step = step_with(run, source->level, kn_register_size(source->type), -1);
     step.instruction = source;
     step.op = source->op;
     step.type = source->type;
@@ -82,7 +82,7 @@ static bool runs_in_order(const kn_kernel *kernel) {
            (kernel->kind == KN_KERNEL_REDUCE && kernel->reduction.inner <= KN_TILE);
 }
 
-static bool wants_band(const builder *b, const kn_step *load) {
+static bool wants_band(const builder *b, const kn_cpu_step *load) {
     const kn_access *access = load->access;
     const int last = access->rank - 1;
     if (last == 0 || load->level != KN_LEVEL_FULL || !runs_in_order(b->kernel)) return false;
@@ -94,7 +94,7 @@ static bool wants_band(const builder *b, const kn_step *load) {
 
 static int add_load(builder *b, const kn_instruction *source) {
     const kn_dtype stored = b->kernel->buffers[source->buffer].dtype;
-    kn_step load = step_for(b, source, kn_step_load);
+    kn_cpu_step load = step_for(b, source, kn_step_load);
     const kn_access *access = load.access;
     int64_t period = 1, positions = 1;
     for (int i = access->rank - 1; i >= 0; i--) {
@@ -110,14 +110,15 @@ static int add_load(builder *b, const kn_instruction *source) {
         load.run = kn_step_load_period;
         load.level = KN_LEVEL_UNIFORM;
         load.length = b->program->tile + period;
-        kn_step repeat = step_with(kn_step_repeat_period, source->level, load.size, add(b, load));
+        kn_cpu_step repeat =
+            step_with(kn_step_repeat_period, source->level, load.size, add(b, load));
         repeat.period = period;
         load = repeat;
     } else if (wants_band(b, &load)) {
         load.run = kn_step_load_band;
         load.period = access->size[access->rank - 1];
         load.length = BAND_ROWS * load.period;
-        kn_step band = step_with(kn_step_begin_band, KN_LEVEL_UNIFORM, load.size, -1);
+        kn_cpu_step band = step_with(kn_step_begin_band, KN_LEVEL_UNIFORM, load.size, -1);
         band.length = load.length + KN_ALIGNMENT;
         load.operands[0] = (int16_t)add(b, band);
         b->program->grain = KN_MAX(b->program->grain, load.length);
@@ -130,7 +131,7 @@ static int add_load(builder *b, const kn_instruction *source) {
     return widened(b, add(b, load), stored);
 }
 
-static kn_step_function *vector_form(const kn_isa *isa, const kn_step *step) {
+static kn_step_function *vector_form(const kn_isa *isa, const kn_cpu_step *step) {
     if (step->op == KN_OP_SELECT) return step->size == 4 ? isa->select : isa->select_long;
     if (step->op == KN_OP_CAST) return isa->find_cast(step->type, step->operand_type);
     switch (step->operand_type) {
@@ -145,7 +146,7 @@ static kn_step_function *vector_form(const kn_isa *isa, const kn_step *step) {
 
 /* An op runs at the level of its operands, which may be cheaper than the instruction's. */
 static int add_arithmetic(builder *b, const kn_instruction *source) {
-    kn_step step = step_for(b, source, NULL);
+    kn_cpu_step step = step_for(b, source, NULL);
     if (step.op == KN_OP_CAST && step.type == step.operand_type) return step.operands[0];
     step.run = vector_form(b->isa, &step);
     if (!step.run) step.run = kn_step_scalar;
@@ -162,7 +163,7 @@ static int add_arithmetic(builder *b, const kn_instruction *source) {
 }
 
 static int add_instruction(builder *b, const kn_instruction *source) {
-    kn_step step = step_for(b, source, NULL);
+    kn_cpu_step step = step_for(b, source, NULL);
     switch (source->op) {
     case KN_OP_NARROW:
         return widened(b, narrowed(b, step.operands[0], source->narrow_to), source->narrow_to);
@@ -196,10 +197,10 @@ static void add_stores(builder *b) {
         const kn_store *store = &b->kernel->stores[i];
         const kn_dtype stored = b->kernel->buffers[store->buffer].dtype;
         const int value = at_level(b, narrowed(b, b->step_of[store->value], stored), store->level);
-        kn_step *source = &b->steps[value];
+        kn_cpu_step *source = &b->steps[value];
         if (source->run == kn_step_load && b->kernel->buffers[source->buffer].is_written)
             source->may_alias = false;
-        kn_step step = step_with(kn_step_store, store->level, source->size, value);
+        kn_cpu_step step = step_with(kn_step_store, store->level, source->size, value);
         step.buffer = store->buffer;
         step.access = &b->kernel->accesses[store->access];
         step.is_identity = kn_access_is_identity(step.access);
@@ -209,7 +210,7 @@ static void add_stores(builder *b) {
 
 static void count_uses(builder *b) {
     for (int i = 0; i < b->count; i++) {
-        kn_step *step = &b->steps[i];
+        kn_cpu_step *step = &b->steps[i];
         step->may_repeat = true;
         for (int j = 0; j < KN_MAX_OPERANDS && step->operands[j] >= 0; j++) {
             b->uses[step->operands[j]]++;
@@ -219,16 +220,16 @@ static void count_uses(builder *b) {
 }
 
 /* The step behind an operand, if it is `op` and nothing else needs its result. */
-static kn_step *absorbable(builder *b, const kn_step *user, int operand, kn_op op) {
-    kn_step *step = &b->steps[user->operands[operand]];
+static kn_cpu_step *absorbable(builder *b, const kn_cpu_step *user, int operand, kn_op op) {
+    kn_cpu_step *step = &b->steps[user->operands[operand]];
     const bool fits = step->run == b->isa->f32[op] && step->level == user->level;
     return fits && b->uses[step->result] == 1 ? step : NULL;
 }
 
-static bool absorb(builder *b, kn_step *user, int operand, kn_op op, kn_compound compound) {
-    kn_step *inner = absorbable(b, user, operand, op);
+static bool absorb(builder *b, kn_cpu_step *user, int operand, kn_op op, kn_compound compound) {
+    kn_cpu_step *inner = absorbable(b, user, operand, op);
     if (!inner) return false;
-    kn_step *second = compound == KN_MUL_ADD ? absorbable(b, user, 1 - operand, op) : NULL;
+    kn_cpu_step *second = compound == KN_MUL_ADD ? absorbable(b, user, 1 - operand, op) : NULL;
     user->operands[2] = user->operands[1 - operand];
     if (second) {
         compound = KN_MUL_ADD_MUL;
@@ -254,7 +255,7 @@ static void form_compounds(builder *b) {
         {KN_OP_MUL, KN_OP_MUL, 0, KN_MUL_MUL}, {KN_OP_MUL, KN_OP_MUL, 1, KN_MUL_MUL},
         {KN_OP_MUL, KN_OP_ADD, 0, KN_ADD_MUL}, {KN_OP_MUL, KN_OP_ADD, 1, KN_ADD_MUL}};
     for (int i = 0; i < b->count; i++) {
-        kn_step *step = &b->steps[i];
+        kn_cpu_step *step = &b->steps[i];
         for (size_t j = 0; j < KN_COUNT_OF(patterns); j++) {
             if (step->run == b->isa->f32[patterns[j].outer] &&
                 absorb(b, step, patterns[j].operand, patterns[j].inner, patterns[j].compound)) {
@@ -264,22 +265,22 @@ static void form_compounds(builder *b) {
     }
 }
 
-static kn_phase phase_of(const builder *b, const kn_step *step) {
-    if (step->level == KN_LEVEL_UNIFORM) return KN_PHASE_SETUP;
+static kn_cpu_phase phase_of(const builder *b, const kn_cpu_step *step) {
+    if (step->level == KN_LEVEL_UNIFORM) return KN_CPU_SETUP;
     const bool waits = b->kernel->kind == KN_KERNEL_REDUCE && step->level == KN_LEVEL_REDUCED;
-    return waits && step->run != kn_step_fold ? KN_PHASE_FINISH : KN_PHASE_BODY;
+    return waits && step->run != kn_step_fold ? KN_CPU_FINISH : KN_CPU_BODY;
 }
 
 static void order_steps(builder *b) {
     kn_vector_program *program = b->program;
     int count = 0;
-    for (int phase = 0; phase < KN_PHASE_COUNT; phase++) {
+    for (int phase = 0; phase < KN_CPU_PHASE_COUNT; phase++) {
         for (int i = 0; i < b->count; i++) {
-            kn_step *step = &b->steps[i];
-            if (!step->run || phase_of(b, step) != (kn_phase)phase) continue;
+            kn_cpu_step *step = &b->steps[i];
+            if (!step->run || phase_of(b, step) != (kn_cpu_phase)phase) continue;
             b->place[i] = b->last_use[i] = count;
             for (int j = 0; j < KN_MAX_OPERANDS && step->operands[j] >= 0; j++) {
-                const kn_step *operand = &b->steps[step->operands[j]];
+                const kn_cpu_step *operand = &b->steps[step->operands[j]];
                 b->last_use[operand->result] = count;
                 if (operand->level != KN_LEVEL_UNIFORM)
                     step->advance[j] = (int16_t)(KN_BLOCK * operand->size);
@@ -290,20 +291,20 @@ static void order_steps(builder *b) {
     }
 }
 
-static bool needs_register(const kn_step *step) {
+static bool needs_register(const kn_cpu_step *step) {
     return step->run != kn_step_store && step->run != kn_step_product &&
            step->run != kn_step_repeat_period;
 }
 
 /* Lets a step write into the buffer of its store, once nothing needs that buffer's old values. */
 static void bind_stores(builder *b) {
-    kn_step *steps = b->program->steps;
-    const int count = b->program->phase_start[KN_PHASE_COUNT];
-    for (const kn_step *store = steps; store < steps + count; store++) {
+    kn_cpu_step *steps = b->program->steps;
+    const int count = b->program->phase_start[KN_CPU_PHASE_COUNT];
+    for (const kn_cpu_step *store = steps; store < steps + count; store++) {
         if (store->run != kn_step_store) continue;
         const int place = b->place[store->operands[0]];
         bool is_safe = needs_register(&steps[place]) && steps[place].run != kn_step_fold;
-        for (const kn_step *load = steps; load < steps + count; load++) {
+        for (const kn_cpu_step *load = steps; load < steps + count; load++) {
             if (load->run == kn_step_load && load->buffer == store->buffer)
                 is_safe = is_safe && b->last_use[load->result] <= place;
         }
@@ -319,11 +320,11 @@ static size_t take_scratch(kn_vector_program *program, int64_t elements, size_t 
 
 static void assign_registers(builder *b) {
     kn_vector_program *program = b->program;
-    const int first = program->phase_start[KN_PHASE_BODY];
+    const int first = program->phase_start[KN_CPU_BODY];
     size_t free_homes[2][KN_MAX_STEPS]; /* for 32 bits and less, and for 64 */
     int free_count[2] = {0, 0};
-    for (int i = first; i < program->phase_start[KN_PHASE_COUNT]; i++) {
-        kn_step *step = &program->steps[i];
+    for (int i = first; i < program->phase_start[KN_CPU_PHASE_COUNT]; i++) {
+        kn_cpu_step *step = &program->steps[i];
         const bool is_wide = step->size == 8;
         /* Sums live from tile to tile, so they share with nothing. */
         if (needs_register(step)) {
@@ -331,17 +332,17 @@ static void assign_registers(builder *b) {
                              ? free_homes[is_wide][--free_count[is_wide]]
                              : take_scratch(program, program->tile, is_wide ? 8 : 4);
         }
-        for (const kn_step *dying = program->steps + first; dying <= step; dying++) {
+        for (const kn_cpu_step *dying = program->steps + first; dying <= step; dying++) {
             if (b->last_use[dying->result] != i) continue;
             if (!needs_register(dying) || dying->run == kn_step_fold) continue;
             free_homes[dying->size == 8][free_count[dying->size == 8]++] = dying->home;
         }
     }
-    for (kn_step *step = program->steps; step < program->steps + first; step++)
+    for (kn_cpu_step *step = program->steps; step < program->steps + first; step++)
         step->home = take_scratch(program, step->length + KN_BLOCK, step->size);
 }
 
-static double cost_of(const builder *b, const kn_step *step) {
+static double cost_of(const builder *b, const kn_cpu_step *step) {
     const double vector = 1.0 / b->isa->lanes;
     if (step->run == kn_step_scalar) return kn_dtype_is_float(step->operand_type) ? 8 : 2;
     if (step->op == KN_OP_GATHER || step->op == KN_OP_IOTA) return 2;
@@ -353,8 +354,8 @@ static double cost_of(const builder *b, const kn_step *step) {
 
 static void estimate_cost(const builder *b) {
     kn_vector_program *program = b->program;
-    for (int i = 0; i < program->phase_start[KN_PHASE_COUNT]; i++) {
-        const kn_step *step = &program->steps[i];
+    for (int i = 0; i < program->phase_start[KN_CPU_PHASE_COUNT]; i++) {
+        const kn_cpu_step *step = &program->steps[i];
         if (step->level == KN_LEVEL_FULL || step->run == kn_step_fold)
             program->cost += cost_of(b, step);
         else if (step->level == KN_LEVEL_REDUCED)
@@ -362,7 +363,7 @@ static void estimate_cost(const builder *b) {
     }
 }
 
-static bool is_stream(const builder *b, const kn_step *step) {
+static bool is_stream(const builder *b, const kn_cpu_step *step) {
     /* A product's tiles do not follow each other, so it fetches for its epilogue itself. */
     if (b->kernel->kind >= KN_KERNEL_MATMUL) return false;
     const bool moves = step->run == kn_step_load || step->run == kn_step_store;
@@ -372,13 +373,13 @@ static bool is_stream(const builder *b, const kn_step *step) {
 
 /* Memory would idle during arithmetic, so the slowest steps fetch the next tile meanwhile. */
 static void assign_streams(const builder *b) {
-    kn_step *body = b->program->steps + b->program->phase_start[KN_PHASE_BODY];
-    const kn_step *end = b->program->steps + b->program->phase_start[KN_PHASE_FINISH];
-    for (const kn_step *stream = body; stream < end; stream++) {
+    kn_cpu_step *body = b->program->steps + b->program->phase_start[KN_CPU_BODY];
+    const kn_cpu_step *end = b->program->steps + b->program->phase_start[KN_CPU_FINISH];
+    for (const kn_cpu_step *stream = body; stream < end; stream++) {
         if (!is_stream(b, stream)) continue;
         if (stream->run == kn_step_store && b->kernel->buffers[stream->buffer].is_read) continue;
-        kn_step *slowest = NULL;
-        for (kn_step *step = body; step < end; step++) {
+        kn_cpu_step *slowest = NULL;
+        for (kn_cpu_step *step = body; step < end; step++) {
             if (step->op > KN_OP_SELECT || step->run == kn_step_scalar) continue;
             if (step->stream || step->level != KN_LEVEL_FULL) continue;
             if (!slowest || cost_of(b, step) > cost_of(b, slowest)) slowest = step;

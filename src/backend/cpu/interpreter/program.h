@@ -15,10 +15,10 @@
 #define KN_MAX_STEPS (4 * KN_MAX_INSTRUCTIONS + 3 * KN_MAX_STORES)
 #define KN_MAX_OPERANDS 4
 
-typedef struct kn_step kn_step;
-typedef struct kn_frame kn_frame;
+typedef struct kn_cpu_step kn_cpu_step;
+typedef struct kn_cpu_frame kn_cpu_frame;
 typedef struct kn_isa kn_isa;
-typedef void kn_step_function(const kn_step *step, kn_frame *frame);
+typedef void kn_step_function(const kn_cpu_step *step, kn_cpu_frame *frame);
 
 /* Combines from[outer][row][column] over the rows, into to[outer][column]. */
 typedef struct kn_fold {
@@ -28,12 +28,12 @@ typedef struct kn_fold {
 
 typedef void kn_fold_function(void *to, const void *from, const kn_fold *fold, kn_op combine);
 
-struct kn_step {
+struct kn_cpu_step {
     kn_step_function *run;
     size_t home;                       /* of the register, in the scratch */
-    const kn_step *store;              /* if set, whole blocks go straight to its buffer */
-    const kn_step *stream;             /* a load or store whose next tile this step prefetches */
-    int16_t result;                    /* this and the operands index kn_frame.values */
+    const kn_cpu_step *store;          /* if set, whole blocks go straight to its buffer */
+    const kn_cpu_step *stream;         /* a load or store whose next tile this step prefetches */
+    int16_t result;                    /* this and the operands index kn_cpu_frame.values */
     int16_t operands[KN_MAX_OPERANDS]; /* -1 after the last */
     int16_t advance[KN_MAX_OPERANDS];  /* bytes from block to block; 0 for a uniform operand */
     uint8_t size;                      /* bytes of an element; a bool is a 32-bit mask */
@@ -53,13 +53,18 @@ struct kn_step {
 
 /* Setup runs once in each thread, and the body for each tile. In a reduce kernel the reduced steps
  * form the finish, which runs when their sums are complete. */
-typedef enum kn_phase { KN_PHASE_SETUP, KN_PHASE_BODY, KN_PHASE_FINISH, KN_PHASE_COUNT } kn_phase;
+typedef enum kn_cpu_phase {
+    KN_CPU_SETUP,
+    KN_CPU_BODY,
+    KN_CPU_FINISH,
+    KN_CPU_PHASE_COUNT
+} kn_cpu_phase;
 
 typedef struct kn_vector_program {
     const kn_kernel *kernel;
     const kn_isa *isa;
-    kn_step *steps;
-    int phase_start[KN_PHASE_COUNT + 1];
+    kn_cpu_step *steps;
+    int phase_start[KN_CPU_PHASE_COUNT + 1];
     int64_t tile;         /* the most positions that a phase can cover at once */
     int64_t grain;        /* tasks of fewer positions would repeat work */
     size_t scratch_bytes; /* for each thread */
@@ -67,13 +72,13 @@ typedef struct kn_vector_program {
 } kn_vector_program;
 
 /* One thread's state while it runs a program. */
-struct kn_frame {
+struct kn_cpu_frame {
     const kn_vector_program *program;
     char *const *buffers;
     const uint64_t *parameters;
     char *scratch;
-    kn_span spans[3]; /* by kn_level */
-    char *product;    /* at the span's start; readable to the end of the last block */
+    kn_position_run spans[3]; /* by kn_level */
+    char *product;            /* at the span's start; readable to the end of the last block */
     kn_fold fold;
     int64_t fold_offset; /* elements into the reductions' registers */
     char *values[KN_MAX_STEPS];
@@ -85,12 +90,12 @@ kn_status kn_vector_program_build(kn_vector_program *program, const kn_kernel *k
 void kn_vector_program_free(kn_vector_program *program);
 
 /* Runs the setup. */
-void kn_frame_begin(kn_frame *frame, const kn_vector_program *program, char *const *buffers,
+void kn_frame_begin(kn_cpu_frame *frame, const kn_vector_program *program, char *const *buffers,
                     const uint64_t *parameters, char *scratch);
-void kn_frame_run(kn_frame *frame, kn_phase phase);
+void kn_frame_run(kn_cpu_frame *frame, kn_cpu_phase phase);
 
 /* Runs the body over any number of full positions. `product` may be NULL. */
-void kn_frame_map(kn_frame *frame, kn_span span, char *product);
+void kn_frame_map(kn_cpu_frame *frame, kn_position_run span, char *product);
 
 /* Steps that move data or make it, in steps.c. */
 kn_step_function kn_step_constant, kn_step_load, kn_step_load_uniform, kn_step_load_period,

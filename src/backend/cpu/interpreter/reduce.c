@@ -13,27 +13,28 @@
 
 /* The results [outers][columns], which are consecutive reduced positions. */
 typedef struct result_block {
-    kn_span outers, columns, positions;
+    kn_position_run outers, columns, positions;
 } result_block;
 
-static int64_t block_count(const kn_plan *plan) {
+static int64_t block_count(const kn_cpu_kernel *plan) {
     const kn_reduction_shape shape = plan->kernel->reduction;
     return kn_ceil_div(shape.outer, plan->reduce.task_outers) *
            kn_ceil_div(shape.inner, plan->reduce.columns);
 }
 
-static result_block block_at(const kn_plan *plan, int64_t index) {
+static result_block block_at(const kn_cpu_kernel *plan, int64_t index) {
     const kn_reduction_shape shape = plan->kernel->reduction;
     const int64_t across = kn_ceil_div(shape.inner, plan->reduce.columns);
-    const kn_span outers = kn_piece(index / across, plan->reduce.task_outers, shape.outer);
-    const kn_span columns = kn_piece(index % across, plan->reduce.columns, shape.inner);
+    const kn_position_run outers = kn_piece(index / across, plan->reduce.task_outers, shape.outer);
+    const kn_position_run columns = kn_piece(index % across, plan->reduce.columns, shape.inner);
     return (result_block){
         outers,
         columns,
         {outers.start * shape.inner + columns.start, outers.count * columns.count}};
 }
 
-static void accumulate(const kn_plan *plan, kn_frame *frame, result_block block, kn_span rows) {
+static void accumulate(const kn_cpu_kernel *plan, kn_cpu_frame *frame, result_block block,
+                       kn_position_run rows) {
     const kn_reduction_shape shape = plan->kernel->reduction;
     const kn_reduce_plan *cut = &plan->reduce;
     frame->spans[KN_LEVEL_REDUCED] = block.positions;
@@ -45,45 +46,45 @@ static void accumulate(const kn_plan *plan, kn_frame *frame, result_block block,
                                   row == 0};
             const int64_t line = (block.outers.start + outer) * shape.extent + rows.start + row;
             frame->fold = fold;
-            frame->spans[KN_LEVEL_FULL] = (kn_span){line * shape.inner + block.columns.start,
-                                                    fold.outers * fold.rows * fold.columns};
-            kn_frame_run(frame, KN_PHASE_BODY);
+            frame->spans[KN_LEVEL_FULL] = (kn_position_run){
+                line * shape.inner + block.columns.start, fold.outers * fold.rows * fold.columns};
+            kn_frame_run(frame, KN_CPU_BODY);
         }
     }
 }
 
 /* The shared memory holds [fold][chunk][reduced position]. */
-static uint64_t partial_bytes(const kn_plan *plan, const kn_step *fold) {
+static uint64_t partial_bytes(const kn_cpu_kernel *plan, const kn_cpu_step *fold) {
     const kn_reduction_shape shape = plan->kernel->reduction;
     return kn_aligned_bytes(plan->reduce.chunks * shape.outer * shape.inner, fold->size);
 }
 
 /* The fold after `step`, or the first for NULL; NULL after the last. */
-static const kn_step *next_fold(const kn_vector_program *program, const kn_step *step) {
-    const kn_step *end = program->steps + program->phase_start[KN_PHASE_FINISH];
+static const kn_cpu_step *next_fold(const kn_vector_program *program, const kn_cpu_step *step) {
+    const kn_cpu_step *end = program->steps + program->phase_start[KN_CPU_FINISH];
     for (step = step ? step + 1 : program->steps; step < end; step++) {
         if (step->run == kn_step_fold) return step;
     }
     return NULL;
 }
 
-static void save_partials(const kn_launch *launch, const kn_frame *frame, result_block block,
-                          int64_t chunk) {
-    const kn_plan *plan = launch->plan;
+static void save_partials(const kn_cpu_launch *launch, const kn_cpu_frame *frame,
+                          result_block block, int64_t chunk) {
+    const kn_cpu_kernel *plan = launch->plan;
     const int64_t results = plan->kernel->reduction.outer * plan->kernel->reduction.inner;
     char *partials = launch->shared;
-    for (const kn_step *fold = NULL; (fold = next_fold(&plan->program, fold));) {
+    for (const kn_cpu_step *fold = NULL; (fold = next_fold(&plan->program, fold));) {
         memcpy(partials + (chunk * results + block.positions.start) * fold->size,
                frame->values[fold->result], (size_t)block.positions.count * fold->size);
         partials += partial_bytes(plan, fold);
     }
 }
 
-static void reduce_tasks(const kn_launch *launch, kn_worker *worker) {
-    const kn_plan *plan = launch->plan;
+static void reduce_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
+    const kn_cpu_kernel *plan = launch->plan;
     const kn_reduce_plan *cut = &plan->reduce;
     const int64_t blocks = block_count(plan);
-    kn_frame frame;
+    kn_cpu_frame frame;
     kn_launch_frame(launch, worker, &frame);
     for (int64_t task; kn_next_task(worker, &task);) {
         const result_block block = block_at(plan, task % blocks);
@@ -91,15 +92,15 @@ static void reduce_tasks(const kn_launch *launch, kn_worker *worker) {
         accumulate(plan, &frame, block,
                    kn_piece(chunk, cut->chunk_rows, plan->kernel->reduction.extent));
         if (cut->chunks == 1)
-            kn_frame_run(&frame, KN_PHASE_FINISH);
+            kn_frame_run(&frame, KN_CPU_FINISH);
         else
             save_partials(launch, &frame, block, chunk);
     }
 }
 
 /* Combines neighbours, then neighbouring pairs and so on, into the first chunk's place. */
-static void combine_chunks(const kn_step *fold, char *first, int64_t chunks, int64_t chunk_bytes,
-                           int64_t count) {
+static void combine_chunks(const kn_cpu_step *fold, char *first, int64_t chunks,
+                           int64_t chunk_bytes, int64_t count) {
     const kn_fold one_row = {1, 1, count, false};
     for (int64_t gap = 1; gap < chunks; gap *= 2) {
         for (int64_t chunk = 0; chunk + gap < chunks; chunk += 2 * gap) {
@@ -109,15 +110,15 @@ static void combine_chunks(const kn_step *fold, char *first, int64_t chunks, int
     }
 }
 
-static void finish_tasks(const kn_launch *launch, kn_worker *worker) {
-    const kn_plan *plan = launch->plan;
+static void finish_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
+    const kn_cpu_kernel *plan = launch->plan;
     const int64_t results = plan->kernel->reduction.outer * plan->kernel->reduction.inner;
-    kn_frame frame;
+    kn_cpu_frame frame;
     kn_launch_frame(launch, worker, &frame);
     for (int64_t task; kn_next_task(worker, &task);) {
-        const kn_span positions = kn_piece(task, KN_TILE, results);
+        const kn_position_run positions = kn_piece(task, KN_TILE, results);
         char *partials = launch->shared;
-        for (const kn_step *fold = NULL; (fold = next_fold(&plan->program, fold));) {
+        for (const kn_cpu_step *fold = NULL; (fold = next_fold(&plan->program, fold));) {
             char *first = partials + positions.start * fold->size;
             combine_chunks(fold, first, plan->reduce.chunks, results * fold->size, positions.count);
             frame.moves[fold->result] = -1;
@@ -126,12 +127,12 @@ static void finish_tasks(const kn_launch *launch, kn_worker *worker) {
             partials += partial_bytes(plan, fold);
         }
         frame.spans[KN_LEVEL_REDUCED] = positions;
-        kn_frame_run(&frame, KN_PHASE_FINISH);
+        kn_frame_run(&frame, KN_CPU_FINISH);
     }
 }
 
-static void run_reduce(kn_launch *launch) {
-    const kn_plan *plan = launch->plan;
+static void run_reduce(kn_cpu_launch *launch) {
+    const kn_cpu_kernel *plan = launch->plan;
     const int64_t results = plan->kernel->reduction.outer * plan->kernel->reduction.inner;
     kn_launch_job(launch, plan->threads, block_count(plan) * plan->reduce.chunks, reduce_tasks);
     if (plan->reduce.chunks > 1)
@@ -160,7 +161,7 @@ static kn_reduce_plan cut_reduction(kn_reduction_shape shape) {
     return cut;
 }
 
-kn_status kn_plan_reduce(kn_plan *plan) {
+kn_status kn_plan_reduce(kn_cpu_kernel *plan) {
     const kn_reduction_shape shape = plan->kernel->reduction;
     KN_TRY(kn_plan_program(plan, KN_TILE));
     const double cycles = plan->program.cost * (double)plan->kernel->count;
@@ -170,7 +171,7 @@ kn_status kn_plan_reduce(kn_plan *plan) {
         kn_task_size(kn_ceil_div(shape.outer, cut->outers), cycles, kn_plan_threads(plan, cycles));
     cut->task_outers = cut->outers * KN_MIN(wanted, KN_TILE / (cut->outers * cut->columns));
     if (cut->chunks > 1) {
-        for (const kn_step *fold = NULL; (fold = next_fold(&plan->program, fold));)
+        for (const kn_cpu_step *fold = NULL; (fold = next_fold(&plan->program, fold));)
             plan->shared_bytes += partial_bytes(plan, fold);
     }
     plan->run = run_reduce;

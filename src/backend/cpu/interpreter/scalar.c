@@ -140,7 +140,7 @@ static void cast(block *to, kn_dtype to_type, const block *a, kn_dtype from_type
     }
 }
 
-static void run_block(const kn_step *step, char *to, const char *const from[3], int count) {
+static void run_block(const kn_cpu_step *step, char *to, const char *const from[3], int count) {
     block result, rooms[2];
     const kn_dtype type = step->operand_type;
     if (step->op == KN_OP_SELECT) {
@@ -160,7 +160,7 @@ static void run_block(const kn_step *step, char *to, const char *const from[3], 
     narrow(to, &result, step->type, count);
 }
 
-void kn_step_scalar(const kn_step *step, kn_frame *frame) {
+void kn_step_scalar(const kn_cpu_step *step, kn_cpu_frame *frame) {
     const int64_t count = frame->spans[step->level].count;
     char *to = frame->values[step->result];
     for (int64_t done = 0; done < count; done += KN_BLOCK) {

@@ -3,14 +3,15 @@
 
 #include <string.h>
 
-static kn_view view_of(const kn_step *step, const kn_frame *frame, size_t size) {
-    return (kn_view){frame->buffers[step->buffer], step->access,
-                     kn_access_origin(step->access, frame->parameters),
-                     frame->program->kernel->buffers[step->buffer].count, size};
+static kn_cpu_view view_of(const kn_cpu_step *step, const kn_cpu_frame *frame, size_t size) {
+    return (kn_cpu_view){frame->buffers[step->buffer], step->access,
+                         kn_access_origin(step->access, frame->parameters),
+                         frame->program->kernel->buffers[step->buffer].count, size};
 }
 
 /* The span's first address if the rest follow it at `stride`; else -1. */
-static int64_t run_address(const kn_access *access, int64_t origin, kn_span span, int64_t stride) {
+static int64_t run_address(const kn_access *access, int64_t origin, kn_position_run span,
+                           int64_t stride) {
     const int last = access->rank - 1;
     if (access->stride[last] != stride || span.count > access->size[last]) return -1;
     if (last == 0) return origin + span.start * stride;
@@ -19,13 +20,13 @@ static int64_t run_address(const kn_access *access, int64_t origin, kn_span span
     return walk.digit[last] + span.count <= access->size[last] ? walk.address : -1;
 }
 
-static int64_t dense_address(const kn_access *access, int64_t origin, kn_span span) {
+static int64_t dense_address(const kn_access *access, int64_t origin, kn_position_run span) {
     return run_address(access, origin, span, 1);
 }
 
-static inline char *destination_of(const kn_step *step, const kn_frame *frame) {
-    const kn_step *store = step->store;
-    const kn_span span = frame->spans[step->level];
+static inline char *destination_of(const kn_cpu_step *step, const kn_cpu_frame *frame) {
+    const kn_cpu_step *store = step->store;
+    const kn_position_run span = frame->spans[step->level];
     if (store && span.count % KN_BLOCK == 0) {
         if (store->is_identity) return frame->buffers[store->buffer] + span.start * step->size;
         const int64_t origin = kn_access_origin(store->access, frame->parameters);
@@ -35,35 +36,36 @@ static inline char *destination_of(const kn_step *step, const kn_frame *frame) {
     return frame->scratch + step->home;
 }
 
-void kn_frame_run(kn_frame *frame, kn_phase phase) {
+void kn_frame_run(kn_cpu_frame *frame, kn_cpu_phase phase) {
     const kn_vector_program *program = frame->program;
-    const kn_step *end = program->steps + program->phase_start[phase + 1];
-    for (const kn_step *step = program->steps + program->phase_start[phase]; step < end; step++) {
+    const kn_cpu_step *end = program->steps + program->phase_start[phase + 1];
+    for (const kn_cpu_step *step = program->steps + program->phase_start[phase]; step < end;
+         step++) {
         frame->values[step->result] = destination_of(step, frame);
         frame->moves[step->result] = -1;
         step->run(step, frame);
     }
 }
 
-void kn_frame_begin(kn_frame *frame, const kn_vector_program *program, char *const *buffers,
+void kn_frame_begin(kn_cpu_frame *frame, const kn_vector_program *program, char *const *buffers,
                     const uint64_t *parameters, char *scratch) {
     frame->program = program;
     frame->buffers = buffers;
     frame->parameters = parameters;
     frame->scratch = scratch;
-    frame->spans[KN_LEVEL_UNIFORM] = (kn_span){0, 1};
+    frame->spans[KN_LEVEL_UNIFORM] = (kn_position_run){0, 1};
     frame->fold_offset = 0;
-    kn_frame_run(frame, KN_PHASE_SETUP);
+    kn_frame_run(frame, KN_CPU_SETUP);
 }
 
-void kn_frame_map(kn_frame *frame, kn_span span, char *product) {
+void kn_frame_map(kn_cpu_frame *frame, kn_position_run span, char *product) {
     const kn_vector_program *program = frame->program;
     const int64_t product_size = (int64_t)kn_register_size(program->kernel->product_dtype);
     for (int64_t done = 0; done < span.count; done += program->tile) {
         frame->spans[KN_LEVEL_FULL] =
-            (kn_span){span.start + done, KN_MIN(program->tile, span.count - done)};
+            (kn_position_run){span.start + done, KN_MIN(program->tile, span.count - done)};
         if (product) frame->product = product + done * product_size;
-        kn_frame_run(frame, KN_PHASE_BODY);
+        kn_frame_run(frame, KN_CPU_BODY);
     }
 }
 
@@ -86,7 +88,7 @@ void kn_fill_block(char *block, size_t size) {
     fill(block, block, size);
 }
 
-void kn_step_constant(const kn_step *step, kn_frame *frame) {
+void kn_step_constant(const kn_cpu_step *step, kn_cpu_frame *frame) {
     const kn_instruction *source = step->instruction;
     const uint64_t bits =
         source->op == KN_OP_PARAMETER ? frame->parameters[source->parameter] : source->bits;
@@ -97,13 +99,13 @@ void kn_step_constant(const kn_step *step, kn_frame *frame) {
         fill_with(frame->values[step->result], &low, 4);
 }
 
-void kn_step_load(const kn_step *step, kn_frame *frame) {
-    const kn_span span = frame->spans[step->level];
+void kn_step_load(const kn_cpu_step *step, kn_cpu_frame *frame) {
+    const kn_position_run span = frame->spans[step->level];
     if (step->is_identity && step->may_alias && span.count % KN_BLOCK == 0) {
         frame->values[step->result] = frame->buffers[step->buffer] + span.start * step->size;
         return;
     }
-    const kn_view view = view_of(step, frame, step->size);
+    const kn_cpu_view view = view_of(step, frame, step->size);
     const int64_t repeated = step->may_repeat ? run_address(view.access, view.origin, span, 0) : -1;
     if (repeated >= 0 && repeated < view.count) {
         fill(frame->values[step->result], view.data + repeated * step->size, step->size);
@@ -121,34 +123,35 @@ void kn_step_load(const kn_step *step, kn_frame *frame) {
     }
 }
 
-void kn_step_load_uniform(const kn_step *step, kn_frame *frame) {
-    const kn_view view = view_of(step, frame, step->size);
+void kn_step_load_uniform(const kn_cpu_step *step, kn_cpu_frame *frame) {
+    const kn_cpu_view view = view_of(step, frame, step->size);
     fill(frame->values[step->result],
          view.data + kn_clamp_index(view.origin, view.count) * step->size, step->size);
 }
 
-void kn_step_load_period(const kn_step *step, kn_frame *frame) {
-    const kn_view view = view_of(step, frame, step->size);
-    frame->program->isa->read(frame->values[step->result], &view, (kn_span){0, step->length});
+void kn_step_load_period(const kn_cpu_step *step, kn_cpu_frame *frame) {
+    const kn_cpu_view view = view_of(step, frame, step->size);
+    frame->program->isa->read(frame->values[step->result], &view,
+                              (kn_position_run){0, step->length});
 }
 
-void kn_step_repeat_period(const kn_step *step, kn_frame *frame) {
+void kn_step_repeat_period(const kn_cpu_step *step, kn_cpu_frame *frame) {
     const int64_t phase = frame->spans[step->level].start % step->period;
     frame->values[step->result] = frame->values[step->operands[0]] + phase * step->size;
 }
 
 /* A band is a span, and then the elements at those positions. */
-void kn_step_begin_band(const kn_step *step, kn_frame *frame) {
-    *(kn_span *)frame->values[step->result] = (kn_span){0, 0};
+void kn_step_begin_band(const kn_cpu_step *step, kn_cpu_frame *frame) {
+    *(kn_position_run *)frame->values[step->result] = (kn_position_run){0, 0};
 }
 
 /* A tile of a transposed load would use one element of each cache line that it touches. So several
  * rows are read at once, and kept for the tiles that follow. */
-void kn_step_load_band(const kn_step *step, kn_frame *frame) {
-    const kn_span span = frame->spans[step->level];
-    kn_span *band = (kn_span *)frame->values[step->operands[0]];
+void kn_step_load_band(const kn_cpu_step *step, kn_cpu_frame *frame) {
+    const kn_position_run span = frame->spans[step->level];
+    kn_position_run *band = (kn_position_run *)frame->values[step->operands[0]];
     char *elements = (char *)band + KN_ALIGNMENT;
-    const kn_view view = view_of(step, frame, step->size);
+    const kn_cpu_view view = view_of(step, frame, step->size);
     char *to = frame->values[step->result];
     for (int64_t at = span.start, end = at + span.count, count; at < end; at += count) {
         if (at < band->start || at >= band->start + band->count) {
@@ -169,12 +172,12 @@ static inline void gather_as(char *to, const char *from, const int64_t *addresse
 }
 
 /* Whether the lanes lie in dense runs that each have one index, as in an embedding. */
-static bool has_runs(const kn_step *step, const kn_frame *frame, const kn_view *view) {
+static bool has_runs(const kn_cpu_step *step, const kn_cpu_frame *frame, const kn_cpu_view *view) {
     const int64_t run = view->access->size[view->access->rank - 1];
     if (view->access->guarded || view->access->stride[view->access->rank - 1] != 1 ||
         run < KN_MIN_INDEX_RUN)
         return false;
-    const kn_span span = frame->spans[step->level];
+    const kn_position_run span = frame->spans[step->level];
     const size_t size = kn_dtype_size(step->operand_type);
     const char *indices = frame->values[step->operands[0]];
     for (int64_t done = 0, count = run - span.start % run; done < span.count;
@@ -186,13 +189,14 @@ static bool has_runs(const kn_step *step, const kn_frame *frame, const kn_view *
     return true;
 }
 
-static void gather_runs(const kn_step *step, const kn_frame *frame, const kn_view *view) {
+static void gather_runs(const kn_cpu_step *step, const kn_cpu_frame *frame,
+                        const kn_cpu_view *view) {
     const size_t index_size = kn_dtype_size(step->operand_type);
     const char *indices = frame->values[step->operands[0]];
     char *to = frame->values[step->result];
     kn_walk walk;
     kn_walk_begin(&walk, view->access, view->origin, frame->spans[step->level]);
-    for (kn_patch patch; kn_walk_next(&walk, &patch);) {
+    for (kn_address_grid patch; kn_walk_next(&walk, &patch);) {
         const size_t run = (size_t)patch.columns;
         for (int64_t row = 0; row < patch.rows; row++) {
             const int64_t index =
@@ -206,9 +210,9 @@ static void gather_runs(const kn_step *step, const kn_frame *frame, const kn_vie
     }
 }
 
-void kn_step_gather(const kn_step *step, kn_frame *frame) {
-    const kn_span span = frame->spans[step->level];
-    const kn_view view = view_of(step, frame, step->size);
+void kn_step_gather(const kn_cpu_step *step, kn_cpu_frame *frame) {
+    const kn_position_run span = frame->spans[step->level];
+    const kn_cpu_view view = view_of(step, frame, step->size);
     if (has_runs(step, frame, &view)) {
         gather_runs(step, frame, &view);
         return;
@@ -220,7 +224,7 @@ void kn_step_gather(const kn_step *step, kn_frame *frame) {
     for (int64_t done = 0; done < span.count; done += KN_TILE) {
         const int64_t count = KN_MIN(KN_TILE, span.count - done);
         frame->program->isa->list_addresses(addresses, view.access, view.origin,
-                                            (kn_span){span.start + done, count});
+                                            (kn_position_run){span.start + done, count});
         for (int64_t i = 0; i < count; i++) {
             const int64_t index = is_long ? ((const int64_t *)indices)[done + i]
                                           : ((const int32_t *)indices)[done + i];
@@ -237,8 +241,8 @@ void kn_step_gather(const kn_step *step, kn_frame *frame) {
     }
 }
 
-void kn_step_iota(const kn_step *step, kn_frame *frame) {
-    const kn_span span = frame->spans[step->level];
+void kn_step_iota(const kn_cpu_step *step, kn_cpu_frame *frame) {
+    const kn_position_run span = frame->spans[step->level];
     const int64_t origin = kn_access_origin(step->access, frame->parameters);
     void *to = frame->values[step->result];
     if (step->size == 8) {
@@ -249,22 +253,22 @@ void kn_step_iota(const kn_step *step, kn_frame *frame) {
     for (int64_t done = 0; done < span.count; done += KN_TILE) {
         const int64_t count = KN_MIN(KN_TILE, span.count - done);
         frame->program->isa->list_addresses(addresses, step->access, origin,
-                                            (kn_span){span.start + done, count});
+                                            (kn_position_run){span.start + done, count});
         for (int64_t i = 0; i < count; i++) ((uint32_t *)to)[done + i] = (uint32_t)addresses[i];
     }
 }
 
-void kn_step_product(const kn_step *step, kn_frame *frame) {
+void kn_step_product(const kn_cpu_step *step, kn_cpu_frame *frame) {
     frame->values[step->result] = frame->product;
 }
 
-void kn_step_fold(const kn_step *step, kn_frame *frame) {
+void kn_step_fold(const kn_cpu_step *step, kn_cpu_frame *frame) {
     step->fold(frame->values[step->result] + frame->fold_offset * step->size,
                frame->values[step->operands[0]], &frame->fold, step->instruction->combine);
 }
 
 /* Gives each position the uniform value, or in a row kernel the value of its row. */
-void kn_step_spread(const kn_step *step, kn_frame *frame) {
+void kn_step_spread(const kn_cpu_step *step, kn_cpu_frame *frame) {
     const int64_t count = frame->spans[step->level].count;
     const int64_t rows = step->advance[0] ? frame->spans[KN_LEVEL_REDUCED].count : 1;
     if (rows == 1 && step->may_repeat) {
@@ -277,11 +281,11 @@ void kn_step_spread(const kn_step *step, kn_frame *frame) {
                                    &grid);
 }
 
-void kn_step_store(const kn_step *step, kn_frame *frame) {
-    const kn_span span = frame->spans[step->level];
+void kn_step_store(const kn_cpu_step *step, kn_cpu_frame *frame) {
+    const kn_position_run span = frame->spans[step->level];
     const char *from = frame->values[step->operands[0]];
     if (step->is_identity && from == frame->buffers[step->buffer] + span.start * step->size) return;
-    const kn_view view = view_of(step, frame, step->size);
+    const kn_cpu_view view = view_of(step, frame, step->size);
     const int64_t address = dense_address(view.access, view.origin, span);
     if (address < 0) {
         frame->program->isa->write(&view, span, from);

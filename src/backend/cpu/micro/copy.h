@@ -112,14 +112,14 @@ static void copy_grid(void *to, const void *from, const kn_grid *shape) {
     }
 }
 
-INLINE bool is_inside(kn_patch patch, int64_t count) {
+INLINE bool is_inside(kn_address_grid patch, int64_t count) {
     const int64_t down = (patch.rows - 1) * patch.row_stride;
     const int64_t across = (patch.columns - 1) * patch.column_stride;
     return patch.address + KN_MIN(down, 0) + KN_MIN(across, 0) >= 0 &&
            patch.address + KN_MAX(down, 0) + KN_MAX(across, 0) < count;
 }
 
-static void read_clamped(char *to, const kn_view *view, kn_patch patch) {
+static void read_clamped(char *to, const kn_cpu_view *view, kn_address_grid patch) {
     for (int64_t row = 0; row < patch.rows; row++) {
         for (int64_t column = 0; column < patch.columns; column++, to += view->size) {
             const int64_t address =
@@ -130,12 +130,12 @@ static void read_clamped(char *to, const kn_view *view, kn_patch patch) {
     }
 }
 
-static void read_view(void *to, const kn_view *view, kn_span span) {
+static void read_view(void *to, const kn_cpu_view *view, kn_position_run span) {
     const int64_t size = (int64_t)view->size;
     char *next_to = to;
     kn_walk walk;
     kn_walk_begin(&walk, view->access, view->origin, span);
-    for (kn_patch patch; kn_walk_next(&walk, &patch);
+    for (kn_address_grid patch; kn_walk_next(&walk, &patch);
          next_to += patch.rows * patch.columns * size) {
         const kn_grid grid = {patch.rows,       patch.columns,       patch.columns, 1,
                               patch.row_stride, patch.column_stride, view->size};
@@ -150,12 +150,13 @@ static void read_view(void *to, const kn_view *view, kn_span span) {
     }
 }
 
-static void write_view(const kn_view *view, kn_span span, const void *from) {
+static void write_view(const kn_cpu_view *view, kn_position_run span, const void *from) {
     const int64_t size = (int64_t)view->size;
     const char *next = from;
     kn_walk walk;
     kn_walk_begin(&walk, view->access, view->origin, span);
-    for (kn_patch patch; kn_walk_next(&walk, &patch); next += patch.rows * patch.columns * size) {
+    for (kn_address_grid patch; kn_walk_next(&walk, &patch);
+         next += patch.rows * patch.columns * size) {
         const kn_grid grid = {patch.rows,          patch.columns, patch.row_stride,
                               patch.column_stride, patch.columns, 1,
                               view->size};
@@ -163,10 +164,11 @@ static void write_view(const kn_view *view, kn_span span, const void *from) {
     }
 }
 
-static void list_addresses(int64_t *to, const kn_access *access, int64_t origin, kn_span span) {
+static void list_addresses(int64_t *to, const kn_access *access, int64_t origin,
+                           kn_position_run span) {
     kn_walk walk;
     kn_walk_begin(&walk, access, origin, span);
-    for (kn_patch patch; kn_walk_next(&walk, &patch);) {
+    for (kn_address_grid patch; kn_walk_next(&walk, &patch);) {
         for (int64_t row = 0; row < patch.rows; row++) {
             int64_t address = patch.address + row * patch.row_stride;
             for (int64_t column = 0; column < patch.columns; column++) {

@@ -14,7 +14,7 @@ typedef struct cursor {
     uintptr_t ahead; /* what to prefetch, which may lie past its buffer; 0 for nothing */
 } cursor;
 
-INLINE cursor cursor_begin(const kn_step *step, const kn_frame *frame, int operands) {
+INLINE cursor cursor_begin(const kn_cpu_step *step, const kn_cpu_frame *frame, int operands) {
     cursor at = {.to = frame->values[step->result]};
     at.end = at.to + frame->spans[step->level].count * step->size;
     UNROLLED for (int i = 0; i < operands; i++) {
@@ -22,7 +22,7 @@ INLINE cursor cursor_begin(const kn_step *step, const kn_frame *frame, int opera
         at.advance[i] = step->advance[i] & frame->moves[step->operands[i]];
     }
     if (step->stream) {
-        const kn_span span = frame->spans[step->level];
+        const kn_position_run span = frame->spans[step->level];
         at.ahead = (uintptr_t)frame->buffers[step->stream->buffer] +
                    4 * (uintptr_t)(step->stream->access->offset + span.start + span.count);
     }
@@ -47,7 +47,7 @@ INLINE void cursor_next(cursor *at, int operands, size_t result_size) {
 #define D (((const operand *)at.from[3])[i])
 
 #define STEP(name, type, operands, expression)                                                     \
-    static void name(const kn_step *step, kn_frame *frame) {                                       \
+    static void name(const kn_cpu_step *step, kn_cpu_frame *frame) {                               \
         typedef type operand;                                                                      \
         for (cursor at = cursor_begin(step, frame, operands); at.to < at.end;                      \
              cursor_next(&at, operands, 4)) {                                                      \
@@ -139,7 +139,7 @@ static kn_step_function *find_cast(kn_dtype to, kn_dtype from) {
             to[i] = (to_type)(expression);                                                         \
         }                                                                                          \
     }                                                                                              \
-    static void name(const kn_step *step, kn_frame *frame) {                                       \
+    static void name(const kn_cpu_step *step, kn_cpu_frame *frame) {                               \
         for (cursor at = cursor_begin(step, frame, 1); at.to < at.end;                             \
              cursor_next(&at, 1, sizeof(to_type))) {                                               \
             name##_block((void *)at.to, (const void *)at.from[0]);                                 \
@@ -162,14 +162,14 @@ CONVERSION(narrow_to_byte, uint8_t, uint32_t, x)
 CONVERSION(narrow_to_half, uint16_t, uint32_t, x)
 CONVERSION(narrow_bf16, uint16_t, uint32_t, rounded_to_bf16(x))
 
-static void widen_f16(const kn_step *step, kn_frame *frame) {
+static void widen_f16(const kn_cpu_step *step, kn_cpu_frame *frame) {
     for (cursor at = cursor_begin(step, frame, 1); at.to < at.end; cursor_next(&at, 1, 4)) {
         for (int64_t i = 0; i < BLOCK_VECTORS; i++)
             ((floats *)at.to)[i] = load_f16((const uint16_t *)at.from[0] + i * LANES);
     }
 }
 
-static void narrow_f16(const kn_step *step, kn_frame *frame) {
+static void narrow_f16(const kn_cpu_step *step, kn_cpu_frame *frame) {
     for (cursor at = cursor_begin(step, frame, 1); at.to < at.end; cursor_next(&at, 1, 2)) {
         for (int64_t i = 0; i < BLOCK_VECTORS; i++)
             store_f16((uint16_t *)at.to + i * LANES, ((const floats *)at.from[0])[i]);

@@ -26,8 +26,8 @@ INLINE bool are_equal(const char *indices, int64_t count, const bool is_long) {
     return !any;
 }
 
-INLINE void gather_patch(int32_t *to, const int32_t *from, const char *indices, kn_patch patch,
-                         const kn_instruction *gather, const bool is_long) {
+INLINE void gather_patch(int32_t *to, const int32_t *from, const char *indices,
+                         kn_address_grid patch, const kn_instruction *gather, const bool is_long) {
     const int64_t limit = gather->index_limit, stride = gather->index_stride;
     const kn_grid run = {.columns = patch.columns};
     for (int64_t row = 0; row < patch.rows; row++) {
@@ -50,7 +50,7 @@ INLINE void gather_patch(int32_t *to, const int32_t *from, const char *indices, 
     }
 }
 
-static void gather_words(const kn_step *step, kn_frame *frame) {
+static void gather_words(const kn_cpu_step *step, kn_cpu_frame *frame) {
     const int32_t *from = (const int32_t *)frame->buffers[step->buffer];
     const char *indices = frame->values[step->operands[0]];
     int32_t *to = (int32_t *)frame->values[step->result];
@@ -58,7 +58,7 @@ static void gather_words(const kn_step *step, kn_frame *frame) {
     kn_walk_begin(&walk, step->access, kn_access_origin(step->access, frame->parameters),
                   frame->spans[step->level]);
     int64_t done = 0;
-    for (kn_patch patch; kn_walk_next(&walk, &patch); done += patch.rows * patch.columns) {
+    for (kn_address_grid patch; kn_walk_next(&walk, &patch); done += patch.rows * patch.columns) {
         if (step->operand_type == KN_I64)
             gather_patch(to + done, from, indices + 8 * done, patch, step->instruction, true);
         else
@@ -86,15 +86,15 @@ INLINE void widen_row(int32_t *to, const uint8_t *from, kn_grid row, bool is_boo
     }
 }
 
-static void load_bytes(const kn_step *step, kn_frame *frame) {
+static void load_bytes(const kn_cpu_step *step, kn_cpu_frame *frame) {
     const kn_kernel_buffer *buffer = &frame->program->kernel->buffers[step->buffer];
     const uint8_t *from = (const uint8_t *)frame->buffers[step->buffer];
     const bool is_bool = buffer->dtype == KN_BOOL;
-    const kn_span span = frame->spans[step->level];
+    const kn_position_run span = frame->spans[step->level];
     int32_t *to = (int32_t *)frame->values[step->result];
     kn_walk walk;
     kn_walk_begin(&walk, step->access, kn_access_origin(step->access, frame->parameters), span);
-    for (kn_patch patch; kn_walk_next(&walk, &patch);) {
+    for (kn_address_grid patch; kn_walk_next(&walk, &patch);) {
         if (step->may_repeat && patch.columns == span.count && patch.column_stride == 0) {
             patch.columns = KN_BLOCK;
             frame->moves[step->result] = 0;

@@ -9,7 +9,7 @@
 #define Y ELEMENT(int64_t, 1)
 
 #define LONG_STEP(name, type, operands, expression)                                                \
-    static void name(const kn_step *step, kn_frame *frame) {                                       \
+    static void name(const kn_cpu_step *step, kn_cpu_frame *frame) {                               \
         for (cursor at = cursor_begin(step, frame, operands); at.to < at.end;                      \
              cursor_next(&at, operands, sizeof(type))) {                                           \
             type results[KN_BLOCK];                                                                \

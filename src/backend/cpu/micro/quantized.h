@@ -8,10 +8,10 @@
 
 #define GROUP KN_QUANTIZED_GROUP
 #define GROUP_VECTORS (GROUP / (2 * SHORT_LANES))
-#define PACKED_ROWS 4
+#define QUANTIZED_ROWS 4
 
 /* With so much work for each byte, the processor does not look far enough ahead by itself. */
-#define PACKED_AHEAD 1024
+#define QUANTIZED_AHEAD 1024
 
 /* Adding it leaves a small number's nearest integer in the low bits. */
 #define ROUNDER 0x1.8p23F
@@ -38,22 +38,22 @@ static void round_groups(int16_t *to, float *scales, const float *x, int64_t gro
 }
 
 /* One vector of a group's integers. */
-INLINE halves unpack(const int8_t *group, int64_t vector, const int bits) {
+INLINE i16s unpack(const int8_t *group, int64_t vector, const int bits) {
     const int half = GROUP_VECTORS / 2;
-    const halves bytes = load_i8(group + (bits == 8 ? vector : vector % half) * 2 * SHORT_LANES);
+    const i16s bytes = load_i8(group + (bits == 8 ? vector : vector % half) * 2 * SHORT_LANES);
     if (bits == 8) return bytes;
-    return vector < half ? (halves)((unsigned_halves)bytes << 12) >> 12 : bytes >> 4;
+    return vector < half ? (i16s)((u16s)bytes << 12) >> 12 : bytes >> 4;
 }
 
 /* The tile's columns lie far apart, as the streams of matvec.h do. */
-INLINE void packed_tile(const kn_packed_block *block, int64_t row, int64_t column, const int rows,
-                        const int columns, const int bits) {
+INLINE void quantized_tile(const kn_quantized_block *block, int64_t row, int64_t column,
+                           const int rows, const int columns, const int bits) {
     const int64_t depth = block->depth, groups = depth / GROUP, block_groups = block->block / GROUP,
                   part = kn_ceil_div(block->columns, columns), group_bytes = GROUP * bits / 8;
-    const int16_t *x[PACKED_ROWS];
-    const float *x_scales[PACKED_ROWS], *scales[STREAMS];
+    const int16_t *x[QUANTIZED_ROWS];
+    const float *x_scales[QUANTIZED_ROWS], *scales[STREAMS];
     const int8_t *bytes[STREAMS];
-    short_floats sums[PACKED_ROWS][STREAMS] = {0};
+    short_floats sums[QUANTIZED_ROWS][STREAMS] = {0};
     UNROLLED for (int i = 0; i < rows; i++) {
         x[i] = block->x + KN_MIN(row + i, block->rows - 1) * depth;
         x_scales[i] = block->x_scales + KN_MIN(row + i, block->rows - 1) * groups;
@@ -69,11 +69,11 @@ INLINE void packed_tile(const kn_packed_block *block, int64_t row, int64_t colum
             end += block_groups;
         }
         UNROLLED for (int j = 0; j < columns; j++) {
-            if (rows == 1) prefetch(bytes[j] + group * group_bytes, PACKED_AHEAD);
+            if (rows == 1) prefetch(bytes[j] + group * group_bytes, QUANTIZED_AHEAD);
             UNROLLED for (int i = 0; i < rows; i++) {
                 short_ints dots = {0};
                 UNROLLED for (int v = 0; v < GROUP_VECTORS; v++) {
-                    dots += multiply_pairs(((const halves *)(x[i] + group * GROUP))[v],
+                    dots += multiply_pairs(((const i16s *)(x[i] + group * GROUP))[v],
                                            unpack(bytes[j] + group * group_bytes, v, bits));
                 }
                 sums[i][j] = multiply_add_short(
@@ -90,23 +90,23 @@ INLINE void packed_tile(const kn_packed_block *block, int64_t row, int64_t colum
     }
 }
 
-INLINE void multiply_packed_of(const kn_packed_block *block, const int bits) {
+INLINE void multiply_quantized_of(const kn_quantized_block *block, const int bits) {
     int64_t row = 0;
-    for (; row + 2 < block->rows; row += PACKED_ROWS) {
+    for (; row + 2 < block->rows; row += QUANTIZED_ROWS) {
         for (int64_t column = 0; 2 * column < block->columns; column++)
-            packed_tile(block, row, column, PACKED_ROWS, 2, bits);
+            quantized_tile(block, row, column, QUANTIZED_ROWS, 2, bits);
     }
     for (; row < block->rows; row++) {
         for (int64_t column = 0; STREAMS * column < block->columns; column++)
-            packed_tile(block, row, column, 1, STREAMS, bits);
+            quantized_tile(block, row, column, 1, STREAMS, bits);
     }
 }
 
-static void multiply_packed(const kn_packed_block *block) {
+static void multiply_quantized(const kn_quantized_block *block) {
     if (block->bits == 8)
-        multiply_packed_of(block, 8);
+        multiply_quantized_of(block, 8);
     else
-        multiply_packed_of(block, 4);
+        multiply_quantized_of(block, 4);
 }
 
 #endif

@@ -91,7 +91,7 @@ INLINE void list_counters(philox *state, uint64_t address, int64_t rows, int64_t
 }
 
 /* Addresses that run down the columns, as in channels-last: a counter serves four rows. */
-static void random_columns(philox *state, int32_t *to, kn_patch patch) {
+static void random_columns(philox *state, int32_t *to, kn_address_grid patch) {
     const int64_t columns = patch.columns;
     uint64_t address = (uint64_t)patch.address;
     for (int64_t rows_left = patch.rows; rows_left;) {
@@ -114,18 +114,18 @@ static void random_columns(philox *state, int32_t *to, kn_patch patch) {
 
 /* Any addresses: one counter for each. */
 static void random_scattered(philox *state, int32_t *to, const kn_access *access, int64_t origin,
-                             kn_span span) {
+                             kn_position_run span) {
     int64_t addresses[PHILOX_BATCH];
     for (int64_t done = 0; done < span.count; done += PHILOX_BATCH) {
         const int64_t count = KN_MIN(PHILOX_BATCH, span.count - done);
-        list_addresses(addresses, access, origin, (kn_span){span.start + done, count});
+        list_addresses(addresses, access, origin, (kn_position_run){span.start + done, count});
         for (int64_t i = 0; i < count; i++) state->counters[i] = (uint64_t)addresses[i] / 4;
         philox_run(state, count);
         for (int64_t i = 0; i < count; i++) to[done + i] = state->words[addresses[i] & 3][i];
     }
 }
 
-static void step_random(const kn_step *step, kn_frame *frame) {
+static void step_random(const kn_cpu_step *step, kn_cpu_frame *frame) {
     const kn_access *access = step->access;
     const int last = access->rank - 1;
     const bool by_runs = access->stride[last] == 1 && (last == 0 || access->size[last] >= 16);
@@ -142,7 +142,7 @@ static void step_random(const kn_step *step, kn_frame *frame) {
     }
     kn_walk walk;
     kn_walk_begin(&walk, access, origin, frame->spans[step->level]);
-    for (kn_patch patch; kn_walk_next(&walk, &patch); to += patch.rows * patch.columns) {
+    for (kn_address_grid patch; kn_walk_next(&walk, &patch); to += patch.rows * patch.columns) {
         if (by_columns) {
             random_columns(&state, to, patch);
             continue;

@@ -21,7 +21,7 @@ DEFINE_BLEND(blend_vectors, floats)
 DEFINE_BLEND(blend_short_vectors, short_floats)
 DEFINE_BLEND(blend_elements, float)
 
-static void blend_rows(float *y, const float *x, const kn_tap_table *table, kn_span rows) {
+static void blend_rows(float *y, const float *x, const kn_tap_table *table, kn_position_run rows) {
     const int64_t width = table->width;
     for (int64_t row = rows.start; row < rows.start + rows.count; row++, y += width) {
         const kn_tap *taps = table->taps + table->starts[row];
@@ -40,7 +40,7 @@ static void blend_rows(float *y, const float *x, const kn_tap_table *table, kn_s
 }
 
 static void max_rows(float *y, uint8_t *labels, const float *x, const kn_tap_table *table,
-                     kn_span rows) {
+                     kn_position_run rows) {
     const int64_t width = table->width;
     for (int64_t row = rows.start; row < rows.start + rows.count; row++) {
         const kn_tap *first = table->taps + table->starts[row];
@@ -66,7 +66,7 @@ static void max_rows(float *y, uint8_t *labels, const float *x, const kn_tap_tab
 }
 
 static void route_rows(float *y, const float *x, const uint8_t *labels, const kn_tap_table *table,
-                       kn_span rows) {
+                       kn_position_run rows) {
     const int64_t width = table->width;
     for (int64_t row = rows.start; row < rows.start + rows.count; row++, y += width) {
         const kn_tap *first = table->taps + table->starts[row];

@@ -41,8 +41,8 @@ typedef uint64_t longs VECTOR_OF(4 * LANES);
 #define SHORT_LANES (LANES < 8 ? LANES : 8)
 typedef float short_floats VECTOR_OF(4 * SHORT_LANES);
 typedef int32_t short_ints VECTOR_OF(4 * SHORT_LANES);
-typedef int16_t halves VECTOR_OF(4 * SHORT_LANES);
-typedef uint16_t unsigned_halves VECTOR_OF(4 * SHORT_LANES);
+typedef int16_t i16s VECTOR_OF(4 * SHORT_LANES);
+typedef uint16_t u16s VECTOR_OF(4 * SHORT_LANES);
 typedef uint32_t short_words VECTOR_OF(4 * SHORT_LANES);
 
 #define SIGN_BIT INT32_MIN
@@ -196,17 +196,17 @@ INLINE void prefetch(const void *data, size_t ahead) {
         (const void *)((uintptr_t)data + ahead)); // NOLINT(performance-no-int-to-ptr)
 }
 
-INLINE halves load_i8(const int8_t *from) {
+INLINE i16s load_i8(const int8_t *from) {
 #ifdef X86
-    return (halves)_mm256_cvtepi8_epi16(_mm_loadu_si128((const void *)from));
+    return (i16s)_mm256_cvtepi8_epi16(_mm_loadu_si128((const void *)from));
 #else
     typedef int8_t bytes VECTOR_OF(2 * SHORT_LANES);
-    return __builtin_convertvector(*(const bytes *)from, halves);
+    return __builtin_convertvector(*(const bytes *)from, i16s);
 #endif
 }
 
 /* In each lane, the sum of the two products. */
-INLINE short_ints multiply_pairs(halves a, halves b) {
+INLINE short_ints multiply_pairs(i16s a, i16s b) {
 #ifdef X86
     return (short_ints)_mm256_madd_epi16((__m256i)a, (__m256i)b);
 #elif defined(__SSE2__)

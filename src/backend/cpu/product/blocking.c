@@ -138,7 +138,7 @@ bool kn_only_stores_product(const kn_kernel *kernel) {
            kn_access_is_identity(&kernel->accesses[store->access]);
 }
 
-static bool can_write_directly(const kn_contraction *c, const kn_plan *plan) {
+static bool can_write_directly(const kn_contraction *c, const kn_cpu_kernel *plan) {
     /* Micro-kernels write pairs of rows and whole vectors. */
     const bool has_no_edge = !c->is_channelwise && c->m % 2 == 0 && c->n % plan->isa->lanes == 0;
     return kn_only_stores_product(plan->kernel) && has_no_edge && !c->is_staged && c->k > 0 &&
@@ -151,7 +151,7 @@ static size_t take(kn_contraction *c, int64_t elements, size_t size) {
     return at;
 }
 
-void kn_contraction_plan(kn_contraction *c, kn_plan *plan) {
+void kn_contraction_plan(kn_contraction *c, kn_cpu_kernel *plan) {
     const kn_isa *isa = plan->isa;
     const size_t size = kn_register_size(plan->kernel->product_dtype);
     const double vectors = (double)(c->batches * c->m) * (double)kn_ceil_div(c->n, isa->lanes);

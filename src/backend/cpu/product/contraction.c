@@ -16,7 +16,7 @@ typedef struct multiplier {
     const kn_contraction *c;
     const kn_isa *isa;
     int64_t size; /* of an element */
-    const kn_launch *launch;
+    const kn_cpu_launch *launch;
     char *scratch, *tile;
     int64_t *row_offsets, *depth_offsets, *more_offsets;
     int64_t listed_depth; /* where `depth_offsets` starts; -1 for nowhere */
@@ -27,7 +27,7 @@ typedef struct multiplier {
 
     /* The task. */
     const char *a, *b;
-    kn_span rows, columns;
+    kn_position_run rows, columns;
     int64_t tile_stride;
     int64_t first; /* the position of the tile's first column in row 0 of its matrix */
 } multiplier;
@@ -36,7 +36,7 @@ static int64_t panel_columns(const multiplier *m) {
     return kn_panel_columns(m->c, m->isa);
 }
 
-static void pack_b(multiplier *m, kn_span depth) {
+static void pack_b(multiplier *m, kn_position_run depth) {
     if (m->packed.matrix == m->b && m->packed.depth == depth.start &&
         m->packed.column == m->columns.start) {
         return;
@@ -54,9 +54,8 @@ static void look_ahead_for_epilogue(const multiplier *m, kn_lookahead *ahead) {
     const kn_vector_program *program = &m->launch->plan->program;
     if (m->c->is_staged || m->c->is_direct || program->kernel->count < MIN_FETCHED_RESULTS) return;
     const int64_t size = sizeof(float);
-    for (int i = program->phase_start[KN_PHASE_BODY]; i < program->phase_start[KN_PHASE_FINISH];
-         i++) {
-        const kn_step *step = &program->steps[i];
+    for (int i = program->phase_start[KN_CPU_BODY]; i < program->phase_start[KN_CPU_FINISH]; i++) {
+        const kn_cpu_step *step = &program->steps[i];
         if (!step->is_identity || step->size != size || ahead->count == KN_MAX_FETCHED_BUFFERS)
             continue;
         ahead->buffers[ahead->count++] = m->launch->buffers[step->buffer];
@@ -88,7 +87,7 @@ static void multiply_packing_a(const multiplier *m, kn_product_block block) {
     }
 }
 
-static void multiply_f32(multiplier *m, kn_span depth, bool adds) {
+static void multiply_f32(multiplier *m, kn_position_run depth, bool adds) {
     const kn_contraction *c = m->c;
     const int64_t panel = panel_columns(m);
     kn_product_block block = {.a = (const float *)m->a + (c->is_channelwise ? m->columns.start : 0),
@@ -139,7 +138,7 @@ static void multiply_f32(multiplier *m, kn_span depth, bool adds) {
         m->isa->multiply(&block);
 }
 
-static void multiply_f64(const multiplier *m, kn_span depth, bool adds) {
+static void multiply_f64(const multiplier *m, kn_position_run depth, bool adds) {
     const kn_contraction *c = m->c;
     const int64_t stride = c->b_column_stride;
     m->isa->list_addresses(m->more_offsets, &c->b_depth,
@@ -155,7 +154,7 @@ static void multiply_f64(const multiplier *m, kn_span depth, bool adds) {
     }
 }
 
-static void compute_tile(multiplier *m, kn_span depth) {
+static void compute_tile(multiplier *m, kn_position_run depth) {
     const kn_contraction *c = m->c;
     if (c->k == 0) {
         memset(m->tile, 0, (size_t)(m->rows.count * m->tile_stride * m->size));
@@ -165,7 +164,8 @@ static void compute_tile(multiplier *m, kn_span depth) {
     for (int i = 0; i < KN_MAX_STRIP; i++)
         m->row_offsets[m->rows.count + i] = m->row_offsets[m->rows.count - 1];
     for (int64_t done = 0; done < depth.count; done += c->depth_block) {
-        const kn_span part = {depth.start + done, KN_MIN(c->depth_block, depth.count - done)};
+        const kn_position_run part = {depth.start + done,
+                                      KN_MIN(c->depth_block, depth.count - done)};
         if (m->listed_depth != part.start && !c->uses_dots)
             m->isa->list_addresses(m->depth_offsets, &c->a_depth, c->a_depth.offset, part);
         m->listed_depth = part.start;
@@ -181,7 +181,7 @@ static void stage_tile(const multiplier *m, char *staged, int64_t first) {
     const char *from = m->tile;
     kn_walk walk;
     kn_walk_begin(&walk, &m->c->c_rows, first, m->rows);
-    for (kn_patch patch; kn_walk_next(&walk, &patch);) {
+    for (kn_address_grid patch; kn_walk_next(&walk, &patch);) {
         const kn_grid grid = {patch.columns,         m->columns.count, patch.column_stride,
                               m->c->c_column_stride, m->tile_stride,   1,
                               (size_t)m->size};
@@ -193,12 +193,12 @@ static void stage_tile(const multiplier *m, char *staged, int64_t first) {
     }
 }
 
-static void run_epilogue(const multiplier *m, kn_frame *frame, int64_t first) {
+static void run_epilogue(const multiplier *m, kn_cpu_frame *frame, int64_t first) {
     const int64_t n = m->c->n, row_bytes = m->tile_stride * m->size;
     first += m->rows.start * n;
     if (m->columns.count < n) {
         for (int64_t row = 0; row < m->rows.count; row++) {
-            kn_frame_map(frame, (kn_span){first + row * n, m->columns.count},
+            kn_frame_map(frame, (kn_position_run){first + row * n, m->columns.count},
                          m->tile + row * row_bytes);
         }
         return;
@@ -206,16 +206,16 @@ static void run_epilogue(const multiplier *m, kn_frame *frame, int64_t first) {
     /* Whole rows are one range of positions, once the gaps between them are closed. */
     for (int64_t row = 1; row < m->rows.count && m->tile_stride != n; row++)
         memmove(m->tile + row * n * m->size, m->tile + row * row_bytes, (size_t)(n * m->size));
-    kn_frame_map(frame, (kn_span){first, m->rows.count * n}, m->tile);
+    kn_frame_map(frame, (kn_position_run){first, m->rows.count * n}, m->tile);
 }
 
-static int64_t batch_address(const kn_access *access, const kn_launch *launch, int64_t batch) {
+static int64_t batch_address(const kn_access *access, const kn_cpu_launch *launch, int64_t batch) {
     return kn_access_address(access, kn_access_origin(access, launch->parameters), batch);
 }
 
-static void multiply_tasks(const kn_launch *launch, kn_worker *worker) {
+static void multiply_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
     const kn_contraction *c = launch->argument;
-    const kn_plan *plan = launch->plan;
+    const kn_cpu_kernel *plan = launch->plan;
     char *scratch = kn_scratch_of(launch, worker);
     multiplier m = {.c = c,
                     .launch = launch,
@@ -227,7 +227,7 @@ static void multiply_tasks(const kn_launch *launch, kn_worker *worker) {
                     .listed_depth = -1};
     m.depth_offsets = m.row_offsets + c->row_block + KN_MAX_STRIP;
     m.more_offsets = m.depth_offsets + c->depth_block;
-    kn_frame frame;
+    kn_cpu_frame frame;
     if (!c->is_staged && !c->is_direct) kn_launch_frame(launch, worker, &frame);
     const int64_t down = kn_ceil_div(c->m, c->row_block),
                   across = kn_ceil_div(c->n, c->column_block);
@@ -256,7 +256,7 @@ static void multiply_tasks(const kn_launch *launch, kn_worker *worker) {
     }
 }
 
-void kn_contraction_run(const kn_contraction *c, kn_launch *launch, const char *a, int b) {
+void kn_contraction_run(const kn_contraction *c, kn_cpu_launch *launch, const char *a, int b) {
     launch->kept_panels = kn_kept_panels(c, launch, b);
     const int64_t tiles = kn_ceil_div(c->m, c->row_block) * kn_ceil_div(c->n, c->column_block);
     launch->argument = c;
@@ -265,15 +265,15 @@ void kn_contraction_run(const kn_contraction *c, kn_launch *launch, const char *
     kn_launch_job(launch, c->threads, c->batches * c->splits * tiles, multiply_tasks);
 }
 
-static void finish_tasks(const kn_launch *launch, kn_worker *worker) {
+static void finish_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
     const int64_t splits = *(const int64_t *)launch->argument;
     const kn_kernel *kernel = launch->plan->kernel;
     const int64_t size = (int64_t)kn_register_size(kernel->product_dtype);
     kn_fold_function *fold = kn_find_fold(launch->plan->isa, kernel->product_dtype);
-    kn_frame frame;
+    kn_cpu_frame frame;
     kn_launch_frame(launch, worker, &frame);
     for (int64_t task; kn_next_task(worker, &task);) {
-        const kn_span span = kn_piece(task, FINISH_TASK, kernel->count);
+        const kn_position_run span = kn_piece(task, FINISH_TASK, kernel->count);
         const kn_fold one_row = {1, 1, span.count, false};
         char *sums = launch->shared + span.start * size;
         for (int64_t split = 1; split < splits; split++)
@@ -282,13 +282,13 @@ static void finish_tasks(const kn_launch *launch, kn_worker *worker) {
     }
 }
 
-void kn_finish_partial_sums(kn_launch *launch, int64_t splits) {
+void kn_finish_partial_sums(kn_cpu_launch *launch, int64_t splits) {
     launch->argument = &splits;
     kn_launch_job(launch, launch->plan->threads,
                   kn_ceil_div(launch->plan->kernel->count, FINISH_TASK), finish_tasks);
     launch->argument = NULL;
 }
 
-void kn_contraction_finish(const kn_contraction *c, kn_launch *launch) {
+void kn_contraction_finish(const kn_contraction *c, kn_cpu_launch *launch) {
     if (c->is_staged) kn_finish_partial_sums(launch, c->splits);
 }

@@ -34,11 +34,12 @@ void kn_contraction_clear(kn_contraction *contraction);
 
 /* Chooses the blocks, and raises the plan's threads, scratch and shared bytes to what they need.
  * Staged results are at the start of the shared memory. */
-void kn_contraction_plan(kn_contraction *contraction, kn_plan *plan);
+void kn_contraction_plan(kn_contraction *contraction, kn_cpu_kernel *plan);
 
 /* Multiplies, and unless the results are staged runs the epilogue. `b` is a buffer of the kernel.
  */
-void kn_contraction_run(const kn_contraction *contraction, kn_launch *launch, const char *a, int b);
+void kn_contraction_run(const kn_contraction *contraction, kn_cpu_launch *launch, const char *a,
+                        int b);
 
 static inline int64_t kn_panel_columns(const kn_contraction *contraction, const kn_isa *isa) {
     return KN_MIN((int64_t)isa->lanes * isa->panel_vectors, contraction->column_block);
@@ -46,16 +47,16 @@ static inline int64_t kn_panel_columns(const kn_contraction *contraction, const 
 
 /* A block of the matrix at `b`, as [panel][depth][column]. */
 void kn_pack_panels(const kn_contraction *contraction, const kn_isa *isa, float *to, const float *b,
-                    kn_span depth, kn_span columns);
+                    kn_position_run depth, kn_position_run columns);
 
 /* All of `b` in that form, if it is worth keeping between runs and memory allows; else NULL. */
-const float *kn_kept_panels(const kn_contraction *contraction, kn_launch *launch, int b);
+const float *kn_kept_panels(const kn_contraction *contraction, kn_cpu_launch *launch, int b);
 
 /* Runs the epilogue over staged results. */
-void kn_contraction_finish(const kn_contraction *contraction, kn_launch *launch);
+void kn_contraction_finish(const kn_contraction *contraction, kn_cpu_launch *launch);
 
 /* The same for any product whose partial sums lie one after the other in the shared memory. */
-void kn_finish_partial_sums(kn_launch *launch, int64_t splits);
+void kn_finish_partial_sums(kn_cpu_launch *launch, int64_t splits);
 
 /* Whether the epilogue just stores the product, dense and in f32. */
 bool kn_only_stores_product(const kn_kernel *kernel);
@@ -64,7 +65,7 @@ bool kn_is_same_in_every_batch(const kn_matrix *matrix);
 
 /* The part of kn_plan_matmul for a few vectors and a matrix. */
 bool kn_suits_matvec(const kn_kernel *kernel);
-kn_status kn_plan_matvec(kn_plan *plan);
+kn_status kn_plan_matvec(kn_cpu_kernel *plan);
 
 /* Rows of `a` that are packed at a time: whole strips of either height. */
 #define KN_PACKED_ROWS 48

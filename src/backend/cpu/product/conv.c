@@ -17,13 +17,13 @@ typedef struct image {
     bool is_copied;
 } image;
 
-static bool is_depthwise(const kn_plan *plan) {
+static bool is_depthwise(const kn_cpu_kernel *plan) {
     const kn_conv_shape *conv = &plan->kernel->conv;
     return plan->kernel->product_dtype == KN_F32 && conv->groups > 1 &&
            conv->groups == conv->input_channels && conv->groups == conv->output_channels;
 }
 
-static image image_of(const kn_plan *plan) {
+static image image_of(const kn_cpu_kernel *plan) {
     const kn_conv_shape *conv = &plan->kernel->conv;
     const bool is_output = plan->kernel->kind == KN_KERNEL_CONV_INPUT_GRADIENT;
     image result = {.buffer = is_output ? conv->output : conv->input,
@@ -49,22 +49,22 @@ static image image_of(const kn_plan *plan) {
     return result;
 }
 
-static uint64_t copy_bytes(const kn_plan *plan, const image *source) {
+static uint64_t copy_bytes(const kn_cpu_kernel *plan, const image *source) {
     if (!source->is_copied) return 0;
     const int64_t elements = plan->kernel->conv.batch * source->batch_stride + KN_BLOCK;
     return kn_aligned_bytes(elements, kn_register_size(plan->kernel->product_dtype));
 }
 
 /* The copy is at the end of the shared memory. */
-static char *copy_of(const kn_launch *launch, const image *source) {
+static char *copy_of(const kn_cpu_launch *launch, const image *source) {
     return launch->shared + launch->plan->shared_bytes - copy_bytes(launch->plan, source);
 }
 
-static int64_t line_count(const kn_plan *plan, const image *source) {
+static int64_t line_count(const kn_cpu_kernel *plan, const image *source) {
     return plan->kernel->conv.batch * source->padded[0] * source->padded[1];
 }
 
-static void copy_line(const kn_launch *launch, const image *source, char *copy, int64_t line) {
+static void copy_line(const kn_cpu_launch *launch, const image *source, char *copy, int64_t line) {
     const size_t pixel =
         (size_t)source->channels * kn_register_size(launch->plan->kernel->product_dtype);
     char *to = copy + (size_t)(line * source->padded[2]) * pixel;
@@ -82,11 +82,11 @@ static void copy_line(const kn_launch *launch, const image *source, char *copy, 
     memset(to + front + body, 0, (size_t)source->padded[2] * pixel - front - body);
 }
 
-static void copy_tasks(const kn_launch *launch, kn_worker *worker) {
+static void copy_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
     const image *source = launch->argument;
     char *copy = copy_of(launch, source);
     for (int64_t task; kn_next_task(worker, &task);) {
-        const kn_span lines =
+        const kn_position_run lines =
             kn_piece(task, launch->plan->task_size, line_count(launch->plan, source));
         for (int64_t i = 0; i < lines.count; i++) copy_line(launch, source, copy, lines.start + i);
     }
@@ -94,8 +94,8 @@ static void copy_tasks(const kn_launch *launch, kn_worker *worker) {
 
 /* Each group is a batch; depthwise, the groups are the columns of one matrix instead. The strides
  * lead from group to group. */
-static void set_groups(kn_contraction *c, const kn_plan *plan, int64_t a_stride, int64_t b_stride,
-                       int64_t c_stride) {
+static void set_groups(kn_contraction *c, const kn_cpu_kernel *plan, int64_t a_stride,
+                       int64_t b_stride, int64_t c_stride) {
     const int64_t groups = plan->kernel->conv.groups;
     c->is_channelwise = is_depthwise(plan);
     if (c->is_channelwise) {
@@ -131,7 +131,7 @@ static int64_t tap_count(const kn_conv_shape *conv) {
     return conv->kernel_size[0] * conv->kernel_size[1] * conv->kernel_size[2];
 }
 
-static void describe_forward(kn_contraction *c, const kn_plan *plan, const image *input) {
+static void describe_forward(kn_contraction *c, const kn_cpu_kernel *plan, const image *input) {
     const kn_conv_shape *conv = &plan->kernel->conv;
     const int64_t inputs = conv->input_channels / conv->groups;
     const int64_t outputs = conv->output_channels / conv->groups;
@@ -148,7 +148,8 @@ static void describe_forward(kn_contraction *c, const kn_plan *plan, const image
 }
 
 /* Computed transposed, so that the output gradient is the right operand as it lies. */
-static void describe_weight_gradient(kn_contraction *c, const kn_plan *plan, const image *input) {
+static void describe_weight_gradient(kn_contraction *c, const kn_cpu_kernel *plan,
+                                     const image *input) {
     const kn_conv_shape *conv = &plan->kernel->conv;
     const int64_t inputs = conv->input_channels / conv->groups;
     const int64_t outputs = conv->output_channels / conv->groups;
@@ -168,7 +169,7 @@ static int64_t classes_on(const kn_conv_shape *conv, int axis) {
     return KN_MIN(conv->stride[axis], conv->input_size[axis]);
 }
 
-static int64_t contraction_count(const kn_plan *plan) {
+static int64_t contraction_count(const kn_cpu_kernel *plan) {
     const kn_conv_shape *conv = &plan->kernel->conv;
     if (plan->kernel->kind != KN_KERNEL_CONV_INPUT_GRADIENT) return 1;
     return classes_on(conv, 0) * classes_on(conv, 1) * classes_on(conv, 2);
@@ -190,8 +191,8 @@ static tap_run taps_reaching(const kn_conv_shape *conv, int axis, int64_t positi
     return taps;
 }
 
-static void describe_input_gradient(kn_contraction *c, const kn_plan *plan, const image *output,
-                                    int64_t class_index) {
+static void describe_input_gradient(kn_contraction *c, const kn_cpu_kernel *plan,
+                                    const image *output, int64_t class_index) {
     const kn_conv_shape *conv = &plan->kernel->conv;
     const int64_t inputs = conv->input_channels / conv->groups;
     const int64_t outputs = conv->output_channels / conv->groups;
@@ -227,7 +228,8 @@ static void describe_input_gradient(kn_contraction *c, const kn_plan *plan, cons
     set_groups(c, plan, outputs, outputs * conv->weight_stride[0], inputs);
 }
 
-static void describe(kn_contraction *c, const kn_plan *plan, const image *source, int64_t index) {
+static void describe(kn_contraction *c, const kn_cpu_kernel *plan, const image *source,
+                     int64_t index) {
     kn_contraction_clear(c);
     switch (plan->kernel->kind) {
     case KN_KERNEL_CONV_FORWARD: describe_forward(c, plan, source); break;
@@ -236,8 +238,8 @@ static void describe(kn_contraction *c, const kn_plan *plan, const image *source
     }
 }
 
-static void run_conv(kn_launch *launch) {
-    const kn_plan *plan = launch->plan;
+static void run_conv(kn_cpu_launch *launch) {
+    const kn_cpu_kernel *plan = launch->plan;
     const kn_conv_shape *conv = &plan->kernel->conv;
     const image source = image_of(plan);
     const char *a = launch->buffers[source.buffer];
@@ -254,7 +256,7 @@ static void run_conv(kn_launch *launch) {
     kn_contraction_finish(plan->contraction, launch);
 }
 
-kn_status kn_plan_conv(kn_plan *plan) {
+kn_status kn_plan_conv(kn_cpu_kernel *plan) {
     KN_TRY(kn_plan_program(plan, KN_TILE));
     KN_TRY(kn_plan_winograd(plan));
     if (plan->winograd) return KN_OK;

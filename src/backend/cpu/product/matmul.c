@@ -2,7 +2,7 @@
 #include "backend/cpu/product/contraction.h"
 #include "base/error.h"
 
-static void run_matmul(kn_launch *launch) {
+static void run_matmul(kn_cpu_launch *launch) {
     const kn_matmul_shape *shape = &launch->plan->kernel->matmul;
     kn_contraction_run(launch->plan->contraction, launch, launch->buffers[shape->a.buffer],
                        shape->b.buffer);
@@ -16,7 +16,7 @@ bool kn_is_same_in_every_batch(const kn_matrix *matrix) {
     return true;
 }
 
-kn_status kn_plan_matmul(kn_plan *plan) {
+kn_status kn_plan_matmul(kn_cpu_kernel *plan) {
     if (kn_suits_matvec(plan->kernel)) return kn_plan_matvec(plan);
     const kn_matmul_shape *shape = &plan->kernel->matmul;
     KN_TRY(kn_plan_program(plan, KN_TILE));

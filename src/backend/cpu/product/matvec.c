@@ -50,23 +50,23 @@ bool kn_suits_matvec(const kn_kernel *kernel) {
            (shape.batches == 1 || !kn_is_same_in_every_batch(&shape.b));
 }
 
-static const float *in_batch(const kn_launch *launch, const char *data, const kn_access *access,
+static const float *in_batch(const kn_cpu_launch *launch, const char *data, const kn_access *access,
                              int64_t batch) {
     return (const float *)data +
            kn_access_address(access, kn_access_origin(access, launch->parameters), batch);
 }
 
-static void matvec_tasks(const kn_launch *launch, kn_worker *worker) {
-    const kn_plan *plan = launch->plan;
+static void matvec_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
+    const kn_cpu_kernel *plan = launch->plan;
     const kn_contraction *c = plan->contraction;
     const int64_t across = kn_ceil_div(c->n, c->column_block), row_stride = c->b_depth.stride[0];
     float *tile = (float *)(kn_scratch_of(launch, worker) + c->tile_at);
-    kn_frame frame;
+    kn_cpu_frame frame;
     if (!c->is_staged) kn_launch_frame(launch, worker, &frame);
     for (int64_t task; kn_next_task(worker, &task);) {
         const int64_t split = task / across % c->splits, batch = task / across / c->splits;
-        const kn_span columns = kn_piece(task % across, c->column_block, c->n),
-                      depth = kn_piece(split, c->split_depth, c->k);
+        const kn_position_run columns = kn_piece(task % across, c->column_block, c->n),
+                              depth = kn_piece(split, c->split_depth, c->k);
         const int64_t first = batch * c->m * c->n + columns.start;
         const kn_matvec_block block = {
             .x = in_batch(launch, launch->left, &c->a_batch, batch) + depth.start,
@@ -82,12 +82,12 @@ static void matvec_tasks(const kn_launch *launch, kn_worker *worker) {
             .depth = depth.count};
         (c->uses_dots ? plan->isa->matvec_by_dots : plan->isa->matvec_by_rows)(&block);
         for (int64_t row = 0; row < c->m && !c->is_staged; row++)
-            kn_frame_map(&frame, (kn_span){first + row * c->n, columns.count},
+            kn_frame_map(&frame, (kn_position_run){first + row * c->n, columns.count},
                          (char *)(tile + row * c->column_block));
     }
 }
 
-static void run_matvec(kn_launch *launch) {
+static void run_matvec(kn_cpu_launch *launch) {
     const kn_contraction *c = launch->plan->contraction;
     const kn_matmul_shape *shape = &launch->plan->kernel->matmul;
     launch->left = launch->buffers[has_vector_last(shape) ? shape->b.buffer : shape->a.buffer];
@@ -110,7 +110,7 @@ static void cut(kn_contraction *c) {
     c->column_block = kn_ceil_div(c->n, across * COLUMN_UNIT) * COLUMN_UNIT;
 }
 
-kn_status kn_plan_matvec(kn_plan *plan) {
+kn_status kn_plan_matvec(kn_cpu_kernel *plan) {
     const kn_matmul_shape shape = with_vector_first(&plan->kernel->matmul);
     KN_TRY(kn_plan_program(plan, KN_TILE));
     kn_contraction *c = plan->contraction = kn_alloc(1, sizeof *c);

@@ -13,12 +13,12 @@
 #define MIN_READS 3
 
 /* All that the packed elements depend on. It is stored in front of them. */
-typedef struct packing {
+typedef struct panel_header {
     int64_t first_byte, panel, columns, column_stride;
     int64_t size[KN_MAX_PARTS], stride[KN_MAX_PARTS];
-} packing;
+} panel_header;
 
-#define HEADER_BYTES ((sizeof(packing) + KN_ALIGNMENT - 1) / KN_ALIGNMENT * KN_ALIGNMENT)
+#define HEADER_BYTES ((sizeof(panel_header) + KN_ALIGNMENT - 1) / KN_ALIGNMENT * KN_ALIGNMENT)
 
 typedef struct packing_job {
     const kn_contraction *c;
@@ -28,12 +28,12 @@ typedef struct packing_job {
 } packing_job;
 
 void kn_pack_panels(const kn_contraction *c, const kn_isa *isa, float *to, const float *b,
-                    kn_span depth, kn_span columns) {
+                    kn_position_run depth, kn_position_run columns) {
     const int64_t panel = kn_panel_columns(c, isa), column_stride = c->b_column_stride;
     const int64_t to_row = c->is_narrow ? 1 : panel;
     kn_walk walk;
     kn_walk_begin(&walk, &c->b_depth, c->b_depth.offset + columns.start * column_stride, depth);
-    for (kn_patch patch; kn_walk_next(&walk, &patch);) {
+    for (kn_address_grid patch; kn_walk_next(&walk, &patch);) {
         for (int64_t run = 0; run < patch.rows; run++, to += patch.columns * to_row) {
             const float *from = b + patch.address + run * patch.row_stride;
             for (int64_t column = 0; column < columns.count; column += panel) {
@@ -50,17 +50,17 @@ void kn_pack_panels(const kn_contraction *c, const kn_isa *isa, float *to, const
     }
 }
 
-static void pack_tasks(const kn_launch *launch, kn_worker *worker) {
+static void pack_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
     const packing_job *job = launch->argument;
     for (int64_t task; kn_next_task(worker, &task);) {
-        const kn_span columns = kn_piece(task, job->panel, job->c->n);
+        const kn_position_run columns = kn_piece(task, job->panel, job->c->n);
         kn_pack_panels(job->c, launch->plan->isa, job->to + columns.start * job->c->k, job->from,
-                       (kn_span){0, job->c->k}, columns);
+                       (kn_position_run){0, job->c->k}, columns);
     }
 }
 
-static kn_buffer *make_packed(kn_launch *launch, const kn_contraction *c, kn_buffer *source,
-                              const packing *wanted, const float *b) {
+static kn_buffer *make_packed(kn_cpu_launch *launch, const kn_contraction *c, kn_buffer *source,
+                              const panel_header *wanted, const float *b) {
     const int64_t panels = kn_ceil_div(c->n, wanted->panel);
     kn_buffer *made = source->take_room(
         source, HEADER_BYTES + kn_aligned_bytes(panels * wanted->panel * c->k, sizeof *b));
@@ -76,13 +76,13 @@ static kn_buffer *make_packed(kn_launch *launch, const kn_contraction *c, kn_buf
     return earlier;
 }
 
-static bool repays_keeping(const kn_contraction *c, const kn_plan *plan) {
+static bool repays_keeping(const kn_contraction *c, const kn_cpu_kernel *plan) {
     return plan->kernel->product_dtype == KN_F32 && c->packs_b && !c->is_narrow &&
            !c->is_channelwise && c->batches == 1 && c->m <= MAX_ROWS &&
            c->n * c->k >= MIN_ELEMENTS && plan->kernel->kind != KN_KERNEL_CONV_WEIGHT_GRADIENT;
 }
 
-const float *kn_kept_panels(const kn_contraction *c, kn_launch *launch, int buffer) {
+const float *kn_kept_panels(const kn_contraction *c, kn_cpu_launch *launch, int buffer) {
     if (!launch->sources || !repays_keeping(c, launch->plan)) return NULL;
     const int region = launch->slots[launch->plan->kernel->buffers[buffer].slot].region;
     kn_buffer *source = launch->sources[region];
@@ -90,11 +90,11 @@ const float *kn_kept_panels(const kn_contraction *c, kn_launch *launch, int buff
     const int64_t first =
         kn_access_address(&c->b_batch, kn_access_origin(&c->b_batch, launch->parameters), 0);
     const float *b = (const float *)launch->buffers[buffer] + first;
-    packing wanted = {.first_byte =
-                          (const char *)(b + c->b_depth.offset) - (const char *)source->memory,
-                      .panel = kn_panel_columns(c, launch->plan->isa),
-                      .columns = c->n,
-                      .column_stride = c->b_column_stride};
+    panel_header wanted = {.first_byte =
+                               (const char *)(b + c->b_depth.offset) - (const char *)source->memory,
+                           .panel = kn_panel_columns(c, launch->plan->isa),
+                           .columns = c->n,
+                           .column_stride = c->b_column_stride};
     for (int i = 0; i < c->b_depth.rank; i++) {
         wanted.size[i] = c->b_depth.size[i];
         wanted.stride[i] = c->b_depth.stride[i];

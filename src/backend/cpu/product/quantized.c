@@ -21,36 +21,36 @@ static size_t scale_bytes(const kn_quantized_shape *shape) {
                        KN_ALIGNMENT);
 }
 
-static int16_t *rounded_x(const kn_launch *launch, const kn_quantized_shape *shape) {
+static int16_t *rounded_x(const kn_cpu_launch *launch, const kn_quantized_shape *shape) {
     return (int16_t *)(launch->shared + scale_bytes(shape));
 }
 
-static void product_tasks(const kn_launch *launch, kn_worker *worker) {
-    const kn_plan *plan = launch->plan;
+static void product_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
+    const kn_cpu_kernel *plan = launch->plan;
     const kn_quantized_shape shape = kn_quantized_shape_of(plan->kernel->claim);
     const int8_t *bytes = (const int8_t *)kn_claim_data(launch, KN_QUANTIZED_WORDS);
     const float *scales = (const float *)kn_claim_data(launch, KN_QUANTIZED_SCALES);
     float *y = (float *)kn_claim_data(launch, KN_QUANTIZED_Y);
     for (int64_t task; kn_next_task(worker, &task);) {
-        const kn_span columns = kn_piece(task, plan->task_size, shape.n);
-        plan->isa->multiply_packed(
-            &(kn_packed_block){.x = rounded_x(launch, &shape),
-                               .x_scales = (const float *)launch->shared,
-                               .bytes = bytes + columns.start * (shape.k * shape.bits / 8),
-                               .scales = scales + columns.start * (shape.k / shape.block),
-                               .y = y + columns.start,
-                               .rows = shape.m,
-                               .columns = columns.count,
-                               .depth = shape.k,
-                               .block = shape.block,
-                               .blocks = shape.k / shape.block,
-                               .y_stride = shape.n,
-                               .bits = shape.bits});
+        const kn_position_run columns = kn_piece(task, plan->task_size, shape.n);
+        plan->isa->multiply_quantized(
+            &(kn_quantized_block){.x = rounded_x(launch, &shape),
+                                  .x_scales = (const float *)launch->shared,
+                                  .bytes = bytes + columns.start * (shape.k * shape.bits / 8),
+                                  .scales = scales + columns.start * (shape.k / shape.block),
+                                  .y = y + columns.start,
+                                  .rows = shape.m,
+                                  .columns = columns.count,
+                                  .depth = shape.k,
+                                  .block = shape.block,
+                                  .blocks = shape.k / shape.block,
+                                  .y_stride = shape.n,
+                                  .bits = shape.bits});
     }
 }
 
-static void run_product(kn_launch *launch) {
-    const kn_plan *plan = launch->plan;
+static void run_product(kn_cpu_launch *launch) {
+    const kn_cpu_kernel *plan = launch->plan;
     const kn_quantized_shape shape = kn_quantized_shape_of(plan->kernel->claim);
     plan->isa->round_groups(rounded_x(launch, &shape), (float *)launch->shared,
                             (const float *)kn_claim_data(launch, KN_QUANTIZED_X),
@@ -58,7 +58,7 @@ static void run_product(kn_launch *launch) {
     kn_launch_job(launch, plan->threads, kn_ceil_div(shape.n, plan->task_size), product_tasks);
 }
 
-static kn_status plan_product(kn_plan *plan) {
+static kn_status plan_product(kn_cpu_kernel *plan) {
     const kn_quantized_shape shape = kn_quantized_shape_of(plan->kernel->claim);
     const double cycles =
         (double)shape.n * (double)shape.k * (double)(1 + shape.m) / PRODUCTS_PER_CYCLE;

@@ -13,8 +13,9 @@ static int64_t right_panel(const kn_tiled_conv *c) {
 }
 
 /* `square` says where the first tile's points go; the next tile's are `step` further. */
-static void transform_image(const kn_tiled_conv *c, const kn_tiled_image *image, kn_span tiles,
-                            kn_span channels, kn_square square, int64_t step) {
+static void transform_image(const kn_tiled_conv *c, const kn_tiled_image *image,
+                            kn_position_run tiles, kn_position_run channels, kn_square square,
+                            int64_t step) {
     square.channels = channels.count;
     square.gives_taps = c->gives_weight;
     kn_square pair[] = {square, square};
@@ -28,8 +29,8 @@ static void transform_image(const kn_tiled_conv *c, const kn_tiled_image *image,
     }
 }
 
-static void transform_weights(const kn_tiled_conv *c, kn_span depth, kn_span columns,
-                              kn_square square, float *room) {
+static void transform_weights(const kn_tiled_conv *c, kn_position_run depth,
+                              kn_position_run columns, kn_square square, float *room) {
     square.side = KN_TAPS_SIDE;
     square.channels = columns.count;
     for (int64_t done = 0; done < depth.count; done += KN_GATHERED_DEPTH) {
@@ -49,8 +50,8 @@ static void transform_weights(const kn_tiled_conv *c, kn_span depth, kn_span col
     }
 }
 
-static float *points_of(const kn_launch *launch, char *scratch, const kn_winograd_operand *operand,
-                        int64_t index, int64_t layer) {
+static float *points_of(const kn_cpu_launch *launch, char *scratch,
+                        const kn_winograd_operand *operand, int64_t index, int64_t layer) {
     const kn_winograd *w = launch->plan->winograd;
     if (!operand->is_shared) return (float *)(scratch + operand->at);
     const int64_t block = index * kn_ceil_div(w->depth, w->depth_block) + layer;
@@ -58,11 +59,11 @@ static float *points_of(const kn_launch *launch, char *scratch, const kn_winogra
 }
 
 /* A layer is one block of the depth. */
-static void make_left(const kn_launch *launch, char *scratch, int64_t index, int64_t layer) {
+static void make_left(const kn_cpu_launch *launch, char *scratch, int64_t index, int64_t layer) {
     const kn_tiled_conv *c = launch->argument;
     const kn_winograd *w = c->w;
-    const kn_span rows = kn_piece(index, w->row_block, w->rows),
-                  depth = kn_piece(layer, w->depth_block, w->depth);
+    const kn_position_run rows = kn_piece(index, w->row_block, w->rows),
+                          depth = kn_piece(layer, w->depth_block, w->depth);
     const kn_square square = {.points = points_of(launch, scratch, &w->left, index, layer),
                               .point_stride = w->left.point_stride,
                               .panel_stride = full_panel(c)};
@@ -72,11 +73,11 @@ static void make_left(const kn_launch *launch, char *scratch, int64_t index, int
         transform_image(c, &c->patches, rows, depth, square, w->depth_block);
 }
 
-static void make_right(const kn_launch *launch, char *scratch, int64_t index, int64_t layer) {
+static void make_right(const kn_cpu_launch *launch, char *scratch, int64_t index, int64_t layer) {
     const kn_tiled_conv *c = launch->argument;
     const kn_winograd *w = c->w;
-    const kn_span columns = kn_piece(index, w->column_block, w->columns),
-                  depth = kn_piece(layer, w->depth_block, w->depth);
+    const kn_position_run columns = kn_piece(index, w->column_block, w->columns),
+                          depth = kn_piece(layer, w->depth_block, w->depth);
     const kn_square square = {.points = points_of(launch, scratch, &w->right, index, layer),
                               .point_stride = w->right.point_stride,
                               .panel_stride = right_panel(c) * w->depth_block};
@@ -92,7 +93,7 @@ static int64_t shared_blocks(const kn_winograd *w, const kn_winograd_operand *op
     return operand->is_shared ? blocks * kn_ceil_div(w->depth, w->depth_block) : 0;
 }
 
-static void share_tasks(const kn_launch *launch, kn_worker *worker) {
+static void share_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
     const kn_winograd *w = launch->plan->winograd;
     const int64_t layers = kn_ceil_div(w->depth, w->depth_block),
                   lefts = shared_blocks(w, &w->left);
@@ -110,8 +111,8 @@ static void share_tasks(const kn_launch *launch, kn_worker *worker) {
 static kn_lookahead next_weights(const kn_tiled_conv *c, int64_t across, int64_t layer,
                                  const kn_product_block *block) {
     const kn_winograd *w = c->w;
-    const kn_span depth = kn_piece(layer + 1, w->depth_block, w->depth),
-                  columns = kn_piece(across, w->column_block, w->columns);
+    const kn_position_run depth = kn_piece(layer + 1, w->depth_block, w->depth),
+                          columns = kn_piece(across, w->column_block, w->columns);
     if (c->gives_weight || w->right.is_shared || depth.count <= 0) return (kn_lookahead){0};
     /* Each output channel has one run of them, or with channels last one for each tap. */
     const int64_t *strides = c->conv->weight_stride, runs = strides[1] == 1 ? KN_TAPS : 1;
@@ -129,7 +130,7 @@ static kn_lookahead next_weights(const kn_tiled_conv *c, int64_t across, int64_t
 }
 
 /* Those of `tiles` that need this plane, counted from the first. */
-static kn_span tiles_needing(const kn_winograd *w, int plane, kn_span tiles) {
+static kn_position_run tiles_needing(const kn_winograd *w, int plane, kn_position_run tiles) {
     const bool needs_last_row = plane < KN_POINTS && plane % KN_PATCH_SIDE == KN_PATCH_SIDE - 1;
     const bool needs_last_column = plane / KN_PATCH_SIDE == KN_PATCH_SIDE - 1;
     const int64_t first = needs_last_column ? w->tile_runs[KN_WHOLE_TILES].start : 0;
@@ -138,13 +139,13 @@ static kn_span tiles_needing(const kn_winograd *w, int plane, kn_span tiles) {
                                             : INT64_MAX;
     const int64_t from = KN_MAX(first - tiles.start, 0),
                   to = KN_MIN(end - tiles.start, tiles.count);
-    return from < to ? (kn_span){from, to - from} : (kn_span){0, 0};
+    return from < to ? (kn_position_run){from, to - from} : (kn_position_run){0, 0};
 }
 
 /* `tiles` are the block's depth in a weight gradient, and otherwise its rows. */
 static void multiply_plane(const kn_tiled_conv *c, kn_product_block block, int plane,
-                           kn_span tiles) {
-    const kn_span needed = tiles_needing(c->w, plane, tiles);
+                           kn_position_run tiles) {
+    const kn_position_run needed = tiles_needing(c->w, plane, tiles);
     if (c->gives_weight) {
         block.depth = needed.count;
         block.depth_offsets += needed.start;
@@ -159,8 +160,8 @@ static void multiply_plane(const kn_tiled_conv *c, kn_product_block block, int p
     c->isa->multiply(&block);
 }
 
-static void sum_layers(const kn_launch *launch, char *scratch, int64_t down, int64_t across,
-                       kn_span layers, kn_product_block block) {
+static void sum_layers(const kn_cpu_launch *launch, char *scratch, int64_t down, int64_t across,
+                       kn_position_run layers, kn_product_block block) {
     const kn_tiled_conv *c = launch->argument;
     const kn_winograd *w = c->w;
     for (int64_t layer = layers.start; layer < layers.start + layers.count; layer++) {
@@ -172,8 +173,8 @@ static void sum_layers(const kn_launch *launch, char *scratch, int64_t down, int
         block.adds_to_c = layer > layers.start;
         kn_lookahead ahead = next_weights(c, across, layer, &block);
         block.ahead = ahead.rows ? &ahead : NULL;
-        const kn_span tiles = c->gives_weight ? kn_piece(layer, w->depth_block, w->depth)
-                                              : kn_piece(down, w->row_block, w->rows);
+        const kn_position_run tiles = c->gives_weight ? kn_piece(layer, w->depth_block, w->depth)
+                                                      : kn_piece(down, w->row_block, w->rows);
         for (int plane = 0; plane < KN_PLANES; plane++) {
             block.a = left + plane * w->left.point_stride;
             block.b = right + plane * w->right.point_stride;
@@ -184,10 +185,11 @@ static void sum_layers(const kn_launch *launch, char *scratch, int64_t down, int
 }
 
 /* `room` has the results of one row, with all of their columns. */
-static void run_epilogue(const kn_tiled_conv *c, kn_frame *frame, int64_t row, float *room) {
+static void run_epilogue(const kn_tiled_conv *c, kn_cpu_frame *frame, int64_t row, float *room) {
     const int64_t columns = c->w->columns;
     if (c->gives_weight) {
-        kn_frame_map(frame, (kn_span){row * KN_TAPS * columns, KN_TAPS * columns}, (char *)room);
+        kn_frame_map(frame, (kn_position_run){row * KN_TAPS * columns, KN_TAPS * columns},
+                     (char *)room);
         return;
     }
     const kn_corner at = kn_corner_of(c, row);
@@ -195,17 +197,17 @@ static void run_epilogue(const kn_tiled_conv *c, kn_frame *frame, int64_t row, f
     for (int64_t i = 0, y = at.y; i < KN_TILE_SIDE && y < c->tiles.height;
          i++, y += c->conv->dilation[1]) {
         const int64_t pixel = (at.item * c->tiles.height + y) * c->tiles.width + at.x;
-        kn_frame_map(frame, (kn_span){pixel * columns, count},
+        kn_frame_map(frame, (kn_position_run){pixel * columns, count},
                      (char *)(room + i * KN_TILE_SIDE * columns));
     }
 }
 
-static void finish_block(const kn_launch *launch, char *scratch, kn_span rows, kn_span columns,
-                         int64_t split, kn_frame *frame) {
+static void finish_block(const kn_cpu_launch *launch, char *scratch, kn_position_run rows,
+                         kn_position_run columns, int64_t split, kn_cpu_frame *frame) {
     const kn_tiled_conv *c = launch->argument;
     const kn_winograd *w = c->w;
     bool is_finished[KN_MAX_WINOGRAD_BLOCK];
-    const kn_span depth = kn_piece(split, w->split_blocks * w->depth_block, w->depth);
+    const kn_position_run depth = kn_piece(split, w->split_blocks * w->depth_block, w->depth);
     kn_mend_products(c, &(kn_product_part){scratch, rows, columns, depth}, is_finished);
     float *room = (float *)(scratch + w->pixels_at);
     kn_square square = {.side = c->gives_weight ? KN_TAPS_SIDE : KN_TILE_SIDE,
@@ -237,7 +239,7 @@ static void finish_block(const kn_launch *launch, char *scratch, kn_span rows, k
     }
 }
 
-static void multiply_tasks(const kn_launch *launch, kn_worker *worker) {
+static void multiply_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
     const kn_tiled_conv *c = launch->argument;
     const kn_winograd *w = c->w;
     int64_t row_offsets[KN_MAX_WINOGRAD_BLOCK + KN_MAX_STRIP], depth_offsets[KN_MAX_WINOGRAD_BLOCK];
@@ -245,15 +247,15 @@ static void multiply_tasks(const kn_launch *launch, kn_worker *worker) {
         row_offsets[i] = KN_MIN(i, w->row_block - 1) * (c->gives_weight ? 1 : w->depth_block);
     for (int64_t i = 0; i < w->depth_block; i++)
         depth_offsets[i] = i * (c->gives_weight ? w->row_block : 1);
-    kn_frame frame;
+    kn_cpu_frame frame;
     if (!c->results) kn_launch_frame(launch, worker, &frame);
     const int64_t high = kn_ceil_div(w->rows, w->row_block),
                   wide = kn_ceil_div(w->columns, w->column_block);
     char *scratch = kn_scratch_of(launch, worker);
     for (int64_t task; kn_next_task(worker, &task);) {
         const int64_t across = task % wide, down = task / wide % high, split = task / wide / high;
-        const kn_span rows = kn_piece(down, w->row_block, w->rows),
-                      columns = kn_piece(across, w->column_block, w->columns);
+        const kn_position_run rows = kn_piece(down, w->row_block, w->rows),
+                              columns = kn_piece(across, w->column_block, w->columns);
         const int64_t vectors = kn_ceil_div(columns.count, c->isa->lanes);
         sum_layers(launch, scratch, down, across,
                    kn_piece(split, w->split_blocks, kn_ceil_div(w->depth, w->depth_block)),
@@ -269,7 +271,7 @@ static void multiply_tasks(const kn_launch *launch, kn_worker *worker) {
     }
 }
 
-static kn_tiled_conv describe(const kn_launch *launch) {
+static kn_tiled_conv describe(const kn_cpu_launch *launch) {
     const kn_kernel *kernel = launch->plan->kernel;
     const kn_conv_shape *conv = &kernel->conv;
     kn_tiled_conv c = {.w = launch->plan->winograd,
@@ -297,7 +299,7 @@ static kn_tiled_conv describe(const kn_launch *launch) {
     return c;
 }
 
-void kn_winograd_run(kn_launch *launch) {
+void kn_winograd_run(kn_cpu_launch *launch) {
     const kn_winograd *w = launch->plan->winograd;
     const kn_tiled_conv c = describe(launch);
     launch->argument = &c;

@@ -28,7 +28,7 @@ enum { KN_NARROW_TILES, KN_WHOLE_TILES, KN_LOW_TILES, KN_CORNER_TILES, KN_TILE_K
 /* The tiles of one kind: a rectangle of them in each image. */
 typedef struct kn_tile_run {
     int64_t start;
-    kn_span down, across;
+    kn_position_run down, across;
 } kn_tile_run;
 
 struct kn_winograd {
@@ -45,9 +45,9 @@ struct kn_winograd {
 
 /* Sets the plan's `winograd` and `run` if that is faster than the direct convolution, and raises
  * its threads, scratch and shared bytes to what it needs. */
-kn_status kn_plan_winograd(kn_plan *plan);
+kn_status kn_plan_winograd(kn_cpu_kernel *plan);
 
-void kn_winograd_run(kn_launch *launch);
+void kn_winograd_run(kn_cpu_launch *launch);
 
 /* Rows of weights that are gathered at a time. */
 #define KN_GATHERED_DEPTH 32

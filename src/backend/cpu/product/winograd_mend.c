@@ -65,12 +65,12 @@ static void multiply_row(const kn_isa *isa, const kn_product_row *row, kn_produc
 
 static void sum_tiles(const mending *m) {
     const kn_tiled_conv *c = m->c;
-    const kn_span columns = m->part->columns;
+    const kn_position_run columns = m->part->columns;
     int64_t row_offsets[TILE_PIXELS + KN_MAX_STRIP] = {0};
     int64_t depth_offsets[KN_TAPS * KN_GATHERED_DEPTH];
     for (int64_t i = 0; i < TILE_PIXELS; i++) row_offsets[i] = patch_offset(i, KN_TILE_SIDE);
     for (int64_t index = 0; index * KN_GATHERED_DEPTH < c->w->depth; index++) {
-        const kn_span depth = kn_piece(index, KN_GATHERED_DEPTH, c->w->depth);
+        const kn_position_run depth = kn_piece(index, KN_GATHERED_DEPTH, c->w->depth);
         const kn_weight_block weights =
             kn_gather_weights(c, kn_weights_from(c, depth.start, columns.start), depth.count,
                               columns.count, (float *)(m->part->scratch + c->w->taps_at));
@@ -145,7 +145,7 @@ static void drop_settled_rows(mending *m) {
 /* Sparse gradients have a floor near 0. But a tap's sum of |x| |w| is also at least the tap itself,
  * and at least that sum over a few tiles, and one of the two is nearly always enough. */
 static void sum_taps(mending *m) {
-    const kn_span tiles = m->part->depth;
+    const kn_position_run tiles = m->part->depth;
     clear_taps(m, KN_TAPS);
     for (int64_t i = 0; i < m->count; i++) m->c->isa->keep_doubtful(&m->rows[i].planes, true);
     drop_settled_rows(m);

@@ -48,14 +48,14 @@ static kn_winograd describe(const kn_kernel *kernel) {
     const int64_t *size = gives_input ? conv->input_size : conv->output_size;
     kn_winograd w = {.depth = gives_input ? conv->output_channels : conv->input_channels,
                      .columns = gives_input ? conv->input_channels : conv->output_channels};
-    kn_span whole[2], cut[2];
+    kn_position_run whole[2], cut[2];
     for (int axis = 0; axis < 2; axis++) {
         /* With dilation, so many tiles interleave, and all count as whole. */
         const int64_t dilation = conv->dilation[1 + axis];
         const int64_t tiles = dilation * kn_ceil_div(size[1 + axis], KN_TILE_SIDE * dilation);
         if (tiles > size[1 + axis]) return (kn_winograd){0};
-        whole[axis] = (kn_span){0, dilation == 1 ? size[1 + axis] / KN_TILE_SIDE : tiles};
-        cut[axis] = (kn_span){whole[axis].count, tiles - whole[axis].count};
+        whole[axis] = (kn_position_run){0, dilation == 1 ? size[1 + axis] / KN_TILE_SIDE : tiles};
+        cut[axis] = (kn_position_run){whole[axis].count, tiles - whole[axis].count};
     }
     for (int kind = 0; kind < KN_TILE_KINDS; kind++) {
         const bool is_narrow = kind == KN_NARROW_TILES || kind == KN_CORNER_TILES;
@@ -145,7 +145,7 @@ static void place(kn_winograd_operand *operand, int64_t floats, int64_t blocks, 
     operand->at = operand->is_shared ? take(shared, blocks * block) : take(scratch, block);
 }
 
-static void reserve_memory(kn_winograd *w, kn_plan *plan) {
+static void reserve_memory(kn_winograd *w, kn_cpu_kernel *plan) {
     uint64_t scratch = plan->program.scratch_bytes, shared = 0;
     if (w->is_staged) take(&shared, w->splits * plan->kernel->count + KN_BLOCK);
     const int64_t layers = kn_ceil_div(w->depth, w->depth_block);
@@ -163,7 +163,7 @@ static void reserve_memory(kn_winograd *w, kn_plan *plan) {
     plan->shared_bytes = KN_MAX(plan->shared_bytes, shared);
 }
 
-kn_status kn_plan_winograd(kn_plan *plan) {
+kn_status kn_plan_winograd(kn_cpu_kernel *plan) {
     const kn_kernel *kernel = plan->kernel;
     if (!has_suitable_shape(kernel) || !is_enabled()) return KN_OK;
     kn_winograd w = describe(kernel);

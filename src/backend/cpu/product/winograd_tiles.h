@@ -55,7 +55,7 @@ static inline int64_t kn_tap_offset(const kn_tiled_conv *c, const kn_weight_bloc
 /* A task's block of the product, whose planes are in the scratch. */
 typedef struct kn_product_part {
     char *scratch;
-    kn_span rows, columns, depth;
+    kn_position_run rows, columns, depth;
 } kn_product_part;
 
 /* Finds the results that Winograd's method may have got wrong, and sums them directly. Each row

@@ -10,7 +10,7 @@
 
 typedef struct operand {
     int buffer;
-    bool is_deep, is_packed;
+    bool is_deep, is_vectorized;
 } operand;
 
 typedef struct product {
@@ -51,7 +51,7 @@ static product write_matmul(kn_cuda_code *code) {
         .shape = {.batches = shape->batches, .m = shape->m, .n = shape->n, .k = shape->k}};
     matmul.a = write_matrix(code, "a", &shape->a, shape->m, true);
     matmul.b = write_matrix(code, "b", &shape->b, shape->n, false);
-    const int width = matmul.b.is_packed ? PACK : 1;
+    const int width = matmul.b.is_vectorized ? PACK : 1;
     matmul.shape.streamed_terms = matmul.b.is_deep ? width : 1;
     matmul.shape.streamed_columns = matmul.b.is_deep ? 1 : width;
     return matmul;
@@ -91,7 +91,7 @@ static int64_t volume(const int64_t size[3]) {
 }
 
 /* Whether packs of input channels are whole in the weight. */
-static bool has_packed_weight(const kn_conv_shape *shape) {
+static bool has_vectorized_weight(const kn_conv_shape *shape) {
     int64_t steps =
         shape->weight_offset | shape->weight_stride[0] | shape->input_channels / shape->groups;
     for (int axis = 0; axis < 3; axis++)
@@ -112,7 +112,7 @@ static product write_conv(kn_cuda_code *code) {
         return (product){
             {.batches = shape->groups, .m = output_pixels, .n = outputs, .k = taps * inputs},
             {shape->input, true, inputs % PACK == 0},
-            {shape->weight, true, has_packed_weight(shape)},
+            {shape->weight, true, has_vectorized_weight(shape)},
             true};
     }
     if (kernel->kind == KN_KERNEL_CONV_INPUT_GRADIENT) {
@@ -121,7 +121,7 @@ static product write_conv(kn_cuda_code *code) {
         return (product){
             {.batches = shape->groups, .m = input_pixels, .n = inputs, .k = taps * outputs},
             {shape->output, true, outputs % PACK == 0},
-            {shape->weight, false, has_packed_weight(shape)},
+            {shape->weight, false, has_vectorized_weight(shape)},
             true};
     }
     KN_EMIT(code, "%s", kn_cu_conv_weight_gradient);
@@ -170,7 +170,7 @@ static void write_direct(kn_cuda_code *code, const product *whole) {
 
 static void define_operand(kn_cuda_code *code, const char *name, operand which) {
     kn_cuda_define(code, kn_term_of("%s_IS_DEEP", name).text, which.is_deep);
-    kn_cuda_define(code, kn_term_of("%s_WIDTH", name).text, which.is_packed ? PACK : 1);
+    kn_cuda_define(code, kn_term_of("%s_WIDTH", name).text, which.is_vectorized ? PACK : 1);
 }
 
 static void write_tiles(kn_cuda_code *code, const product *whole, kn_cuda_tiling tiling) {

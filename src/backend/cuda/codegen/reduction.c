@@ -9,17 +9,18 @@
 #define LONG_ROW_THREADS 512 /* few rows are then in flight, and later walks find them in cache */
 #define SECTOR_BYTES 128
 
-typedef struct layout {
+typedef struct reduction_layout {
     int width, outputs, items; /* of a thread */
     int lane_bits;
     bool is_resident; /* a thread's whole share is fetched once, for all walks */
-} layout;
+} reduction_layout;
 
-static layout plan(kn_cuda_code *code) {
+static reduction_layout plan(kn_cuda_code *code) {
     const kn_kernel *kernel = code->source.kernel;
     const kn_reduction_shape shape = kernel->reduction;
     const bool is_innermost = shape.inner == 1;
-    layout chosen = {.width = kn_cuda_width(code, is_innermost ? shape.extent : shape.inner)};
+    reduction_layout chosen = {.width =
+                                   kn_cuda_width(code, is_innermost ? shape.extent : shape.inner)};
     chosen.outputs = is_innermost ? 1 : chosen.width;
     const int64_t packs = shape.extent * chosen.outputs / chosen.width;
     const int64_t teams = shape.outer * shape.inner / chosen.outputs;
@@ -90,7 +91,7 @@ static void for_each_fold(kn_text *text, const kn_kernel *kernel, const kn_folds
     }
 }
 
-static void write_item_fetches(kn_cuda_code *code, const layout *chosen,
+static void write_item_fetches(kn_cuda_code *code, const reduction_layout *chosen,
                                const kn_cuda_section *section) {
     kn_cuda_declare_fetches(code, section, chosen->items);
     KN_EMIT(code, "EACH_ITEM {\nconst idx p = ITEM_POSITION;\n");
@@ -98,7 +99,7 @@ static void write_item_fetches(kn_cuda_code *code, const layout *chosen,
     KN_EMIT(code, "}\n");
 }
 
-static void write_walk(kn_cuda_code *code, const layout *chosen, const kn_folds *folds,
+static void write_walk(kn_cuda_code *code, const reduction_layout *chosen, const kn_folds *folds,
                        bool stores) {
     const kn_kernel *kernel = code->source.kernel;
     kn_text sums = {0};
@@ -117,7 +118,7 @@ static void write_walk(kn_cuda_code *code, const layout *chosen, const kn_folds 
     kn_text_free(&sums);
 }
 
-static void write_round(kn_cuda_code *code, const layout *chosen, const kn_folds *folds) {
+static void write_round(kn_cuda_code *code, const reduction_layout *chosen, const kn_folds *folds) {
     const kn_kernel *kernel = code->source.kernel;
     kn_text *body = &code->source.body;
     for_each_fold(body, kernel, folds, "start$0(arguments, r$0);\n");
@@ -129,7 +130,7 @@ static void write_round(kn_cuda_code *code, const layout *chosen, const kn_folds
     for_each_fold(body, kernel, folds, "collect$0(arguments, &lane, r$0);\n");
 }
 
-static void write_rounds(kn_cuda_code *code, const layout *chosen) {
+static void write_rounds(kn_cuda_code *code, const reduction_layout *chosen) {
     const kn_kernel *kernel = code->source.kernel;
     const kn_rounds order = kn_rounds_of(kernel);
     for (int round = 0; round <= order.count; round++) {
@@ -156,7 +157,7 @@ static void write_rounds(kn_cuda_code *code, const layout *chosen) {
 void kn_cuda_write_reduction(kn_cuda_code *code) {
     const kn_kernel *kernel = code->source.kernel;
     const kn_reduction_shape shape = kernel->reduction;
-    const layout chosen = plan(code);
+    const reduction_layout chosen = plan(code);
     kn_cuda_define(code, "WIDTH", chosen.width);
     kn_cuda_define(code, "ITEMS", chosen.items);
     kn_cuda_define(code, "IS_INNERMOST", shape.inner == 1);

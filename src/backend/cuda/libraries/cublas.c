@@ -20,13 +20,13 @@ static cudaDataType type_of(kn_dtype dtype) {
     return dtype == KN_F32 ? CUDA_R_32F : CUDA_R_64F;
 }
 
-static bool describe_matrix(const kn_cublas *lt, const kn_window *window, int32_t batches,
+static bool describe_matrix(const kn_cublas *lt, const kn_library_operand *operand, int32_t batches,
                             cublasLtMatrixLayout_t *matrix) {
-    const int last = window->rank - 1;
-    const int64_t batch_stride = batches > 1 ? kn_library_stride(window, last - 2) : 0;
+    const int last = operand->rank - 1;
+    const int64_t batch_stride = batches > 1 ? kn_library_stride(operand, last - 2) : 0;
     return !lt->cublasLtMatrixLayoutCreate(
-               matrix, type_of(window->dtype), (uint64_t)window->padded[last],
-               (uint64_t)window->padded[last - 1], kn_library_stride(window, last - 1)) &&
+               matrix, type_of(operand->dtype), (uint64_t)operand->padded[last],
+               (uint64_t)operand->padded[last - 1], kn_library_stride(operand, last - 1)) &&
            !lt->cublasLtMatrixLayoutSetAttribute(*matrix, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT,
                                                  &batches, sizeof batches) &&
            !lt->cublasLtMatrixLayoutSetAttribute(*matrix,
@@ -53,9 +53,9 @@ static bool describe(matmul *self, const kn_kernel *kernel, bool allows_tf32) {
            set_option(self, CUBLASLT_MATMUL_DESC_EPILOGUE,
                       layout->epilogue.bias >= 0 ? CUBLASLT_EPILOGUE_BIAS
                                                  : CUBLASLT_EPILOGUE_DEFAULT) &&
-           describe_matrix(self->lt, &layout->windows[KN_FIRST], batches, &self->first) &&
-           describe_matrix(self->lt, &layout->windows[KN_SECOND], batches, &self->second) &&
-           describe_matrix(self->lt, &layout->windows[KN_RESULT], batches, &self->result);
+           describe_matrix(self->lt, &layout->operands[KN_FIRST], batches, &self->first) &&
+           describe_matrix(self->lt, &layout->operands[KN_SECOND], batches, &self->second) &&
+           describe_matrix(self->lt, &layout->operands[KN_RESULT], batches, &self->result);
 }
 
 static bool prefer(const matmul *self, cublasLtMatmulPreference_t preference,
@@ -65,12 +65,12 @@ static bool prefer(const matmul *self, cublasLtMatmulPreference_t preference,
 
 static bool choose_algorithm(matmul *self, int rank) {
     const kn_cublas *lt = self->lt;
-    const kn_window *windows = self->staged.layout.windows;
+    const kn_library_operand *operands = self->staged.layout.operands;
     cublasLtMatmulPreference_t preference;
     if (lt->cublasLtMatmulPreferenceCreate(&preference)) return false;
     const uint64_t workspace = MAX_WORKSPACE_BYTES;
     /* The heuristic reads a bias's alignment off its address. */
-    const uint64_t bias = (uint64_t)kn_library_alignment(&windows[KN_BIAS], KN_CUDA_ALIGNMENT);
+    const uint64_t bias = (uint64_t)kn_library_alignment(&operands[KN_BIAS], KN_CUDA_ALIGNMENT);
     cublasLtMatmulHeuristicResult_t found[KN_LIBRARY_RANKS];
     int count = 0;
     /* Split sums meet in the workspace, in a fixed order and in full precision. */
@@ -78,12 +78,12 @@ static bool choose_algorithm(matmul *self, int rank) {
         prefer(self, preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
                CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE) &&
         prefer(self, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES,
-               (uint32_t)kn_library_alignment(&windows[KN_SECOND], KN_CUDA_ALIGNMENT)) &&
+               (uint32_t)kn_library_alignment(&operands[KN_SECOND], KN_CUDA_ALIGNMENT)) &&
         prefer(self, preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
-               (uint32_t)kn_library_alignment(&windows[KN_FIRST], KN_CUDA_ALIGNMENT)) &&
+               (uint32_t)kn_library_alignment(&operands[KN_FIRST], KN_CUDA_ALIGNMENT)) &&
         !lt->cublasLtMatmulPreferenceSetAttribute(
             preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &workspace, sizeof workspace) &&
-        (!windows[KN_BIAS].rank ||
+        (!operands[KN_BIAS].rank ||
          !lt->cublasLtMatmulDescSetAttribute(self->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER,
                                              &bias, sizeof bias)) &&
         !lt->cublasLtMatmulAlgoGetHeuristic(lt->handle, self->operation, self->second, self->first,
@@ -95,7 +95,7 @@ static bool choose_algorithm(matmul *self, int rank) {
     return true;
 }
 
-static kn_status compute(kn_staged *staged, CUstream stream, void *const tensors[KN_WINDOW_COUNT],
+static kn_status compute(kn_staged *staged, CUstream stream, void *const tensors[KN_OPERAND_COUNT],
                          void *workspace) {
     static const float floats[] = {0, 1};
     static const double doubles[] = {0, 1};

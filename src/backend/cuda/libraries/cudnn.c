@@ -23,7 +23,7 @@ typedef struct convolution {
     bool has_failed; /* then building does nothing more */
 } convolution;
 
-/* A tensor's identifier is its window's number. */
+/* A tensor's identifier is its operand's number. */
 static const int64_t identifiers[] = {KN_FIRST, KN_SECOND, KN_RESULT};
 
 static descriptor create(convolution *self, cudnnBackendDescriptorType_t type) {
@@ -67,15 +67,15 @@ static cudnnDataType_t type_of(kn_dtype dtype) {
 
 /* cuDNN lists channels second, wherever they lie. */
 static descriptor describe_tensor(convolution *self, int64_t identifier, int spatial_axes) {
-    const kn_window *window = &self->staged.layout.windows[identifier];
+    const kn_library_operand *operand = &self->staged.layout.operands[identifier];
     int64_t dims[5], strides[5];
     for (int i = 0; i < 2 + spatial_axes; i++) {
         const int axis = i == 0 ? 0 : i == 1 ? 4 : i + 2 - spatial_axes;
-        dims[i] = window->padded[axis];
-        strides[i] = kn_library_stride(window, axis);
+        dims[i] = operand->padded[axis];
+        strides[i] = kn_library_stride(operand, axis);
     }
-    const cudnnDataType_t type = type_of(window->dtype);
-    const int64_t alignment = kn_library_alignment(window, 32);
+    const cudnnDataType_t type = type_of(operand->dtype);
+    const int64_t alignment = kn_library_alignment(operand, 32);
     descriptor tensor = create(self, CUDNN_BACKEND_TENSOR_DESCRIPTOR);
     set(self, tensor, CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, 1, &type);
     set(self, tensor, CUDNN_ATTR_TENSOR_DIMENSIONS, CUDNN_TYPE_INT64, 2 + spatial_axes, dims);
@@ -230,15 +230,15 @@ static bool build_plan(convolution *self, const kn_kernel *kernel, bool allows_t
     int64_t bytes = 0, allowed = SPARE_WORKSPACE_BYTES;
     get(self, self->plan, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, &bytes);
     for (int i = 0; i < 3; i++) {
-        const kn_window *window = &self->staged.layout.windows[identifiers[i]];
-        allowed += kn_padded_count(window) * (int64_t)kn_dtype_size(window->dtype);
+        const kn_library_operand *operand = &self->staged.layout.operands[identifiers[i]];
+        allowed += kn_padded_count(operand) * (int64_t)kn_dtype_size(operand->dtype);
     }
     self->staged.routine.workspace_bytes = (size_t)bytes;
     return !self->has_failed && bytes <= allowed;
 }
 
 static cudnnStatus_t execute(const convolution *self, descriptor pack, CUstream stream,
-                             void *const tensors[KN_WINDOW_COUNT], void *workspace) {
+                             void *const tensors[KN_OPERAND_COUNT], void *workspace) {
     const kn_cudnn *dnn = self->dnn;
     void *const pointers[] = {tensors[KN_FIRST], tensors[KN_SECOND], tensors[KN_RESULT]};
     cudnnStatus_t status = dnn->cudnnBackendSetAttribute(pack, CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS,
@@ -256,7 +256,7 @@ static cudnnStatus_t execute(const convolution *self, descriptor pack, CUstream 
     return status ? status : dnn->cudnnBackendExecute(dnn->handle, self->plan, pack);
 }
 
-static kn_status compute(kn_staged *staged, CUstream stream, void *const tensors[KN_WINDOW_COUNT],
+static kn_status compute(kn_staged *staged, CUstream stream, void *const tensors[KN_OPERAND_COUNT],
                          void *workspace) {
     const convolution *self = (convolution *)staged;
     kn_cudnn *dnn = self->dnn;

@@ -10,69 +10,69 @@ extern const char kn_cu_repack[];
 
 /* As repack.cu has it. */
 typedef struct repack_shape {
-    int64_t size[KN_WINDOW_RANK], stride[KN_WINDOW_RANK], dense_size[KN_WINDOW_RANK];
+    int64_t size[KN_OPERAND_RANK], stride[KN_OPERAND_RANK], dense_size[KN_OPERAND_RANK];
 } repack_shape;
 
 void kn_repack_source(kn_dtype dtype, int rank, kn_text *source) {
     const size_t bytes = kn_dtype_size(dtype);
     const char *type = bytes == 2 ? "short" : bytes == 4 ? "int" : "long long";
     kn_text_append(source, "#define ELEMENT unsigned %s\n#define RANK %d\n#define MAX_RANK %d\n%s",
-                   type, rank, KN_WINDOW_RANK, kn_cu_repack);
+                   type, rank, KN_OPERAND_RANK, kn_cu_repack);
 }
 
-/* An input goes from its window to its copy, and the result the other way. */
+/* An input goes from its operand to its copy, and the result the other way. */
 static kn_status copy(const kn_staged *staged, int index, CUstream stream, CUdeviceptr to,
                       CUdeviceptr from) {
-    const kn_window *window = &staged->layout.windows[index];
+    const kn_library_operand *operand = &staged->layout.operands[index];
     repack_shape shape = {0};
     int64_t count = 1;
-    for (int i = 0; i < window->rank; i++) {
-        shape.size[i] = window->size[i];
-        shape.stride[i] = index == KN_RESULT ? kn_library_stride(window, i) : window->stride[i];
-        shape.dense_size[i] = index == KN_RESULT ? window->size[i] : window->padded[i];
+    for (int i = 0; i < operand->rank; i++) {
+        shape.size[i] = operand->size[i];
+        shape.stride[i] = index == KN_RESULT ? kn_library_stride(operand, i) : operand->stride[i];
+        shape.dense_size[i] = index == KN_RESULT ? operand->size[i] : operand->padded[i];
         count *= shape.dense_size[i];
     }
     const int64_t blocks =
-        kn_ceil_div(count * (int64_t)kn_dtype_size(window->dtype), COPY_THREADS * KN_VECTOR_BYTES);
+        kn_ceil_div(count * (int64_t)kn_dtype_size(operand->dtype), COPY_THREADS * KN_VECTOR_BYTES);
     return kn_cu_check(kn_cu.cuLaunchKernel(staged->copiers[index], (unsigned)blocks, 1, 1,
                                             COPY_THREADS, 1, 1, 0, stream,
                                             (void *[]){&to, &from, &count, &shape}, NULL),
                        "launch a copy");
 }
 
-static CUdeviceptr address_of(const kn_window *window, const kn_cuda_call *call) {
-    int64_t offset = window->offset;
-    if (window->offset_parameter != KN_NO_PARAMETER)
-        offset += (int64_t)call->parameters[window->offset_parameter];
-    return call->buffers[window->buffer] + (CUdeviceptr)offset * kn_dtype_size(window->dtype);
+static CUdeviceptr address_of(const kn_library_operand *operand, const kn_cuda_call *call) {
+    int64_t offset = operand->offset;
+    if (operand->offset_parameter != KN_NO_PARAMETER)
+        offset += (int64_t)call->parameters[operand->offset_parameter];
+    return call->buffers[operand->buffer] + (CUdeviceptr)offset * kn_dtype_size(operand->dtype);
 }
 
 static kn_status launch(kn_cuda_routine *routine, const kn_cuda_call *call) {
     kn_staged *staged = (kn_staged *)routine;
-    void *tensors[KN_WINDOW_COUNT] = {0};
-    for (int i = 0; i < KN_WINDOW_COUNT; i++) {
-        const kn_window *window = &staged->layout.windows[i];
-        if (!window->rank) continue;
-        const CUdeviceptr place = i == KN_RESULT ? call->result : address_of(window, call);
+    void *tensors[KN_OPERAND_COUNT] = {0};
+    for (int i = 0; i < KN_OPERAND_COUNT; i++) {
+        const kn_library_operand *operand = &staged->layout.operands[i];
+        if (!operand->rank) continue;
+        const CUdeviceptr place = i == KN_RESULT ? call->result : address_of(operand, call);
         const CUdeviceptr spare = call->workspace + staged->copy_offsets[i];
-        if (window->is_copied && i != KN_RESULT)
+        if (operand->is_copied && i != KN_RESULT)
             KN_TRY(copy(staged, i, call->stream, spare, place));
-        tensors[i] = kn_device_pointer(window->is_copied ? spare : place);
+        tensors[i] = kn_device_pointer(operand->is_copied ? spare : place);
     }
     KN_TRY(staged->compute(staged, call->stream, tensors, kn_device_pointer(call->workspace)));
-    if (!staged->layout.windows[KN_RESULT].is_copied) return KN_OK;
+    if (!staged->layout.operands[KN_RESULT].is_copied) return KN_OK;
     return copy(staged, KN_RESULT, call->stream, call->result,
                 call->workspace + staged->copy_offsets[KN_RESULT]);
 }
 
 static kn_status plan_copy(kn_cuda *cuda, kn_staged *staged, int index) {
-    const kn_window *window = &staged->layout.windows[index];
+    const kn_library_operand *operand = &staged->layout.operands[index];
     staged->copy_offsets[index] = kn_round_up(staged->routine.workspace_bytes, KN_CUDA_ALIGNMENT);
     staged->routine.workspace_bytes =
         staged->copy_offsets[index] +
-        (size_t)kn_padded_count(window) * kn_dtype_size(window->dtype);
+        (size_t)kn_padded_count(operand) * kn_dtype_size(operand->dtype);
     kn_text text = {0};
-    kn_repack_source(window->dtype, window->rank, &text);
+    kn_repack_source(operand->dtype, operand->rank, &text);
     const char *source = kn_text_string(&text);
     const kn_status status =
         text.failed ? KN_ERROR_MEMORY : kn_cuda_compile(cuda, &source, 1, &staged->copiers[index]);
@@ -84,9 +84,9 @@ kn_status kn_finish_staged(kn_cuda *cuda, kn_staged *staged, kn_cuda_routine **r
     staged->routine.result_instruction = staged->layout.epilogue.last;
     staged->routine.result_dtype = staged->layout.epilogue.dtype;
     staged->routine.launch = launch;
-    for (int i = 0; i < KN_WINDOW_COUNT; i++) {
+    for (int i = 0; i < KN_OPERAND_COUNT; i++) {
         const kn_status status =
-            staged->layout.windows[i].is_copied ? plan_copy(cuda, staged, i) : KN_OK;
+            staged->layout.operands[i].is_copied ? plan_copy(cuda, staged, i) : KN_OK;
         if (status == KN_OK) continue;
         staged->routine.free(&staged->routine);
         return status;

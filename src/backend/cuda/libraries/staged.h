@@ -12,9 +12,9 @@ typedef struct kn_staged {
     kn_cuda_routine routine;
     kn_product_layout layout;
     kn_status (*compute)(struct kn_staged *staged, CUstream stream,
-                         void *const tensors[KN_WINDOW_COUNT], void *workspace);
-    CUfunction copiers[KN_WINDOW_COUNT];
-    size_t copy_offsets[KN_WINDOW_COUNT]; /* in the workspace */
+                         void *const tensors[KN_OPERAND_COUNT], void *workspace);
+    CUfunction copiers[KN_OPERAND_COUNT];
+    size_t copy_offsets[KN_OPERAND_COUNT]; /* in the workspace */
 } kn_staged;
 
 /* Completes the routine and hands it over; on failure it is freed. */

@@ -93,8 +93,8 @@ static uint64_t describe(kn_cuda *cuda, const kn_kernel *kernel, bool allows_tf3
         const kn_epilogue *taken = &layout.epilogue;
         const bool is_all = kernel->store_count == 1 && kernel->stores[0].value == taken->last;
         kn_text_append(key, " layout %d%d%d%d%d epilogue %d%d%d %s", layout.sums_last_axis[0],
-                       layout.sums_last_axis[1], layout.windows[0].is_copied,
-                       layout.windows[1].is_copied,
+                       layout.sums_last_axis[1], layout.operands[0].is_copied,
+                       layout.operands[1].is_copied,
                        kn_lay_out_product(kernel, false, true, &padded), taken->bias >= 0,
                        taken->residual >= 0, is_all, kn_dtype_name(taken->dtype));
     }

@@ -25,19 +25,19 @@ typedef struct pooling {
     bins axes[2]; /* rows, columns */
 } pooling;
 
-typedef struct span {
+typedef struct box_side {
     float start, length;
-} span;
+} box_side;
 
 static float corner(const pooling *p, int64_t region, int axis, bool is_end) {
     return (float)p->corners[region * p->stride + 1 - axis + 2 * is_end] * p->scale;
 }
 
-static span aligned_span(const pooling *p, int64_t region, int axis) {
+static box_side aligned_span(const pooling *p, int64_t region, int axis) {
     const float offset = p->is_half_pixel ? 0.5F : 0;
     const float start = corner(p, region, axis, false) - offset;
     const float length = corner(p, region, axis, true) - offset - start;
-    return (span){start, p->is_half_pixel ? length : fmaxf(length, 1)};
+    return (box_side){start, p->is_half_pixel ? length : fmaxf(length, 1)};
 }
 
 static double aligned_taps(const pooling *p, int64_t region, int axis) {
@@ -48,7 +48,7 @@ static double aligned_taps(const pooling *p, int64_t region, int axis) {
 
 static void fill_aligned(const pooling *p, int64_t region, int axis, int64_t bin, int64_t at) {
     const bins *b = &p->axes[axis];
-    const span whole = aligned_span(p, region, axis);
+    const box_side whole = aligned_span(p, region, axis);
     const int64_t samples = (int64_t)aligned_taps(p, region, axis) / 2;
     const float width = whole.length / (float)b->count;
     for (int64_t i = 0; samples && i < (p->takes_max ? b->taps / 2 : samples); i++, at += 2) {
@@ -64,9 +64,9 @@ static void fill_aligned(const pooling *p, int64_t region, int axis, int64_t bin
     }
 }
 
-static span rounded_span(const pooling *p, int64_t region, int axis) {
+static box_side rounded_span(const pooling *p, int64_t region, int axis) {
     const float start = roundf(corner(p, region, axis, false));
-    return (span){start, fmaxf(roundf(corner(p, region, axis, true)) - start + 1, 1)};
+    return (box_side){start, fmaxf(roundf(corner(p, region, axis, true)) - start + 1, 1)};
 }
 
 static double rounded_taps(const pooling *p, int64_t region, int axis) {
@@ -77,7 +77,7 @@ static double rounded_taps(const pooling *p, int64_t region, int axis) {
 
 static void fill_rounded(const pooling *p, int64_t region, int axis, int64_t bin, int64_t at) {
     const bins *b = &p->axes[axis];
-    const span whole = rounded_span(p, region, axis);
+    const box_side whole = rounded_span(p, region, axis);
     const float width = whole.length / (float)b->count;
     const double first = fmax((double)(floorf((float)bin * width) + whole.start), 0);
     const double end =

@@ -15,12 +15,12 @@ typedef struct method {
     double cubic_a;
 } method;
 
-typedef struct resizing {
+typedef struct resize_settings {
     int64_t from, to;
     double scale;
     double length;     /* `to`, before it was rounded */
     double start, end; /* of the crop, as parts of the axis */
-} resizing;
+} resize_settings;
 
 static method read_method(kn_onnx_call *call, bool is_early) {
     if (is_early) {
@@ -44,12 +44,12 @@ static method read_method(kn_onnx_call *call, bool is_early) {
 }
 
 /* Scales are f32, so 3 / 0.6 is 5 only if the quotient is too. */
-static double unscaled(double position, const resizing *r) {
+static double unscaled(double position, const resize_settings *r) {
     return (double)((float)position / (float)r->scale);
 }
 
 /* Where new element `i` lies among the old ones. */
-static double source_of(const method *how, const resizing *r, int64_t i) {
+static double source_of(const method *how, const resize_settings *r, int64_t i) {
     const double x = (double)i, last = (double)(r->from - 1);
     const double centred = unscaled(x + 0.5, r) - 0.5;
     switch (how->mapping) {
@@ -66,7 +66,7 @@ static double source_of(const method *how, const resizing *r, int64_t i) {
     }
 }
 
-static double nearest_of(const method *how, const resizing *r, double x) {
+static double nearest_of(const method *how, const resize_settings *r, double x) {
     switch (how->rounding) {
     case PREFER_FLOOR: return ceil(x - 0.5);
     case PREFER_CEIL: return floor(x + 0.5);
@@ -83,18 +83,18 @@ static double filter(const method *how, double distance) {
     return d < 2 ? a * (d - 1) * (d - 2) * (d - 2) : 0;
 }
 
-static int64_t clamped(double position, const resizing *r) {
+static int64_t clamped(double position, const resize_settings *r) {
     return (int64_t)fmin(fmax(position, 0), (double)(r->from - 1));
 }
 
 /* [to, taps] */
-typedef struct table {
+typedef struct tap_table {
     int64_t taps;
     int64_t *positions;
     double *weights;
-} table;
+} tap_table;
 
-static void fill_row(const method *how, const resizing *r, int64_t row, const table *t) {
+static void fill_row(const method *how, const resize_settings *r, int64_t row, const tap_table *t) {
     int64_t *positions = t->positions + row * t->taps;
     double *weights = t->weights + row * t->taps, total = 0;
     const double x = source_of(how, r, row), squeeze = how->antialias ? fmin(r->scale, 1) : 1;
@@ -112,7 +112,7 @@ static void fill_row(const method *how, const resizing *r, int64_t row, const ta
     for (int64_t i = 0; i < t->taps && total != 0; i++) weights[i] /= total;
 }
 
-static bool repeats_each(const table *t, const resizing *r) {
+static bool repeats_each(const tap_table *t, const resize_settings *r) {
     if (r->to % r->from) return false;
     for (int64_t i = 0; i < r->to; i++) {
         if (t->positions[i] != i / (r->to / r->from)) return false;
@@ -121,7 +121,7 @@ static bool repeats_each(const table *t, const resizing *r) {
 }
 
 static kn_tensor resize_axis(kn_onnx_call *call, kn_tensor x, int axis, const method *how,
-                             const resizing *r) {
+                             const resize_settings *r) {
     const kn_shape shape = kn_tensor_shape(x);
     if (shape.rank < 0) return x;
     if (r->to == 0) return kn_narrow(x, axis, 0, 0);
@@ -132,8 +132,8 @@ static kn_tensor resize_axis(kn_onnx_call *call, kn_tensor x, int axis, const me
         return kn_onnx_unsupported(call, "%g taps for each of %lld elements", taps,
                                    (long long)r->to);
     const int64_t count = (int64_t)taps * r->to;
-    const table t = {(int64_t)taps, kn_onnx_scratch(call, (size_t)count, sizeof(int64_t)),
-                     kn_onnx_scratch(call, (size_t)count, sizeof(double))};
+    const tap_table t = {(int64_t)taps, kn_onnx_scratch(call, (size_t)count, sizeof(int64_t)),
+                         kn_onnx_scratch(call, (size_t)count, sizeof(double))};
     if (!t.positions || !t.weights) return kn_onnx_failed(call);
     for (int64_t i = 0; i < r->to; i++) fill_row(how, r, i, &t);
     if (how->mode == NEAREST && repeats_each(&t, r))
@@ -149,7 +149,7 @@ static kn_tensor resize_axis(kn_onnx_call *call, kn_tensor x, int axis, const me
 }
 
 static kn_tensor extrapolated(kn_onnx_call *call, kn_tensor y, int rank, int axis,
-                              const method *how, const resizing *r) {
+                              const method *how, const resize_settings *r) {
     bool *is_outside = kn_onnx_scratch(call, (size_t)r->to + 1, sizeof *is_outside);
     if (!is_outside) return kn_onnx_failed(call);
     for (int64_t i = 0; i < r->to; i++) {
@@ -161,7 +161,7 @@ static kn_tensor extrapolated(kn_onnx_call *call, kn_tensor y, int rank, int axi
     return kn_masked_fill(y, mask, kn_onnx_float(call, "extrapolation_value", 0));
 }
 
-static void set_size(kn_onnx_call *call, resizing *r, double size) {
+static void set_size(kn_onnx_call *call, resize_settings *r, double size) {
     if (size >= 0 && size <= (double)(r->from ? KN_MAX(r->from, KN_ONNX_MAX_TABLE) : 0))
         r->to = (int64_t)size;
     else
@@ -169,9 +169,9 @@ static void set_size(kn_onnx_call *call, resizing *r, double size) {
 }
 
 static void apply_scales(kn_onnx_call *call, const double *scales, const kn_axes *axes,
-                         resizing *all) {
+                         resize_settings *all) {
     for (int i = 0; i < axes->count; i++) {
-        resizing *r = &all[axes->items[i]];
+        resize_settings *r = &all[axes->items[i]];
         if (!(scales[i] > 0)) kn_onnx_invalid(call, "the scale %g is not positive", scales[i]);
         r->scale = scales[i];
         if (r->scale == 1) continue;
@@ -181,18 +181,18 @@ static void apply_scales(kn_onnx_call *call, const double *scales, const kn_axes
 }
 
 static void apply_sizes(kn_onnx_call *call, const int64_t *sizes, const kn_axes *axes,
-                        resizing *all) {
+                        resize_settings *all) {
     const int policy =
         KN_ONNX_CHOICE(call, "keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller");
     double common = 0;
     for (int i = 0; i < axes->count; i++) {
-        resizing *r = &all[axes->items[i]];
+        resize_settings *r = &all[axes->items[i]];
         set_size(call, r, r->length = (double)sizes[i]);
         r->scale = r->from ? r->length / (double)r->from : 1;
         common = i == 0 ? r->scale : (policy == NOT_LARGER ? fmin : fmax)(common, r->scale);
     }
     for (int i = 0; i < axes->count && policy != STRETCH; i++) {
-        resizing *r = &all[axes->items[i]];
+        resize_settings *r = &all[axes->items[i]];
         r->scale = common;
         r->length = common * (double)r->from;
         set_size(call, r, floor(r->length + 0.5));
@@ -200,9 +200,9 @@ static void apply_sizes(kn_onnx_call *call, const int64_t *sizes, const kn_axes 
 }
 
 static void plan_axes(kn_onnx_call *call, const kn_shape *shape, bool is_early, bool crops,
-                      resizing *all) {
+                      resize_settings *all) {
     for (int i = 0; i < shape->rank; i++)
-        all[i] = (resizing){shape->dims[i], shape->dims[i], 1, (double)shape->dims[i], 0, 1};
+        all[i] = (resize_settings){shape->dims[i], shape->dims[i], 1, (double)shape->dims[i], 0, 1};
     const kn_onnx_ints listed = kn_onnx_int_list(call, "axes");
     const kn_axes axes =
         listed.count ? kn_onnx_axes(call, listed, shape->rank) : kn_onnx_axes_from(0, shape->rank);
@@ -228,7 +228,7 @@ static void plan_axes(kn_onnx_call *call, const kn_shape *shape, bool is_early, 
         apply_sizes(call, sizes.items, &axes, all);
 }
 
-static bool changes(const resizing *r) {
+static bool changes(const resize_settings *r) {
     return r->from && (r->scale != 1 || r->start != 0 || r->end != 1);
 }
 
@@ -236,7 +236,7 @@ static kn_tensor resize(kn_onnx_call *call) {
     const bool is_early = call->opset < 11;
     const kn_shape shape = kn_onnx_ranked_shape(call, 0, 1, KN_MAX_RANK - 1);
     const method how = read_method(call, is_early);
-    resizing all[KN_MAX_RANK] = {0};
+    resize_settings all[KN_MAX_RANK] = {0};
     plan_axes(call, &shape, is_early, how.mapping == CROP, all);
     kn_tensor y = kn_onnx_input(call, 0);
     if (call->error) return kn_onnx_failed(call);
