@@ -1,4 +1,4 @@
-# The front door; CMake does the building. docs/install.md has the options.
+# The front door; CMake does the building. docs/guide/install.md has the options.
 
 BUILD ?= build
 PREFIX ?= /usr/local

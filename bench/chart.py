@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Draws docs/speed.svg from the tables of docs/performance.md."""
+"""Draws docs/images/speed.svg from the tables of docs/performance.md."""
 
 import math
 import re
@@ -47,7 +47,7 @@ def main() -> None:
     ]
     for i, (title, rows) in enumerate(tables.items()):
         lines += [f'<g transform="translate({i * PANEL_WIDTH})">', *panel(title, rows), "</g>"]
-    (DOCS / "speed.svg").write_text("\n".join([*lines, "</svg>\n"]))
+    (DOCS / "images/speed.svg").write_text("\n".join([*lines, "</svg>\n"]))
 
 
 if __name__ == "__main__":

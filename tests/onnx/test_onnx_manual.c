@@ -7,7 +7,7 @@
 
 #include <stdlib.h>
 
-#define MANUAL KILN_TEST_DATA "/../docs/onnx-operators.md"
+#define MANUAL KILN_TEST_DATA "/../docs/topics/onnx-operators.md"
 
 static int by_name_and_opset(const void *a, const void *b) {
     const kn_onnx_operator *first = a, *second = b;
@@ -48,7 +48,7 @@ static void the_table_is_current(void **state) {
     unsigned char *manual = file ? kn_extent_copy((kn_extent){file, 0, file->size}) : NULL;
     if (!manual || file->size != table.length ||
         memcmp(manual, kn_text_string(&table), table.length) != 0)
-        fail_msg("docs/onnx-operators.md is out of date: run test_onnx_manual --write");
+        fail_msg("docs/topics/onnx-operators.md is out of date: run test_onnx_manual --write");
     kn_free(manual);
     kn_region_release(file);
     kn_text_free(&table);

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# The listings and commands of docs/guide.md, outside the checkout, against the tarball of CPack.
+# Builds and runs the listings and commands of docs/guide/tutorial.md, outside the checkout, against
+# the tarball that CPack makes.
 # shellcheck source=tests/support/check.sh
 source "$KILN_SOURCE_DIR/tests/support/check.sh"
 unset LD_LIBRARY_PATH
@@ -13,7 +14,8 @@ examples=prefix/share/kiln/examples
 cp $examples/data/penguins/penguins.csv .
 
 awk '/^```/ { language = substr($0, 4); file = language == "sh" ? "commands.sh" : ""; next }
-     language != "" { if (file == "") file = $2; print > file }' "$KILN_SOURCE_DIR/docs/guide.md"
+     language != "" { if (file == "") file = $2; print > file }' \
+    "$KILN_SOURCE_DIR/docs/guide/tutorial.md"
 strict=(-Wall -Wextra -Werror)
 cc() { command "$CC" -std=c11 "${strict[@]}" "$@"; }
 c++() { command c++ "${strict[@]}" "$@"; }
