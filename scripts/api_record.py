@@ -43,7 +43,10 @@ def main() -> int:
         recorded = declared | {line for line in recorded - declared if not is_announced(line)}
         RECORD.write_text("".join(f"{line}\n" for line in sorted(recorded)))
     for line in sorted(recorded - declared):
-        print(f"gone or changed; put its upgrade step in CHANGELOG.md, then --update: {line}", file=sys.stderr)
+        print(
+            f"gone or changed; put its upgrade step in CHANGELOG.md, then --update: {line}",
+            file=sys.stderr,
+        )
     for line in sorted(declared - recorded):
         print(f"not recorded; run scripts/api_record.py --update: {line}", file=sys.stderr)
     return 0 if declared == recorded else 1

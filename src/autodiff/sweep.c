@@ -220,7 +220,7 @@ static kn_status visit(kn_context *context, int index) {
                    : KN_ERROR_MEMORY;
     }
     kn_gradient_rule *rule =
-        node->primitive < KN_LEAF ? kn_elementwise_gradient : rules[node->primitive];
+        kn_node_is_elementwise(node) ? kn_elementwise_gradient : rules[node->primitive];
     for (int i = 0; i < kn_node_source_count(node); i++) {
         kn_node *source = node->fixed_sources[i];
         if (is_listed(context, source)) KN_TRY(pass_to(context, source, rule(node, i, g), node));

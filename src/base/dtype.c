@@ -6,9 +6,12 @@
 static const struct {
     const char *name;
     size_t size;
-} dtypes[KN_DTYPE_COUNT] = {{"invalid", 0}, {"bool", 1}, {"i8", 1},  {"i16", 2}, {"i32", 4},
-                            {"i64", 8},     {"u8", 1},   {"u16", 2}, {"u32", 4}, {"u64", 8},
-                            {"f16", 2},     {"bf16", 2}, {"f32", 4}, {"f64", 8}};
+} dtypes[KN_DTYPE_COUNT] = {
+    [0] = {"invalid", 0},  [KN_BOOL] = {"bool", 1}, [KN_I8] = {"i8", 1},   [KN_I16] = {"i16", 2},
+    [KN_I32] = {"i32", 4}, [KN_I64] = {"i64", 8},   [KN_U8] = {"u8", 1},   [KN_U16] = {"u16", 2},
+    [KN_U32] = {"u32", 4}, [KN_U64] = {"u64", 8},   [KN_F16] = {"f16", 2}, [KN_BF16] = {"bf16", 2},
+    [KN_F32] = {"f32", 4}, [KN_F64] = {"f64", 8},
+};
 
 const char *kn_dtype_name(kn_dtype dtype) {
     return dtypes[kn_dtype_is_valid(dtype) ? dtype : 0].name;
@@ -18,13 +21,20 @@ size_t kn_dtype_size(kn_dtype dtype) {
     return dtypes[kn_dtype_is_valid(dtype) ? dtype : 0].size;
 }
 
+static kn_dtype wider(kn_dtype a, kn_dtype b) {
+    return kn_dtype_size(a) >= kn_dtype_size(b) ? a : b;
+}
+
 kn_dtype kn_promote_dtypes(kn_dtype a, kn_dtype b) {
-    const kn_dtype low = a < b ? a : b, high = a < b ? b : a;
-    if (low == KN_F16 && high == KN_BF16) return KN_F32;
-    if (!kn_dtype_is_unsigned(high) || kn_dtype_is_unsigned(low) || low == KN_BOOL) return high;
+    if (a == b || b == KN_BOOL) return a;
+    if (a == KN_BOOL) return b;
+    if (kn_dtype_is_float(a) != kn_dtype_is_float(b)) return kn_dtype_is_float(a) ? a : b;
+    if (kn_dtype_is_half(a) && kn_dtype_is_half(b)) return KN_F32;
+    if (kn_dtype_is_unsigned(a) == kn_dtype_is_unsigned(b)) return wider(a, b);
     /* Signed with unsigned: the first signed type that holds both, or i64. */
-    const kn_dtype holder = high == KN_U8 ? KN_I16 : high == KN_U16 ? KN_I32 : KN_I64;
-    return low > holder ? low : holder;
+    const kn_dtype positive = kn_dtype_is_unsigned(a) ? a : b;
+    const kn_dtype holder = positive == KN_U8 ? KN_I16 : positive == KN_U16 ? KN_I32 : KN_I64;
+    return wider(positive == a ? b : a, holder);
 }
 
 static uint32_t bits_of(float value) {

@@ -7,27 +7,27 @@
 #include <float.h>
 
 #define KN_DTYPE_COUNT (KN_F64 + 1)
-#define KN_ALL_DTYPES (((1U << KN_DTYPE_COUNT) - 1) & ~1U)
 
 static inline bool kn_dtype_is_valid(kn_dtype dtype) {
-    return dtype >= KN_BOOL && dtype <= KN_F64;
-}
-
-static inline bool kn_dtype_is_float(kn_dtype dtype) {
-    return dtype >= KN_F16 && dtype <= KN_F64;
+    return dtype > 0 && dtype < KN_DTYPE_COUNT;
 }
 
 static inline bool kn_dtype_is_half(kn_dtype dtype) {
     return dtype == KN_F16 || dtype == KN_BF16;
 }
 
-/* Bool is not an integer. */
-static inline bool kn_dtype_is_integer(kn_dtype dtype) {
-    return dtype >= KN_I8 && dtype <= KN_U64;
+static inline bool kn_dtype_is_float(kn_dtype dtype) {
+    return kn_dtype_is_half(dtype) || dtype == KN_F32 || dtype == KN_F64;
 }
 
 static inline bool kn_dtype_is_unsigned(kn_dtype dtype) {
-    return dtype >= KN_U8 && dtype <= KN_U64;
+    return dtype == KN_U8 || dtype == KN_U16 || dtype == KN_U32 || dtype == KN_U64;
+}
+
+/* Bool is not an integer. */
+static inline bool kn_dtype_is_integer(kn_dtype dtype) {
+    return kn_dtype_is_unsigned(dtype) || dtype == KN_I8 || dtype == KN_I16 || dtype == KN_I32 ||
+           dtype == KN_I64;
 }
 
 /* The type that arithmetic happens in: bool, i32, u32, i64, u64, f32 or f64. */

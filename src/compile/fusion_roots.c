@@ -16,7 +16,7 @@ static bool is_inlined(const kn_value *value) {
 }
 
 static bool is_computed(const kn_value *value) {
-    return value->is.kind >= KN_VALUE_MAP;
+    return kn_kind_is_computed(value->is.kind);
 }
 
 bool kn_narrows_a_product(const kn_value *value) {
@@ -60,9 +60,9 @@ static void mark_shared(kn_compiler *compiler) {
 
 static int cost_of(kn_op op) {
     if (op == KN_OP_RANDOM || op == KN_OP_GATHER) return MAX_REPEATED_COST + 1;
-    if (op > KN_OP_NARROW) return 0;
-    const bool is_transcendental = op >= KN_OP_SQRT && op <= KN_OP_ERF;
-    return is_transcendental || op == KN_OP_POW || op == KN_OP_ATAN2 ? 6 : 1;
+    if (op == KN_OP_SQRT || op == KN_OP_POW || op == KN_OP_ATAN2 || kn_ops[op].is_transcendental)
+        return 6;
+    return kn_ops[op].is_elementwise || op == KN_OP_NARROW;
 }
 
 /* Counts the expression as a tree, which can only overestimate. */

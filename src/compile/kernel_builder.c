@@ -85,8 +85,8 @@ static int emit_generator(kn_kernel_builder *builder, kn_value *operand, const k
     const kn_op op = (kn_op)base->is.op;
     kn_instruction instruction =
         instruction_for(op, base, base->is_uniform ? KN_LEVEL_UNIFORM : level);
-    if (op == KN_OP_CONSTANT) instruction.bits = base->is.bits;
-    if (op == KN_OP_PARAMETER || op == KN_OP_RANDOM) instruction.parameter = (int)base->is.bits;
+    if (op == KN_OP_CONSTANT) instruction.bits = base->is.constant_bits;
+    if (op == KN_OP_PARAMETER || op == KN_OP_RANDOM) instruction.parameter = base->is.parameter;
     if (!base->is_uniform) {
         kn_access access = kn_value_access(operand, order);
         access.guarded = false;

@@ -22,7 +22,7 @@ static void describe_matmul(kn_kernel_builder *builder, kn_value *value) {
     shape->n = value->is.dims[rank - 1];
     shape->k = value->is.operands[0]->is.dims[rank - 1];
     shape->batches = value->count / (shape->m * shape->n);
-    shape->refuses_tf32 = value->is.bits != 0;
+    shape->refuses_tf32 = value->is.refuses_tf32;
     shape->a = matrix_of(builder, value->is.operands[0]);
     shape->b = matrix_of(builder, value->is.operands[1]);
 }
@@ -60,7 +60,7 @@ static void describe_conv(kn_kernel_builder *builder, kn_value *value) {
 
 static void describe_scatter(kn_kernel_builder *builder, kn_value *value) {
     kn_value *const *operands = value->is.operands;
-    const int axis = (int)value->is.bits;
+    const int axis = value->is.axis;
     const kn_order row_major = kn_row_major();
     kn_scatter_shape *shape = &builder->kernel.scatter;
     *shape = (kn_scatter_shape){.outer = 1,

@@ -113,7 +113,7 @@ static kn_value *lower_input(const lowering *state, const kn_node *node, const k
         return NULL;
     }
     kn_definition definition = kn_define(KN_VALUE_INPUT, 0, node->dtype, shape);
-    definition.bits = (uint64_t)compiler->request->facts.items[node->mark].input;
+    definition.input = compiler->request->facts.items[node->mark].input;
     kn_value *value = kn_value_intern(compiler, &definition, NULL);
     if (!value) return NULL;
     value->order = kn_order_from_layout(node->stored->layout);
@@ -124,8 +124,7 @@ static kn_value *lower_input(const lowering *state, const kn_node *node, const k
 static kn_value *lower_slice(const lowering *state, const kn_node *node, kn_value *source,
                              const kn_shape *shape, int parameter) {
     /* A window on nothing is all overhang. */
-    if (source->count == 0)
-        return kn_value_filled(state->compiler, KN_OP_CONSTANT, 0, node->dtype, shape);
+    if (source->count == 0) return kn_value_constant(state->compiler, 0, node->dtype, shape);
     const int axis = (int)kn_node_attribute(node, 0);
     const kn_slicing slicing = {.axis = axis,
                                 .length = shape->dims[axis],
@@ -140,8 +139,8 @@ static kn_value *lower_generator(kn_compiler *compiler, const kn_node *node, con
                                  int parameter) {
     const bool is_baked = parameter == KN_NO_PARAMETER;
     if (node->primitive == KN_SCALAR) {
-        return kn_value_filled(compiler, is_baked ? KN_OP_CONSTANT : KN_OP_PARAMETER,
-                               is_baked ? node->words[0] : (uint64_t)parameter, node->dtype, shape);
+        return is_baked ? kn_value_constant(compiler, node->words[0], node->dtype, shape)
+                        : kn_value_parameter(compiler, parameter, node->dtype, shape);
     }
     const bool is_random = node->primitive == KN_RANDOM;
     if (is_random && is_baked) {
@@ -150,7 +149,7 @@ static kn_value *lower_generator(kn_compiler *compiler, const kn_node *node, con
     }
     kn_definition definition =
         kn_define(KN_VALUE_GENERATOR, is_random ? KN_OP_RANDOM : KN_OP_IOTA, node->dtype, shape);
-    definition.bits = is_random ? (uint64_t)parameter : 0;
+    if (is_random) definition.parameter = parameter;
     return kn_value_intern(compiler, &definition, NULL);
 }
 
@@ -166,7 +165,7 @@ static kn_value *lower_pending(lowering *state, const kn_node *node, const kn_sh
     }
     kn_value *const *sources = state->sources.items;
     if (node->primitive == KN_OP_CAST) return kn_value_cast(compiler, sources[0], node->dtype);
-    if (node->primitive < KN_LEAF) {
+    if (kn_node_is_elementwise(node)) {
         return kn_value_map(compiler, (kn_op)node->primitive, node->dtype, shape, sources);
     }
     switch (node->primitive) {

@@ -112,7 +112,7 @@ static kn_value *accept(kn_compiler *compiler, const offer *taken) {
         shape = kn_shape_of(outputs[i].dims, (size_t)outputs[i].rank);
         definition = kn_define(KN_VALUE_OUTPUT, 0, outputs[i].dtype, &shape);
         definition.operands[0] = kernel;
-        definition.bits = (uint64_t)i;
+        definition.output = i;
         kn_value *output = kn_value_intern(compiler, &definition, NULL);
         if (!output) return NULL;
         output->order = taken->orders[i];

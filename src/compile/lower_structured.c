@@ -7,7 +7,7 @@
 
 static kn_value *constant(kn_compiler *compiler, double number, kn_dtype dtype,
                           const kn_shape *shape) {
-    return kn_value_filled(compiler, KN_OP_CONSTANT, kn_scalar_bits(number, dtype), dtype, shape);
+    return kn_value_constant(compiler, kn_scalar_bits(number, dtype), dtype, shape);
 }
 
 /* One reduction for each run of reduced axes that are neighbours in memory, innermost first. */
@@ -102,7 +102,7 @@ static kn_value *lower_matmul(kn_compiler *compiler, const kn_node *node, kn_val
         if (!sides[i]) return NULL;
     }
     kn_definition definition = kn_define(KN_VALUE_PRODUCT, KN_KERNEL_MATMUL, dtype, shape);
-    definition.bits = (uint64_t)kn_node_attribute(node, 2);
+    definition.refuses_tf32 = kn_node_attribute(node, 2) != 0;
     kn_value *result = kn_dtype_is_float(dtype)
                            ? product(compiler, &definition, sides[0], sides[1], kn_row_major(),
                                      KN_PREFERS_AS_MATMUL)
@@ -134,8 +134,12 @@ static kn_value *readable_weight(kn_compiler *compiler, kn_value *weight) {
 static kn_value *lower_conv(kn_compiler *compiler, const kn_node *node, kn_value *const *sources,
                             const kn_shape *shape) {
     const kn_dtype dtype = kn_compute_dtype(node->dtype);
-    const int kind = KN_KERNEL_CONV_FORWARD + node->primitive - KN_CONV;
-    kn_definition definition = kn_define(KN_VALUE_PRODUCT, kind, dtype, shape);
+    static const kn_kernel_kind kinds[] = {[KN_CONV] = KN_KERNEL_CONV_FORWARD,
+                                           [KN_CONV_INPUT_GRADIENT] = KN_KERNEL_CONV_INPUT_GRADIENT,
+                                           [KN_CONV_WEIGHT_GRADIENT] =
+                                               KN_KERNEL_CONV_WEIGHT_GRADIENT};
+    const kn_kernel_kind kind = kinds[node->primitive];
+    kn_definition definition = kn_define(KN_VALUE_PRODUCT, (int)kind, dtype, shape);
     memcpy(definition.conv, node->attributes->items, sizeof definition.conv);
     const kn_dtype read_as = operand_dtype(compiler, node->dtype);
     kn_value *first = channels_last(compiler, kn_value_cast(compiler, sources[0], read_as));
@@ -198,7 +202,7 @@ static kn_value *lower_scatter(kn_compiler *compiler, const kn_node *node, kn_va
                                                     : kn_compute_dtype(node->dtype);
     kn_definition definition =
         kn_define(KN_VALUE_SCATTER, (int)kn_node_attribute(node, 1), dtype, shape);
-    definition.bits = (uint64_t)kn_node_attribute(node, 0);
+    definition.axis = (int)kn_node_attribute(node, 0);
     for (int i = 0; i < 3; i++) {
         kn_value *operand = i == 1 ? sources[i] : kn_value_cast(compiler, sources[i], dtype);
         definition.operands[i] = kn_value_in_memory(compiler, operand);

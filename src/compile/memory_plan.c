@@ -112,8 +112,7 @@ static kn_status place_inputs_and_results(planner *state) {
     const kn_value_list *values = &compiler->values;
     for (size_t i = 0; i < values->count; i++) {
         kn_value *value = values->items[i];
-        if (value->is.kind == KN_VALUE_INPUT)
-            KN_TRY(give_slot(state, value, (int)value->is.bits, 0));
+        if (value->is.kind == KN_VALUE_INPUT) KN_TRY(give_slot(state, value, value->is.input, 0));
     }
     overwrite_variables(compiler);
     int region = (int)compiler->request->inputs.count;

@@ -33,9 +33,8 @@ static kn_value *all_clear(kn_compiler *compiler) {
         kn_value *pair[] = {worst, kn_view_reshape(compiler, compiler->checks.items[i], &single)};
         worst = kn_value_map(compiler, KN_OP_MAX, KN_I32, &single, pair);
     }
-    kn_value *pair[] = {
-        kn_view_reshape(compiler, worst, &single),
-        kn_value_filled(compiler, KN_OP_CONSTANT, (uint32_t)KN_NO_BAD_INDEX, KN_I32, &single)};
+    kn_value *pair[] = {kn_view_reshape(compiler, worst, &single),
+                        kn_value_constant(compiler, (uint32_t)KN_NO_BAD_INDEX, KN_I32, &single)};
     return kn_value_map(compiler, KN_OP_EQ, KN_BOOL, &single, pair);
 }
 

@@ -63,7 +63,7 @@ static bool grow_table(kn_compiler *compiler) {
 
 kn_value *kn_value_intern(kn_compiler *compiler, const kn_definition *definition, bool *is_new) {
     const bool is_unique = is_always_new(definition);
-    const bool is_recomputed = compiler->recomputes && definition->kind >= KN_VALUE_MAP;
+    const bool is_recomputed = compiler->recomputes && kn_kind_is_computed(definition->kind);
     if (is_new) *is_new = false;
     if (compiler->values.count > compiler->bucket_count && !grow_table(compiler)) return NULL;
     kn_value **bucket = bucket_of(compiler, definition);
@@ -93,13 +93,24 @@ kn_value *kn_value_intern(kn_compiler *compiler, const kn_definition *definition
     return value;
 }
 
-kn_value *kn_value_filled(kn_compiler *compiler, kn_op op, uint64_t bits, kn_dtype dtype,
-                          const kn_shape *shape) {
-    kn_definition definition = kn_define(KN_VALUE_GENERATOR, (int)op, dtype, &(kn_shape){0});
-    definition.bits = bits;
-    kn_value *number = kn_value_intern(compiler, &definition, NULL);
+static kn_value *filled(kn_compiler *compiler, const kn_definition *scalar, const kn_shape *shape) {
+    kn_value *number = kn_value_intern(compiler, scalar, NULL);
     if (number) number->is_uniform = true;
     return kn_view_expand(compiler, number, shape);
+}
+
+kn_value *kn_value_constant(kn_compiler *compiler, uint64_t bits, kn_dtype dtype,
+                            const kn_shape *shape) {
+    kn_definition scalar = kn_define(KN_VALUE_GENERATOR, KN_OP_CONSTANT, dtype, &(kn_shape){0});
+    scalar.constant_bits = bits;
+    return filled(compiler, &scalar, shape);
+}
+
+kn_value *kn_value_parameter(kn_compiler *compiler, int parameter, kn_dtype dtype,
+                             const kn_shape *shape) {
+    kn_definition scalar = kn_define(KN_VALUE_GENERATOR, KN_OP_PARAMETER, dtype, &(kn_shape){0});
+    scalar.parameter = parameter;
+    return filled(compiler, &scalar, shape);
 }
 
 kn_value *kn_value_map(kn_compiler *compiler, kn_op op, kn_dtype dtype, const kn_shape *shape,
@@ -137,7 +148,7 @@ kn_value *kn_value_copy(kn_compiler *compiler, kn_value *value, kn_order order) 
     kn_definition definition =
         kn_define(KN_VALUE_MAP, KN_OP_CAST, (kn_dtype)value->is.dtype, &shape);
     definition.operands[0] = value;
-    definition.bits = (uint64_t)kn_layout_of(&order, &shape) + 1;
+    definition.copy_layout = kn_layout_of(&order, &shape);
     kn_value *copy = kn_value_intern(compiler, &definition, NULL);
     if (!copy) return NULL;
     copy->order = order;

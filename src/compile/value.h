@@ -50,7 +50,15 @@ typedef KN_VECTOR(kn_value *) kn_value_list;
 typedef struct kn_definition {
     int32_t kind, op, dtype, rank; /* op: a kn_op, or a product's kn_kernel_kind */
     int64_t dims[KN_MAX_RANK];
-    uint64_t bits; /* a constant's bits, a parameter's or input's number, a scatter's axis */
+    union {
+        uint64_t constant_bits;
+        int parameter;         /* of a KN_OP_PARAMETER, or the first of a KN_OP_RANDOM's two */
+        int input;             /* of an input: its number in the request */
+        int output;            /* of a claim's output: which one */
+        int axis;              /* of a scatter */
+        kn_layout copy_layout; /* keeps apart the copies of one value in different orders */
+        bool refuses_tf32;     /* of a matmul */
+    };
     union {
         kn_view view; /* of operand 0; of a write, the window in `whole` */
         kn_reduction_shape reduction;
@@ -144,6 +152,12 @@ static inline kn_value *const *kn_value_operands(const kn_value *value) {
     return value->claimed ? value->claimed->inputs : value->is.operands;
 }
 
+/* Whether a kernel gives it its elements, unlike an input, a generator or a view. */
+static inline bool kn_kind_is_computed(int kind) {
+    return kind != KN_VALUE_EMPTY && kind != KN_VALUE_INPUT && kind != KN_VALUE_GENERATOR &&
+           kind != KN_VALUE_VIEW;
+}
+
 /* Whether other values' kernels fill its memory. */
 static inline bool kn_value_is_passive(const kn_value *value) {
     return value->is.kind == KN_VALUE_CONCAT || value->is.kind == KN_VALUE_OUTPUT;
@@ -155,9 +169,11 @@ static inline bool kn_value_inlines(const kn_value *value, int operand) {
     return value->is.kind == KN_VALUE_REDUCE || value->is.kind == KN_VALUE_WRITE;
 }
 
-/* `bits` in every element; op is KN_OP_CONSTANT, or KN_OP_PARAMETER with its number. */
-kn_value *kn_value_filled(kn_compiler *compiler, kn_op op, uint64_t bits, kn_dtype dtype,
-                          const kn_shape *shape);
+/* One number in every element: these bits, or those that a run passes in this parameter. */
+kn_value *kn_value_constant(kn_compiler *compiler, uint64_t bits, kn_dtype dtype,
+                            const kn_shape *shape);
+kn_value *kn_value_parameter(kn_compiler *compiler, int parameter, kn_dtype dtype,
+                             const kn_shape *shape);
 
 /* An elementwise op on operands that broadcast to `shape`. `operands` ends with NULL. */
 kn_value *kn_value_map(kn_compiler *compiler, kn_op op, kn_dtype dtype, const kn_shape *shape,

@@ -148,7 +148,7 @@ void kn_node_name(const kn_node *node, char *text, size_t capacity) {
     if (node->primitive == KN_OUTPUT) node = node->first_source;
     if (node->primitive == KN_COMPOSITE)
         snprintf(text, capacity, "%s", kn_node_composite(node)->name);
-    else if (node->primitive < KN_LEAF)
+    else if (kn_node_is_elementwise(node))
         snprintf(text, capacity, "kn_%s", kn_op_name((kn_op)node->primitive));
     else
         snprintf(text, capacity, "%s", kn_primitives[node->primitive].name);

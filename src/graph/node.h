@@ -80,6 +80,14 @@ static inline void kn_node_release(kn_graph *graph, kn_node *node) {
     if (node && --node->references == 0) kn_node_destroy(graph, node);
 }
 
+static inline kn_primitive_form kn_node_form(const kn_node *node) {
+    return kn_primitives[node->primitive].form;
+}
+
+static inline bool kn_node_is_elementwise(const kn_node *node) {
+    return kn_node_form(node) == KN_FORM_ELEMENTWISE;
+}
+
 static inline int kn_node_source_count(const kn_node *node) {
     const int count = kn_primitives[node->primitive].sources;
     return count == KN_ANY_SOURCES ? (int)node->listed_sources : count;

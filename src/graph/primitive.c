@@ -1,9 +1,10 @@
+/* The table of primitives: what the graph, the plan key and the compiler know about each. */
 #include "graph/primitive.h"
 
 #define UNARY                                                                                      \
-    { 1, 0, true, NULL }
+    { KN_FORM_ELEMENTWISE, 1, 0, true, NULL }
 #define BINARY                                                                                     \
-    { 2, 0, true, NULL }
+    { KN_FORM_ELEMENTWISE, 2, 0, true, NULL }
 
 const kn_primitive_row kn_primitives[KN_PRIMITIVE_COUNT] = {
     [KN_OP_NEG] = UNARY,
@@ -39,30 +40,30 @@ const kn_primitive_row kn_primitives[KN_PRIMITIVE_COUNT] = {
     [KN_OP_XOR] = BINARY,
     [KN_OP_SHL] = BINARY,
     [KN_OP_SHR] = BINARY,
-    [KN_OP_SELECT] = {3, 0, true, NULL},
-    [KN_LEAF] = {0, 0, true, "host data"},
-    [KN_FAILED] = {0, 0, true, "a failed op"},
-    [KN_SCALAR] = {0, 1, true, "kn_full"},
-    [KN_IOTA] = {0, 0, true, "kn_arange"},
-    [KN_RANDOM] = {0, 2, true, "a random draw"},
-    [KN_IDENTITY] = {1, 0, true, "kn_detach"},
-    [KN_STAGED] = {1, 0, true, "kn_assign"},
-    [KN_CHECKED] = {2, 0, true, "an index check"},
-    [KN_RESHAPE] = {1, 0, true, "kn_reshape"},
-    [KN_PERMUTE] = {1, 0, true, "kn_permute"},
-    [KN_EXPAND] = {1, 0, true, "kn_expand"},
-    [KN_SLICE] = {1, 1, true, "kn_slice"},
-    [KN_PADDED_SLICE] = {1, 1, true, "kn_pad"},
-    [KN_CONCAT] = {KN_ANY_SOURCES, 0, false, "kn_cat"},
-    [KN_REDUCE] = {1, 0, false, "a reduction"},
-    [KN_GATHER] = {2, 0, false, "kn_gather"},
-    [KN_SCATTER] = {3, 0, false, "kn_scatter"},
-    [KN_MATMUL] = {2, 0, false, "kn_matmul"},
-    [KN_CONV] = {2, 0, false, "a convolution"},
-    [KN_CONV_INPUT_GRADIENT] = {2, 0, false, "a transposed convolution"},
-    [KN_CONV_WEIGHT_GRADIENT] = {2, 0, false, "a convolution's gradient"},
-    [KN_TRANSFER] = {1, 0, false, "kn_to"},
-    [KN_COMPOSITE] = {KN_ANY_SOURCES, 0, false, "a composite"},
-    [KN_OUTPUT] = {1, 0, false, "a composite"},
-    [KN_GRADIENTS] = {KN_ANY_SOURCES, 0, false, "kn_backward"},
+    [KN_OP_SELECT] = {KN_FORM_ELEMENTWISE, 3, 0, true, NULL},
+    [KN_LEAF] = {KN_FORM_SOURCE, 0, 0, true, "host data"},
+    [KN_FAILED] = {KN_FORM_SOURCE, 0, 0, true, "a failed op"},
+    [KN_SCALAR] = {KN_FORM_SOURCE, 0, 1, true, "kn_full"},
+    [KN_IOTA] = {KN_FORM_SOURCE, 0, 0, true, "kn_arange"},
+    [KN_RANDOM] = {KN_FORM_SOURCE, 0, 2, true, "a random draw"},
+    [KN_IDENTITY] = {KN_FORM_ALIAS, 1, 0, true, "kn_detach"},
+    [KN_STAGED] = {KN_FORM_ALIAS, 1, 0, true, "kn_assign"},
+    [KN_CHECKED] = {KN_FORM_ALIAS, 2, 0, true, "an index check"},
+    [KN_RESHAPE] = {KN_FORM_VIEW, 1, 0, true, "kn_reshape"},
+    [KN_PERMUTE] = {KN_FORM_VIEW, 1, 0, true, "kn_permute"},
+    [KN_EXPAND] = {KN_FORM_VIEW, 1, 0, true, "kn_expand"},
+    [KN_SLICE] = {KN_FORM_VIEW, 1, 1, true, "kn_slice"},
+    [KN_PADDED_SLICE] = {KN_FORM_VIEW, 1, 1, true, "kn_pad"},
+    [KN_CONCAT] = {KN_FORM_KERNEL, KN_ANY_SOURCES, 0, false, "kn_cat"},
+    [KN_REDUCE] = {KN_FORM_KERNEL, 1, 0, false, "a reduction"},
+    [KN_GATHER] = {KN_FORM_KERNEL, 2, 0, false, "kn_gather"},
+    [KN_SCATTER] = {KN_FORM_KERNEL, 3, 0, false, "kn_scatter"},
+    [KN_MATMUL] = {KN_FORM_KERNEL, 2, 0, false, "kn_matmul"},
+    [KN_CONV] = {KN_FORM_KERNEL, 2, 0, false, "a convolution"},
+    [KN_CONV_INPUT_GRADIENT] = {KN_FORM_KERNEL, 2, 0, false, "a transposed convolution"},
+    [KN_CONV_WEIGHT_GRADIENT] = {KN_FORM_KERNEL, 2, 0, false, "a convolution's gradient"},
+    [KN_TRANSFER] = {KN_FORM_KERNEL, 1, 0, false, "kn_to"},
+    [KN_COMPOSITE] = {KN_FORM_KERNEL, KN_ANY_SOURCES, 0, false, "a composite"},
+    [KN_OUTPUT] = {KN_FORM_KERNEL, 1, 0, false, "a composite"},
+    [KN_GRADIENTS] = {KN_FORM_SOURCE, KN_ANY_SOURCES, 0, false, "kn_backward"},
 };

@@ -47,7 +47,17 @@ typedef enum kn_conv_attribute {
 #define KN_NO_BAD_INDEX INT32_MIN
 #define KN_ANY_SOURCES (-1)
 
+/* What it takes to get a node's elements. */
+typedef enum kn_primitive_form {
+    KN_FORM_SOURCE,      /* nothing: they are stored or generated, or there are none */
+    KN_FORM_ELEMENTWISE, /* a kn_op on its sources' elements */
+    KN_FORM_ALIAS,       /* they are the first source's */
+    KN_FORM_VIEW,        /* the source's, at other addresses */
+    KN_FORM_KERNEL       /* a kernel or a copy of its own */
+} kn_primitive_form;
+
 typedef struct kn_primitive_row {
+    kn_primitive_form form;
     int16_t sources, words;
     bool is_cheap;    /* need not be stored for a live handle, since it can be computed again */
     const char *name; /* of the op that records it; NULL for elementwise ones */

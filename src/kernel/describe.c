@@ -9,7 +9,7 @@ static void describe_conv(const kn_kernel *kernel, char *text, size_t capacity) 
     const kn_conv_shape *conv = &kernel->conv;
     size_t unused = 0;
     while (unused < 2 && conv->input_size[unused] == 1 && conv->kernel_size[unused] == 1) unused++;
-    snprintf(text, capacity, "%s %lldx%s %lld>%lld by %s", kn_kernel_kind_name(kernel->kind),
+    snprintf(text, capacity, "%s %lldx%s %lld>%lld by %s", kn_kernel_kinds[kernel->kind].name,
              (long long)conv->batch,
              kn_describe_dims(conv->input_size + unused, 3 - (int)unused).text,
              (long long)conv->input_channels, (long long)conv->output_channels,
@@ -33,7 +33,7 @@ static const char *claim_name(const kn_claim *claim) {
 }
 
 void kn_kernel_describe(const kn_kernel *kernel, char *text, size_t capacity) {
-    const char *kind = kn_kernel_kind_name(kernel->kind);
+    const char *kind = kn_kernel_kinds[kernel->kind].name;
     switch (kernel->kind) {
     case KN_KERNEL_MAP:
     case KN_KERNEL_SCATTER:

@@ -1,30 +1,66 @@
+/* The tables of scalar ops and of kinds of kernel. Code asks them, and never relies on an order. */
 #include "kernel/kernel.h"
 #include "kernel/backend.h"
 
-const char *kn_op_name(kn_op op) {
-    static const char *const names[KN_OP_COUNT] = {
-        "neg",    "abs",     "sqrt",    "exp",      "expm1",     "log",   "log1p",  "sin",
-        "cos",    "tanh",    "sigmoid", "erf",      "floor",     "round", "cast",   "add",
-        "sub",    "mul",     "div",     "fmod",     "pow",       "max",   "min",    "atan2",
-        "eq",     "ne",      "lt",      "le",       "and",       "or",    "xor",    "shl",
-        "shr",    "select",  "narrow",  "constant", "parameter", "load",  "gather", "iota",
-        "random", "product", "reduce"};
-    return names[op];
-}
+const kn_op_row kn_ops[KN_OP_COUNT] = {
+    [KN_OP_NEG] = {"neg", 1, .is_elementwise = true},
+    [KN_OP_ABS] = {"abs", 1, .is_elementwise = true},
+    [KN_OP_SQRT] = {"sqrt", 1, .is_elementwise = true},
+    [KN_OP_EXP] = {"exp", 1, .is_elementwise = true, .is_transcendental = true},
+    [KN_OP_EXPM1] = {"expm1", 1, .is_elementwise = true, .is_transcendental = true},
+    [KN_OP_LOG] = {"log", 1, .is_elementwise = true, .is_transcendental = true},
+    [KN_OP_LOG1P] = {"log1p", 1, .is_elementwise = true, .is_transcendental = true},
+    [KN_OP_SIN] = {"sin", 1, .is_elementwise = true, .is_transcendental = true},
+    [KN_OP_COS] = {"cos", 1, .is_elementwise = true, .is_transcendental = true},
+    [KN_OP_TANH] = {"tanh", 1, .is_elementwise = true, .is_transcendental = true},
+    [KN_OP_SIGMOID] = {"sigmoid", 1, .is_elementwise = true, .is_transcendental = true},
+    [KN_OP_ERF] = {"erf", 1, .is_elementwise = true, .is_transcendental = true},
+    [KN_OP_FLOOR] = {"floor", 1, .is_elementwise = true},
+    [KN_OP_ROUND] = {"round", 1, .is_elementwise = true},
+    [KN_OP_CAST] = {"cast", 1, .is_elementwise = true},
+    [KN_OP_ADD] = {"add", 2, .is_elementwise = true},
+    [KN_OP_SUB] = {"sub", 2, .is_elementwise = true},
+    [KN_OP_MUL] = {"mul", 2, .is_elementwise = true},
+    [KN_OP_DIV] = {"div", 2, .is_elementwise = true},
+    [KN_OP_FMOD] = {"fmod", 2, .is_elementwise = true},
+    [KN_OP_POW] = {"pow", 2, .is_elementwise = true},
+    [KN_OP_MAX] = {"max", 2, .is_elementwise = true},
+    [KN_OP_MIN] = {"min", 2, .is_elementwise = true},
+    [KN_OP_ATAN2] = {"atan2", 2, .is_elementwise = true},
+    [KN_OP_EQ] = {"eq", 2, .is_elementwise = true, .is_comparison = true},
+    [KN_OP_NE] = {"ne", 2, .is_elementwise = true, .is_comparison = true},
+    [KN_OP_LT] = {"lt", 2, .is_elementwise = true, .is_comparison = true},
+    [KN_OP_LE] = {"le", 2, .is_elementwise = true, .is_comparison = true},
+    [KN_OP_AND] = {"and", 2, .is_elementwise = true, .is_bitwise = true, .takes_bool = true},
+    [KN_OP_OR] = {"or", 2, .is_elementwise = true, .is_bitwise = true, .takes_bool = true},
+    [KN_OP_XOR] = {"xor", 2, .is_elementwise = true, .is_bitwise = true, .takes_bool = true},
+    [KN_OP_SHL] = {"shl", 2, .is_elementwise = true, .is_bitwise = true},
+    [KN_OP_SHR] = {"shr", 2, .is_elementwise = true, .is_bitwise = true},
+    [KN_OP_SELECT] = {"select", 3, .is_elementwise = true},
+    [KN_OP_NARROW] = {.name = "narrow", .operands = 1},
+    [KN_OP_CONSTANT] = {.name = "constant", .operands = 0},
+    [KN_OP_PARAMETER] = {.name = "parameter", .operands = 0},
+    [KN_OP_LOAD] = {"load", 0, .has_access = true},
+    [KN_OP_GATHER] = {"gather", 1, .has_access = true},
+    [KN_OP_IOTA] = {"iota", 0, .has_access = true},
+    [KN_OP_RANDOM] = {"random", 0, .has_access = true},
+    [KN_OP_PRODUCT] = {.name = "product", .operands = 0},
+    [KN_OP_REDUCE] = {.name = "reduce", .operands = 1},
+    [KN_OP_NONE] = {.name = "none"},
+};
 
-int kn_op_operand_count(kn_op op) {
-    if (op <= KN_OP_CAST) return 1;
-    if (op < KN_OP_SELECT) return 2;
-    if (op == KN_OP_SELECT) return 3;
-    return op == KN_OP_NARROW || op == KN_OP_GATHER || op == KN_OP_REDUCE;
-}
-
-const char *kn_kernel_kind_name(kn_kernel_kind kind) {
-    static const char *const names[KN_KERNEL_KIND_COUNT] = {
-        "map",     "reduce", "row", "matmul", "conv", "conv input gradient", "conv weight gradient",
-        "scatter", "claim"};
-    return names[kind];
-}
+const kn_kernel_kind_row kn_kernel_kinds[KN_KERNEL_KIND_COUNT] = {
+    [KN_KERNEL_MAP] = {.name = "map"},
+    [KN_KERNEL_REDUCE] = {.name = "reduce"},
+    [KN_KERNEL_ROW] = {.name = "row"},
+    [KN_KERNEL_MATMUL] = {"matmul", .is_product = true},
+    [KN_KERNEL_CONV_FORWARD] = {"conv", .is_product = true, .is_conv = true},
+    [KN_KERNEL_CONV_INPUT_GRADIENT] = {"conv input gradient", .is_product = true, .is_conv = true},
+    [KN_KERNEL_CONV_WEIGHT_GRADIENT] = {"conv weight gradient", .is_product = true,
+                                        .is_conv = true},
+    [KN_KERNEL_SCATTER] = {.name = "scatter"},
+    [KN_KERNEL_CLAIM] = {.name = "claim"},
+};
 
 size_t kn_kernel_argument_bytes(const kn_kernel *kernel) {
     size_t words = 0;

@@ -59,11 +59,30 @@ typedef enum kn_op {
                         parameter `parameter + 1`. */
     KN_OP_PRODUCT,   /* the matmul's or convolution's result at this position */
     KN_OP_REDUCE,    /* operand 0 combined over the reduced extent with `combine` */
+    KN_OP_NONE,      /* in no kernel: it marks the steps that a back end adds */
     KN_OP_COUNT
 } kn_op;
 
-const char *kn_op_name(kn_op op);
-int kn_op_operand_count(kn_op op);
+typedef struct kn_op_row {
+    const char *name;
+    int8_t operands;
+    bool is_elementwise;    /* also a primitive of the graph; the others exist only in kernels */
+    bool is_transcendental; /* a polynomial of one operand, so many times as costly as an add */
+    bool is_comparison;
+    bool is_bitwise;
+    bool takes_bool; /* of the ops with two operands */
+    bool has_access;
+} kn_op_row;
+
+extern const kn_op_row kn_ops[KN_OP_COUNT];
+
+static inline const char *kn_op_name(kn_op op) {
+    return kn_ops[op].name;
+}
+
+static inline int kn_op_operand_count(kn_op op) {
+    return kn_ops[op].operands;
+}
 
 #define KN_MAX_PARTS 12
 #define KN_NO_PARAMETER (-1)
@@ -188,7 +207,13 @@ typedef enum kn_kernel_kind {
     KN_KERNEL_KIND_COUNT
 } kn_kernel_kind;
 
-const char *kn_kernel_kind_name(kn_kernel_kind kind);
+typedef struct kn_kernel_kind_row {
+    const char *name;
+    bool is_product; /* a matmul or a convolution */
+    bool is_conv;
+} kn_kernel_kind_row;
+
+extern const kn_kernel_kind_row kn_kernel_kinds[KN_KERNEL_KIND_COUNT];
 
 /* Bounds that the compiler keeps for every device. */
 #define KN_MAX_INSTRUCTIONS 192
@@ -214,6 +239,14 @@ typedef struct kn_kernel {
     kn_kernel_buffer *buffers; /* Different entries never overlap, unless neither is written. */
     int instruction_count, access_count, store_count, buffer_count;
 } kn_kernel;
+
+static inline bool kn_is_product(const kn_kernel *kernel) {
+    return kn_kernel_kinds[kernel->kind].is_product;
+}
+
+static inline bool kn_is_conv(const kn_kernel *kernel) {
+    return kn_kernel_kinds[kernel->kind].is_conv;
+}
 
 /* Its kind and sizes, such as "map 4096, 3 buffers". */
 void kn_kernel_describe(const kn_kernel *kernel, char *text, size_t capacity);

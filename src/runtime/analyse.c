@@ -42,14 +42,14 @@ static kn_status key_binding_ranges(kn_request *request, kn_plan_key *key,
     kn_request_node *facts = request->facts.items;
     for (size_t i = 0; i < request->nodes.count; i++) {
         const kn_node *node = request->nodes.items[i];
-        const bool is_view = node->primitive == KN_OP_CAST ||
-                             (node->primitive >= KN_IDENTITY && node->primitive <= KN_PADDED_SLICE);
+        const bool is_view = node->primitive == KN_OP_CAST || kn_node_form(node) == KN_FORM_ALIAS ||
+                             kn_node_form(node) == KN_FORM_VIEW;
         if (node->stored || !is_view) continue;
         const kn_node *source = node->first_source;
         facts[i].views_oversize = facts[source->mark].views_oversize ||
                                   kn_is_oversize(target, source->dtype, source->shape->product);
-        if (facts[i].views_oversize && node->primitive >= KN_SLICE &&
-            !KN_PUSH(*key, node->words[0]))
+        const bool has_offset = node->primitive == KN_SLICE || node->primitive == KN_PADDED_SLICE;
+        if (facts[i].views_oversize && has_offset && !KN_PUSH(*key, node->words[0]))
             return KN_ERROR_MEMORY;
     }
     return KN_OK;
@@ -99,7 +99,7 @@ static bool describe_node(kn_request *request, kn_execution *execution, int inde
     kn_node *const *sources = kn_node_sources(node);
     for (int i = 0; i < source_count; i++) *word++ = sources[i]->mark;
     /* An elementwise op's shape follows from its sources'. */
-    if (primitive >= KN_LEAF) word = write_ints(word, node->shape);
+    if (kn_primitives[primitive].form != KN_FORM_ELEMENTWISE) word = write_ints(word, node->shape);
     if (attributes) word = write_ints(word, attributes);
     key->count = (size_t)(word - key->items);
     for (int i = 0; i < kn_primitives[primitive].words; i++) {

@@ -174,9 +174,8 @@ static bool has_too_much_pending(const kn_context *context, const kn_node *node)
         context->uploaded_bytes < MAX_PENDING_UPLOAD_BYTES) {
         return false;
     }
-    /* A view would be copied, and a window has no value of its own. */
-    const bool is_computed = node->primitive < KN_LEAF ||
-                             (node->primitive >= KN_CONCAT && node->primitive != KN_GRADIENTS);
+    /* A view would be copied, and a padded slice has no value of its own. */
+    const bool is_computed = kn_node_is_elementwise(node) || kn_node_form(node) == KN_FORM_KERNEL;
     return !context->marks_in_use && !node->stored && is_computed;
 }
 

@@ -29,7 +29,8 @@ static void print_axes(const char *name, const int64_t *values) {
 
 static void print_product(const kn_kernel *kernel) {
     const kn_conv_shape *s = &kernel->conv;
-    print_message("%s %s", kn_dtype_name(kernel->product_dtype), kn_kernel_kind_name(kernel->kind));
+    print_message("%s %s", kn_dtype_name(kernel->product_dtype),
+                  kn_kernel_kinds[kernel->kind].name);
     if (kernel->kind == KN_KERNEL_MATMUL) {
         print_axes("m,n,k",
                    (const int64_t[]){kernel->matmul.m, kernel->matmul.n, kernel->matmul.k});
@@ -113,7 +114,7 @@ static void convolutions_match_plain_loops(void **state) {
             check_families(cuda, &test, type == 0, counts);
         }
         print_message("%s: of 40, %d padded, %d as they are\n",
-                      kn_kernel_kind_name((kn_kernel_kind)kind), counts[KN_FAMILY_PADDED],
+                      kn_kernel_kinds[kind].name, counts[KN_FAMILY_PADDED],
                       counts[KN_FAMILY_LIBRARY]);
         assert_true(counts[KN_FAMILY_LIBRARY] >= 10);
     }

@@ -27,7 +27,7 @@ static void free_executable(cuda_executable *ready) {
 
 static kn_status choose(kn_cuda *cuda, const kn_kernel *kernel, bool allows_tf32,
                         kn_cuda_choice *choice) {
-    if (kernel->kind >= KN_KERNEL_MATMUL && kernel->kind <= KN_KERNEL_CONV_WEIGHT_GRADIENT) {
+    if (kn_is_product(kernel)) {
         if (!cuda->forced_tiling) return kn_cuda_choose_product(cuda, kernel, allows_tf32, choice);
         choice->tiling = cuda->forced_tiling - 1;
     }

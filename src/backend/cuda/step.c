@@ -13,7 +13,7 @@ static kn_status add_launch(kn_cuda_step *step, const kn_cuda *cuda, const kn_ke
     if (code->source.words.count * sizeof(uint32_t) > KN_CUDA_ARGUMENT_BYTES ||
         (code->splits > 1 && code->blocks > KN_CUDA_COUNTERS)) {
         return kn_fail(KN_ERROR_UNSUPPORTED, "a %s kernel is too large for CUDA",
-                       kn_kernel_kind_name(kernel->kind));
+                       kn_kernel_kinds[kernel->kind].name);
     }
     step->workspace_bytes = KN_MAX(step->workspace_bytes, code->workspace_bytes);
     if (code->splits > 1) step->counter_count = code->blocks;

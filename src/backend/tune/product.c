@@ -37,7 +37,7 @@ static uint64_t add_size(kn_text *key, uint64_t problem, const char *name, int64
 }
 
 uint64_t kn_describe_product(const kn_kernel *kernel, kn_text *key) {
-    kn_text_append(key, "%s %s", kn_kernel_kind_name(kernel->kind),
+    kn_text_append(key, "%s %s", kn_kernel_kinds[kernel->kind].name,
                    kn_dtype_name(kernel->product_dtype));
     if (kernel->kind == KN_KERNEL_MATMUL) {
         const kn_matmul_shape *shape = &kernel->matmul;

@@ -6,10 +6,6 @@
 #include "base/text.h"
 #include "kernel/kernel.h"
 
-static inline bool kn_is_product(const kn_kernel *kernel) {
-    return kernel->kind >= KN_KERNEL_MATMUL && kernel->kind <= KN_KERNEL_CONV_WEIGHT_GRADIENT;
-}
-
 /* Its multiply-adds, counting those with padding. */
 double kn_product_terms(const kn_kernel *kernel);
 

@@ -150,8 +150,9 @@ static kn_limits limits_of(const WGPULimits *granted, bool has_int64) {
     };
     for (int kind = 0; kind < KN_KERNEL_KIND_COUNT; kind++)
         limits.hidden_bindings[kind] = kn_shader_has_workspace((kn_kernel_kind)kind);
-    for (int dtype = KN_BOOL; dtype < KN_F64; dtype++)
+    for (int dtype = KN_BOOL; dtype < KN_DTYPE_COUNT; dtype++)
         limits.storage_bytes[dtype] = has_int64 && kn_dtype_size((kn_dtype)dtype) == 8 ? 8 : 4;
+    limits.storage_bytes[KN_F64] = 0;
     return limits;
 }
 

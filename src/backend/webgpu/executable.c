@@ -62,7 +62,7 @@ static kn_status add_dispatch(kn_webgpu *gpu, gpu_executable *made, const kn_sha
     const int storage_count = described->buffer_count + kn_shader_has_workspace(described->kind);
     if (storage_count > gpu->limits.max_bindings) {
         return kn_fail(KN_ERROR_UNSUPPORTED, "a %s kernel binds %d buffers; this device allows %d",
-                       kn_kernel_kind_name(described->kind), storage_count,
+                       kn_kernel_kinds[described->kind].name, storage_count,
                        gpu->limits.max_bindings);
     }
     const int64_t rows = kn_ceil_div(groups, gpu->limits.max_workgroups);

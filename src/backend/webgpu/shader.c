@@ -201,7 +201,7 @@ kn_status kn_shader_write(kn_shader *shader, const kn_kernel *kernel,
         return kn_fail(KN_ERROR_UNSUPPORTED,
                        "a %s kernel needs %zu bytes for partial sums, more than one binding of "
                        "this device holds; split the work into smaller tensors",
-                       kn_kernel_kind_name(kernel->kind), shader->workspace_bytes);
+                       kn_kernel_kinds[kernel->kind].name, shader->workspace_bytes);
     }
     assemble(shader);
     shader->source.is_out_of_memory |= shader->text.failed;

@@ -105,9 +105,8 @@ static kn_value *with_number(kn_compiler *compiler, kn_op op, kn_value *index, i
     if (!index) return NULL;
     const kn_dtype dtype = (kn_dtype)index->is.dtype;
     const kn_shape shape = kn_value_shape(index);
-    kn_value *pair[] = {index,
-                        kn_value_filled(compiler, KN_OP_CONSTANT,
-                                        kn_scalar_bits((double)number, dtype), dtype, &shape)};
+    kn_value *pair[] = {
+        index, kn_value_constant(compiler, kn_scalar_bits((double)number, dtype), dtype, &shape)};
     return kn_value_map(compiler, op, op == KN_OP_LT ? KN_BOOL : dtype, &shape, pair);
 }
 

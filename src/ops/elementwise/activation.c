@@ -20,12 +20,13 @@ static void backward(const kn_composite_call *call, const kn_tensor *outputs,
         {.name = "activation gradient", .is_elementwise = true, .decompose = decompose},
         {.name = "softmax gradient", .decompose = decompose}};
     const kn_tensor inputs[] = {call->inputs[0], outputs[0], output_gradients[0]};
-    input_gradients[0] = kn_composite_result(
-        (kn_composite_use){.definition = &definitions[call->settings[ROW] >= KN_SOFTMAX],
-                           .inputs = inputs,
-                           .input_count = 3,
-                           .settings = call->settings,
-                           .setting_count = SETTING_COUNT});
+    const bool has_axis = kn_activation_formulas[(int)call->settings[ROW]].has_axis;
+    input_gradients[0] =
+        kn_composite_result((kn_composite_use){.definition = &definitions[has_axis],
+                                               .inputs = inputs,
+                                               .input_count = 3,
+                                               .settings = call->settings,
+                                               .setting_count = SETTING_COUNT});
 }
 
 static kn_tensor activate(const char *op, kn_activation row, kn_tensor x, double first,
@@ -38,7 +39,7 @@ static kn_tensor activate(const char *op, kn_activation row, kn_tensor x, double
         {.name = "softmax", .decompose = decompose, .backward = backward}};
     const kn_node *node = kn_input(op, x);
     if (!node) return kn_failed();
-    const bool has_axis = row >= KN_SOFTMAX;
+    const bool has_axis = kn_activation_formulas[row].has_axis;
     int axis = 0;
     if (has_axis && !kn_check_axis(op, node->shape->count, (int64_t)first, &axis))
         return kn_failed();

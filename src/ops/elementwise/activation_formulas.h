@@ -9,7 +9,6 @@ typedef struct kn_point {
     double first, second; /* settings, such as a slope, limits or an axis */
 } kn_point;
 
-/* Those before KN_SOFTMAX are elementwise. */
 typedef enum kn_activation {
     KN_RELU,
     KN_LEAKY_RELU,
@@ -38,6 +37,7 @@ typedef enum kn_activation {
 typedef struct kn_activation_formula {
     kn_tensor (*value)(const kn_point *at);
     kn_tensor (*gradient)(const kn_point *at);
+    bool has_axis; /* which is the first setting; the others are elementwise */
 } kn_activation_formula;
 
 extern const kn_activation_formula kn_activation_formulas[KN_ACTIVATION_COUNT];

@@ -3,14 +3,6 @@
 
 #include <math.h>
 
-static bool is_comparison(kn_op op) {
-    return op >= KN_OP_EQ && op <= KN_OP_LE;
-}
-
-static bool is_bitwise(kn_op op) {
-    return op >= KN_OP_AND && op <= KN_OP_SHR;
-}
-
 /* A new reference. */
 static kn_node *cast_node(kn_node *node, kn_dtype dtype) {
     if (node->dtype == dtype) return kn_node_retain(node);
@@ -44,7 +36,7 @@ static kn_tensor apply(const char *name, kn_op op, kn_dtype dtype, kn_node *cons
         has_all &= sources[i] != NULL;
     }
     const kn_node_spec spec = {.primitive = (int)op,
-                               .dtype = is_comparison(op) ? KN_BOOL : dtype,
+                               .dtype = kn_ops[op].is_comparison ? KN_BOOL : dtype,
                                .shape = is_first_shape ? NULL : &shape,
                                .sources = sources,
                                .source_count = (size_t)count};
@@ -74,9 +66,9 @@ static kn_dtype working_dtype(kn_op op, kn_dtype dtype, kn_dtype a, kn_dtype b) 
     const kn_dtype other = a == dtype ? b : a;
     if (other == dtype || other == KN_BOOL) return dtype;
     if (kn_dtype_is_half(dtype))
-        return is_comparison(op) && kn_dtype_is_float(other) ? dtype : KN_F32;
+        return kn_ops[op].is_comparison && kn_dtype_is_float(other) ? dtype : KN_F32;
     const bool wraps_alike =
-        op == KN_OP_ADD || op == KN_OP_SUB || op == KN_OP_MUL || is_bitwise(op);
+        op == KN_OP_ADD || op == KN_OP_SUB || op == KN_OP_MUL || kn_ops[op].is_bitwise;
     if (!kn_dtype_is_integer(dtype) || wraps_alike) return dtype;
     const kn_dtype both = kn_promote_dtypes(dtype, other);
     return kn_dtype_size(both) > kn_dtype_size(dtype) ? both : dtype;
@@ -87,16 +79,16 @@ static kn_tensor binary_nodes(const char *name, kn_op op, kn_dtype dtype, kn_nod
     if (dtype == KN_BOOL) {
         if (op == KN_OP_ADD || op == KN_OP_MAX) op = KN_OP_OR;
         if (op == KN_OP_MUL || op == KN_OP_MIN) op = KN_OP_AND;
-        if (is_comparison(op)) dtype = KN_I32;
+        if (kn_ops[op].is_comparison) dtype = KN_I32;
     }
-    const bool takes_bool = op >= KN_OP_AND && op <= KN_OP_XOR;
-    if ((dtype == KN_BOOL && !takes_bool) || (is_bitwise(op) && kn_dtype_is_float(dtype))) {
+    if ((dtype == KN_BOOL && !kn_ops[op].takes_bool) ||
+        (kn_ops[op].is_bitwise && kn_dtype_is_float(dtype))) {
         return KN_REFUSE(name, KN_ERROR_TYPE, "does not take %s; use kn_cast",
                          kn_dtype_name(dtype));
     }
     const kn_dtype working = working_dtype(op, dtype, a->dtype, b->dtype);
     const kn_tensor y = apply(name, op, working, (kn_node *[]){a, b, NULL});
-    return working == dtype || is_comparison(op) ? y : kn_cast(y, dtype);
+    return working == dtype || kn_ops[op].is_comparison ? y : kn_cast(y, dtype);
 }
 
 static kn_tensor binary(const char *name, kn_op op, kn_tensor a, kn_tensor b, bool swaps) {
@@ -127,18 +119,18 @@ static kn_tensor with_number(const char *name, kn_op op, kn_tensor a, double b, 
     kn_dtype dtype = left->dtype;
     if (kn_dtype_is_half(dtype)) {
         if (op == KN_OP_POW || (op == KN_OP_DIV && swaps)) dtype = kn_autocast_wide_dtype(dtype);
-        if (is_comparison(op) && is_out_of_range(dtype, b)) dtype = KN_F32;
+        if (kn_ops[op].is_comparison && is_out_of_range(dtype, b)) dtype = KN_F32;
     } else if (!kn_dtype_is_float(dtype)) {
         if (op == KN_OP_DIV || !(fabs(b) < 0x1p64) || b != floor(b))
             dtype = KN_F32;
-        else if (dtype == KN_BOOL || (is_comparison(op) && as_held_by(dtype, b) != b))
+        else if (dtype == KN_BOOL || (kn_ops[op].is_comparison && as_held_by(dtype, b) != b))
             dtype = KN_I64;
     }
     const bool would_wrap =
         op == KN_OP_FMOD && kn_dtype_is_integer(dtype) && as_held_by(dtype, b) != b;
     const kn_dtype own = would_wrap ? KN_I64 : dtype;
     /* As in PyTorch, arithmetic on f16 and bf16 does not round the number first. */
-    const bool stays_exact = kn_dtype_is_float(dtype) && !is_comparison(op);
+    const bool stays_exact = kn_dtype_is_float(dtype) && !kn_ops[op].is_comparison;
     kn_node *number = kn_record(
         &(kn_node_spec){.primitive = KN_SCALAR,
                         .dtype = own,
@@ -155,11 +147,11 @@ static kn_tensor with_number(const char *name, kn_op op, kn_tensor a, double b, 
 static kn_tensor unary(const char *name, kn_op op, kn_tensor x) {
     kn_node *node = kn_input(name, x);
     if (!node) return kn_failed();
-    const bool keeps_type =
-        op == KN_OP_NEG || op == KN_OP_ABS || op == KN_OP_FLOOR || op == KN_OP_ROUND;
+    const bool rounds = op == KN_OP_FLOOR || op == KN_OP_ROUND;
+    const bool keeps_type = rounds || op == KN_OP_NEG || op == KN_OP_ABS;
     if (op == KN_OP_NEG && node->dtype == KN_BOOL)
         return KN_REFUSE(name, KN_ERROR_TYPE, "does not take bool; use kn_logical_not");
-    if (keeps_type && !kn_dtype_is_float(node->dtype) && (op > KN_OP_ABS || node->dtype == KN_BOOL))
+    if (keeps_type && !kn_dtype_is_float(node->dtype) && (rounds || node->dtype == KN_BOOL))
         return kn_handle_for(node);
     kn_dtype dtype = keeps_type ? node->dtype : kn_floating_dtype(node->dtype);
     if (op == KN_OP_EXP || op == KN_OP_EXPM1 || op == KN_OP_LOG || op == KN_OP_LOG1P)
@@ -218,7 +210,7 @@ BINARY(shift_right, KN_OP_SHR, false)
 kn_tensor kn_pow_scalar(kn_tensor a, double b) {
     a = kn_autocast_wide(a);
     if (b == 2 && kn_tensor_dtype(a) != KN_BOOL) return binary(__func__, KN_OP_MUL, a, a, false);
-    if (b == 3 && kn_tensor_dtype(a) >= KN_F32) {
+    if (b == 3 && (kn_tensor_dtype(a) == KN_F32 || kn_tensor_dtype(a) == KN_F64)) {
         const kn_scope scope = kn_enter_op(__func__);
         return kn_scope_return(scope, kn_mul(kn_mul(a, a), a));
     }

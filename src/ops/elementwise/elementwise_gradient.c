@@ -54,7 +54,7 @@ static kn_tensor angle_gradient(int index, kn_tensor g, kn_tensor y, kn_tensor x
 }
 
 kn_tensor kn_elementwise_gradient(kn_node *node, int index, kn_tensor g) {
-    if (node->primitive <= KN_OP_CAST) return unary_gradient(node, g);
+    if (kn_node_source_count(node) == 1) return unary_gradient(node, g);
     if (node->primitive == KN_OP_ADD) return g;
     if (node->primitive == KN_OP_SUB) return index ? kn_neg(g) : g;
     const kn_tensor a = kn_source_handle(node, 0);

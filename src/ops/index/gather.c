@@ -13,7 +13,8 @@ bool kn_check_source(const char *op, kn_tensor x, kn_tensor source) {
 }
 
 bool kn_is_known_in_range(const kn_node *index, int64_t limit) {
-    while (!index->stored && index->primitive >= KN_RESHAPE && index->primitive <= KN_SLICE)
+    while (!index->stored && kn_node_form(index) == KN_FORM_VIEW &&
+           index->primitive != KN_PADDED_SLICE)
         index = index->first_source;
     const kn_buffer *buffer = index->stored;
     return buffer && buffer->has_range && buffer->lowest >= 0 && buffer->highest < limit;

@@ -30,7 +30,7 @@ static kn_cpu_step step_with(kn_step_function *run, kn_level level, size_t size,
     return (kn_cpu_step){.run = run,
                          .level = level,
                          .size = (uint8_t)size,
-                         .op = KN_OP_COUNT,
+                         .op = KN_OP_NONE,
                          .operands = {(int16_t)operand, -1, -1, -1}};
 }
 
@@ -67,8 +67,7 @@ static kn_cpu_step step_for(const builder *b, const kn_instruction *source, kn_s
         step.operands[i] = (int16_t)b->step_of[source->operands[i]];
     if (step.operands[0] >= 0)
         step.operand_type = b->kernel->instructions[source->operands[0]].type;
-    if (source->op >= KN_OP_LOAD && source->op <= KN_OP_RANDOM)
-        step.access = &b->kernel->accesses[source->access];
+    if (kn_ops[source->op].has_access) step.access = &b->kernel->accesses[source->access];
     if (source->op == KN_OP_LOAD || source->op == KN_OP_GATHER) {
         step.buffer = source->buffer;
         step.size = (uint8_t)kn_dtype_size(b->kernel->buffers[source->buffer].dtype);
@@ -214,7 +213,7 @@ static void count_uses(builder *b) {
         step->may_repeat = true;
         for (int j = 0; j < KN_MAX_OPERANDS && step->operands[j] >= 0; j++) {
             b->uses[step->operands[j]]++;
-            b->steps[step->operands[j]].may_repeat &= step->op <= KN_OP_SELECT;
+            b->steps[step->operands[j]].may_repeat &= kn_ops[step->op].is_elementwise;
         }
     }
 }
@@ -349,7 +348,7 @@ static double cost_of(const builder *b, const kn_cpu_step *step) {
     if (step->op == KN_OP_RANDOM) return 20 * vector;
     if (step->access && step->access->rank > 1) return 4 * vector;
     if (step->op == KN_OP_SQRT || step->op == KN_OP_DIV) return 5 * vector;
-    return (step->op > KN_OP_SQRT && step->op <= KN_OP_ERF ? 12 : 1.5) * vector;
+    return (kn_ops[step->op].is_transcendental ? 12 : 1.5) * vector;
 }
 
 static void estimate_cost(const builder *b) {
@@ -365,7 +364,7 @@ static void estimate_cost(const builder *b) {
 
 static bool is_stream(const builder *b, const kn_cpu_step *step) {
     /* A product's tiles do not follow each other, so it fetches for its epilogue itself. */
-    if (b->kernel->kind >= KN_KERNEL_MATMUL) return false;
+    if (kn_is_product(b->kernel)) return false;
     const bool moves = step->run == kn_step_load || step->run == kn_step_store;
     return moves && step->level == KN_LEVEL_FULL && step->size == 4 && step->access->rank == 1 &&
            step->access->stride[0] == 1 && b->kernel->count >= MIN_STREAM_POSITIONS;
@@ -380,7 +379,7 @@ static void assign_streams(const builder *b) {
         if (stream->run == kn_step_store && b->kernel->buffers[stream->buffer].is_read) continue;
         kn_cpu_step *slowest = NULL;
         for (kn_cpu_step *step = body; step < end; step++) {
-            if (step->op > KN_OP_SELECT || step->run == kn_step_scalar) continue;
+            if (!kn_ops[step->op].is_elementwise || step->run == kn_step_scalar) continue;
             if (step->stream || step->level != KN_LEVEL_FULL) continue;
             if (!slowest || cost_of(b, step) > cost_of(b, slowest)) slowest = step;
         }

@@ -157,7 +157,7 @@ static int64_t largest_count(const kn_kernel *kernel) {
         const kn_scatter_shape *shape = &kernel->scatter;
         count = KN_MAX(count, shape->outer * shape->sources * shape->inner);
     }
-    if (kernel->kind >= KN_KERNEL_CONV_FORWARD && kernel->kind <= KN_KERNEL_CONV_WEIGHT_GRADIENT) {
+    if (kn_is_conv(kernel)) {
         const kn_conv_shape *shape = &kernel->conv;
         for (int axis = 0; axis < 3; axis++) {
             count = KN_MAX(count, shape->output_size[axis] * shape->stride[axis] +

@@ -128,19 +128,21 @@ static descriptor describe_geometry(convolution *self, const kn_kernel *kernel, 
     {ATTRIBUTE(pass, first), ATTRIBUTE(pass, second), ATTRIBUTE(pass, result)},                    \
         ATTRIBUTE(pass, CONV_DESC), ATTRIBUTE(pass, ALPHA), ATTRIBUTE(pass, BETA)
 
-/* In the order of kn_kernel_kind. */
 static const struct pass {
     cudnnBackendDescriptorType_t type;
     cudnnBackendAttributeName_t tensors[3], geometry, alpha, beta;
 } passes[] = {
-    {CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR, ATTRIBUTES(FORWARD, X, W, Y)},
-    {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR, ATTRIBUTES(BWD_DATA, DY, W, DX)},
-    {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR,
-     ATTRIBUTES(BWD_FILTER, X, DY, DW)}};
+    [KN_KERNEL_CONV_FORWARD] = {CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
+                                ATTRIBUTES(FORWARD, X, W, Y)},
+    [KN_KERNEL_CONV_INPUT_GRADIENT] = {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR,
+                                       ATTRIBUTES(BWD_DATA, DY, W, DX)},
+    [KN_KERNEL_CONV_WEIGHT_GRADIENT] = {
+        CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR,
+        ATTRIBUTES(BWD_FILTER, X, DY, DW)}};
 
 static descriptor describe_graph(convolution *self, const kn_kernel *kernel) {
     const kn_conv_shape *shape = &kernel->conv;
-    const struct pass *pass = &passes[kernel->kind - KN_KERNEL_CONV_FORWARD];
+    const struct pass *pass = &passes[kernel->kind];
     const bool is_flat = shape->input_size[0] == 1 && shape->output_size[0] == 1 &&
                          shape->kernel_size[0] == 1 && shape->padding[0] == 0;
     const int axes = is_flat ? 2 : 3;
