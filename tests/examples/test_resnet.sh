@@ -22,5 +22,5 @@ refuses 2 "--size" "$resnet" --size 3
 refuses 1 "cache of timm/resnet18.a1_in1k has no weights" "$resnet"
 refuses 1 "neither a PNG nor a JPEG" "$resnet" --model "$tiny" --image names
 refuses 1 "cannot read a name" "$resnet" --model "$tiny" --size 32 --classes absent
-cp "$KILN_SOURCE_DIR/tests/store/fixtures/network.safetensors" other/model.safetensors
+cp "$KILN_SOURCE_DIR/tests/weights/fixtures/network.safetensors" other/model.safetensors
 refuses 1 "not the weights of a ResNet" "$resnet" --model other

@@ -118,9 +118,9 @@ static kn_status read_checkpoint(const char *path, size_t size) {
 }
 
 const fuzz_target fuzz_targets[] = {
-    {"safetensors", "store/fixtures/{types,checksummed}.safetensors", read_weights},
-    {"pickle", "store/fixtures/foreign/*.pt", read_weights},
-    {"npy", "store/fixtures/foreign/*.np[yz]", read_npy},
+    {"safetensors", "weights/fixtures/{types,checksummed}.safetensors", read_weights},
+    {"pickle", "weights/fixtures/foreign/*.pt", read_weights},
+    {"npy", "weights/fixtures/foreign/*.np[yz]", read_npy},
     {"onnx", "onnx/fixtures/models/*.onnx", read_onnx},
     {"idx", "fuzz/seeds/*.idx*", read_idx},
     {"csv", "fuzz/seeds/*.{csv,jsonl}", read_table},

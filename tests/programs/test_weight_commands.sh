@@ -3,7 +3,7 @@
 # shellcheck source=tests/support/check.sh
 source "$KILN_SOURCE_DIR/tests/support/check.sh"
 kiln=$KILN_BUILD_DIR/kiln
-fixtures=$KILN_SOURCE_DIR/tests/store/fixtures
+fixtures=$KILN_SOURCE_DIR/tests/weights/fixtures
 
 exits 0 "$kiln" inspect "$fixtures/foreign/views.pt"
 holds out '^model.strided +f32 \[2, 3\]$'

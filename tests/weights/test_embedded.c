@@ -1,5 +1,5 @@
 /* Weights in the program's own memory. It runs on every back end. */
-#include "store/scratch.h"
+#include "weights/scratch.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 #include "base/memory.h"
 #include "base/system/disk_cache.h"
-#include "store/scratch.h"
+#include "weights/scratch.h"
 
 #include <fcntl.h>
 #include <glob.h>

@@ -1,6 +1,6 @@
 /* Files of PyTorch and NumPy, shards, and files that are damaged or made to do harm. */
 #include "base/memory.h"
-#include "store/scratch.h"
+#include "weights/scratch.h"
 
 #include <stdio.h>
 #include <string.h>

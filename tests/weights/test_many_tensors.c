@@ -1,7 +1,7 @@
 /* Saving and loading are linear in the number of tensors. Each look at a variable takes a lock, so
  * this program counts the locks. */
 #include "base/memory.h"
-#include "store/scratch.h"
+#include "weights/scratch.h"
 
 #include <dlfcn.h>
 #include <pthread.h>

@@ -1,4 +1,4 @@
-#include "store/scratch.h"
+#include "weights/scratch.h"
 
 #include <dirent.h>
 #include <stdio.h>

@@ -1,5 +1,5 @@
 #include "io/atomic_file.h"
-#include "store/scratch.h"
+#include "weights/scratch.h"
 
 #include <signal.h>
 #include <string.h>

@@ -1,6 +1,6 @@
 /* Files that another program overwrites while Kiln has them open. */
 #include "base/memory.h"
-#include "store/scratch.h"
+#include "weights/scratch.h"
 
 #include <fcntl.h>
 #include <pthread.h>

@@ -1,7 +1,7 @@
 /* Saving and loading modules. It runs on every back end. */
 #include "base/memory.h"
-#include "store/scratch.h"
 #include "support/values.h"
+#include "weights/scratch.h"
 
 #include <pthread.h>
 
@@ -252,7 +252,8 @@ static void an_optimizer_state_without_master_copies_loads(void **state) {
     kn_optimizer *sgd =
         kn_sgd_new(model, &(kn_sgd_options){.learning_rate = 0.125, .momentum = 0.5});
     assert_ok(kn_module_load(kn_optimizer_state(sgd),
-                             KILN_TEST_DATA "/store/fixtures/bf16_momentum_0.1.safetensors", NULL));
+                             KILN_TEST_DATA "/weights/fixtures/bf16_momentum_0.1.safetensors",
+                             NULL));
     const kn_step step = kn_step_begin();
     kn_optimizer_step(sgd, kn_backward(weight));
     assert_ok(kn_step_end(step));

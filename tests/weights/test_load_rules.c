@@ -1,6 +1,6 @@
 /* Rules, reports, and the memory that a load takes. */
 #include "base/memory.h"
-#include "store/scratch.h"
+#include "weights/scratch.h"
 
 #include <stdio.h>
 #include <stdlib.h>

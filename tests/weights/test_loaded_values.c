@@ -1,6 +1,6 @@
 /* A load gives a file's values, at most rounded, or an error. */
 #include "base/memory.h"
-#include "store/scratch.h"
+#include "weights/scratch.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -1,5 +1,5 @@
 #include "base/memory.h"
-#include "store/scratch.h"
+#include "weights/scratch.h"
 
 #include <string.h>
 

@@ -1,14 +1,14 @@
 /* Files for the tests of weight files. */
-#ifndef KILN_TESTS_STORE_SCRATCH_H
-#define KILN_TESTS_STORE_SCRATCH_H
+#ifndef KILN_TESTS_WEIGHTS_SCRATCH_H
+#define KILN_TESTS_WEIGHTS_SCRATCH_H
 
 #include "support/check.h"
 
 #include <kiln/kiln.h>
 
-#define FIXTURE(name) (KILN_TEST_DATA "/store/fixtures/" name ".safetensors")
-#define FOREIGN(name) (KILN_TEST_DATA "/store/fixtures/foreign/" name)
-#define DAMAGED(name) (KILN_TEST_DATA "/store/fixtures/damaged/" name)
+#define FIXTURE(name) (KILN_TEST_DATA "/weights/fixtures/" name ".safetensors")
+#define FOREIGN(name) (KILN_TEST_DATA "/weights/fixtures/foreign/" name)
+#define DAMAGED(name) (KILN_TEST_DATA "/weights/fixtures/damaged/" name)
 
 /* The test runs in a scope, with an empty folder of its own as the working directory. */
 #define scratch_test(test) cmocka_unit_test_setup_teardown(test, enter_scratch, leave_scratch)

@@ -1,6 +1,6 @@
 /* The file format: against Python's safetensors, and on damaged and hostile files. */
 #include "base/memory.h"
-#include "store/scratch.h"
+#include "weights/scratch.h"
 
 #include <string.h>
 #include <sys/stat.h>

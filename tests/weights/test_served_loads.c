@@ -1,6 +1,6 @@
 /* Loads that change the layers' format while other threads run the model. */
 #include "base/memory.h"
-#include "store/scratch.h"
+#include "weights/scratch.h"
 
 #include <math.h>
 #include <pthread.h>
