@@ -28,15 +28,17 @@ bool kn_pointer_map_put(kn_pointer_map *map, const void *key, int index);
 void kn_pointer_map_clear(kn_pointer_map *map);
 void kn_pointer_map_free(kn_pointer_map *map);
 
-/* From texts to indices. It borrows its keys. A zeroed one is empty. */
+/* From texts to indices. It borrows its keys, which may come from an untrusted file: the hash is
+ * keyed, so a file cannot make them collide. A zeroed one is empty. */
 typedef struct kn_string_map {
     struct kn_string_entry *entries;
     size_t capacity, count;
 } kn_string_map;
 
-/* A key is `length` bytes, and need not end in a zero. -1 if it is missing. */
+/* A key is any `length` bytes, zeros included, and is not NULL. -1 if it is missing. */
 int64_t kn_string_map_get(const kn_string_map *map, const char *key, size_t length);
 bool kn_string_map_put(kn_string_map *map, const char *key, size_t length, int64_t index);
+void kn_string_map_remove(kn_string_map *map, const char *key, size_t length);
 void kn_string_map_free(kn_string_map *map);
 
 #endif

@@ -1,7 +1,6 @@
 #include "data/names.h"
 
 #include "base/error.h"
-#include "base/hash.h"
 #include "data/formats/text_file.h"
 
 #include <stdio.h>
@@ -32,35 +31,17 @@ void kn_strings_free(kn_string_list *list) {
     *list = (kn_string_list){0};
 }
 
-/* The bucket that holds the name, or the empty one where it belongs. */
-static size_t *bucket_of(const kn_dictionary *dictionary, const char *name) {
-    for (size_t at = (size_t)kn_hash_word(kn_hash_text(0, name, strlen(name)), 0);; at++) {
-        size_t *bucket = &dictionary->buckets[at & (dictionary->bucket_count - 1)];
-        if (!*bucket || strcmp(dictionary->names.items[*bucket - 1], name) == 0) return bucket;
-    }
-}
-
-static kn_status grow(kn_dictionary *dictionary) {
-    const size_t count = KN_MAX(16, 2 * dictionary->bucket_count);
-    size_t *buckets = kn_alloc(count, sizeof *buckets);
-    if (!buckets) return KN_ERROR_MEMORY;
-    kn_free(dictionary->buckets);
-    dictionary->buckets = buckets;
-    dictionary->bucket_count = count;
-    for (size_t i = 0; i < dictionary->names.count; i++)
-        *bucket_of(dictionary, dictionary->names.items[i]) = i + 1;
-    return KN_OK;
-}
-
 kn_status kn_dictionary_add(kn_dictionary *dictionary, const char *name, size_t *position) {
-    if (2 * dictionary->names.count >= dictionary->bucket_count) KN_TRY(grow(dictionary));
-    size_t *bucket = bucket_of(dictionary, name);
-    if (!*bucket) {
-        KN_TRY(kn_strings_add_copy(&dictionary->names, name));
-        *bucket = dictionary->names.count;
-    }
-    *position = *bucket - 1;
-    return KN_OK;
+    kn_string_list *names = &dictionary->names;
+    const int64_t known = kn_dictionary_find(dictionary, name);
+    *position = known < 0 ? names->count : (size_t)known;
+    if (known >= 0) return KN_OK;
+    KN_TRY(kn_strings_add_copy(names, name));
+    const char *copy = names->items[*position];
+    if (kn_string_map_put(&dictionary->positions, copy, strlen(copy), (int64_t)*position))
+        return KN_OK;
+    kn_free(names->items[--names->count]);
+    return KN_ERROR_MEMORY;
 }
 
 kn_status kn_dictionary_adopt(kn_dictionary *dictionary, char *name, size_t *position) {
@@ -71,13 +52,12 @@ kn_status kn_dictionary_adopt(kn_dictionary *dictionary, char *name, size_t *pos
 }
 
 int64_t kn_dictionary_find(const kn_dictionary *dictionary, const char *name) {
-    return dictionary->buckets ? (int64_t)*bucket_of(dictionary, name) - 1 : -1;
+    return kn_string_map_get(&dictionary->positions, name, strlen(name));
 }
 
 void kn_dictionary_free(kn_dictionary *dictionary) {
     kn_strings_free(&dictionary->names);
-    kn_free(dictionary->buckets);
-    *dictionary = (kn_dictionary){0};
+    kn_string_map_free(&dictionary->positions);
 }
 
 kn_status kn_check_names(kn_names names, const char *option) {

@@ -4,6 +4,7 @@
 
 #include <kiln/formats.h>
 
+#include "base/hash.h"
 #include "base/memory.h"
 
 /* A zeroed one is empty. */
@@ -22,8 +23,7 @@ static inline kn_names kn_names_of(const kn_string_list *list) {
 /* Distinct strings, numbered in the order in which they came. A zeroed one is empty. */
 typedef struct kn_dictionary {
     kn_string_list names;
-    size_t *buckets; /* Each 0, or one more than a position in `names`. */
-    size_t bucket_count;
+    kn_string_map positions; /* Its keys are the strings of `names`. */
 } kn_dictionary;
 
 /* Both give the name's position, and add it if it is new. The second frees `name`, for which NULL

@@ -277,16 +277,15 @@ kn_status kn_hub_file(const char *model, const char *file, char *path, size_t ca
     return status;
 }
 
-static kn_status fetch_shards(repository *self, const char *index, char *path, size_t capacity) {
-    json_t *shards = kn_read_shard_index(path);
-    if (!shards) return kn_fail(kn_error_status(), "%s: %s", path, kn_error_message());
-    kn_status status = KN_OK;
-    for (void *at = json_object_iter(shards); at && status == KN_OK;
-         at = json_object_iter_next(shards, at)) {
-        status = find(self, json_object_iter_key(at), true, path, capacity);
-    }
-    json_decref(shards);
-    return status == KN_OK ? find(self, index, false, path, capacity) : status;
+static kn_status fetch_shards(repository *self, const char *index_name, char *path,
+                              size_t capacity) {
+    kn_shard_index index;
+    kn_status status = kn_read_shard_index(path, &index);
+    if (status != KN_OK) return kn_fail(status, "%s: %s", path, kn_error_message());
+    for (size_t i = 0; status == KN_OK && i < index.shards.count; i++)
+        status = find(self, index.shards.items[i].path, true, path, capacity);
+    kn_shard_index_free(&index);
+    return status == KN_OK ? find(self, index_name, false, path, capacity) : status;
 }
 
 static kn_status find_weights(repository *self, char *path, size_t capacity) {

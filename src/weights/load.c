@@ -125,9 +125,9 @@ static kn_status read_file(kn_weights *weights, const char *path, const kn_load_
     return status;
 }
 
-static kn_status read_shard(kn_weights *weights, const char *index, const char *shard,
-                            const json_t *names, const kn_load_options *options) {
-    char *path = kn_path_beside(index, shard);
+static kn_status read_shard(kn_weights *weights, const char *index, const kn_weight_shard *shard,
+                            const kn_load_options *options) {
+    char *path = kn_path_beside(index, shard->path);
     if (!path) return kn_error_status();
     const int64_t first = (int64_t)kn_weights_count(weights);
     bool is_index = false;
@@ -135,8 +135,8 @@ static kn_status read_shard(kn_weights *weights, const char *index, const char *
     kn_free(path);
     KN_TRY(status);
     if (is_index) return kn_fail(KN_ERROR_FORMAT, "it is an index itself");
-    for (size_t i = 0; i < json_array_size(names); i++) {
-        const char *name = json_string_value(json_array_get(names, i));
+    for (size_t i = 0; i < shard->tensor_names.count; i++) {
+        const char *name = shard->tensor_names.items[i];
         if (kn_weights_position(weights, name) >= first) continue;
         return kn_fail(KN_ERROR_FORMAT, "it lacks \"%s\", which the index puts there",
                        KN_PRINTABLE(name));
@@ -149,18 +149,15 @@ static kn_status read_file_or_shards(kn_weights *weights, const char *path,
     bool is_index = false;
     KN_TRY(read_file(weights, path, options, &is_index));
     if (!is_index) return KN_OK;
-    json_t *shards = kn_read_shard_index(path);
-    if (!shards) return kn_error_status();
-    kn_status status = KN_OK;
-    const char *shard;
-    json_t *names;
-    json_object_foreach(shards, shard, names) {
-        status = read_shard(weights, path, shard, names, options);
-        if (status == KN_OK) continue;
-        kn_fail(status, "shard \"%s\": %s", KN_PRINTABLE(shard), kn_error_message());
-        break;
+    kn_shard_index index;
+    kn_status status = kn_read_shard_index(path, &index);
+    for (size_t i = 0; status == KN_OK && i < index.shards.count; i++) {
+        const kn_weight_shard *shard = &index.shards.items[i];
+        status = read_shard(weights, path, shard, options);
+        if (status != KN_OK)
+            kn_fail(status, "shard \"%s\": %s", KN_PRINTABLE(shard->path), kn_error_message());
     }
-    json_decref(shards);
+    kn_shard_index_free(&index);
     return status;
 }
 

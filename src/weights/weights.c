@@ -70,9 +70,8 @@ kn_weights *kn_weights_new(void) {
     kn_weights *weights = kn_alloc(1, sizeof *weights);
     if (!weights) return NULL;
     pthread_mutex_init(&weights->reading, NULL);
-    weights->positions = json_object();
     weights->metadata = json_object();
-    if (weights->positions && weights->metadata) return weights;
+    if (weights->metadata) return weights;
     kn_weights_free(weights);
     kn_json_out_of_memory();
     return NULL;
@@ -81,7 +80,7 @@ kn_weights *kn_weights_new(void) {
 static void truncate_tensors(kn_weights *weights, size_t count) {
     while (weights->entries.count > count) {
         const kn_weight *last = &weights->entries.items[--weights->entries.count];
-        json_object_del(weights->positions, last->name);
+        kn_string_map_remove(&weights->positions, last->name, strlen(last->name));
         kn_release(last->tensor);
         kn_region_release(last->source.region);
         kn_free(last->name);
@@ -90,10 +89,10 @@ static void truncate_tensors(kn_weights *weights, size_t count) {
 
 void kn_weights_free(kn_weights *weights) {
     if (!weights) return;
+    kn_string_map_free(&weights->positions);
     truncate_tensors(weights, 0);
     kn_free(weights->entries.items);
     pthread_mutex_destroy(&weights->reading);
-    json_decref(weights->positions);
     json_decref(weights->metadata);
     kn_free(weights);
 }
@@ -130,9 +129,9 @@ static kn_status reserve_name(kn_weights *weights, const char *name) {
     const size_t position = weights->entries.count;
     char *copy = KN_RESERVE(weights->entries, position + 1) ? kn_copy_string(name) : NULL;
     if (!copy) return KN_ERROR_MEMORY;
-    if (json_object_set_new(weights->positions, name, json_integer((json_int_t)position)) != 0) {
+    if (!kn_string_map_put(&weights->positions, copy, strlen(copy), (int64_t)position)) {
         kn_free(copy);
-        return kn_json_out_of_memory();
+        return KN_ERROR_MEMORY;
     }
     weights->entries.items[weights->entries.count++] = (kn_weight){.name = copy};
     return KN_OK;
@@ -280,8 +279,7 @@ kn_named_tensor kn_weights_at(const kn_weights *weights, size_t index) {
 }
 
 int64_t kn_weights_position(const kn_weights *weights, const char *name) {
-    const json_t *position = weights && name ? json_object_get(weights->positions, name) : NULL;
-    return position ? json_integer_value(position) : -1;
+    return weights && name ? kn_string_map_get(&weights->positions, name, strlen(name)) : -1;
 }
 
 kn_tensor kn_weights_find(const kn_weights *weights, const char *name) {

@@ -2,6 +2,7 @@
 #ifndef KILN_WEIGHTS_WEIGHTS_H
 #define KILN_WEIGHTS_WEIGHTS_H
 
+#include "base/hash.h"
 #include "base/memory.h"
 #include "io/escape.h"
 #include "weights/stored_tensor.h"
@@ -26,7 +27,7 @@ typedef struct kn_weight {
 struct kn_weights {
     KN_VECTOR(kn_weight) entries;
     pthread_mutex_t reading; /* guards the bookmark, and the handles of entries with a source */
-    json_t *positions;       /* name to index in `entries` */
+    kn_string_map positions; /* name to index in `entries` */
     json_t *metadata;        /* only grows */
     /* The metadata entry that was last asked for, so that a walk over all of them is linear. */
     void *bookmark;

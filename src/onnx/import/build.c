@@ -71,7 +71,7 @@ static int opset_of(const kn_onnx_builder *builder, const kn_onnx_body *body, kn
 }
 
 static kn_status list_opsets(kn_onnx_builder *builder, kn_onnx_body *body, int field) {
-    body->opsets = ++builder->scopes;
+    body->opsets = builder->scopes++;
     kn_octets message = body->message;
     for (kn_octets entry; kn_wire_next(&message, field, &entry);) {
         const kn_octets domain = plain_domain(kn_wire_bytes(entry, KN_OPSET_DOMAIN));
@@ -161,7 +161,7 @@ static kn_status add_nodes(kn_onnx_builder *builder, kn_octets message, int fiel
 static kn_status write_out(kn_onnx_builder *builder, kn_octets function, kn_octets call,
                            const kn_onnx_scope *caller, node_list *nodes) {
     kn_onnx_body body = {.message = function, .call = call, .caller = caller};
-    const kn_onnx_scope scope = {++builder->scopes, NULL, &body};
+    const kn_onnx_scope scope = {builder->scopes++, NULL, &body};
     KN_TRY(kn_onnx_spend(builder, function.size));
     KN_TRY(list_opsets(builder, &body, KN_FUNCTION_OPSET));
     int slot;
@@ -238,7 +238,7 @@ static kn_status new_ports(kn_onnx_builder *builder, kn_octets message, int fiel
 
 kn_status kn_onnx_build_graph(kn_onnx_builder *builder, kn_octets message,
                               const kn_onnx_scope *outer, kn_onnx_graph *graph) {
-    const kn_onnx_scope scope = {++builder->scopes, outer, outer->body};
+    const kn_onnx_scope scope = {builder->scopes++, outer, outer->body};
     KN_TRY(new_ports(builder, message, KN_GRAPH_INPUT, &graph->inputs, &graph->input_ports));
     KN_TRY(new_ports(builder, message, KN_GRAPH_OUTPUT, &graph->outputs, &graph->output_ports));
     KN_TRY(add_sources(builder, message, &scope, graph));
@@ -289,7 +289,7 @@ static kn_status build_model(kn_onnx_builder *builder) {
 }
 
 kn_status kn_onnx_build(kn_onnx_import *import) {
-    kn_onnx_builder builder = {.import = import};
+    kn_onnx_builder builder = {.import = import, .scopes = KN_FIXED_SCOPE_COUNT};
     const kn_status status = build_model(&builder);
     kn_free(builder.functions.items);
     return status;

@@ -26,11 +26,12 @@ typedef struct kn_onnx_data_file {
 
 /* Scopes of `names` that no graph has. */
 enum {
-    KN_SCOPE_FILES = -1,
-    KN_SCOPE_FUNCTIONS = -2,
-    KN_SCOPE_USAGE = -3,
-    KN_SCOPE_VARIABLES = -4,
-    KN_SCOPE_REAL_FILES = -5
+    KN_SCOPE_FILES,
+    KN_SCOPE_FUNCTIONS,
+    KN_SCOPE_USAGE,
+    KN_SCOPE_VARIABLES,
+    KN_SCOPE_REAL_FILES,
+    KN_FIXED_SCOPE_COUNT /* the builder numbers its scopes from here */
 };
 
 typedef struct kn_onnx_import {

@@ -61,7 +61,7 @@ static kn_onnx_model *end_import(kn_onnx_import *import, kn_status *outcome) {
         kn_fail(status, "cannot load %s: %s", import->path ? import->path : "a model",
                 kn_error_message());
     kn_onnx_close_file(import);
-    kn_free(import->names.entries);
+    kn_onnx_names_free(&import->names);
     kn_free(import->stored.items);
     kn_free(import->data_files.items);
     kn_free(import->usage.items);

@@ -1,41 +1,27 @@
+/* One string map for each scope, indexed by the scope's number. */
 #include "onnx/import/names.h"
 
-#include "base/memory.h"
-
-typedef struct kn_onnx_name {
-    kn_octets name;
-    int scope, number;
-} kn_onnx_name;
-
-static kn_onnx_name *place_of(const kn_onnx_names *names, int scope, kn_octets name) {
-    const uint64_t mix = 0x9E3779B97F4A7C15U;
-    uint64_t hash = (uint64_t)scope * mix;
-    for (size_t i = 0; i < name.size; i++) hash = (hash ^ (hash >> 32) ^ name.at[i]) * mix;
-    for (hash >>= 32;; hash++) {
-        kn_onnx_name *entry = &names->entries[hash & (names->capacity - 1)];
-        if (!entry->number || (entry->scope == scope && kn_octets_equal(entry->name, name)))
-            return entry;
-    }
+/* A field that a message lacks has no address. */
+static const char *key_of(kn_octets name) {
+    return name.at ? (const char *)name.at : "";
 }
 
 int kn_onnx_names_find(const kn_onnx_names *names, int scope, kn_octets name) {
-    return names->count ? place_of(names, scope, name)->number : 0;
+    if ((size_t)scope >= names->count) return 0;
+    const int64_t number = kn_string_map_get(&names->items[scope], key_of(name), name.size);
+    return number < 0 ? 0 : (int)number;
 }
 
 kn_status kn_onnx_names_set(kn_onnx_names *names, int scope, kn_octets name, int number) {
-    if (2 * names->count >= names->capacity) {
-        kn_onnx_names grown = {.count = names->count, .capacity = KN_MAX(2 * names->capacity, 64)};
-        grown.entries = kn_alloc(grown.capacity, sizeof *grown.entries);
-        if (!grown.entries) return KN_ERROR_MEMORY;
-        for (size_t i = 0; i < names->capacity; i++) {
-            const kn_onnx_name *entry = &names->entries[i];
-            if (entry->number) *place_of(&grown, entry->scope, entry->name) = *entry;
-        }
-        kn_free(names->entries);
-        *names = grown;
+    while (names->count <= (size_t)scope) {
+        if (!KN_PUSH(*names, (kn_string_map){0})) return KN_ERROR_MEMORY;
     }
-    kn_onnx_name *entry = place_of(names, scope, name);
-    names->count += !entry->number;
-    *entry = (kn_onnx_name){name, scope, number};
-    return KN_OK;
+    kn_string_map *map = &names->items[scope];
+    return kn_string_map_put(map, key_of(name), name.size, number) ? KN_OK : KN_ERROR_MEMORY;
+}
+
+void kn_onnx_names_free(kn_onnx_names *names) {
+    for (size_t i = 0; i < names->count; i++) kn_string_map_free(&names->items[i]);
+    kn_free(names->items);
+    *names = (kn_onnx_names){0};
 }

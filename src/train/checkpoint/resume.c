@@ -104,7 +104,7 @@ static kn_status restore(kn_learner *learner, const kn_weights *checkpoint,
     if (saved->stopped_with_epochs >= learner->options.epochs) kn_learner_stop(learner);
     kn_set_random_state((kn_random_state){(uint64_t)saved->seed, (uint64_t)saved->draws});
     /* They were counted in variables that a diverged run may have left. */
-    return learner->not_finite.by_name ? kn_learner_note_not_finite(learner) : KN_OK;
+    return learner->not_finite.by_name.count ? kn_learner_note_not_finite(learner) : KN_OK;
 }
 
 static kn_status skip_damaged(kn_learner *learner, int64_t updates) {

@@ -7,6 +7,7 @@
 #include "weights/weights.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 void *kn_read_elements(kn_tensor tensor, size_t *bytes) {
     if (kn_tensor_status(tensor) != KN_OK) return NULL;
@@ -42,18 +43,17 @@ static kn_status count_in(const kn_weights *weights, size_t index, int64_t *coun
 }
 
 void kn_not_finite_counts_free(kn_not_finite_counts *counts) {
-    json_decref(counts->by_name);
-    counts->by_name = NULL;
+    kn_string_map_free(&counts->by_name);
+    kn_strings_free(&counts->names);
 }
 
 static kn_status note_count(kn_not_finite_counts *counts, const kn_weights *weights, size_t index) {
     int64_t count;
     KN_TRY(count_in(weights, index, &count));
     if (count == 0) return KN_OK;
-    if (!counts->by_name) counts->by_name = json_object();
-    const char *name = kn_weights_info(weights, index).name;
-    if (json_object_set_new(counts->by_name, name, json_integer(count)) == 0) return KN_OK;
-    return kn_json_out_of_memory();
+    KN_TRY(kn_strings_add_copy(&counts->names, kn_weights_info(weights, index).name));
+    const char *name = counts->names.items[counts->names.count - 1];
+    return kn_string_map_put(&counts->by_name, name, strlen(name), count) ? KN_OK : KN_ERROR_MEMORY;
 }
 
 kn_status kn_count_not_finite(kn_not_finite_counts *counts, const kn_named_module *modules,
@@ -73,7 +73,7 @@ kn_status kn_require_finite(const kn_weights *weights, const kn_not_finite_count
         const char *name = kn_weights_info(weights, i).name;
         int64_t count;
         KN_TRY(count_in(weights, i, &count));
-        if (count > json_integer_value(json_object_get(allowed->by_name, name)))
+        if (count > 0 && count > kn_string_map_get(&allowed->by_name, name, strlen(name)))
             return kn_fail(KN_ERROR_STATE,
                            "training diverged: %s is not finite after update %" PRId64,
                            KN_PRINTABLE(name), updates);

@@ -2,12 +2,15 @@
 #ifndef KILN_TRAIN_LEARNER_FINITE_WEIGHTS_H
 #define KILN_TRAIN_LEARNER_FINITE_WEIGHTS_H
 
+#include "data/names.h"
+
 #include <kiln/weights.h>
 
 /* How many values of each tensor were not finite before any training, as a mask's -inf. A zeroed
  * one has none. */
 typedef struct kn_not_finite_counts {
-    struct json_t *by_name; /* NULL if there are none. */
+    kn_string_list names; /* Of the tensors that have any. */
+    kn_string_map by_name;
 } kn_not_finite_counts;
 
 /* Replaces the counts by those of the modules' variables. */

@@ -20,17 +20,18 @@ static kn_status read_pickle(kn_pickle *pickle, kn_extent extent) {
     return status;
 }
 
-static kn_status add_storage(kn_checkpoint *self, const char *key, kn_extent extent) {
-    json_t *place = json_integer((json_int_t)self->storages.count);
-    if (json_object_set_new_nocheck(self->storage_index, key, place))
-        return kn_json_out_of_memory();
+/* The key is borrowed until `finish`. */
+static kn_status add_storage(kn_checkpoint *self, const char *key, size_t length,
+                             kn_extent extent) {
+    if (!kn_string_map_put(&self->storage_index, key, length, (int64_t)self->storages.count))
+        return KN_ERROR_MEMORY;
     return KN_PUSH(self->storages, extent) ? KN_OK : KN_ERROR_MEMORY;
 }
 
 static kn_status finish(kn_checkpoint *self, kn_status status) {
     if (status == KN_OK) status = kn_checkpoint_flatten(self);
     kn_pickle_free(&self->pickle);
-    json_decref(self->storage_index);
+    kn_string_map_free(&self->storage_index);
     kn_free(self->storages.items);
     return status;
 }
@@ -56,14 +57,15 @@ static kn_status read_entries(kn_checkpoint *self, kn_archive *archive, size_t p
             self->is_swapped = order == 'b';
         } else if (strncmp(name, "data/", strlen("data/")) == 0) {
             KN_TRY(kn_archive_extent(archive, i, &extent));
-            KN_TRY(add_storage(self, name + strlen("data/"), extent));
+            const char *key = name + strlen("data/");
+            KN_TRY(add_storage(self, key, strlen(key), extent));
         }
     }
     return KN_OK;
 }
 
 kn_status kn_read_torch_archive(kn_reader *reader, kn_archive *archive, size_t pickle) {
-    kn_checkpoint self = {.reader = reader, .storage_index = json_object()};
+    kn_checkpoint self = {.reader = reader};
     return finish(&self, read_entries(&self, archive, pickle));
 }
 
@@ -92,25 +94,26 @@ static key_text text_of(const kn_pickle_value *key) {
 }
 
 /* A storage states its size in elements, whose width only the tensors' pickle tells. */
-static kn_status list_widths(const kn_checkpoint *self, json_t *widths) {
+static kn_status list_widths(const kn_checkpoint *self, kn_string_map *widths) {
     for (size_t i = 0; i < self->pickle.values.count; i++) {
         const kn_pickle_value *value = &self->pickle.values.items[i];
         if (value->kind != KN_PICKLE_PERSISTENT) continue;
         kn_storage_id id;
         KN_TRY(kn_checkpoint_storage_id(self, value, &id));
-        if (kn_storage_lookup(widths, id.key)) continue;
-        json_t *width = json_integer((json_int_t)id.width);
-        if (json_object_set_new_nocheck(widths, text_of(id.key).text, width))
-            return kn_json_out_of_memory();
+        if (kn_storage_lookup(widths, id.key) >= 0) continue;
+        if (!kn_string_map_put(widths, id.key->text, kn_storage_key_length(id.key),
+                               (int64_t)id.width))
+            return KN_ERROR_MEMORY;
     }
     return KN_OK;
 }
 
-static kn_status next_storage(kn_checkpoint *self, const kn_pickle_value *key, json_t *widths,
-                              kn_extent *rest) {
-    const size_t width = (size_t)json_integer_value(kn_storage_lookup(widths, key));
-    if (!width || kn_storage_lookup(self->storage_index, key))
+static kn_status next_storage(kn_checkpoint *self, const kn_pickle_value *key,
+                              const kn_string_map *widths, kn_extent *rest) {
+    const int64_t found = kn_storage_lookup(widths, key);
+    if (found < 0 || kn_storage_lookup(&self->storage_index, key) >= 0)
         return kn_fail(KN_ERROR_FORMAT, "it lists a storage twice, or one that no tensor has");
+    const size_t width = (size_t)found;
     uint64_t count = 0;
     if (rest->size >= sizeof count)
         KN_TRY(kn_extent_read((kn_extent){rest->region, rest->offset, sizeof count}, &count));
@@ -121,10 +124,10 @@ static kn_status next_storage(kn_checkpoint *self, const kn_pickle_value *key, j
     const kn_extent storage = {rest->region, rest->offset + sizeof count, count * width};
     rest->offset = storage.offset + storage.size;
     rest->size -= sizeof count + storage.size;
-    return add_storage(self, text_of(key).text, storage);
+    return add_storage(self, key->text, kn_storage_key_length(key), storage);
 }
 
-static kn_status read_legacy(kn_checkpoint *self, kn_pickle *keys, json_t *widths) {
+static kn_status read_legacy(kn_checkpoint *self, kn_pickle *keys, kn_string_map *widths) {
     kn_extent rest = {self->reader->file, 0, self->reader->file->size};
     for (int i = 0; i <= LEGACY_LEADING_PICKLES; i++) KN_TRY(next_pickle(&self->pickle, &rest));
     KN_TRY(kn_checkpoint_resolve(self));
@@ -136,11 +139,11 @@ static kn_status read_legacy(kn_checkpoint *self, kn_pickle *keys, json_t *width
 }
 
 kn_status kn_read_legacy_torch(kn_reader *reader) {
-    kn_checkpoint self = {.reader = reader, .storage_index = json_object()};
+    kn_checkpoint self = {.reader = reader};
     kn_pickle keys = {0};
-    json_t *widths = json_object();
-    const kn_status status = read_legacy(&self, &keys, widths);
-    json_decref(widths);
+    kn_string_map widths = {0};
+    const kn_status status = finish(&self, read_legacy(&self, &keys, &widths));
+    kn_string_map_free(&widths);
     kn_pickle_free(&keys);
-    return finish(&self, status);
+    return status;
 }

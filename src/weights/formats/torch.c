@@ -163,11 +163,13 @@ kn_status kn_checkpoint_storage_id(const kn_checkpoint *checkpoint,
     return id->width ? KN_OK : kn_fail(KN_ERROR_UNSUPPORTED, "a tensor has a type that Kiln lacks");
 }
 
-json_t *kn_storage_lookup(json_t *object, const kn_pickle_value *key) {
-    if (key->kind != KN_PICKLE_TEXT || key->count > KN_MAX_STORAGE_KEY) return NULL;
-    char text[KN_MAX_STORAGE_KEY + 1];
-    snprintf(text, sizeof text, "%.*s", (int)key->count, key->text);
-    return json_object_get(object, text);
+size_t kn_storage_key_length(const kn_pickle_value *key) {
+    return strnlen(key->text, key->count);
+}
+
+int64_t kn_storage_lookup(const kn_string_map *map, const kn_pickle_value *key) {
+    if (key->kind != KN_PICKLE_TEXT || key->count > KN_MAX_STORAGE_KEY) return -1;
+    return kn_string_map_get(map, key->text, kn_storage_key_length(key));
 }
 
 static bool read_sizes(const kn_pickle *pickle, const kn_pickle_value *tuple, int rank,
@@ -230,9 +232,9 @@ kn_status kn_checkpoint_tensor(const kn_checkpoint *checkpoint, const kn_pickle_
                         : unreadable(checkpoint, shape, "type", type);
         return KN_OK;
     }
-    const json_t *place = kn_storage_lookup(checkpoint->storage_index, id.key);
-    if (!place) return kn_fail(KN_ERROR_FORMAT, "its storage is not in the file");
-    kn_extent extent = checkpoint->storages.items[json_integer_value(place)];
+    const int64_t place = kn_storage_lookup(&checkpoint->storage_index, id.key);
+    if (place < 0) return kn_fail(KN_ERROR_FORMAT, "its storage is not in the file");
+    kn_extent extent = checkpoint->storages.items[place];
     const size_t held = extent.size;
     skip(&extent, id.first, id.width);
     skip(&extent, fields[1]->integer, kn_dtype_size(dtype));

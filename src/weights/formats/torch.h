@@ -31,7 +31,7 @@ typedef enum kn_torch_tag {
 typedef struct kn_checkpoint {
     kn_reader *reader;
     kn_pickle pickle;
-    json_t *storage_index; /* a storage's key to its place in `storages` */
+    kn_string_map storage_index; /* a storage's key to its place in `storages` */
     KN_VECTOR(kn_extent) storages;
     bool is_swapped;
 } kn_checkpoint;
@@ -49,8 +49,11 @@ typedef struct kn_storage_id {
 kn_status kn_checkpoint_storage_id(const kn_checkpoint *checkpoint,
                                    const kn_pickle_value *persistent, kn_storage_id *id);
 
-/* The entry for a key that is a text of the pickle; NULL if there is none. */
-json_t *kn_storage_lookup(json_t *object, const kn_pickle_value *key);
+/* A storage's key names a file in the archive, so it ends at its first zero byte. */
+size_t kn_storage_key_length(const kn_pickle_value *key);
+
+/* The entry for a key that is a text of the pickle; -1 if there is none. */
+int64_t kn_storage_lookup(const kn_string_map *map, const kn_pickle_value *key);
 
 /* The tensor that a call of `function` rebuilds, a global with one of the three tags for that. */
 kn_status kn_checkpoint_tensor(const kn_checkpoint *checkpoint, const kn_pickle_value *function,
