@@ -2,6 +2,7 @@
 #include "io/escape.h"
 
 #include "base/memory.h"
+#include "io/utf8.h"
 
 #include <kiln/weights.h>
 #include <stdio.h>
@@ -15,19 +16,10 @@ static bool is_control(uint32_t code) {
 }
 
 /* The bytes of the first character, or 0 if it is not UTF-8 or is a control. */
-static size_t printable_bytes(const unsigned char *text) {
-    static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
-    size_t length = 0;
-    while (length < 5 && (text[0] << length & 0x80)) length++;
-    if (length == 0) return !is_control(text[0]);
-    if (length == 1 || length > 4) return 0;
-    uint32_t code = text[0] & (0x7fU >> length);
-    for (size_t i = 1; i < length; i++) {
-        if ((text[i] & 0xc0) != 0x80) return 0;
-        code = code << 6 | (text[i] & 0x3fU);
-    }
-    const bool is_valid = code >= least[length] && code <= 0x10ffff && (code & ~0x7ffU) != 0xd800;
-    return is_valid && !is_control(code) ? length : 0;
+static size_t printable_bytes(const char *text) {
+    uint32_t code;
+    const size_t length = kn_utf8_decode(text, &code);
+    return is_control(code) ? 0 : length;
 }
 
 size_t kn_escape_name(const char *name, char *text, size_t capacity) {
@@ -36,7 +28,7 @@ size_t kn_escape_name(const char *name, char *text, size_t capacity) {
     if (capacity) text[0] = '\0';
     for (const char *next = name ? name : ""; *next;) {
         char piece[sizeof "\\xff"] = "";
-        const size_t bytes = printable_bytes((const unsigned char *)next);
+        const size_t bytes = printable_bytes(next);
         if (bytes) {
             memcpy(piece, next, bytes);
         } else {

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "io/utf8.h"
 #include "tensor/call.h"
 #include "tensor/load/replace.h"
 
@@ -106,18 +107,7 @@ kn_status kn_weights_status(const kn_weights *weights) {
 
 static kn_status check_text(const char *text, const char *role) {
     if (!text) return kn_fail(KN_ERROR_ARGUMENT, "%s is NULL", role);
-    /* jansson fails alike for bad text and for want of memory; only the first is the caller's. */
-    json_t *checked = json_string(text);
-    json_t *unchecked = checked ? NULL : json_string_nocheck(text);
-    kn_status status = KN_OK;
-    if (unchecked) {
-        status = kn_fail(KN_ERROR_ARGUMENT, "%s is not UTF-8", role);
-    } else if (!checked) {
-        status = kn_json_out_of_memory();
-    }
-    json_decref(checked);
-    json_decref(unchecked);
-    return status;
+    return kn_is_utf8(text) ? KN_OK : kn_fail(KN_ERROR_ARGUMENT, "%s is not UTF-8", role);
 }
 
 /* Appends the name with an absent tensor. */

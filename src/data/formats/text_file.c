@@ -42,24 +42,6 @@ static bool is_continuation(char byte) {
     return ((unsigned char)byte & 0xc0) == 0x80;
 }
 
-bool kn_is_utf8(const char *text) {
-    static const uint32_t least[] = {0, 0x80, 0x800, 0x10000};
-    while (*text) {
-        const unsigned char lead = (unsigned char)*text++;
-        if (lead < 0x80) continue;
-        if (lead < 0xc2 || lead > 0xf4) return false;
-        const int more = 1 + (lead >= 0xe0) + (lead >= 0xf0);
-        uint32_t code = lead & (0x3fU >> more);
-        for (int i = 0; i < more; i++) {
-            if (!is_continuation(*text)) return false;
-            code = code << 6 | (*text++ & 0x3f);
-        }
-        if (code < least[more] || code > 0x10ffff || (code >= 0xd800 && code < 0xe000))
-            return false;
-    }
-    return true;
-}
-
 bool kn_is_one_character(const char *text) {
     if (!*text++) return false;
     while (is_continuation(*text)) text++;

@@ -8,8 +8,6 @@
  * also after a failure. */
 kn_status kn_read_text_file(const char *path, const char *encoding, kn_bytes *text);
 
-bool kn_is_utf8(const char *text);
-
 /* Of a text that is UTF-8. */
 bool kn_is_one_character(const char *text);
 

@@ -4,6 +4,7 @@
 #include "data/table/table.h"
 #include "io/json_fault.h"
 #include "io/number_text.h"
+#include "io/utf8.h"
 
 #include <inttypes.h>
 #include <jansson.h>

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "data/formats/text_file.h"
+#include "io/utf8.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -6,12 +6,12 @@
 #include "base/optional.h"
 #include "base/text.h"
 #include "io/atomic_file.h"
+#include "io/utf8.h"
 #include "train/tensorboard/record.h"
 
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <jansson.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -174,17 +174,10 @@ kn_events *kn_events_open(const char *folder, const kn_events_options *options) 
     return NULL;
 }
 
-/* Protobuf refuses a string that is not UTF-8, and TensorBoard then reads no further. */
-static bool is_utf8(const char *text) {
-    json_t *string = json_string(text);
-    const bool is_valid = string != NULL;
-    json_decref(string);
-    return is_valid;
-}
-
 kn_status kn_events_scalar(kn_events *events, const char *tag, int64_t step, double value) {
     if (!events) return kn_fail(KN_ERROR_ARGUMENT, "kn_events_scalar: the writer is NULL");
-    if (!tag || !*tag || strlen(tag) > KN_EVENT_MAX_TAG || !is_utf8(tag)) {
+    /* Protobuf refuses a string that is not UTF-8, and TensorBoard then reads no further. */
+    if (!tag || !*tag || strlen(tag) > KN_EVENT_MAX_TAG || !kn_is_utf8(tag)) {
         return kn_fail(KN_ERROR_ARGUMENT, "kn_events_scalar: a tag is 1 to %d bytes of UTF-8",
                        KN_EVENT_MAX_TAG);
     }
