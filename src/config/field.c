@@ -133,7 +133,8 @@ static kn_status set_text(const kn_config_field *field, char *member, const char
     return KN_OK;
 }
 
-kn_status kn_config_field_set(const kn_config_field *field, void *config, const char *text) {
+/* A bad value is KN_ERROR_ARGUMENT, with a message that reads on from the field's name. */
+static kn_status set_field(const kn_config_field *field, void *config, const char *text) {
     char *member = (char *)config + field->offset;
     switch (field->kind) {
     case KN_CONFIG_INT:
@@ -242,7 +243,7 @@ kn_status kn_config_draft_begin(kn_config_draft *draft, const kn_config_schema *
     if (!draft->values || !draft->is_given) return KN_ERROR_MEMORY;
     for (size_t i = 0; i < schema->count; i++) {
         const kn_config_field *field = &schema->fields[i];
-        if (field->initial && kn_config_field_set(field, draft->values, field->initial) != KN_OK) {
+        if (field->initial && set_field(field, draft->values, field->initial) != KN_OK) {
             return kn_fail(KN_ERROR_STATE, "config: the default of '%s' %s", field->name,
                            kn_error_message());
         }
@@ -252,7 +253,7 @@ kn_status kn_config_draft_begin(kn_config_draft *draft, const kn_config_schema *
 
 kn_status kn_config_draft_set(kn_config_draft *draft, const kn_config_field *field,
                               const char *text) {
-    KN_TRY(kn_config_field_set(field, draft->values, text));
+    KN_TRY(set_field(field, draft->values, text));
     draft->is_given[field - draft->schema->fields] = true;
     return KN_OK;
 }

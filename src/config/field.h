@@ -8,9 +8,6 @@
 
 #define KN_CONFIG_VERSION_KEY "format_version"
 
-/* A bad value is KN_ERROR_ARGUMENT, with a message that reads on from the field's name. */
-kn_status kn_config_field_set(const kn_config_field *field, void *config, const char *text);
-
 /* Appends the value as a user would type it. One that could not be set is refused as above. */
 kn_status kn_config_field_get(const kn_config_field *field, const void *config, kn_text *text);
 

@@ -4,7 +4,6 @@
 
 #include <kiln/onnx.h>
 
-#define KN_ONNX_FIRST_OPSET 7
 #define KN_ONNX_LAST_OPSET 29
 
 /* TensorProto.DataType, as far as code names it. */
