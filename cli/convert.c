@@ -26,9 +26,10 @@ static int add_rule(request *asked, kn_weight_rule rule) {
 }
 
 static int add_cast(request *asked, char *name) {
-    for (int dtype = KN_F16; dtype <= KN_F64; dtype++) {
-        if (is(name, kn_dtype_name((kn_dtype)dtype)))
-            return add_rule(asked, (kn_weight_rule){.dtype = (kn_dtype)dtype});
+    static const kn_dtype floats[] = {KN_F16, KN_BF16, KN_F32, KN_F64};
+    for (size_t i = 0; i < sizeof floats / sizeof *floats; i++) {
+        if (is(name, kn_dtype_name(floats[i])))
+            return add_rule(asked, (kn_weight_rule){.dtype = floats[i]});
     }
     return wrong_usage("expected f16, bf16, f32 or f64, not", name);
 }

@@ -66,15 +66,11 @@ void kn_data_names_free(kn_data_names *names) {
 
 /* ---- Matching ---- */
 
-static bool is_integer(kn_dtype dtype) {
-    return dtype != KN_BOOL && dtype < KN_F16;
-}
-
 /* Else its names are classes. A window of labels may be as long as there are classes. */
 static bool has_columns(const kn_field *field) {
     const kn_shape *shape = &field->shape;
     if (shape->rank == 0) return false;
-    return !is_integer(field->dtype) ||
+    return !kn_dtype_is_integer(field->dtype) ||
            (shape->dims[shape->rank - 1] == field->name_count && !strstr(field->name, "label"));
 }
 

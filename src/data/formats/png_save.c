@@ -1,4 +1,5 @@
 /* Writing a tensor as a PNG file. */
+#include "base/dtype.h"
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/shape.h"
@@ -82,12 +83,12 @@ kn_status kn_png_save(kn_tensor image, const char *path) {
                        "height, width] with 1 to 4 channels, sides of 1 to 10^6 and at most 2^30 "
                        "values",
                        __func__, KN_SHAPE_TEXT(shape));
-    const bool is_whole = dtype != KN_BOOL && dtype < KN_F16;
     float *planes = kn_alloc((size_t)count, sizeof *planes);
     unsigned char *pixels = planes ? kn_alloc((size_t)count, 1) : NULL;
     kn_status status = pixels ? kn_read_f32(image, planes, (size_t)count) : KN_ERROR_MEMORY;
     float scale = 1;
-    if (status == KN_OK && !is_whole) status = find_float_scale(path, planes, count, &scale);
+    if (status == KN_OK && !kn_dtype_is_integer(dtype))
+        status = find_float_scale(path, planes, count, &scale);
     if (status == KN_OK) status = interleave(path, planes, sizes.dims, scale, pixels);
     if (status == KN_OK) status = write_pixels(path, sizes.dims, pixels);
     kn_free(pixels);

@@ -133,7 +133,7 @@ static void add_values(moments *total, const char *from, kn_dtype dtype, size_t 
     for (size_t done = 0; done < count; done += CHUNK) {
         const size_t read = KN_MIN(count - done, CHUNK);
         kn_convert(values, KN_F64, from + done * kn_dtype_size(dtype), dtype, read);
-        const size_t part = dtype < KN_F16 ? read : drop_missing(values, read);
+        const size_t part = kn_dtype_is_float(dtype) ? drop_missing(values, read) : read;
         if (part == 0) continue;
         double offset = 0, squares = 0;
         for (size_t i = 0; i < part; i++) offset += values[i] - values[0];

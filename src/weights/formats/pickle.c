@@ -300,8 +300,13 @@ void kn_pickle_free(kn_pickle *pickle) {
     *pickle = (kn_pickle){0};
 }
 
+static bool has_items(kn_pickle_kind kind) {
+    return kind == KN_PICKLE_GLOBAL || kind == KN_PICKLE_PERSISTENT || kind == KN_PICKLE_TUPLE ||
+           kind == KN_PICKLE_LIST || kind == KN_PICKLE_DICT || kind == KN_PICKLE_CALL;
+}
+
 kn_pickle_items kn_pickle_items_of(const kn_pickle *pickle, const kn_pickle_value *value) {
-    if (value->kind < KN_PICKLE_GLOBAL) return (kn_pickle_items){.pickle = pickle};
+    if (!has_items(value->kind)) return (kn_pickle_items){.pickle = pickle};
     return (kn_pickle_items){pickle, value->links.first, value->count};
 }
 

@@ -116,8 +116,8 @@ kn_status kn_checkpoint_resolve(kn_checkpoint *checkpoint) {
 
 /* KN_DTYPE_DEFAULT unless the value is a global of that family. */
 static kn_dtype dtype_of(const kn_pickle_value *value, kn_torch_tag family) {
-    const int dtype = value->tag - (int)family;
-    return dtype >= KN_BOOL && dtype < KN_DTYPE_COUNT ? (kn_dtype)dtype : KN_DTYPE_DEFAULT;
+    const kn_dtype dtype = (kn_dtype)(value->tag - (int)family);
+    return kn_dtype_is_valid(dtype) ? dtype : KN_DTYPE_DEFAULT;
 }
 
 static kn_stored_tensor unreadable(const kn_checkpoint *checkpoint, kn_shape shape,
