@@ -40,8 +40,8 @@ static const struct mnist_file {
 /* A file of this name may be a sample or a look-alike such as Fashion-MNIST, so it is kept. */
 static kn_status check_present(const char *folder, const struct mnist_file *file, bool *present) {
     *present = false;
-    for (int packed = 0; packed < 2 && !*present; packed++) {
-        char *path = kn_join_path(folder, file->name, packed ? ".gz" : "");
+    for (int gzipped = 0; gzipped < 2 && !*present; gzipped++) {
+        char *path = kn_join_path(folder, file->name, gzipped ? ".gz" : "");
         if (!path) return kn_error_status();
         *present = access(path, F_OK) == 0;
         kn_status status = *present ? kn_check_sha256(path, path, file->sha256, true) : KN_OK;

@@ -31,7 +31,7 @@
 #define MAX_WAIT_SECONDS 8.0
 /* The hub counts requests over five minutes. A server that asks for longer is not waited for. */
 #define MAX_ASKED_WAIT_SECONDS 330
-#define NAP_SECONDS 0.1
+#define POLL_SECONDS 0.1
 
 /* The headers of one response, of which a redirect makes several. */
 typedef struct response_headers {
@@ -48,9 +48,9 @@ typedef struct session {
     kn_atomic_file *file; /* NULL to ask only for headers */
     response_headers headers;
     int64_t start; /* the bytes that the file held when the body began */
-    double last_news;
-    kn_status status; /* Why a callback stopped it. */
-    bool may_pass;    /* The failure is of a kind that does not last. */
+    double last_data_time;
+    kn_status status;  /* Why a callback stopped it. */
+    bool is_transient; /* The failure is of a kind that does not last. */
     double asked_wait;
 } session;
 
@@ -150,7 +150,7 @@ kn_status kn_transfer_wait(const kn_transfer *transfer, double seconds) {
     const double end = kn_seconds() + seconds;
     while (seconds > 0) {
         KN_TRY(report_progress(transfer));
-        nanosleep(&(struct timespec){.tv_nsec = (long)(KN_MIN(seconds, NAP_SECONDS) * 1e9)}, NULL);
+        nanosleep(&(struct timespec){.tv_nsec = (long)(KN_MIN(seconds, POLL_SECONDS) * 1e9)}, NULL);
         seconds = end - kn_seconds();
     }
     return KN_OK;
@@ -178,7 +178,7 @@ static size_t on_data(char *data, size_t size, size_t count, void *user) {
     if (!is_success(self->headers.status)) return 0;
     self->status = kn_atomic_write(self->file, data, size * count);
     self->transfer->received += (int64_t)(size * count);
-    self->last_news = kn_seconds();
+    self->last_data_time = kn_seconds();
     return self->status == KN_OK ? size * count : 0;
 }
 
@@ -192,7 +192,8 @@ static int on_progress(void *user, curl_off_t total, curl_off_t received, curl_o
     if (total && self->file && is_success(self->headers.status))
         transfer->total = self->start + total;
     if (self->status == KN_OK) self->status = report_progress(transfer);
-    if (self->status == KN_OK && kn_seconds() - self->last_news > transfer->options.stall_seconds) {
+    if (self->status == KN_OK &&
+        kn_seconds() - self->last_data_time > transfer->options.stall_seconds) {
         self->status = kn_fail(KN_ERROR_IO, "cannot download %s: no data for %g seconds",
                                transfer->url, transfer->options.stall_seconds);
     }
@@ -218,7 +219,7 @@ static bool take_tag(const char *value, char *tag) {
     return take_hex(value, KN_SHA256_DIGITS, tag) || take_hex(value, KN_COMMIT_DIGITS, tag);
 }
 
-static void note_header(response_headers *headers, const char *line) {
+static void parse_header(response_headers *headers, const char *line) {
     kn_hub_answer *hub = &headers->hub;
     const char *version = value_of(line, "HTTP/"), *range = value_of(line, "content-range: bytes"),
                *code = value_of(line, "x-error-code:"), *text = value_of(line, "x-error-message:"),
@@ -240,7 +241,7 @@ static size_t on_header(char *data, size_t size, size_t count, void *user) {
     char line[256];
     snprintf(line, sizeof line, "%.*s", (int)KN_MIN(size * count, sizeof line), data);
     line[strcspn(line, "\r\n")] = '\0';
-    note_header(&self->headers, line);
+    parse_header(&self->headers, line);
     if (*line) return size * count;
     const kn_hub_answer *hub = &self->headers.hub;
     if (*hub->commit && !*self->transfer->hub.commit) self->transfer->hub = *hub;
@@ -255,7 +256,7 @@ static kn_status fail_by_status(session *self) {
     memcpy(transfer->hub.error_code, hub->error_code, sizeof hub->error_code);
     if (status == 429)
         self->asked_wait = KN_MAX(self->asked_wait, self->headers.rate_limit_seconds);
-    self->may_pass =
+    self->is_transient =
         status == 408 || status == 429 || status == 500 || (status >= 502 && status <= 504);
     return kn_fail(KN_ERROR_IO, "cannot download %s: the server answered %ld%s%s", transfer->url,
                    status, *hub->error_message ? ", " : "", KN_PRINTABLE(hub->error_message));
@@ -263,7 +264,7 @@ static kn_status fail_by_status(session *self) {
 
 /* A machine without a network should hear so at once, so a server counts as passingly out of reach
  * only once it has answered. */
-static bool may_pass(const kn_transfer *transfer, CURLcode code) {
+static bool is_transient(const kn_transfer *transfer, CURLcode code) {
     switch (code) {
     case CURLE_PARTIAL_FILE:
     case CURLE_GOT_NOTHING:
@@ -320,7 +321,7 @@ static kn_status attempt(session *self) {
         curl.set(handle, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
         curl.set(handle, CURLOPT_XOAUTH2_BEARER, transfer->token);
     }
-    self->last_news = kn_seconds();
+    self->last_data_time = kn_seconds();
     const CURLcode code = curl.perform(handle);
     curl_off_t retry_after = 0;
     curl.info(handle, CURLINFO_RETRY_AFTER, &retry_after);
@@ -331,7 +332,7 @@ static kn_status attempt(session *self) {
     if (self->status != KN_OK) return self->status;
     if (!is_success(status) && (status >= 400 || code == CURLE_OK)) return fail_by_status(self);
     if (code == CURLE_OK) return KN_OK;
-    self->may_pass = may_pass(transfer, code);
+    self->is_transient = is_transient(transfer, code);
     return kn_fail(KN_ERROR_IO, "cannot download %s: %s", transfer->url,
                    reason[0] ? reason : curl.describe(code));
 }
@@ -344,7 +345,7 @@ static kn_status fetch(kn_transfer *transfer, kn_atomic_file *file) {
     for (int failures = 0;; failures++) {
         session self = {.transfer = transfer, .file = file, .start = transfer->received};
         const kn_status status = attempt(&self);
-        if (status == KN_OK || !self.may_pass) return status;
+        if (status == KN_OK || !self.is_transient) return status;
         if (transfer->received > furthest) {
             furthest = transfer->received;
             failures = 0;

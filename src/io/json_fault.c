@@ -1,4 +1,4 @@
-/* Recognises the usual slips by the token at which jansson stopped. */
+/* Recognises the usual mistakes by the token at which jansson stopped. */
 #include "io/json_fault.h"
 
 #include "base/memory.h"
@@ -6,7 +6,7 @@
 #include <string.h>
 
 const char *kn_json_fault(const json_error_t *error) {
-    static const char *const slips[][2] = {
+    static const char *const mistakes[][2] = {
         {"near '/'", "JSON has no comments; remove this one"},
         {"near '#'", "JSON has no comments; remove this one"},
         {"near '`'", "this is the fence of a Markdown code block; remove it"},
@@ -18,8 +18,8 @@ const char *kn_json_fault(const json_error_t *error) {
     };
     if (json_error_code(error) == json_error_invalid_utf8)
         return "it is not UTF-8; save it in that encoding";
-    for (size_t i = 0; i < KN_COUNT_OF(slips); i++) {
-        if (strstr(error->text, slips[i][0])) return slips[i][1];
+    for (size_t i = 0; i < KN_COUNT_OF(mistakes); i++) {
+        if (strstr(error->text, mistakes[i][0])) return mistakes[i][1];
     }
     return error->text;
 }

@@ -37,7 +37,7 @@ typedef struct assignment {
 } assignment;
 
 /* Counts a mismatch. True if its name was listed, so that details may follow. */
-static bool note(const assignment *work, mismatches *found, const char *name) {
+static bool record_mismatch(const assignment *work, mismatches *found, const char *name) {
     if (work->options.report) work->options.report(work->options.user, found->code, name);
     if (found->is_allowed) return false;
     found->count++;
@@ -93,14 +93,14 @@ static kn_status match_variable(assignment *work, size_t index) {
     int64_t *chosen = &work->positions[work->first[index]];
     const kn_shape needed = kn_tensor_shape(variable.tensor);
     if (!kn_shape_equal(given.shape, needed)) {
-        if (note(work, &work->misshapen, given.name)) {
+        if (record_mismatch(work, &work->misshapen, given.name)) {
             kn_text_append(&work->misshapen.listed, " is %s for a variable of %s",
                            KN_SHAPE_TEXT(given.shape), KN_SHAPE_TEXT(needed));
         }
     } else if (*chosen >= 0) {
         bool same;
         KN_TRY(compare_bits(work->weights, (size_t)*chosen, (size_t)position, &same));
-        if (!same && note(work, &work->conflicting, given.name)) {
+        if (!same && record_mismatch(work, &work->conflicting, given.name)) {
             kn_text_append(&work->conflicting.listed, " and \"%s\"",
                            KN_PRINTABLE(kn_weights_info(work->weights, (size_t)*chosen).name));
         }
@@ -139,10 +139,11 @@ static kn_status match(assignment *work) {
     for (size_t i = 0; i < work->variables.count; i++) {
         if (work->first[i] != i || work->positions[i] >= 0) continue;
         if (kn_is_optional(work->variables.items[i].tensor)) continue;
-        note(work, &work->missing, work->variables.items[i].name);
+        record_mismatch(work, &work->missing, work->variables.items[i].name);
     }
     for (size_t i = 0; i < kn_weights_count(work->weights); i++) {
-        if (!work->used[i]) note(work, &work->unexpected, kn_weights_info(work->weights, i).name);
+        if (!work->used[i])
+            record_mismatch(work, &work->unexpected, kn_weights_info(work->weights, i).name);
     }
     return report(work);
 }
@@ -152,7 +153,8 @@ static kn_status fill_from_file(const void *user, kn_dtype dtype, void *elements
     return kn_about_tensor(entry->name, kn_stored_tensor_read(&entry->source, dtype, elements));
 }
 
-static kn_status plan(const kn_weights *weights, size_t position, kn_replacement *next) {
+static kn_status prepare_replacement(const kn_weights *weights, size_t position,
+                                     kn_replacement *next) {
     next->fill = fill_from_file;
     next->user = &weights->entries.items[position];
     if (kn_weights_unread(weights, position)) return KN_OK;
@@ -191,7 +193,8 @@ static kn_status commit(const assignment *work, kn_matrix_list *matrices) {
     for (size_t i = 0; i < work->variables.count && status == KN_OK; i++) {
         if (work->positions[i] < 0) continue;
         replacements[count].variable = work->variables.items[i].tensor;
-        status = plan(work->weights, (size_t)work->positions[i], &replacements[count++]);
+        status =
+            prepare_replacement(work->weights, (size_t)work->positions[i], &replacements[count++]);
     }
     if (status == KN_OK) status = replace(replacements, count, matrices);
     kn_scope_close(scope);

@@ -14,7 +14,7 @@
 
 /* A part of a tensor is read with the gaps in it: at most a window, and not much more than it
  * needs. */
-#define WINDOW_BYTES ((size_t)1 << 20)
+#define STAGING_BYTES ((size_t)1 << 20)
 #define MAX_WASTE 64
 
 kn_stored_tensor kn_unreadable_tensor(kn_region *region, kn_shape shape, const char *format, ...) {
@@ -88,7 +88,7 @@ bool kn_same_stored_tensor(const kn_stored_tensor *a, const kn_stored_tensor *b)
 typedef struct reading {
     const kn_stored_tensor *source;
     kn_dtype dtype;
-    unsigned char *elements, *window;
+    unsigned char *elements, *staging;
     size_t width, to_width;
     int axis_count;
     uint16_t widened[UINT8_MAX + 1];
@@ -104,7 +104,7 @@ static kn_status convert_run(const reading *work, size_t from, size_t to, size_t
                              size_t stride) {
     const kn_stored_tensor *source = work->source;
     const size_t width = work->width;
-    const unsigned char *start = work->window + from * width;
+    const unsigned char *start = work->staging + from * width;
     const void *run = start;
     uint64_t gathered[RUN_ELEMENTS], cast[RUN_ELEMENTS];
     uint16_t widened[RUN_ELEMENTS];
@@ -145,7 +145,7 @@ static kn_status convert_plane(const reading *work, size_t from, size_t to, axis
     return KN_OK;
 }
 
-static kn_status convert_window(const reading *work, const axis *part, size_t first) {
+static kn_status convert_staged(const reading *work, const axis *part, size_t first) {
     axis axes[KN_MAX_RANK], across = {1, 0, 0};
     memcpy(axes, part, sizeof axes);
     int fastest = 0;
@@ -185,12 +185,12 @@ static kn_status read_part(const reading *work, axis *axes, size_t from, size_t 
         count *= next->size;
         if (next->size > 1 && (slowest->size == 1 || next->from > slowest->from)) slowest = next;
     }
-    if (span * work->width <= WINDOW_BYTES && span <= MAX_WASTE * count + RUN_ELEMENTS) {
+    if (span * work->width <= STAGING_BYTES && span <= MAX_WASTE * count + RUN_ELEMENTS) {
         const kn_stored_tensor *source = work->source;
         KN_TRY(kn_extent_read(
             (kn_extent){source->region, source->offset + from * work->width, span * work->width},
-            work->window));
-        return convert_window(work, axes, to);
+            work->staging));
+        return convert_staged(work, axes, to);
     }
     const size_t size = slowest->size, half = size / 2;
     slowest->size = half;
@@ -210,10 +210,10 @@ static kn_status read_and_convert(const kn_stored_tensor *source, kn_dtype dtype
                     .to_width = kn_dtype_size(dtype),
                     .axis_count = merge_axes(source, axes)};
     if (source->float8) kn_float8_table(source->float8, work.widened);
-    work.window =
-        kn_alloc_aligned(KN_MIN(span_of(axes, work.axis_count) * work.width, WINDOW_BYTES));
-    const kn_status status = work.window ? read_part(&work, axes, 0, 0) : KN_ERROR_MEMORY;
-    kn_free_aligned(work.window);
+    work.staging =
+        kn_alloc_aligned(KN_MIN(span_of(axes, work.axis_count) * work.width, STAGING_BYTES));
+    const kn_status status = work.staging ? read_part(&work, axes, 0, 0) : KN_ERROR_MEMORY;
+    kn_free_aligned(work.staging);
     return status;
 }
 

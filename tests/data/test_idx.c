@@ -59,13 +59,13 @@ static void damage_is_refused(void **state) {
     assert_refused(kn_dataset_idx(".", "v"), KN_ERROR_IO, "Is a directory");
 
     size_t size;
-    char *packed = read_bytes(FIXTURE("t10k-labels-idx1-ubyte.gz"), &size);
-    assert_refused(kn_dataset_idx(write_bytes("file", packed, size - 3), "v"), KN_ERROR_FORMAT,
+    char *gzipped = read_bytes(FIXTURE("t10k-labels-idx1-ubyte.gz"), &size);
+    assert_refused(kn_dataset_idx(write_bytes("file", gzipped, size - 3), "v"), KN_ERROR_FORMAT,
                    "gzip data is cut short");
-    packed[size - 6] ^= 1;
-    assert_refused(kn_dataset_idx(write_bytes("file", packed, size), "v"), KN_ERROR_FORMAT,
+    gzipped[size - 6] ^= 1;
+    assert_refused(kn_dataset_idx(write_bytes("file", gzipped, size), "v"), KN_ERROR_FORMAT,
                    "gzip data is damaged");
-    free(packed);
+    free(gzipped);
 }
 
 static void an_mnist_folder_must_agree_with_itself(void **state) {

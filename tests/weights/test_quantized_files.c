@@ -81,13 +81,13 @@ static void a_quantized_set_and_a_quantized_model_agree(void **state) {
     kn_module *source = network(1), *loaded = network(2);
     kn_weights *floats = weights_of(source);
     assert_ok(kn_weights_set_metadata(floats, "author", "me"));
-    kn_weights *packed = kn_weights_quantize(floats, KN_QUANTIZE_INT4, NULL);
-    assert_string_equal(kn_weights_metadata(packed, "author"), "me");
-    assert_true(kn_is_absent(kn_weights_find(packed, "net.mixer")));
+    kn_weights *quantized = kn_weights_quantize(floats, KN_QUANTIZE_INT4, NULL);
+    assert_string_equal(kn_weights_metadata(quantized, "author"), "me");
+    assert_true(kn_is_absent(kn_weights_find(quantized, "net.mixer")));
 
     assert_ok(kn_module_quantize(source, KN_QUANTIZE_INT4, NULL));
     assert_ok(kn_module_quantize(loaded, KN_QUANTIZE_INT8, NULL));
-    assert_ok(assign(packed, loaded));
+    assert_ok(assign(quantized, loaded));
     assert_same_bits(run(loaded), run(source));
     assert_same_bits(
         kn_module_variable(loaded, "mixer"),
@@ -100,7 +100,7 @@ static void a_quantized_set_and_a_quantized_model_agree(void **state) {
     assert_same_bits(run(loaded), run(source));
     assert_null(kn_weights_quantize(floats, 0, NULL));
     kn_weights_free(floats);
-    kn_weights_free(packed);
+    kn_weights_free(quantized);
     kn_module_free(source);
     kn_module_free(loaded);
 }

@@ -98,9 +98,9 @@ static kn_status read_pixels(TIFF *file, const tiff_source *from, kn_image *imag
     tiff.TIFFGetFieldDefaulted(file, TIFFTAG_IMAGEWIDTH, &width);
     image->height = height;
     image->width = width;
-    const bool is_packed = short_field(file, TIFFTAG_COMPRESSION) != COMPRESSION_NONE;
-    KN_TRY(
-        kn_check_image_size(from->path, from->file, image, is_packed ? KN_ANY_PIXELS_PER_BYTE : 8));
+    const bool is_compressed = short_field(file, TIFFTAG_COMPRESSION) != COMPRESSION_NONE;
+    KN_TRY(kn_check_image_size(from->path, from->file, image,
+                               is_compressed ? KN_ANY_PIXELS_PER_BYTE : 8));
     if (short_field(file, TIFFTAG_SAMPLEFORMAT) != SAMPLEFORMAT_UINT) {
         return kn_fail(KN_ERROR_FORMAT,
                        "%s: its samples are signed or floats, which have no white; save it as .npy",

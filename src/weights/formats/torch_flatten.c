@@ -21,7 +21,7 @@ typedef struct walk {
     char name[MAX_NAME_BYTES + 1];
     size_t length;
     int depth, lists; /* how many containers are open, and how many of them are lists */
-    size_t visits, tensors, name_bytes, notes;
+    size_t visits, tensors, name_bytes, metadata_entries;
 } walk;
 
 static kn_status visit(walk *self, const kn_pickle_value *value);
@@ -49,7 +49,7 @@ static kn_status add_metadata(walk *self, const kn_pickle_value *value) {
     char room[KN_NUMBER_CAPACITY];
     const char *text;
     size_t length;
-    if (self->lists || !self->length || self->notes++ >= MAX_METADATA_ENTRIES ||
+    if (self->lists || !self->length || self->metadata_entries++ >= MAX_METADATA_ENTRIES ||
         !spell(value, room, &text, &length) || length > MAX_METADATA_BYTES) {
         return KN_OK;
     }

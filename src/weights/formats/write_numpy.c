@@ -58,7 +58,7 @@ kn_status kn_write_npz(kn_atomic_file *file, const kn_weights *weights,
         return kn_atomic_write(file, empty_archive, sizeof empty_archive);
     kn_weights *wide = widened(weights);
     if (!wide) return kn_error_status();
-    kn_packer *packer = kn_packer_new(file, wide);
+    kn_zip_writer *writer = kn_zip_writer_new(file, wide);
     kn_status status = KN_OK;
     for (size_t i = 0; i < kn_weights_count(wide) && status == KN_OK; i++) {
         const kn_weight_info info = kn_weights_info(wide, i);
@@ -67,11 +67,11 @@ kn_status kn_write_npz(kn_atomic_file *file, const kn_weights *weights,
         kn_text_append(&name, "%s.npy", info.name);
         if (name.failed) status = KN_ERROR_MEMORY;
         if (status == KN_OK)
-            kn_packer_add(packer,
-                          (kn_packed_entry){name.data, prefix.bytes, prefix.size, (int64_t)i});
+            kn_zip_writer_add(writer,
+                              (kn_zip_entry){name.data, prefix.bytes, prefix.size, (int64_t)i});
         kn_text_free(&name);
     }
-    status = kn_packer_finish(packer, status);
+    status = kn_zip_writer_finish(writer, status);
     kn_weights_free(wide);
     return status;
 }

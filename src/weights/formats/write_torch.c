@@ -63,16 +63,16 @@ kn_status kn_write_torch(kn_atomic_file *file, const kn_weights *weights,
         kn_text_append(&pickle, "s");
     }
     kn_text_append(&pickle, ".");
-    kn_packer *packer = kn_packer_new(file, weights);
-    kn_packer_add(packer, (kn_packed_entry){FOLDER "data.pkl", pickle.data, pickle.length, -1});
-    kn_packer_add(packer, (kn_packed_entry){FOLDER "byteorder", "little", strlen("little"), -1});
+    kn_zip_writer *writer = kn_zip_writer_new(file, weights);
+    kn_zip_writer_add(writer, (kn_zip_entry){FOLDER "data.pkl", pickle.data, pickle.length, -1});
+    kn_zip_writer_add(writer, (kn_zip_entry){FOLDER "byteorder", "little", strlen("little"), -1});
     for (size_t i = 0; i < kn_weights_count(weights); i++) {
         char name[sizeof FOLDER + KN_MAX_STORAGE_KEY];
         snprintf(name, sizeof name, FOLDER "data/%zu", i);
-        kn_packer_add(packer, (kn_packed_entry){.name = name, .tensor = (int64_t)i});
+        kn_zip_writer_add(writer, (kn_zip_entry){.name = name, .tensor = (int64_t)i});
     }
-    kn_packer_add(packer, (kn_packed_entry){FOLDER "version", "3\n", strlen("3\n"), -1});
-    const kn_status status = kn_packer_finish(packer, pickle.failed ? KN_ERROR_MEMORY : KN_OK);
+    kn_zip_writer_add(writer, (kn_zip_entry){FOLDER "version", "3\n", strlen("3\n"), -1});
+    const kn_status status = kn_zip_writer_finish(writer, pickle.failed ? KN_ERROR_MEMORY : KN_OK);
     kn_text_free(&pickle);
     return status;
 }

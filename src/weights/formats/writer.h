@@ -15,22 +15,22 @@ kn_status kn_write_values(kn_atomic_file *file, const kn_weights *weights, size_
                           uint32_t *crc);
 
 /* An entry of a zip archive: some bytes, and then the values of a tensor unless `tensor` is -1. */
-typedef struct kn_packed_entry {
+typedef struct kn_zip_entry {
     const char *name;
     const void *bytes;
     size_t size;
     int64_t tensor;
-} kn_packed_entry;
+} kn_zip_entry;
 
-typedef struct kn_packer kn_packer;
+typedef struct kn_zip_writer kn_zip_writer;
 
-/* Adds an entry, with copies of its name and bytes. A failure is kept for kn_packer_finish. */
-void kn_packer_add(kn_packer *packer, kn_packed_entry entry);
+/* Adds an entry, with copies of its name and bytes. A failure is kept for kn_zip_writer_finish. */
+void kn_zip_writer_add(kn_zip_writer *writer, kn_zip_entry entry);
 
 /* NULL on failure, which the other two accept. */
-kn_packer *kn_packer_new(kn_atomic_file *file, const kn_weights *weights);
+kn_zip_writer *kn_zip_writer_new(kn_atomic_file *file, const kn_weights *weights);
 
-/* Writes the archive, without compression, if `status` is KN_OK. Frees the packer. */
-kn_status kn_packer_finish(kn_packer *packer, kn_status status);
+/* Writes the archive, without compression, if `status` is KN_OK. Frees the writer. */
+kn_status kn_zip_writer_finish(kn_zip_writer *writer, kn_status status);
 
 #endif
