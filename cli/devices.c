@@ -1,4 +1,5 @@
-/* kiln devices [--json] */
+/* kiln devices: lists each device with its types and limits, or why its back end is unavailable, as
+ * text or JSON. */
 #include "commands.h"
 
 #include <kiln/kiln.h>

@@ -1,4 +1,4 @@
-/* Telling the kinds of files apart. */
+/* Tells an ONNX model from a weight file, for the commands that take either. */
 #include "commands.h"
 
 #include <stdio.h>

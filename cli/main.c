@@ -1,4 +1,4 @@
-/* kiln: finds the command and runs it. */
+/* The `kiln` program: its table of commands, their help text, and the dispatch to one. */
 #include "commands.h"
 
 #include <kiln/kiln.h>

@@ -1,4 +1,4 @@
-/* kiln run: an ONNX model on .npy files. */
+/* kiln run: runs an ONNX model on inputs from .npy files, and writes its outputs as .npy files. */
 #include "commands.h"
 
 #include <kiln/kiln.h>

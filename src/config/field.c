@@ -1,3 +1,5 @@
+/* Parses, range-checks and prints the members of a user's settings struct by its table of fields,
+ * and checks the table itself. */
 #include "config/field.h"
 
 #include "base/dtype.h"

@@ -1,4 +1,5 @@
-/* One field of a config, to and from text; and drafts, which make a change all or nothing. */
+/* What flags and JSON share: one field of a config as text, and a draft, the working copy that lets
+ * a failed parse leave the caller's struct unchanged. */
 #ifndef KILN_CONFIG_FIELD_H
 #define KILN_CONFIG_FIELD_H
 
@@ -8,7 +9,8 @@
 
 #define KN_CONFIG_VERSION_KEY "format_version"
 
-/* Appends the value as a user would type it. One that could not be set is refused as above. */
+/* Appends the value as a user would type it. A value that the field does not allow is
+ * KN_ERROR_ARGUMENT, with a message that reads on from the field's name. */
 kn_status kn_config_field_get(const kn_config_field *field, const void *config, kn_text *text);
 
 /* Whether a flag's `length` characters spell this name, with '-' for '_' and '.'. */

@@ -1,4 +1,5 @@
-/* A config from the command line, and its help text. */
+/* Fills a config from the command line, much as argparse does, and writes its --help. Files given
+ * with --config are read first, so that flags override them. */
 #include "config/field.h"
 
 #include "base/error.h"

@@ -1,4 +1,5 @@
-/* The tensor side of a loader, which runs on the calling thread alone. */
+/* Turns a loader's batch of host arrays into tensors on its device. This runs on the calling
+ * thread: the worker threads in loader.c never touch a tensor. */
 #include <kiln/create.h>
 
 #include "base/memory.h"

@@ -76,7 +76,8 @@ static kn_status read_mapped(const kn_dataset *dataset, kn_item_request request)
         self->map(self->options.user, (const void *const *)inputs, request.random, request.fields));
 }
 
-/* All but a label that keeps its name and its classes: a map of images only copies that. */
+/* A bit for each field that the user's function may interpret by position. That is all but a label
+ * that keeps its name and its classes, which a function on images only copies. */
 static uint32_t reworked_by_map(const kn_dataset *source, const kn_field *fields, int field_count) {
     uint32_t reworked = 0;
     for (int i = 0; i < source->field_count; i++) {

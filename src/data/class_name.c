@@ -1,4 +1,5 @@
-/* Spellings of class names. utf8proc is loaded for the first name that is not ASCII. */
+/* Reduces a class name to a canonical key, so that 1 and 1.0, or two Unicode forms of a word,
+ * compare equal. utf8proc is loaded for the first name that is not ASCII. */
 #include "data/class_name.h"
 
 #include "base/error.h"

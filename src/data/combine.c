@@ -1,4 +1,5 @@
-/* Data sets made of several: one after another, or side by side. */
+/* Data sets made of several: one after another (PyTorch's ConcatDataset), or side by side with the
+ * fields of all (StackDataset). */
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/shape.h"

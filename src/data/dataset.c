@@ -1,4 +1,5 @@
-/* The life of a data set, and its fields. */
+/* Creates, checks, reads and frees data sets of every kind. They are reference-counted, and each
+ * owns a copy of the descriptions of its fields. */
 #include "data/dataset.h"
 
 #include "base/error.h"

@@ -1,4 +1,5 @@
-/* What every kind of data set is made of. */
+/* The inside of a data set, which is like PyTorch's map-style Dataset: a length, typed fields, and
+ * a function that reads one item into host buffers, perhaps from other data sets, its sources. */
 #ifndef KILN_DATA_DATASET_H
 #define KILN_DATA_DATASET_H
 
@@ -21,8 +22,8 @@ typedef struct kn_item_request {
 
 typedef kn_status (*kn_dataset_reader)(const kn_dataset *dataset, kn_item_request request);
 
-/* A field with names, as a file gave it. A transform or a map goes by the positions of its classes
- * or columns, so these cannot be rearranged once they are reworked. */
+/* A field with class or column names, as a file gave it. A transform or kn_dataset_map uses them by
+ * position, so once one has (`is_reworked`), kn_dataset_match may not reorder them. */
 typedef struct kn_origin {
     uint64_t names; /* A hash. */
     bool is_reworked;

@@ -1,4 +1,5 @@
-/* Data sets whose items all lie in memory. */
+/* Data sets that hold one host array for each field, like PyTorch's TensorDataset, and the caching
+ * of any other data set in that form. */
 #include "base/memory.h"
 #include "data/dataset.h"
 

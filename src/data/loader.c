@@ -1,4 +1,5 @@
-/* The host side of a loader: a ring of batches that workers fill and the caller takes in order. */
+/* The host side of a loader, Kiln's DataLoader: worker threads prefetch batches into a ring buffer,
+ * and the caller takes them in order. batch.c makes tensors of them. */
 #include "data/loader.h"
 
 #include "base/error.h"
@@ -166,7 +167,8 @@ static const slot *take_from_workers(kn_loader *loader) {
     return NULL;
 }
 
-/* Signals that a fault raises stay open: blocked, they would end the process past any handler. */
+/* Workers block all signals but those of faults: blocked, those would end the process without
+ * running any handler. */
 static kn_status start_workers(kn_loader *loader, int count) {
     static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
     sigset_t blocked, before;

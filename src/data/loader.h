@@ -1,4 +1,4 @@
-/* What the tensor side of a loader, and the learner, need from the host side. */
+/* What batch.c and the learner need from a loader beyond its public functions. */
 #ifndef KILN_DATA_LOADER_H
 #define KILN_DATA_LOADER_H
 

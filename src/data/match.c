@@ -66,7 +66,8 @@ void kn_data_names_free(kn_data_names *names) {
 
 /* ---- Matching ---- */
 
-/* Else its names are classes. A window of labels may be as long as there are classes. */
+/* Whether the field's names are columns, not classes. The shape alone does not tell: a sliding
+ * window of labels may be as long as there are classes. */
 static bool has_columns(const kn_field *field) {
     const kn_shape *shape = &field->shape;
     if (shape->rank == 0) return false;

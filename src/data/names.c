@@ -1,3 +1,4 @@
+/* Storage and lookup for the names of classes, columns and files, and their quoting in messages. */
 #include "data/names.h"
 
 #include "base/error.h"

@@ -1,3 +1,5 @@
+/* Counter-based random numbers from SplitMix64, and a shuffle that needs no table: a Feistel
+ * network computes each element of the permutation on demand. */
 #include "data/random.h"
 
 #define GOLDEN_RATIO 0x9e3779b97f4a7c15U

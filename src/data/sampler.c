@@ -1,3 +1,6 @@
+/* Picks items in order, shuffled, or by weight with replacement. Each pick depends only on the
+ * seed, the epoch and the position, so workers need no shared state and a run can resume anywhere.
+ */
 #include "data/sampler.h"
 
 #include "base/memory.h"
@@ -6,7 +9,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-/* No position has this number. */
+/* The random stream of an epoch's shuffle. No position has this number. */
 #define ORDER_STREAM UINT64_MAX
 
 static kn_status add_weights(kn_sampler *sampler, const double *weights) {

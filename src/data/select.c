@@ -1,4 +1,5 @@
-/* Data sets that pick items out of another: subsets, slices, splits and windows. */
+/* Data sets that pick items out of another: subsets, slices, train and test splits, and sliding
+ * windows. */
 #include "base/error.h"
 #include "base/memory.h"
 #include "data/dataset.h"

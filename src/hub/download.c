@@ -1,4 +1,5 @@
-/* Downloads whose hash is known beforehand. */
+/* Downloads of files whose SHA-256 is known beforehand, such as MNIST's. A file that is already
+ * there with that hash is not fetched again. */
 #include <kiln/download.h>
 
 #include "base/error.h"

@@ -1,4 +1,5 @@
-/* Downloads go to a temporary file, which takes the real name only once it is whole. */
+/* The libcurl side of a download. Transient failures are retried with exponential backoff and
+ * resume with a Range request. The data goes to a temporary file, renamed once it is whole. */
 #include "hub/http.h"
 
 #include "base/error.h"
@@ -50,7 +51,7 @@ typedef struct session {
     int64_t start; /* the bytes that the file held when the body began */
     double last_data_time;
     kn_status status;  /* Why a callback stopped it. */
-    bool is_transient; /* The failure is of a kind that does not last. */
+    bool is_transient; /* The failure is worth a retry. */
     double asked_wait;
 } session;
 
@@ -262,8 +263,8 @@ static kn_status fail_by_status(session *self) {
                    status, *hub->error_message ? ", " : "", KN_PRINTABLE(hub->error_message));
 }
 
-/* A machine without a network should hear so at once, so a server counts as passingly out of reach
- * only once it has answered. */
+/* A machine without a network should fail at once, so a failure to connect counts as transient only
+ * after the server has answered once. */
 static bool is_transient(const kn_transfer *transfer, CURLcode code) {
     switch (code) {
     case CURLE_PARTIAL_FILE:
@@ -337,7 +338,8 @@ static kn_status attempt(session *self) {
                    reason[0] ? reason : curl.describe(code));
 }
 
-/* Each attempt goes on where the last one ended, and one that gets further is not counted. */
+/* Each attempt resumes where the last one ended, and one that makes progress resets the count of
+ * retries. */
 static kn_status fetch(kn_transfer *transfer, kn_atomic_file *file) {
     const int retries = transfer->options.retries ? transfer->options.retries : DEFAULT_RETRIES;
     int64_t furthest = 0;

@@ -1,4 +1,5 @@
-/* One HTTP request, tried again where that may help, and the files around it. */
+/* An HTTP download with retries and a SHA-256 check, and what the Hugging Face Hub says in the
+ * headers of its response. */
 #ifndef KILN_HUB_HTTP_H
 #define KILN_HUB_HTTP_H
 

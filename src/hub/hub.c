@@ -1,6 +1,7 @@
-/* Models by name. The cache has the layout of Hugging Face's clients, so that it is shared:
- * models--OWNER--NAME/refs/REVISION holds a commit, and snapshots/COMMIT/ beside it the files,
- * which are links into blobs/. .locks/models--OWNER--NAME/ has a lock for each blob. */
+/* Fetches models by name from the Hugging Face Hub. The cache has the layout of Hugging Face's
+ * clients, so that it is shared: models--OWNER--NAME/refs/REVISION holds a commit, and
+ * snapshots/COMMIT/ beside it the files, which are links into blobs/. .locks/models--OWNER--NAME/
+ * has a lock for each blob. */
 #include "base/error.h"
 #include "base/text.h"
 #include "hub/http.h"
@@ -159,7 +160,7 @@ static kn_status explained(repository *self, const kn_transfer *transfer, kn_sta
     return status;
 }
 
-/* Learns the file's tag, and the revision's commit if that is unknown. */
+/* Learns the file's ETag, and the revision's commit if that is unknown. */
 static kn_status ask_about(repository *self, const char *file, kn_hub_answer *answer) {
     kn_transfer transfer;
     KN_TRY(new_transfer(self, file, &transfer));

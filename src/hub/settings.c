@@ -1,3 +1,5 @@
+/* Reads HF_HOME, HF_HUB_CACHE, HF_TOKEN and their older spellings in huggingface_hub's order of
+ * precedence, and expands ~ and $VARIABLES in paths. */
 #include "hub/settings.h"
 
 #include "base/error.h"
@@ -31,7 +33,7 @@ static const char *take_variable(const char **text) {
     return value;
 }
 
-/* No shell has seen a path from a Dockerfile or a .env file. */
+/* Expands ~ and variables, since no shell does that for a path from a Dockerfile or a .env file. */
 static kn_status append_path(kn_text *path, const char *text, bool expands_variables) {
     if (text[0] == '~') {
         const char *home = kn_first_variable("HOME", NULL);

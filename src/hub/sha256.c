@@ -1,3 +1,4 @@
+/* A plain portable implementation, so that checking a download needs no cryptography library. */
 #include "hub/sha256.h"
 
 #include "base/memory.h"

@@ -1,3 +1,5 @@
+/* Writes to a temporary file in the target's folder, syncs it and renames it over the target, so a
+ * crash leaves either the old file or the new one. */
 #include "io/atomic_file.h"
 
 #include "base/error.h"

@@ -4,7 +4,7 @@
 
 #include <kiln/base.h>
 
-/* A temporary name goes on with the process, a dash and a serial number. */
+/* The process ID, a dash and a serial number follow it. */
 #define KN_TEMPORARY_PREFIX ".kiln-tmp-"
 
 /* A file being written under a temporary name beside its target. */

@@ -1,4 +1,4 @@
-/* Files whose numbers are not in this machine's byte order. */
+/* Byte swapping, for files whose numbers are not in this machine's byte order. */
 #ifndef KILN_IO_BYTE_ORDER_H
 #define KILN_IO_BYTE_ORDER_H
 

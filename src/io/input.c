@@ -1,3 +1,5 @@
+/* Sequential reads go through zlib, which inflates gzip data and passes any other through. Also
+ * builds the paths of a data set's files. */
 #include "io/input.h"
 
 #include "base/error.h"

@@ -1,4 +1,5 @@
-/* Recognises the usual mistakes by the token at which jansson stopped. */
+/* Recognises common mistakes, such as comments and trailing commas, by the token at which jansson
+ * stopped. */
 #include "io/json_fault.h"
 
 #include "base/memory.h"

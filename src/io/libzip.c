@@ -1,3 +1,4 @@
+/* Finds libzip's functions with dlopen, and opens archives whose I/O is a callback. */
 #include "io/libzip.h"
 
 #include "base/error.h"

@@ -1,3 +1,5 @@
+/* Runs strtod and printf under the C locale, for this thread only, so that a host program's decimal
+ * comma does not reach files. */
 #include "io/number_text.h"
 
 #include <errno.h>

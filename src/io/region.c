@@ -1,3 +1,5 @@
+/* Reads a file with pread, detects by its size and timestamps that another program has overwritten
+ * it, and computes CRC-32s on the thread pool. */
 #include "io/region.h"
 
 #include "base/error.h"
@@ -37,8 +39,8 @@ static bool same_time(struct timespec a, struct timespec b) {
     return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
 }
 
-/* Afterwards every change to the file moves its times. Linux stamps a write as it begins, and by a
- * clock that ticks every few milliseconds. */
+/* Waits until any later change to the file is sure to move its timestamps. Linux stamps a write as
+ * it begins, and by a clock that ticks only every few milliseconds. */
 static void await_quiet(const kn_region *region) {
 #ifdef __linux__
     const struct timespec changed = region->opened.st_ctim;
@@ -117,8 +119,8 @@ kn_status kn_region_check_since(const kn_region *region, const struct stat *open
     if (now.st_ino != opened->st_ino || now.st_size != opened->st_size ||
         !same_time(now.st_mtim, opened->st_mtim))
         return overwritten();
-    /* `cp -p` can put the time of writing back, but not the time of change. A new name, link, mode
-     * or owner moves that too, and is harmless. */
+    /* `cp -p` can restore the mtime, but not the ctime. A new name, link, mode or owner moves the
+     * ctime too, and is harmless. */
     if (same_time(now.st_ctim, opened->st_ctim)) return KN_OK;
     return stat(region->path, &now) == 0 && same_entry(&now, opened) ? overwritten() : KN_OK;
 }

@@ -1,6 +1,7 @@
-/* Counted bytes: an open file, or memory that a compressed entry was unpacked into. A file is read
- * and never mapped, since touching a page that another program has cut off is a signal. Messages
- * give the reason, but not the path. */
+/* Random access to the bytes of a weight or model file. A region is a reference-counted open file,
+ * or the memory that a compressed entry was inflated into. It is never mmap'ed, since touching a
+ * page that another program has truncated raises SIGBUS. Messages give the reason, but not the
+ * path. */
 #ifndef KILN_IO_REGION_H
 #define KILN_IO_REGION_H
 
@@ -17,7 +18,7 @@ typedef struct kn_region {
     struct stat opened;
 } kn_region;
 
-/* A part of a region. It holds no reference. */
+/* A byte range of a region. It holds no reference. */
 typedef struct kn_extent {
     kn_region *region;
     size_t offset, size;

@@ -1,3 +1,5 @@
+/* Guards against path traversal: first by a name's spelling, then by its real path once symbolic
+ * links are resolved. */
 #include "io/sibling_files.h"
 
 #include "base/error.h"
@@ -24,7 +26,7 @@ bool kn_stays_inside(const char *path) {
     }
 }
 
-/* All paths here are real ones, so they start with a slash. The root becomes empty. */
+/* All paths here come from realpath, so they start with a slash. The root becomes empty. */
 static char *cut_last_part(char *path) {
     char *slash = strrchr(path, '/');
     if (!slash) return path;

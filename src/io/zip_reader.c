@@ -1,3 +1,5 @@
+/* libzip parses the archive through a callback that limits how much it may read, so a hostile
+ * directory or overlapping entries cannot cost unbounded time. */
 #include "io/zip_reader.h"
 
 #include "base/error.h"

@@ -1,4 +1,5 @@
-/* Giving a weight set to modules: match every name first, then commit once. */
+/* Loads a weight set into modules, as load_state_dict does. Every name and shape is matched first
+ * and the variables are replaced in one commit, so a failure changes nothing. */
 #include "base/error.h"
 #include "base/shape.h"
 #include "base/text.h"

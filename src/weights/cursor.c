@@ -1,3 +1,5 @@
+/* A row-major tensor in a file is streamed a megabyte at a time. Any other is read whole first, and
+ * handed out in pieces of the same size. */
 #include "weights/cursor.h"
 
 #include "base/error.h"

@@ -1,4 +1,5 @@
-/* The row-major bytes of a set's tensor, piece by piece. */
+/* Iterates over a tensor's row-major bytes in pieces, so that saving or comparing weights need not
+ * hold a whole tensor in memory. */
 #ifndef KILN_WEIGHTS_CURSOR_H
 #define KILN_WEIGHTS_CURSOR_H
 

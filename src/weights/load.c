@@ -1,4 +1,5 @@
-/* Opening weights: a folder, an index of shards, or a file, whose content tells its format. */
+/* Opens weights from a folder, an index of shards or a file, and picks the reader by the file's
+ * first bytes. It also limits how far a file may expand, against decompression bombs. */
 #include "base/error.h"
 #include "base/text.h"
 #include "io/sibling_files.h"

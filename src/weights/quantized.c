@@ -1,4 +1,6 @@
-/* Quantized matrices in a weight set. docs/quantization.md has the layout. */
+/* Quantizes the matrices of a weight set, and converts between quantized and floating-point weights
+ * during a load. A matrix NAME is stored as NAME.scales and as its integers, the "words".
+ * docs/quantization.md has the layout. */
 #include "weights/quantized.h"
 
 #include "base/text.h"
@@ -137,7 +139,7 @@ kn_weights *kn_weights_quantize(const kn_weights *weights, kn_quantization forma
     return NULL;
 }
 
-/* A layer that has the set's form already keeps its variables. */
+/* A layer that already has the format and block size of the set's matrix keeps its variables. */
 static kn_status prepare_layers(kn_matrix_list *matrices, const kn_weights *weights) {
     for (size_t i = 0; i < matrices->count; i++) {
         const kn_layer_matrix *matrix = &matrices->items[i];
@@ -156,8 +158,8 @@ static kn_status prepare_layers(kn_matrix_list *matrices, const kn_weights *weig
     return KN_OK;
 }
 
-/* Of the quantized matrices, adds those that a floating-point variable takes, and notes their
- * parts. */
+/* Of the quantized matrices, adds those that a floating-point variable takes, and marks their parts
+ * in `is_converted`. */
 static kn_status add_dequantized(kn_weights *result, const kn_weights *weights,
                                  const kn_tensor_list *variables, bool *is_converted) {
     for (size_t i = 0; i < variables->count; i++) {
@@ -179,7 +181,8 @@ static kn_status add_dequantized(kn_weights *result, const kn_weights *weights,
     return KN_OK;
 }
 
-/* Of the floating-point matrices, adds those that a quantized layer takes, and notes them. */
+/* Of the floating-point matrices, adds those that a quantized layer takes, and marks them in
+ * `is_converted`. */
 static kn_status add_for_layers(kn_weights *result, const kn_weights *weights,
                                 const kn_matrix_list *matrices, bool *is_converted) {
     for (size_t i = 0; i < matrices->count; i++) {

@@ -1,4 +1,5 @@
-/* Writing a weight set to a file, in the format that its extension names. */
+/* Writes a weight set to a file, in the format that its extension names. The default, safetensors
+ * with a checksum, is written here; the other writers are in formats/. */
 #include "base/error.h"
 #include "weights/cursor.h"
 #include "weights/formats/safetensors.h"

@@ -1,4 +1,5 @@
-/* Rules that rename, drop, transpose and cast a set's tensors. */
+/* Applies the rules that rename, drop, transpose and cast the tensors of a weight set. For a tensor
+ * that is still in its file, only the description changes and nothing is read. */
 #include "base/dtype.h"
 #include "base/error.h"
 #include "base/text.h"

@@ -1,3 +1,5 @@
+/* Parses the "weight_map" of a Hugging Face index, such as model.safetensors.index.json, and groups
+ * its tensors by the file that holds them. */
 #include "weights/shards.h"
 
 #include "base/error.h"

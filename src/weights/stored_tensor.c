@@ -1,3 +1,6 @@
+/* Copies a tensor from a file to row-major memory. One that is already in that form is a single
+ * read. Any other goes through a small staging buffer, in which it is gathered, byte-swapped and
+ * cast. */
 #include "weights/stored_tensor.h"
 
 #include "base/dtype.h"
@@ -12,8 +15,8 @@
 #define RUN_ELEMENTS 1024
 #define TILE_SIDE 64
 
-/* A part of a tensor is read with the gaps in it: at most a window, and not much more than it
- * needs. */
+/* A strided part of a tensor is read together with its gaps, if that fits the staging buffer and is
+ * at most MAX_WASTE times the elements that are wanted. */
 #define STAGING_BYTES ((size_t)1 << 20)
 #define MAX_WASTE 64
 

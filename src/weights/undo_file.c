@@ -1,3 +1,5 @@
+/* The file is created on first use and unlinked at once, so it vanishes with the process. If it
+ * cannot be created or written, saving fails without setting an error. */
 #include "weights/undo_file.h"
 
 #include "base/error.h"

@@ -1,4 +1,5 @@
-/* A kn_undo_log in a temporary file that has no name. */
+/* A kn_undo_log in a temporary file. It holds the values that a load overwrites in place, so that a
+ * failed load can put them back without a second copy in memory. */
 #ifndef KILN_WEIGHTS_UNDO_FILE_H
 #define KILN_WEIGHTS_UNDO_FILE_H
 

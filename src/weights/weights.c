@@ -1,3 +1,5 @@
+/* Keeps a weight set's entries, its index by name and its metadata. A tensor of a file is read
+ * lazily, the first time that its values are asked for. */
 #include "weights/weights.h"
 
 #include "base/error.h"

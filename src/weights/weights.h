@@ -1,4 +1,5 @@
-/* The inside of a weight set, and what the files of this folder share about it. */
+/* The inside of a weight set, Kiln's state_dict: an ordered list of named tensors, and string
+ * metadata. Shared by the code that loads, transforms and saves one. */
 #ifndef KILN_WEIGHTS_WEIGHTS_H
 #define KILN_WEIGHTS_WEIGHTS_H
 
@@ -65,8 +66,8 @@ void kn_tensor_list_free(kn_tensor_list *list);
 /* Appends the item as "prefix.name". On failure the list is as it was. */
 kn_status kn_tensor_list_add(kn_tensor_list *list, const char *prefix, kn_named_tensor item);
 
-/* Keeps saves and loads, which list variables, apart from a load that may give layers other ones.
- * Unlock only if it is true: a thread may hold the lock already. */
+/* A read-write lock: saves and loads list the layers' variables, and a quantized load may replace
+ * them. Unlock only if it is true: a thread may hold the lock already. */
 bool kn_lock_layers(bool changes_them);
 void kn_unlock_layers(void);
 

@@ -1,3 +1,4 @@
+/* The helpers of data_support.h, linked into each test program of this folder. */
 #include "data_support.h"
 
 #include "base/dtype.h"

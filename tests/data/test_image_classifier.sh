@@ -1,4 +1,5 @@
 #!/usr/bin/env bash
+# Runs the image_classifier example end to end.
 # shellcheck source=tests/support/check.sh
 source "$KILN_SOURCE_DIR/tests/support/check.sh"
 example=$KILN_BUILD_DIR/examples/image_classifier

@@ -1,3 +1,4 @@
+/* Tensors saved as PNG read back the same, and what is no image is refused. */
 #include "data_support.h"
 
 #include "base/memory.h"

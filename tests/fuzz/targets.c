@@ -1,3 +1,4 @@
+/* The table of fuzz targets: for each parser, its seed files and the function that reads one. */
 #include "fuzz/targets.h"
 
 #include "learner/toy_run.h"

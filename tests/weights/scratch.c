@@ -1,3 +1,4 @@
+/* The helpers of scratch.h, linked into each test program of this folder. */
 #include "weights/scratch.h"
 
 #include <dirent.h>

@@ -1,3 +1,4 @@
+/* Atomic replacement of a file: the old one survives until the commit, and any failed write. */
 #include "io/atomic_file.h"
 #include "weights/scratch.h"
 

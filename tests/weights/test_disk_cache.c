@@ -1,3 +1,4 @@
+/* The cache on disk under damage, unwritable folders, trimming and concurrent writers. */
 #include "base/memory.h"
 #include "base/system/disk_cache.h"
 #include "weights/scratch.h"

@@ -1,3 +1,4 @@
+/* Saving and loading quantized weights, between quantized and floating-point models. */
 #include "base/memory.h"
 #include "weights/scratch.h"
 

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* It tells the old size, and kn_alloc has no way to grow. */
+/* A realloc for stb_image, which passes the old size; kn_alloc has none. */
 static void *reallocate(void *memory, size_t old_size, size_t size) {
     void *moved = kn_alloc(size, 1);
     if (moved && memory) memcpy(moved, memory, KN_MIN(old_size, size));
@@ -59,7 +59,7 @@ static int on_end(void *user) {
     return from->position == from->file.size;
 }
 
-/* stb_image does not scale by a PGM's or PPM's white, and reads its pixels in one unchecked piece.
+/* stb_image does not scale by a PGM's or PPM's maxval, and reads its pixels in one unchecked piece.
  */
 static kn_status check_netpbm(const char *path, kn_bytes file, size_t values) {
     char *at = file.data + 2;

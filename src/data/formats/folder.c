@@ -1,3 +1,5 @@
+/* Walks the class folders in sorted order and collects the files of the wanted kind. Hidden entries
+ * are skipped; a cycle of links or an unreadable format is an error. */
 #include "data/formats/folder.h"
 
 #include "base/error.h"

@@ -1,4 +1,5 @@
-/* Data sets with one file for each item, and one subfolder for each class. */
+/* Data sets with one file for each item and one subfolder for each class, as torchvision's
+ * DatasetFolder. Images and sounds build on it. */
 #ifndef KILN_DATA_FORMATS_FOLDER_H
 #define KILN_DATA_FORMATS_FOLDER_H
 
@@ -27,7 +28,7 @@ typedef struct kn_file_kind {
     const char *const *extensions;
     const char *const
         *unreadable; /* Of the same kind of data: an error, so that none goes unseen. */
-    bool (*has_signature)(const char *head); /* For a name with none, by 12 bytes. */
+    bool (*has_signature)(const char *head); /* By 12 bytes, for a name with no extension. */
 } kn_file_kind;
 
 /* NULL on failure. */

@@ -8,7 +8,7 @@
 typedef struct kn_image {
     size_t height, width;
     size_t channels;      /* 1 or 3, interleaved. A decoder may add one for alpha. */
-    unsigned orientation; /* EXIF's 1 to 8, or 0: how the pixels are still to be turned. */
+    unsigned orientation; /* EXIF's 1 to 8, or 0: the rotation or flip still to be applied. */
     unsigned char *pixels;
     bool is_premultiplied; /* Its colours are multiplied by their alpha. */
 } kn_image;

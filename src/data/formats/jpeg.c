@@ -1,3 +1,5 @@
+/* Decoding JPEG with libjpeg, CMYK files included. A file that has lost pixels is an error, though
+ * libjpeg itself only warns. */
 #include "base/error.h"
 #include "base/memory.h"
 #include "data/formats/image.h"
@@ -30,7 +32,8 @@ static void on_error(j_common_ptr jpeg) {
     longjmp(self->escape, 1);
 }
 
-/* libjpeg only warns when pixels are lost, and makes them grey. A few warnings cost none. */
+/* libjpeg only warns when pixels are lost, and makes them grey. The warnings listed here are
+ * harmless. */
 static void on_message(j_common_ptr jpeg, int level) {
     const int code = jpeg->err->msg_code;
     if (level < 0 && code != JWRN_EXTRANEOUS_DATA && code != JWRN_JFIF_MAJOR &&
@@ -46,7 +49,7 @@ static unsigned find_orientation(jpeg_saved_marker_ptr marker) {
     return orientation;
 }
 
-/* Inks are stored inverted, as Adobe's programs do. */
+/* CMYK values are stored inverted, as Adobe's programs do. */
 static void inks_to_rgb(kn_image *image) {
     for (size_t i = 0; i < image->height * image->width; i++) {
         const unsigned char *inks = image->pixels + 4 * i;

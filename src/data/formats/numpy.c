@@ -1,4 +1,5 @@
-/* A .npy file as a data set. */
+/* A .npy file, which may be gzipped, as an in-memory data set whose items lie along its first axis.
+ */
 #include <kiln/formats.h>
 
 #include "base/error.h"

@@ -1,3 +1,4 @@
+/* Decoding PNG with libpng. Palettes are expanded, and 16-bit samples are scaled to 8 bits. */
 #include "base/error.h"
 #include "base/memory.h"
 #include "data/formats/image.h"

@@ -1,3 +1,5 @@
+/* Reads a text file as UTF-8 with one kind of line end, and compares and excerpts text without
+ * depending on the locale. */
 #include "data/formats/text_file.h"
 
 #include "base/error.h"

@@ -1,4 +1,6 @@
-/* Each distinct text of a column is judged once, when all its cells are known. */
+/* Decides what each distinct text of a column means, once all its cells are known: a missing value,
+ * a truth value, a category or a class. Text that looks like a mistyped number or an identifier is
+ * refused. */
 #include "data/table/categories.h"
 
 #include "base/error.h"
@@ -14,7 +16,8 @@
 #define DIGITS "0123456789"
 /* Text with more distinct values is an identifier if most rows have their own. */
 #define FEW_CATEGORIES 32
-/* Each category takes a number in every row, so more than this must be asked for. */
+/* One-hot encoding takes a number in every row for each category, so more than this must be asked
+ * for. */
 #define MAX_CATEGORIES 1000
 
 /* The words of one column, and the number that each stands for. */
@@ -73,7 +76,7 @@ static int compare_classes(const void *first, const void *second) {
     return strcmp(a->name, b->name);
 }
 
-/* Notes the word's class as its meaning, by the class's first word. */
+/* Sets the word's meaning to its class, numbered in order of appearance. */
 static kn_status classify(encoder *self, size_t word, kn_dictionary *keys, class_list *classes) {
     kn_excerpt buffer;
     const char *text = spelling_of(self, word, &buffer);

@@ -1,4 +1,5 @@
-/* The rows of a CSV file as a table. What could be read two ways is refused. */
+/* Reads the rows of a CSV file into a table, and infers its decimal mark. What could be read in two
+ * ways is refused, with the option that settles it. */
 #include "base/error.h"
 #include "data/formats/text_file.h"
 #include "data/table/csv_layout.h"

@@ -1,3 +1,5 @@
+/* Heuristics over the first records: the delimiter is the one that gives most of them the same
+ * width, and the header is found by the names in the options or by where the numbers begin. */
 #include "data/table/csv_layout.h"
 
 #include "base/error.h"

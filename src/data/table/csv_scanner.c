@@ -1,3 +1,5 @@
+/* Follows RFC 4180's quoting, where "" is a quote and a quoted cell may span lines. Spaces around a
+ * cell are trimmed, and blank lines are skipped. */
 #include "data/table/csv_scanner.h"
 
 #include "base/error.h"

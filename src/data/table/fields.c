@@ -1,4 +1,5 @@
-/* Makes a data set of a table's columns: the fields "features", "target" and "label". */
+/* Makes a data set of a table's columns: the fields "features", "target" and "label". Categories
+ * are one-hot encoded, and numbers that f32 would merge are refused. */
 #include "base/error.h"
 #include "base/text.h"
 #include "data/class_name.h"
@@ -160,8 +161,8 @@ static kn_status check_kept_apart(const kn_table *table, row_slot checked) {
     return status;
 }
 
-/* Rounding to f32 loses only noise, unless most values are past its whole numbers, as Unix times
- * are, or all of them lie within a thousand of its steps. */
+/* Rounding to f32 loses only noise, unless most values are 2^24 or more, as Unix times are, or all
+ * of them lie within a thousand ulps. */
 static kn_status check_fits(const kn_table *table, row_slot checked) {
     const kn_table_column *column = &table->columns.items[checked.column];
     if (column->is_category) return KN_OK;

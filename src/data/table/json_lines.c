@@ -1,4 +1,4 @@
-/* A table with one JSON object on each line. */
+/* Reads JSON Lines into a table: each line is an object, and each key a column. */
 #include "base/error.h"
 #include "data/formats/text_file.h"
 #include "data/table/table.h"

@@ -1,3 +1,5 @@
+/* Collects a number's digits and exponent without its separators. Short ones are converted by one
+ * exact multiplication or division, and the others by strtod. */
 #include "data/table/number.h"
 
 #include "base/memory.h"

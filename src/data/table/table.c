@@ -1,4 +1,4 @@
-/* The columns of a table, their roles and their cells. table_fields.c makes a data set of them. */
+/* The columns of a table, their roles and their cells. fields.c makes a data set of them. */
 #include "data/table/table.h"
 
 #include "base/error.h"

@@ -1,3 +1,5 @@
+/* Separable resampling with a triangle filter: along the rows first and then down the columns, in
+ * double precision. */
 #include "data/transform/resample.h"
 
 #include "base/dtype.h"

@@ -1,4 +1,5 @@
-/* Bilinear scaling of image planes, with a filter that widens when it shrinks. */
+/* Bilinear resizing of image planes on the host, with antialiasing: the filter widens when the
+ * image shrinks. */
 #ifndef KILN_DATA_TRANSFORM_RESAMPLE_H
 #define KILN_DATA_TRANSFORM_RESAMPLE_H
 

@@ -1,3 +1,5 @@
+/* Reads the transformed field from the source into scratch memory, and applies the transform's
+ * function from there into the caller's buffer. */
 #include "data/transform/transform.h"
 
 #include "base/error.h"

@@ -1,4 +1,4 @@
-/* A data set that differs from its source in one field. */
+/* What the built-in transforms share: a data set that differs from its source in one field. */
 #ifndef KILN_DATA_TRANSFORM_TRANSFORM_H
 #define KILN_DATA_TRANSFORM_TRANSFORM_H
 

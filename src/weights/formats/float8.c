@@ -1,3 +1,4 @@
+/* Decodes each 8-bit format from its mantissa width and bias into a 256-entry lookup table. */
 #include "weights/formats/float8.h"
 
 #include "base/dtype.h"

@@ -1,3 +1,5 @@
+/* Parses and writes the header, which is a Python dict literal, and converts Fortran-order or
+ * byte-swapped data. */
 #include "weights/formats/npy.h"
 
 #include "base/dtype.h"

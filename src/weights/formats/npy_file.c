@@ -1,4 +1,5 @@
-/* A tensor to and from a .npy file. */
+/* One tensor to and from a .npy file, as numpy.load and numpy.save. NumPy has no bf16, so that is
+ * saved as f32. */
 #include "base/dtype.h"
 #include "base/error.h"
 #include "io/atomic_file.h"

@@ -1,3 +1,5 @@
+/* Pickle's stack machine, for the opcodes that checkpoints use. It builds a graph of values and
+ * never imports or calls anything, so a hostile file cannot run code. */
 #include "weights/formats/pickle.h"
 
 #include "base/error.h"

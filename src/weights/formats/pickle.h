@@ -1,4 +1,5 @@
-/* Python's binary pickles, parsed into inert values. A name or a call is only written down. */
+/* Python's binary pickles, parsed into inert values. An import or a call is recorded, never
+ * executed. */
 #ifndef KILN_WEIGHTS_FORMATS_PICKLE_H
 #define KILN_WEIGHTS_FORMATS_PICKLE_H
 

@@ -1,4 +1,5 @@
-/* A .npy file holds one array, and a .npz file is a zip archive of them. */
+/* Reads NumPy files as weights: a .npy file holds one array, and a .npz file is a zip archive of
+ * them. */
 #include "base/error.h"
 #include "base/shape.h"
 #include "weights/formats/npy.h"

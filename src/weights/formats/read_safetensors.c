@@ -1,3 +1,4 @@
+/* Reads a safetensors file as weights, and verifies Kiln's checksum if its metadata has one. */
 #include "base/error.h"
 #include "weights/formats/reader.h"
 #include "weights/formats/safetensors.h"

@@ -1,4 +1,5 @@
-/* The two containers of torch.save: a zip archive, and the legacy row of pickles and storages. */
+/* Finds the pickle and the storages in the two containers of torch.save: a zip archive, and the
+ * legacy sequence of pickles followed by raw storages. */
 #include "base/error.h"
 #include "weights/formats/torch.h"
 

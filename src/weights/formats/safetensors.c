@@ -1,3 +1,5 @@
+/* Parses, validates and writes the JSON header, and computes the parts of the checksum that do not
+ * come from the tensors' bytes. */
 #include "weights/formats/safetensors.h"
 
 #include "base/dtype.h"

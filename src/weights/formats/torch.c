@@ -1,3 +1,5 @@
+/* The allowlist of globals that a checkpoint may name, as with torch.load's weights_only, and the
+ * decoding of _rebuild_tensor calls into an offset, a shape and strides in a storage. */
 #include "weights/formats/torch.h"
 
 #include "base/dtype.h"

@@ -5,7 +5,7 @@
 #include "weights/formats/pickle.h"
 #include "weights/formats/reader.h"
 
-/* PyTorch's names for a type. Types that came late have no storage class. */
+/* PyTorch's names for a type. The newer types have no storage class. */
 typedef struct kn_torch_type {
     const char *name, *storage;
 } kn_torch_type;

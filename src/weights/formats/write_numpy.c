@@ -1,3 +1,4 @@
+/* Writes a weight set as .npy or .npz. NumPy has no bf16, so such tensors are widened to f32. */
 #include "base/error.h"
 #include "base/text.h"
 #include "weights/formats/npy.h"

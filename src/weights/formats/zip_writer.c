@@ -1,4 +1,5 @@
-/* Writing a zip archive. libzip pulls each entry's bytes, and pushes the archive's. */
+/* Writes the uncompressed zip archives of .pt and .npz files. libzip pulls each entry's bytes
+ * through one callback and pushes the archive's through another, so tensors are streamed. */
 #include "base/error.h"
 #include "io/libzip.h"
 #include "weights/cursor.h"
@@ -9,7 +10,8 @@
 /* 2000-01-01, so that the time of writing leaves no trace in the file. */
 #define ENTRY_TIME 946728000
 
-/* As in PyTorch's files, a field of padding makes each entry's data start at such a multiple. */
+/* As in PyTorch's files, an extra field of padding makes each entry's data start at such a
+ * multiple. */
 #define DATA_ALIGNMENT 64
 #define PADDING_FIELD 0x4246
 enum { LOCAL_HEADER_BYTES = 30, FIELD_HEADER_BYTES = 4, ZIP64_FIELD_BYTES = 20 };
