@@ -1,4 +1,5 @@
-/* The manual's table of operators is the code's. With --write, this program rewrites it. */
+/* The last section of docs/topics/onnx.md lists the operators that the code has. With --write, this
+ * program rewrites that section. */
 #include "base/text.h"
 #include "io/atomic_file.h"
 #include "io/region.h"
@@ -7,7 +8,8 @@
 
 #include <stdlib.h>
 
-#define MANUAL KILN_TEST_DATA "/../docs/topics/onnx-operators.md"
+#define MANUAL KILN_TEST_DATA "/../docs/topics/onnx.md"
+#define HEADING "\n## Operators\n"
 
 static int by_name_and_opset(const void *a, const void *b) {
     const kn_onnx_operator *first = a, *second = b;
@@ -23,11 +25,9 @@ static void write_table(kn_text *text) {
     }
     if (rows.count) qsort(rows.items, rows.count, sizeof *rows.items, by_name_and_opset);
     kn_text_append(text,
-                   "# ONNX operators\n\n"
-                   "What [an ONNX model](onnx.md) may use, up to opset %d. `build/test_onnx_manual "
-                   "--write` writes\n"
-                   "this page from the tables in `src/onnx`.\n\n"
-                   "| Operator | Opsets | Limits |\n|---|---|---|\n",
+                   HEADING "\nWhat a model may use, up to opset %d. The limits are what is not "
+                           "supported, or is done otherwise.\n\n"
+                           "| Operator | Opsets | Limits |\n|---|---|---|\n",
                    KN_ONNX_LAST_OPSET);
     for (size_t i = 0; i < rows.count; i++) {
         const kn_onnx_operator *row = &rows.items[i];
@@ -40,18 +40,29 @@ static void write_table(kn_text *text) {
     kn_free(rows.items);
 }
 
-static void the_table_is_current(void **state) {
-    kn_text table = {0};
-    write_table(&table);
-    if (*state) assert_ok(kn_write_file_atomically(MANUAL, table.data, table.length));
+static void read_manual(kn_text *text) {
     kn_region *file = kn_region_open(MANUAL);
-    unsigned char *manual = file ? kn_extent_copy((kn_extent){file, 0, file->size}) : NULL;
-    if (!manual || file->size != table.length ||
-        memcmp(manual, kn_text_string(&table), table.length) != 0)
-        fail_msg("docs/topics/onnx-operators.md is out of date: run test_onnx_manual --write");
-    kn_free(manual);
+    assert_non_null(file);
+    unsigned char *bytes = kn_extent_copy((kn_extent){file, 0, file->size});
+    assert_non_null(bytes);
+    kn_text_append(text, "%.*s", (int)file->size, (const char *)bytes);
+    kn_free(bytes);
     kn_region_release(file);
-    kn_text_free(&table);
+}
+
+static void the_table_is_current(void **state) {
+    kn_text found = {0}, wanted = {0};
+    read_manual(&found);
+    const char *page = kn_text_string(&found), *section = strstr(page, HEADING);
+    assert_non_null(section);
+    kn_text_append(&wanted, "%.*s", (int)(section - page), page);
+    write_table(&wanted);
+    if (*state)
+        assert_ok(kn_write_file_atomically(MANUAL, wanted.data, wanted.length));
+    else if (strcmp(page, kn_text_string(&wanted)) != 0)
+        fail_msg("docs/topics/onnx.md is out of date: run test_onnx_manual --write");
+    kn_text_free(&found);
+    kn_text_free(&wanted);
 }
 
 int main(int count, char **arguments) {
