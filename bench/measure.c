@@ -1,3 +1,4 @@
+/* Runs a workload's first step, warm-up and timed rounds, with a device sync after each round. */
 #include "measure.h"
 
 #include <math.h>

@@ -1,3 +1,4 @@
+/* Builds the benchmark models, from an MLP to ResNet-18 and GPT, with Kiln's public API. */
 #include "models.h"
 
 kn_module *mlp_new(void) {

@@ -1,3 +1,4 @@
+/* The table of workloads: for each, its model, its batch and what one step computes. */
 #include "workloads.h"
 
 #include "models.h"

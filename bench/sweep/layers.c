@@ -1,3 +1,4 @@
+/* The table of layers for the sweep. Their operands come from a hash, which twin.py repeats. */
 #include "layers.h"
 
 #define PRIME 2147483647

@@ -1,4 +1,4 @@
-/* The kinds of layer in the sweep. sweep.py has the same ones in PyTorch. */
+/* The kinds of layer in the sweep. twin.py has the same ones in PyTorch. */
 #ifndef KILN_BENCH_SWEEP_LAYERS_H
 #define KILN_BENCH_SWEEP_LAYERS_H
 

@@ -1,3 +1,4 @@
+/* Gives Kiln a static block of memory, builds the network and loads the compiled-in weights. */
 #include "digits.h"
 
 /* `kiln convert model.safetensors weights.c` writes this. */

@@ -1,3 +1,5 @@
+// The web page's script: turns a drawing into an MNIST image, and shows what the network, built as
+// WebAssembly, makes of it.
 "use strict";
 
 const SIDE = 28, DIGIT_SIDE = 20, DIGITS = 10;

@@ -1,3 +1,4 @@
+/* Reads a file with one token for each distinct byte, and scores models that only count tokens. */
 #include "text.h"
 
 #include <math.h>

@@ -1,3 +1,4 @@
+/* Reads whole files and JSON objects, from a model's folder or from the Hugging Face hub. */
 #include "files.h"
 
 #include <errno.h>

@@ -1,3 +1,5 @@
+/* Builds GPT-2 from its config.json, loads or quantizes its weights, and runs it with a KV
+ * cache. */
 #include "model.h"
 
 #include "files.h"

@@ -1,3 +1,4 @@
+/* The network, with its LSTM both built in and written op by op, and the SI-SNR that scores it. */
 #include "network.h"
 
 #include <math.h>

@@ -1,3 +1,4 @@
+/* A data set whose callback reads two speakers' utterances from WAV files for each item. */
 #include "speech.h"
 
 #include <math.h>

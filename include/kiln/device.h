@@ -39,7 +39,7 @@ typedef struct kn_device_info {
     uint32_t shared_memory_bytes;
     uint32_t dtypes; /**< Bit `1 << dtype` is set for each type that it takes. */
     /** NULL, or the optional libraries that were not found. Results are right without them, but
-     *  large products are slower. */
+     *  large matmuls and convolutions are slower. */
     const char *missing_libraries;
 } kn_device_info;
 

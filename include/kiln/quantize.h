@@ -1,5 +1,5 @@
 /* Weights as small integers, with one scale for each block of a row. They take a quarter or an
- * eighth of the memory, and a product with a few rows is faster by nearly as much. */
+ * eighth of the memory, and a matmul with a few rows is faster by nearly as much. */
 #ifndef KILN_QUANTIZE_H
 #define KILN_QUANTIZE_H
 

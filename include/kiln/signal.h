@@ -1,4 +1,4 @@
-/* Fourier transforms and windows.
+/* Fourier transforms and window functions.
  *
  * Complex numbers are pairs along a last axis of size 2, the real part first, as in PyTorch's
  * view_as_real. An `axis` argument does not count that one, so -1 is the axis before it.

@@ -1,18 +1,19 @@
-/* Sending many tensors at once. */
+/* Collectives on many tensors at once. As in PyTorch's DDP, they are flattened into a few large
+ * buckets, and each bucket is sent while the next is computed. */
 #include "distributed/exchange.h"
 
 #define HOST_BUCKET_BYTES ((size_t)4 << 20)
 #define GPU_BUCKET_BYTES ((size_t)32 << 20)
 
 typedef struct bucket {
-    size_t first, end; /* of the parcels */
+    size_t first, end; /* its range of the list's entries */
     kn_exchange exchange;
 } bucket;
 
 typedef struct packing {
     KN_VECTOR(bucket) buckets;
     kn_tensor *pieces;
-    kn_buffer *filler; /* what a rank that has failed on the way sends */
+    kn_buffer *filler; /* sent in place of data by a rank that fails midway */
     uint64_t terms;
 } packing;
 
@@ -66,7 +67,8 @@ static kn_status prepare(const kn_bucket_list *list, packing *work) {
     return work->filler ? KN_OK : kn_error_status();
 }
 
-/* A convolution's weight and its gradient lie channels last in memory, so they travel that way. */
+/* A convolution's weight and gradient are channels-last in memory, so they are sent in that
+ * order. */
 static kn_tensor move_channels(kn_tensor x, bool to_the_end) {
     if (kn_tensor_rank(x) < 3) return x;
     return to_the_end ? kn_movedim(x, 1, -1) : kn_movedim(x, -1, 1);
@@ -136,7 +138,7 @@ kn_status kn_broadcast_variables(kn_bucket_list *list, kn_status status) {
     list->kind = KN_BROADCAST;
     for (size_t i = 0; i < list->entries.count; i++) entries[i].value = entries[i].variable;
     KN_TRY(kn_send_buckets(list, status));
-    /* On the root too: with one layout everywhere, all ranks round alike. */
+    /* The root assigns too: with the same memory layout on every rank, all ranks round alike. */
     for (size_t i = 0; i < list->entries.count; i++)
         KN_TRY(kn_assign(entries[i].variable, entries[i].value));
     return KN_OK;

@@ -1,5 +1,5 @@
-/* The collective ops. Each runs at once, and a composite then ties its result to its input, for the
- * sake of the gradient. */
+/* The public collectives on tensors. Each communicates eagerly; a composite then links its result
+ * to its input, so that autodiff can differentiate it. */
 #include "distributed/exchange.h"
 #include "distributed/optimizer.h"
 
@@ -93,7 +93,7 @@ static kn_collective call_for(collective_request asked, kn_tensor x) {
                            .count = (size_t)(kn_tensor_count(x) / pieces)};
 }
 
-/* The result with one axis. `status` is that of the checks. */
+/* Runs the collective, and gives the flattened result. `status` is that of the argument checks. */
 static kn_tensor communicate(const char *op, collective_request asked, kn_tensor x,
                              const kn_shape *shape, kn_status status) {
     kn_exchange exchange = {0};
@@ -115,8 +115,7 @@ static kn_tensor communicate(const char *op, collective_request asked, kn_tensor
     return kn_cast(result, kn_tensor_dtype(x));
 }
 
-/* MPI and NCCL leave open whether NaN is the largest or the least, so the NaNs are counted apart.
- */
+/* MPI and NCCL do not define max and min for NaN, so a second collective counts the NaNs. */
 static kn_tensor let_nan_win(const char *op, collective_request asked, kn_tensor x,
                              const kn_shape *shape, kn_tensor result) {
     const bool compares = asked.reduction == KN_RANKS_MAX || asked.reduction == KN_RANKS_MIN;

@@ -1,3 +1,4 @@
+/* Routes a collective over NCCL or MPI, and moves its data between tensors and raw buffers. */
 #include "distributed/exchange.h"
 
 #include "base/settings.h"
@@ -7,9 +8,9 @@
 #include <stdlib.h>
 
 static bool has_tried_nccl;
-static int nccl_device; /* 0: none */
+static int nccl_device; /* the id of the device that NCCL connects, or 0 */
 
-/* A rank that cannot use NCCL is no failure: then none does. */
+/* It is no error if a rank cannot use NCCL: all ranks then fall back to MPI. */
 static kn_status all_succeed(kn_status status, bool *all) {
     if (status != KN_OK)
         kn_log_line(KN_LOG_WARNING, "GPU tensors go through host memory: %s", kn_error_message());
@@ -72,7 +73,7 @@ uint64_t kn_exchange_terms(const kn_exchange *exchange, uint64_t hash) {
 kn_status kn_exchange_load(kn_exchange *exchange, kn_tensor x) {
     kn_context *context = kn_current_context();
     KN_TRY(kn_flush_assigns(context));
-    /* With one axis, it has only one layout. */
+    /* Flattened, so that every rank stores the elements in the same order. */
     kn_node *node = kn_input("a collective", kn_to(kn_flatten(x, 0, -1), exchange->carrier));
     if (!node) return kn_error_status();
     kn_node_retain(node);

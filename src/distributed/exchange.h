@@ -9,20 +9,20 @@
 typedef struct kn_exchange {
     kn_collective call; /* the caller sets all but the memory */
     kn_device home;     /* of the tensors; the caller sets it too */
-    kn_device carrier;  /* of the buffers */
+    kn_device carrier;  /* of the buffers: `home` with NCCL, else the CPU */
     bool uses_nccl, is_running;
     kn_buffer *from, *to;
     void *request;
 } kn_exchange;
 
-/* Connects the GPUs when a CUDA device is first named. That takes votes of its own, so after a
- * failure the caller must not vote. */
+/* Connects the GPUs by NCCL the first time that `home` is a CUDA device. That takes votes of its
+ * own, so after a failure the caller must not vote. */
 kn_status kn_choose_route(kn_device home);
 
-/* Takes the result's memory. */
+/* Allocates the result. */
 kn_status kn_exchange_prepare(kn_exchange *exchange, const char *op);
 
-/* Continues a hash with what the ranks must agree on. */
+/* Adds to `hash` the settings that all ranks must agree on, for a vote's `terms`. */
 uint64_t kn_exchange_terms(const kn_exchange *exchange, uint64_t hash);
 
 /* Submits the tensor that this rank sends, which has the call's type. */
@@ -31,7 +31,7 @@ kn_status kn_exchange_load(kn_exchange *exchange, kn_tensor x);
 /* If nothing is loaded, it sends whatever is in `filler`, host memory of the same size. */
 kn_status kn_exchange_start(kn_exchange *exchange, const void *filler);
 
-/* The result, with one axis. */
+/* Waits, and gives the flattened result. */
 kn_tensor kn_exchange_finish(kn_exchange *exchange);
 
 /* Waits, if it still runs. The last error stays. */
@@ -50,15 +50,15 @@ typedef struct kn_bucket_list {
     KN_VECTOR(kn_bucket_entry) entries;
 } kn_bucket_list;
 
-/* Sends the parcels in buckets, and computes each bucket while those before it travel. An absent
- * value stands for zeros. It needs an open step, since only the step's next vote tells the others
- * of a failure on the way; `status` is told at once. It frees nothing. */
+/* Sends the entries in buckets, and computes each bucket while those before it are in flight. An
+ * absent value stands for zeros. It needs an open step, since the other ranks learn of a failure
+ * midway only at the step's next vote; they learn of `status` at once. It frees nothing. */
 kn_status kn_send_buckets(kn_bucket_list *list, kn_status status);
 
-/* Ships the variables' own values from `root`, and stages them on every rank. */
+/* Broadcasts the variables' own values from `root`, and stages their assigns on every rank. */
 kn_status kn_broadcast_variables(kn_bucket_list *list, kn_status status);
 
-/* The same in a step of its own; it frees the parcels. */
+/* The same in a step of its own; it frees the entries. */
 kn_status kn_commit_broadcast(kn_bucket_list *list, kn_status status);
 
 /* kn_module_broadcast from rank 0, of the variables that are not parameters. */

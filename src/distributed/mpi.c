@@ -1,5 +1,6 @@
-/* In Open MPI 3 to 5 (libmpi.so.40) every handle is the address of a symbol. So the few functions
- * are declared here, and every build of Kiln can load it. */
+/* Loads Open MPI with dlopen, and drives its non-blocking collectives from a progress thread. In
+ * Open MPI 3 to 5 (libmpi.so.40) every handle is the address of a symbol, so the few functions are
+ * declared here, and no build of Kiln needs MPI's headers. */
 #include "distributed/mpi.h"
 
 #include "base/dtype.h"
@@ -90,7 +91,8 @@ static void nap(double seconds) {
     nanosleep(&(struct timespec){.tv_nsec = (long)(seconds * 1e9)}, NULL);
 }
 
-/* MPI moves data only during its calls, and the thread that trains makes none in backward. */
+/* The progress thread. MPI moves data only during its calls, and the training thread makes none
+ * during the backward pass. */
 static void drive_requests(void *unused) {
     (void)unused;
     kn_mutex_lock(&lock);

@@ -1,4 +1,5 @@
-/* Open MPI, loaded at first need. One thread at a time calls these. */
+/* Collectives on host memory through Open MPI, loaded at first use. One thread at a time calls
+ * these. */
 #ifndef KILN_DISTRIBUTED_MPI_H
 #define KILN_DISTRIBUTED_MPI_H
 
@@ -21,7 +22,7 @@ void kn_mpi_close(void);
 kn_status kn_mpi_start(const kn_collective *collective, void **request);
 kn_status kn_mpi_wait(void **request);
 
-/* Runs a small one to its end, and sleeps if the other ranks take long. */
+/* Runs a small collective to its end, and sleeps if the other ranks take long. */
 kn_status kn_mpi_run(const kn_collective *collective);
 
 #endif

@@ -1,4 +1,5 @@
-/* An optimizer over several ranks. State is sharded by whole parameters, so any rule works. */
+/* Data-parallel optimizers: averaging gradients over the ranks, and optionally sharding the state
+ * as ZeRO stage 1 does. A shard holds whole parameters, so any update rule works. */
 #include "distributed/optimizer.h"
 
 #include "base/text.h"
@@ -19,7 +20,7 @@ static kn_tensor variable_of(const kn_optimizer *optimizer, size_t index) {
     return optimizer->parameters.items[index].variable;
 }
 
-/* Votes, and sets each of `increments` to whether any rank has that parameter marked. */
+/* Votes, and sets `increments[i]` to whether `is_marked` holds for parameter i on any rank. */
 static kn_status mark_on_any_rank(kn_optimizer *optimizer, const char *op, uint64_t terms,
                                   bool (*is_marked)(const kn_parameter_state *), kn_status status) {
     const size_t count = optimizer->parameters.count;
@@ -94,8 +95,8 @@ static kn_status share_updates(kn_optimizer *optimizer) {
 
 /* ---- Shards ---- */
 
-/* The largest parameter that is left goes to the rank that has least. A frozen one counts for
- * nothing, but needs an owner in case it thaws. */
+/* Greedy balancing: the largest remaining parameter goes to the least loaded rank. A frozen one
+ * counts for nothing, but needs an owner in case it is unfrozen. */
 static kn_status choose_owners(kn_optimizer *optimizer) {
     const size_t count = optimizer->parameters.count;
     const int ranks = kn_rank_count();
@@ -224,7 +225,7 @@ static bool has_state(const kn_parameter_state *state) {
     return state->has_state;
 }
 
-/* Not by a visit of the state's module, whose order depends on each rank's past. */
+/* Not by kn_module_visit of the state: ranks may have created its entries in different orders. */
 static kn_status list_variables(kn_optimizer *optimizer, kn_bucket_list *list) {
     const kn_tensor counters[] = {optimizer->steps, optimizer->good_updates,
                                   optimizer->averaged_updates, optimizer->loss_scale};

@@ -1,4 +1,4 @@
-/* What the learner needs of a distributed optimizer. Both are collective. */
+/* What the learner needs for data-parallel training beyond the public API. All are collective. */
 #ifndef KILN_DISTRIBUTED_OPTIMIZER_H
 #define KILN_DISTRIBUTED_OPTIMIZER_H
 

@@ -1,3 +1,5 @@
+/* A vote is one max all-reduce of a few integers. This file also joins the MPI job at the first
+ * vote, and leaves it when the process exits. */
 #include "distributed/vote.h"
 
 #include "base/launcher.h"
@@ -7,8 +9,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* What a vote reduces by its maximum. A rank is written as its distance from the end, so that the
- * lowest one wins and 0 means none. */
+/* The words of a vote, each reduced by its maximum. The terms agree if their maximum equals their
+ * minimum, which the inverted copy gives. A rank is written as its distance from the end, so that
+ * the lowest one wins and 0 means none. */
 enum { TERMS, INVERTED_TERMS, FAILED_RANK, EXITING_RANK, VALUES };
 enum { WORDS = VALUES + KN_SYNC_TOKEN_VALUES };
 
@@ -17,7 +20,7 @@ static kn_process_place place;
 
 static bool has_tried_to_open, last_vote_failed;
 static kn_error_slot ending; /* why there can be no more votes */
-static pid_t member;         /* a child that it forks is none */
+static pid_t member;         /* the process that joined the job, not a forked child */
 
 static void find_place(void) {
     place = kn_place_of_process();
@@ -110,7 +113,7 @@ static kn_status vote_on_commit(kn_status status, bool commits) {
         &(kn_sync_token){commits ? "kn_step_end" : "kn_step_cancel", .status = status});
 }
 
-/* Marks a step whose failure all ranks know. */
+/* The before_commit hook of a step that all ranks know has failed, and so needs no further vote. */
 static kn_status ask_nobody(kn_status status, bool commits) {
     (void)commits;
     return status;

@@ -1,7 +1,7 @@
-/* How ranks stay in step. Before anything else is sent, they vote: one small collective that is the
- * same for every purpose. So a rank that has failed, has gone another way or is exiting still meets
- * the others, and all learn of it rather than wait for ever. Whatever can fail comes before the
- * vote, or is told at the next one. */
+/* How ranks stay in step. Before any data is sent, they vote: each puts a sync token into one small
+ * all-reduce, which has the same size for every purpose. So a rank that has failed, has made
+ * another call or is exiting still meets the others, and all get an error rather than a deadlock.
+ * Whatever can fail comes before the vote, or is reported at the next one. */
 #ifndef KILN_DISTRIBUTED_VOTE_H
 #define KILN_DISTRIBUTED_VOTE_H
 
@@ -21,8 +21,8 @@ typedef struct kn_sync_token {
 
 bool kn_is_launched(void);
 
-/* Passes on all ranks or on none; without a launcher it gives `status`. In a step, a failure is the
- * step's and ends its votes; otherwise the step will vote once more, on its commit. */
+/* Succeeds on all ranks or on none; without a launcher it gives `status`. Inside a step, a failed
+ * vote fails the step and is its last; otherwise the step votes once more, before it commits. */
 kn_status kn_vote_with(kn_sync_token *token);
 kn_status kn_vote(const char *purpose, uint64_t terms, kn_status status);
 

@@ -1,3 +1,4 @@
+/* Modules for activations that have a setting or parameters, and for Gaussian noise. */
 #include "nn/layers.h"
 #include "ops/support.h"
 

@@ -1,3 +1,5 @@
+/* Convolution modules, plain and transposed, in one to three dimensions. The maths and the checks
+ * of the options are in ops/spatial/conv.c. */
 #include "ops/spatial/conv.h"
 #include "nn/layers.h"
 

@@ -1,3 +1,5 @@
+/* Loads a module's weights from a table that is compiled into the program, without copying them
+ * where it can. It needs no file system. */
 #include <kiln/embedded.h>
 
 #include "base/shape.h"

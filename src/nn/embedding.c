@@ -1,3 +1,4 @@
+/* Embedding lookup, as a function and as a module whose table may be quantized. */
 #include "base/optional.h"
 #include "nn/layers.h"
 #include "ops/support.h"

@@ -1,3 +1,4 @@
+/* Weight initialisers, as in torch.nn.init. Each draws with ordinary ops and assigns the result. */
 #include "ops/support.h"
 
 #include <math.h>
@@ -7,7 +8,7 @@
 /* An f32 uniform draw is a multiple of twice this. */
 #define HALF_STEP 0x1p-25
 
-/* A variable that is being drawn, in a scope of its own. */
+/* A variable that is being initialised, in a scope of its own. */
 typedef struct drawing {
     const char *op;
     kn_tensor variable;
@@ -59,8 +60,8 @@ static kn_tensor cubic(kn_tensor x, const double *factors) {
     return y;
 }
 
-/* The z >= 0 that has this share of the standard normal distribution above it, to seven digits
- * (Wichura, 1988). */
+/* The z >= 0 with this upper-tail probability under the standard normal distribution, to seven
+ * digits (Wichura, 1988). */
 static kn_tensor upper_quantile(kn_tensor share) {
     static const double ratios[3][2][4] = {
         {{3.3871327179, 50.434271938, 159.29113202, 59.109374720},
@@ -96,8 +97,8 @@ static kn_tensor truncated_normal(const drawing *draw, double mean, double devia
                          "and the deviation %g",
                          low, high, mean, deviation);
     }
-    /* Each tail is measured from its own end, where f32 is fine enough. No draw lies on an end,
-     * which may be many deviations away. */
+    /* Inverse-CDF sampling. Each tail is measured from its own end, where f32 is fine enough. No
+     * draw lies on an end, which may be many deviations away. */
     const kn_tensor u =
         kn_random_uniform(draw->shape, 0, 1, &(kn_tensor_options){KN_F32, draw->place.device});
     const kn_tensor below =

@@ -1,5 +1,6 @@
-/* The KV cache. A layer's length is the host counter of its keys, so that the two commit together.
- */
+/* The KV cache for autoregressive decoding: key and value variables of fixed capacity, which are
+ * appended to in place. A layer's length is the host counter of its keys, so that the two commit
+ * together. */
 #include "base/error.h"
 #include "base/memory.h"
 #include "ops/sequence/attention.h"
@@ -133,19 +134,20 @@ static kn_tensor appended(kn_tensor variable, int64_t start, kn_tensor x, kn_ten
                                 kn_cast(x, kn_tensor_dtype(variable)));
 }
 
-/* How many places to attend to. Each answer is another plan, so there are few of them. */
+/* How many cache positions to attend to: a power of two, since each size needs a plan of its
+ * own. */
 static int64_t bucket_for(int64_t length, int64_t capacity) {
     int64_t bucket = MIN_BUCKET;
     while (bucket < length) bucket *= 2;
     return KN_MIN(bucket, capacity);
 }
 
-/* A mask or a bias for the first places only. */
+/* A mask or a bias, cut to the first `bucket` positions. */
 static kn_tensor within(kn_tensor x, int64_t bucket) {
     return kn_is_absent(x) || kn_tensor_rank(x) == 0 ? x : kn_slice(x, -1, 0, bucket, 1);
 }
 
-/* [L or 1, bucket]: whether a query sees a place of the cache. */
+/* [L or 1, bucket]: whether a query sees a position of the cache. */
 static kn_tensor visible_places(const kn_shape *scores, int device, int64_t start, int64_t count,
                                 bool is_causal) {
     const kn_tensor places = kn_positions(device, 2, 1, scores->dims[3]);

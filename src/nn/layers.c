@@ -1,3 +1,4 @@
+/* The basic modules, such as Sequential, Linear and Dropout. */
 #include "nn/layers.h"
 #include "ops/support.h"
 #include "tensor/call.h"

@@ -1,3 +1,5 @@
+/* LoRA. Attaching swaps a linear layer's forward function for one that adds the low-rank update;
+ * merging folds the update into the weight and swaps it back. */
 #include "nn/layers.h"
 #include "nn/matrices.h"
 #include "tensor/call.h"
@@ -109,7 +111,8 @@ static kn_status survives_rounding(kn_tensor sum, kn_tensor update, kn_dtype dty
                    KN_BOOL, survives, 1);
 }
 
-/* The layer's handle stays valid, and nothing that was tied to it changes. */
+/* Gives a tied weight a variable of its own. The layer's handle stays valid, and the weights that
+ * were tied to it do not change. */
 static kn_status untie(kn_tensor weight, kn_tensor value) {
     const kn_tensor own = kn_variable_new(kn_cast(value, kn_tensor_dtype(weight)), NULL);
     kn_status status = kn_tensor_status(own);
@@ -151,7 +154,7 @@ static kn_status merge(kn_layer_matrix *matrix, bool is_tied) {
     KN_TRY(status);
     kn_module *module = matrix->layer;
     const adapted *layer = module->data;
-    /* The data begins with that of a linear layer. */
+    /* `adapted` starts with a kn_weight_and_bias, so the data can stay. */
     module->forward = kn_linear_forward;
     kn_module_free(kn_module_child(module, "lora_A"));
     kn_module_free(kn_module_child(module, "lora_B"));

@@ -1,4 +1,6 @@
-/* A layer's matrix is its first member, and once it is quantized the scales are its second. */
+/* Swaps layers' weights between floating-point and quantized form in two phases: preparing, which
+ * may fail, and exchanging, which cannot. A layer's matrix is its first member, and once it is
+ * quantized the scales are its second. */
 #include "nn/matrices.h"
 
 #include "base/text.h"

@@ -1,4 +1,5 @@
-/* The weights that layers can hold in quantized form, and replacing them. */
+/* The weight matrices of a module tree that can be quantized: listing them, finding which are tied,
+ * and replacing them. Quantizing, loading weights and merging LoRA use this. */
 #ifndef KILN_NN_MATRICES_H
 #define KILN_NN_MATRICES_H
 
@@ -14,18 +15,20 @@ typedef struct kn_layer_matrix {
     kn_module *layer;
     char *name; /* the weight's dotted path, without a suffix */
 
-    /* Set by kn_link_matrices. Of those in the list that are tied to it: the first, and the next or
-     * 0. In the first: how many there are, and how many names their trees have for the weight. */
+    /* Set by kn_link_matrices. `first` and `next` (0 at the end) chain the list's matrices that are
+     * tied together. The first of a chain has its length in `listed`, and in `names` how many names
+     * the weight has in the whole module trees. */
     size_t first, next, listed, names;
 
-    /* What the layer gets by an exchange, and afterwards what it had. */
+    /* Before kn_exchange_matrices, the layer's new members; afterwards, its old ones. */
     kn_module_member spare[2];
     kn_quantized spare_quantized;
 } kn_layer_matrix;
 
 typedef KN_VECTOR(kn_layer_matrix) kn_matrix_list;
 
-/* Appends those at and below the module, with names that start with `prefix`, which may be NULL. */
+/* Appends the matrices at and below the module. Their names start with `prefix`, unless it is
+ * NULL. */
 kn_status kn_list_matrices(kn_module *module, const char *prefix, kn_matrix_list *list);
 void kn_matrix_list_free(kn_matrix_list *list);
 
@@ -48,7 +51,8 @@ kn_status kn_prepare_matrix(kn_matrix_list *list, size_t index, kn_quantized wei
 /* Makes `weight`, in floating point, a parameter for this one matrix alone. */
 kn_status kn_prepare_float_matrix(kn_layer_matrix *matrix, kn_tensor weight, bool is_trainable);
 
-/* Notes what the layers that were prepared hold now. `*former` stays NULL if there is none. */
+/* Records the present weights of the prepared layers, for forward passes that other threads have
+ * under way. `*former` stays NULL if no layer was prepared. */
 kn_status kn_describe_former_matrices(const kn_matrix_list *list, kn_former_layers **former);
 
 /* Gives the layers what was prepared; it cannot fail. Their old variables go to `former`, or if

@@ -1,4 +1,4 @@
-/* Building, calling and freeing the tree. */
+/* Builds, calls and frees a tree of modules, Kiln's counterpart of torch.nn.Module. */
 #include "nn/module.h"
 
 #include "tensor/call.h"
@@ -11,7 +11,7 @@
 /* Walks over the tree are recursive. */
 #define MAX_DEPTH 256
 
-/* So many names are searched faster than they are hashed. */
+/* Up to this many names, a linear search is faster than a hash table. */
 #define FEW_NAMES 16
 
 static kn_module root;
@@ -205,8 +205,8 @@ void kn_module_free(kn_module *module) {
     kn_free(module);
 }
 
-/* A module that is called directly still inherits from those above it. The one that is running has
- * already given its mode to the scope. */
+/* A module that is called directly still inherits its train or eval mode from its ancestors. The
+ * search stops at the running module, whose mode the scope has already. */
 static kn_scope enter(const kn_module *module) {
     const kn_context *context = kn_current_context();
     const kn_frame *frame = kn_innermost_frame(context);

@@ -1,4 +1,5 @@
-/* The inside of a module, for layers and optimizers. */
+/* The module struct and its private functions, for layers and optimizers. A module's members are
+ * its own variables: parameters and buffers. */
 #ifndef KILN_NN_MODULE_H
 #define KILN_NN_MODULE_H
 
@@ -20,8 +21,8 @@ struct kn_module {
     char *type;                 /* with the layer's settings, as printing shows it */
     KN_VECTOR(void *) children; /* each a kn_module */
     KN_VECTOR(kn_module_member) members;
-    /* The places of the first so many names; the rest are searched. A layer that can be quantized
-     * rearranges its members, and maps none. */
+    /* Name to index, for the first children and members; the rest are searched linearly. A layer
+     * that can be quantized rearranges its members, so it hashes none of them. */
     kn_string_map child_places, member_places;
     uint64_t tree; /* a number that the modules under one root share */
     kn_forward_function forward;

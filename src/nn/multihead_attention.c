@@ -1,4 +1,5 @@
-/* The multi-head attention layer. */
+/* Multi-head attention as in torch.nn, with grouped-query attention, rotary embeddings and a KV
+ * cache. The "packed" weight is in_proj_weight: the query, key and value projections stacked. */
 #include "nn/module.h"
 #include "ops/sequence/attention.h"
 #include "tensor/variable_use.h"
@@ -15,7 +16,7 @@ typedef struct multihead {
     int64_t head_width, widths[INPUT_COUNT];
     int64_t first_row[INPUT_COUNT + 1]; /* of each input in the packed weight and bias */
     kn_tensor packed_weight, weights[INPUT_COUNT], bias;
-    kn_quantized quantized; /* if it has words, `packed_weight` is stale */
+    kn_quantized quantized; /* if it has words, it replaces `packed_weight` */
     const kn_module *out;
 } multihead;
 
@@ -68,7 +69,7 @@ static kn_tensor join_heads(const multihead *layer, kn_tensor x, bool is_batched
     return is_batched ? x : kn_squeeze(x, batch_first ? 0 : 1);
 }
 
-/* By the projections of the inputs from `first` to before `end`. */
+/* Applies the projections of inputs `first` to `end` - 1 to `x`, side by side. */
 static kn_tensor projected(const multihead *layer, kn_tensor x, int first, int end) {
     const int64_t start = layer->first_row[first], stop = layer->first_row[end];
     const kn_tensor bias = rows_between(layer->bias, start, stop);
@@ -81,7 +82,7 @@ static kn_tensor projected(const multihead *layer, kn_tensor x, int first, int e
     return kn_quantized_linear(x, quantized, bias);
 }
 
-/* Neighbouring inputs that are one tensor share one product. */
+/* Neighbouring inputs that are the same tensor, as in self-attention, share one matmul. */
 static void project(const multihead *layer, const kn_tensor *x, kn_tensor *heads) {
     const bool is_packed = !kn_is_absent(layer->packed_weight);
     const int64_t *row = layer->first_row;
@@ -95,7 +96,8 @@ static void project(const multihead *layer, const kn_tensor *x, kn_tensor *heads
     }
 }
 
-/* Self-attention gives both the same positions, so that their table is computed once. */
+/* In self-attention, queries and keys share one tensor of positions, so that the table of angles is
+ * computed once. */
 static void rotate(const multihead *layer, kn_tensor *heads, const kn_kv_cache *cache,
                    int64_t start) {
     const kn_tensor_options place = {KN_I64, kn_tensor_device(heads[QUERY])};

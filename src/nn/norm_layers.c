@@ -1,3 +1,4 @@
+/* Normalisation modules: they own the weights and running statistics, and call ops/norm. */
 #include "base/optional.h"
 #include "nn/layers.h"
 #include "ops/norm/standardize.h"
@@ -26,7 +27,7 @@ static void add_variables(kn_module *module, const norm_plan *plan, norm_layer *
     if (plan->has_weight) norm->weight = kn_module_add_parameter(module, "weight", ones);
     if (plan->has_bias) norm->bias = kn_module_add_parameter(module, "bias", zeros);
     if (plan->has_running_stats) {
-        /* In 16 bits, a running average would stop short of its goal. */
+        /* In half precision, small updates of a running average would round away. */
         const kn_dtype wide = kn_compute_dtype(kn_tensor_dtype(ones));
         norm->running_mean = kn_module_add_buffer(module, "running_mean", kn_cast(zeros, wide));
         norm->running_var = kn_module_add_buffer(module, "running_var", kn_cast(ones, wide));

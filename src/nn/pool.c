@@ -1,3 +1,4 @@
+/* Pooling modules. Each checks its options when it is built, and calls ops/spatial/pool.c. */
 #include "ops/spatial/pool.h"
 #include "nn/layers.h"
 

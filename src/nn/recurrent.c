@@ -1,4 +1,4 @@
-/* Making recurrent layers and cells. */
+/* Constructors of RNN, LSTM and GRU layers and cells, with PyTorch's parameter names and shapes. */
 #include "nn/recurrent.h"
 
 #include <math.h>

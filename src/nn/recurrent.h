@@ -1,4 +1,4 @@
-/* What recurrent layers and cells are made of. */
+/* The data of a recurrent module, which its constructor and its forward pass share. */
 #ifndef KILN_NN_RECURRENT_H
 #define KILN_NN_RECURRENT_H
 

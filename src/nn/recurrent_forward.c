@@ -1,7 +1,8 @@
-/* Calling recurrent layers and cells. Inside, a sequence is [batch, steps, features]. */
+/* The forward pass of recurrent layers and cells: shapes, stacked layers, directions and padding.
+ * The loop over time is in ops/sequence. Inside, a sequence is [batch, steps, features]. */
 #include "nn/recurrent.h"
 
-/* A plan has kernels of its own for every step. */
+/* The loop is unrolled, so a plan grows with the number of time steps. */
 #define MAX_STEPS 65536
 
 static const char layer_op[] = "kn_recurrent_forward", cell_op[] = "kn_recurrent_step";
@@ -13,7 +14,7 @@ static kn_tensor parameter(const kn_recurrent_module *net, int layer, int direct
     return net->module->members.items[index].variable;
 }
 
-/* The type and device that the module computes with. */
+/* Checks that `node` has the type and device that the module computes with. */
 static bool check_place(const char *op, const kn_recurrent_module *net, const char *what,
                         const kn_node *node) {
     const kn_node *weight = kn_input(op, kn_autocast_narrow(parameter(net, 0, 0, KN_WEIGHT_IH)));
@@ -77,7 +78,7 @@ static kn_tensor stacked(const kn_recurrent_module *net, int layer, kn_recurrent
     return kn_stack(parts, (size_t)net->directions, 0);
 }
 
-/* [directions, batch, steps, ...], each direction in the order that it reads. */
+/* [directions, batch, steps, ...], with the steps reversed for the backward direction. */
 static kn_tensor as_read(const kn_recurrent_module *net, kn_tensor sequence) {
     if (net->directions == 1) return kn_unsqueeze(sequence, 0);
     return kn_stack((kn_tensor[]){sequence, kn_flip(sequence, KN_AXES(1))}, 2, 0);
@@ -99,7 +100,7 @@ static kn_recurrent_result run_layer(const kn_recurrent_module *net, int layer, 
     const kn_shape shape = kn_tensor_shape(x);
     const int64_t gates = kn_gate_count(net->kind) * net->hidden;
     kn_unrolling loop = {.kind = net->kind, .weight = stacked(net, layer, KN_WEIGHT_HH)};
-    /* The input's share of every step is one product. */
+    /* One matmul projects the input of all steps. */
     kn_tensor from_input = kn_product(kn_flatten(as_read(net, x), 1, 2),
                                       stacked(net, layer, KN_WEIGHT_IH), false, true);
     if (net->roles > KN_BIAS_IH) {
@@ -157,7 +158,7 @@ static kn_recurrent_result run_layers(const kn_recurrent_module *net, kn_tensor 
     return result;
 }
 
-/* [batch, steps, 1] */
+/* [batch, steps, 1]: true for the steps that are not padding. */
 static kn_tensor real_steps(kn_tensor lengths, const kn_shape *batch, int64_t steps) {
     const kn_node *node = kn_input(layer_op, lengths);
     if (!node) return kn_failed();

@@ -1,4 +1,5 @@
-/* Transformer layers and stacks. A decoder layer is an encoder layer with one more block. */
+/* Transformer encoders and decoders as in torch.nn, as single layers and as stacks. A decoder layer
+ * is an encoder layer with a cross-attention block. */
 #include "base/optional.h"
 #include "nn/module.h"
 #include "tensor/call.h"

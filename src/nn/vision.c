@@ -1,3 +1,4 @@
+/* Modules that change an image's resolution: Upsample, PixelShuffle and PixelUnshuffle. */
 #include "nn/layers.h"
 #include "ops/spatial/grid_sample.h"
 

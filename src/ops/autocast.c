@@ -1,4 +1,4 @@
-/* The casts of mixed precision. */
+/* Chooses an operand's type from the autocast setting of the innermost scope. */
 #include "ops/autocast.h"
 
 #include "ops/support.h"

@@ -5,8 +5,8 @@
 
 #include <kiln/tensor.h>
 
-/* For products: a floating-point operand other than f64 in the 16-bit type. Without autocast, and
- * if it is absent or failed, `x` itself. */
+/* For matmuls, convolutions and attention: a floating-point operand other than f64, cast to the
+ * half-precision type. Without autocast, and if it is absent or failed, `x` itself. */
 kn_tensor kn_autocast_narrow(kn_tensor x);
 
 /* For ops that overflow or lose digits in 16 bits: f32 in place of f16 and bf16. An op that is

@@ -1,4 +1,5 @@
-/* A user's op is a composite whose callbacks call the user's. */
+/* Custom ops. Each is registered as a composite that calls the user's callbacks, and that a back
+ * end claims if the user gave a kernel for it. */
 #include "kernel/custom.h"
 
 #include "base/text.h"
@@ -139,7 +140,7 @@ static kn_status check_counts(const kn_custom_op *op, const kn_custom_call *call
                      op->kernels.options.output_count, outputs ? output_count : 0);
 }
 
-/* `integers`, by way of the same check as `check`. */
+/* Passes `integers` through a copy of the index check `check`. */
 static kn_tensor under_check(kn_tensor integers, const kn_node *check) {
     kn_node *sources[] = {kn_input("kn_custom_apply", integers), check->fixed_sources[1]};
     if (!sources[0]) return kn_failed();

@@ -1,4 +1,5 @@
-/* The gradient rules of the primitives. They are written with ordinary ops. */
+/* The gradient rules (vector-Jacobian products) of the primitives, which the backward sweep calls.
+ * They are written with ordinary ops, so they can be differentiated again. */
 #ifndef KILN_OPS_GRADIENT_H
 #define KILN_OPS_GRADIENT_H
 

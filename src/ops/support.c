@@ -1,3 +1,4 @@
+/* The argument checks that most ops make, and the recording of composites. */
 #include "ops/support.h"
 
 bool kn_check_axis(const char *op, int rank, int64_t axis, int *result) {

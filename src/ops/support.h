@@ -1,4 +1,5 @@
-/* What the op families share. Functions that can refuse set the error and return false. */
+/* What all ops are written with: argument checks, unchecked forms of the primitives, and a way to
+ * record a composite. Functions that can refuse set the error and return false. */
 #ifndef KILN_OPS_SUPPORT_H
 #define KILN_OPS_SUPPORT_H
 
@@ -19,7 +20,7 @@ static inline kn_dtype kn_floating_dtype(kn_dtype dtype) {
     return kn_dtype_is_float(dtype) ? dtype : KN_F32;
 }
 
-/* Counts a negative axis from the end. As in PyTorch, a single number takes axis 0 and -1. */
+/* Counts a negative axis from the end. As in PyTorch, a rank-0 tensor takes axis 0 and -1. */
 bool kn_check_axis(const char *op, int rank, int64_t axis, int *result);
 
 /* The axes as a bit set. */
@@ -39,10 +40,10 @@ bool kn_resolve_floating_options(const char *op, const kn_shape *shape,
 /* A bias has the type of its weight, and one element for each of its rows. */
 bool kn_check_bias(const char *op, kn_tensor bias, const kn_node *weight);
 
-/* A single number with the type and device of `like`. */
+/* A rank-0 constant with the type and device of `like`. */
 kn_tensor kn_number_like(kn_tensor like, double value);
 
-/* 0, 1, 2 ... along `axis` of a shape of this rank whose other sizes are 1. */
+/* An iota: 0, 1, 2 ... along `axis` of a shape of this rank whose other sizes are 1. */
 kn_tensor kn_positions(int device, int rank, int axis, int64_t size);
 
 /* The same along a valid axis of `x`, which is not negative. */
@@ -51,10 +52,11 @@ kn_tensor kn_positions_along(kn_tensor x, int axis);
 /* Sums the axes along which a tensor of `shape` was broadcast to `x`. */
 kn_tensor kn_sum_to_shape(kn_tensor x, const kn_shape *shape);
 
-/* u32 words of the next draw. */
+/* Random u32 words: the next draw of the context's stream. */
 kn_tensor kn_random_words(int device, const kn_shape *shape);
 
-/* Integers as i32 or i64 that fail the work unless they are in [0, limit) or equal `ignored`. */
+/* The indices as i32 or i64, under a deferred check: the submission fails unless they are in
+ * [0, limit) or equal `ignored`. */
 kn_tensor kn_checked_indices(const char *op, kn_tensor index, int64_t limit, kn_optional ignored);
 
 /* The same for an op with several such arguments, or for ones that are no indices: the error has
@@ -77,7 +79,8 @@ kn_tensor kn_product(kn_tensor a, kn_tensor b, bool transposes_a, bool transpose
 /* The same, but neither it nor its gradient is ever rounded to TF32. */
 kn_tensor kn_exact_product(kn_tensor a, kn_tensor b, bool transposes_a, bool transposes_b);
 
-/* Records a composite. Its outputs have the device of the inputs, none of which may be absent. */
+/* One call of a composite, for kn_apply_composite, or for kn_composite_result if it has one output.
+ * The outputs have the device of the inputs, none of which may be absent. */
 typedef struct kn_composite_use {
     const kn_composite *definition;
     const kn_tensor *inputs;

@@ -1,3 +1,4 @@
+/* The AdaGrad update rule, as torch.optim.Adagrad. */
 #include "optim/rule.h"
 
 enum { RATE_DECAY = 1, WEIGHT_DECAY, EPSILON, SETTING_COUNT };

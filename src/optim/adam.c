@@ -1,3 +1,4 @@
+/* The Adam and AdamW update rules, with AMSGrad as an option, as in torch.optim. */
 #include "optim/rule.h"
 
 enum { BETA1 = 1, BETA2, EPSILON, WEIGHT_DECAY, DECOUPLED, SETTING_COUNT };

@@ -1,3 +1,5 @@
+/* The Adan update rule (Xie et al., 2022): Adam with Nesterov momentum from gradient
+ * differences. */
 #include "optim/rule.h"
 
 enum { BETA1 = 1, BETA2, BETA3, EPSILON, WEIGHT_DECAY, SETTING_COUNT };

@@ -1,4 +1,5 @@
-/* Averages of the parameters. Each is updated by the kernel that updates its parameter. */
+/* Weight averaging, exponential (EMA) or uniform (SWA). An average's update fuses into the kernel
+ * that updates its parameter. */
 #include "base/optional.h"
 #include "optim/optimizer.h"
 
@@ -31,7 +32,7 @@ kn_status kn_optimizer_enable_averaging(kn_optimizer *optimizer,
     return status;
 }
 
-/* The share of the newest value, given how many values are in the average. */
+/* The weight of the newest value, given how many values are in the average. */
 static kn_tensor newest_share(const kn_averaging_options *options, kn_tensor count) {
     if (!kn_is_set(options->decay)) return kn_reciprocal(count);
     return kn_number_like(count, 1 - options->decay.value);

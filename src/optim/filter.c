@@ -1,4 +1,4 @@
-/* Choosing parameters by their paths and ranks. */
+/* Selects an optimizer's parameters from a module, by name patterns and rank. */
 #include "base/pattern.h"
 #include "optim/rule.h"
 #include "tensor/variable_use.h"

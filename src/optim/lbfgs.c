@@ -1,4 +1,4 @@
-/* Making L-BFGS and its state. */
+/* Creates an L-BFGS optimizer and its state. The iterations are in lbfgs_step.c. */
 #include "optim/lbfgs.h"
 
 #include <stdio.h>

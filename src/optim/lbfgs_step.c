@@ -1,4 +1,5 @@
-/* The iterations of L-BFGS. Vectors stay on the device; the numbers that steer are read. */
+/* The iterations of L-BFGS. Vectors stay on the device; only the scalars that steer the search are
+ * read to the host. */
 #include "optim/lbfgs.h"
 #include "optim/line_search.h"
 
@@ -20,7 +21,7 @@ static kn_tensor dot(kn_tensor a, kn_tensor b) {
     return kn_sum_all(kn_mul(a, b));
 }
 
-/* Two single numbers, with one wait for the device. */
+/* Reads two scalars with one wait for the device. */
 static kn_status read_two(kn_tensor first, kn_tensor second, double values[2]) {
     return kn_read_f64(kn_stack((kn_tensor[]){first, second}, 2, 0), values, 2);
 }

@@ -1,3 +1,4 @@
+/* Brackets a good step by growing it, then narrows the bracket by cubic interpolation. */
 #include "optim/line_search.h"
 
 #include "base/error.h"

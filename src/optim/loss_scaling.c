@@ -1,7 +1,9 @@
-/* Dynamic loss scaling, as ops on two single numbers. */
+/* Dynamic loss scaling, as PyTorch's GradScaler. The scale and the count of good updates are
+ * variables on the device, so skipping an update needs no read to the host. */
 #include "optim/optimizer.h"
 
-/* The scale and its reciprocal stay normal f32 numbers, so a run of bad updates can end. */
+/* The scale and its reciprocal stay normal f32 numbers, so training can recover from many overflows
+ * in a row. */
 #define LEAST_SCALE 0x1p-100
 #define MOST_SCALE 0x1p100
 

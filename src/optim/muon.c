@@ -1,3 +1,4 @@
+/* The Muon update rule: momentum, orthogonalised by Newton-Schulz iterations. */
 #include "optim/rule.h"
 
 enum {

@@ -1,4 +1,5 @@
-/* Making an optimizer, its groups and its state. An update is in update.c. */
+/* Creates an optimizer, its parameter groups and its state, for any rule. The update is in
+ * update.c. */
 #include "optim/optimizer.h"
 
 #include "base/hash.h"
@@ -44,8 +45,8 @@ const char *kn_moment_name(const kn_optimizer *optimizer, size_t index, int mome
     return moment < rule->moment_count ? rule->moment_names[moment] : "master";
 }
 
-/* Where the copy does not round to the parameter, something else has written that, such as a load.
- */
+/* Where the master copy does not round to the parameter, something else, such as a load, has
+ * written the parameter, which then wins. */
 kn_tensor kn_master_value(const kn_optimizer *optimizer, size_t index) {
     const kn_tensor variable = optimizer->parameters.items[index].variable;
     const kn_tensor master =

@@ -1,4 +1,5 @@
-/* The optimizer as its source files and the learner share it. */
+/* The optimizer struct and its private functions, shared with the learner and distributed training.
+ * A moment is any tensor of state that a rule keeps for each parameter. */
 #ifndef KILN_OPTIM_OPTIMIZER_H
 #define KILN_OPTIM_OPTIMIZER_H
 
@@ -35,8 +36,8 @@ struct kn_optimizer {
     kn_module *state;
     kn_tensor steps;
     uint64_t
-        whole_tree; /* the number of the root whose parameters it took without a filter, or 0 */
-    bool is_in_use; /* It has more to it than a constructor gives. */
+        whole_tree; /* the `tree` of the root module whose parameters it took unfiltered, or 0 */
+    bool is_in_use; /* stepped or configured, so it can no longer be joined */
 
     /* The rate that its latest learner started from, and the one that it left. */
     struct {
@@ -88,8 +89,8 @@ kn_status kn_optimizer_expect_state(kn_optimizer *optimizer,
                                     bool (*is_saved)(const void *user, const char *name),
                                     const void *user);
 
-/* Divides the gradients by the loss scale, and stages its next value. Gives whether the update
- * is to be made; absent without loss scaling. */
+/* Divides the gradients by the loss scale, and stages the scale's next value. Gives `is_made`, a
+ * bool tensor that is false if the update must be skipped; absent without loss scaling. */
 kn_tensor kn_unscale_gradients(kn_optimizer *optimizer);
 
 /* The sum of all gradients' squares; absent if there are none. */

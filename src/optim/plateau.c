@@ -1,8 +1,9 @@
+/* Lowers the learning rate when a score stops improving, as PyTorch's ReduceLROnPlateau. */
 #include "base/optional.h"
 #include "optim/rule.h"
 
-/* Unlike PyTorch's, the share is of the best score's magnitude, so that it is a gain for negative
- * scores too. */
+/* Unlike PyTorch's, a relative threshold scales the best score's magnitude, so that it demands a
+ * gain for negative scores too. */
 static bool is_better(const kn_plateau *plateau, double score, const kn_plateau_options *options) {
     if (!kn_is_set(plateau->best)) return isfinite(score);
     const double best = plateau->best.value, threshold = kn_value_or(options->threshold, 1e-4);

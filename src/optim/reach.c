@@ -2,7 +2,8 @@
 #include "optim/optimizer.h"
 #include "tensor/variable_use.h"
 
-/* A KN_GRADIENTS node, or NULL with the error set. */
+/* The KN_GRADIENTS node, whose sources are pairs of a variable and its gradient; or NULL with the
+ * error set. */
 static const kn_node *pairs_of(const char *op, kn_gradients gradients) {
     return kn_lookup(op, (kn_tensor){gradients.slot, gradients.generation});
 }

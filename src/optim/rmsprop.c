@@ -1,3 +1,4 @@
+/* The RMSprop update rule, as torch.optim.RMSprop. */
 #include "optim/rule.h"
 
 enum { ALPHA = 1, EPSILON, WEIGHT_DECAY, MOMENTUM, CENTERED, SETTING_COUNT };

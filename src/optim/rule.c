@@ -1,3 +1,5 @@
+/* The pieces that update rules are built from, such as weight decay, moving averages and bias
+ * correction. */
 #include "optim/rule.h"
 
 bool kn_check_option(const char *op, const char *name, double value, double below) {

@@ -1,4 +1,5 @@
-/* What an update rule is written against. A rule is a composite for one parameter. */
+/* The interface for writing an update rule, such as Adam. A rule is a composite that updates one
+ * parameter and its moments; sgd.c is a short example. */
 #ifndef KILN_OPTIM_RULE_H
 #define KILN_OPTIM_RULE_H
 
@@ -7,7 +8,7 @@
 
 #include <math.h>
 
-/* Those of a rule, and the master copy of a 16-bit parameter. */
+/* A rule's own moments, and the master copy of a half-precision parameter. */
 #define KN_MAX_MOMENTS 5
 
 /* The rule's inputs. Its outputs are the new parameter, then the new moments. The parameter and the
@@ -20,7 +21,7 @@ enum kn_update_input {
     KN_UPDATE_MOMENTS
 };
 
-/* Setting 0 is the parameter's place in the steps; the rule's own follow. */
+/* Setting 0 is the parameter's index into KN_UPDATE_STEPS; the rule's own settings follow. */
 #define KN_UPDATE_PLACE 0
 
 typedef struct kn_update_rule {
@@ -46,8 +47,8 @@ void kn_release_parameters(kn_member_list *list);
  */
 kn_status kn_check_reach(const char *op, const kn_member_list *parameters, kn_gradients gradients);
 
-/* In a decomposition: an input in the parameter's type; a value per parameter as this one's number.
- */
+/* For a rule's decomposition. The first gives an input in the parameter's type; the second picks
+ * this parameter's element from a vector with one for each parameter. */
 kn_tensor kn_update_input(const kn_composite_call *call, int input);
 kn_tensor kn_update_own(const kn_composite_call *call, kn_tensor per_parameter);
 

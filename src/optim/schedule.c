@@ -1,3 +1,4 @@
+/* Learning-rate schedules, as pure functions from the number of updates to a factor on the rate. */
 #include "base/optional.h"
 
 #include <kiln/schedule.h>

@@ -1,3 +1,4 @@
+/* The SGD update rule, with momentum and Nesterov as options, as torch.optim.SGD. */
 #include "optim/rule.h"
 
 enum { MOMENTUM = 1, DAMPENING, WEIGHT_DECAY, NESTEROV, SETTING_COUNT };

@@ -164,7 +164,8 @@ static bool has_any_gradient(const kn_optimizer *optimizer) {
 static kn_status check_gradients(const char *op, const kn_optimizer *optimizer,
                                  kn_gradients gradients) {
     if (!is_given(gradients)) return KN_OK;
-    /* One rank's share of a batch may well reach nothing; apply checks all ranks together. */
+    /* One rank's shard of a batch may give no gradient at all; `apply` checks all ranks
+     * together. */
     if (!optimizer->ranks.average_gradients)
         KN_TRY(kn_check_reach(op, &optimizer->parameters, gradients));
     return kn_check_no_latecomer(op, optimizer, gradients);

@@ -1,4 +1,5 @@
 # shellcheck shell=bash
+# For test scripts that load libkiln into Python.
 # shellcheck source=tests/support/check.sh
 source "$KILN_SOURCE_DIR/tests/support/check.sh"
 

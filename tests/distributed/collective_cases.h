@@ -1,3 +1,4 @@
+/* The tests of the collectives, which test_ranks.c runs on every rank. */
 #ifndef KILN_TESTS_DISTRIBUTED_COLLECTIVE_CASES_H
 #define KILN_TESTS_DISTRIBUTED_COLLECTIVE_CASES_H
 

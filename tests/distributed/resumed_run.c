@@ -1,3 +1,4 @@
+/* A training job whose last rank dies or fails on request, from a learner's callback. */
 #include "distributed/resumed_run.h"
 
 #include "distributed/toy.h"

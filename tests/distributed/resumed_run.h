@@ -1,3 +1,4 @@
+/* The job that test_jobs.sh interrupts and resumes. */
 #ifndef KILN_TESTS_DISTRIBUTED_RESUMED_RUN_H
 #define KILN_TESTS_DISTRIBUTED_RESUMED_RUN_H
 

@@ -1,4 +1,6 @@
 #!/usr/bin/env bash
+# Real jobs under mpirun: test_ranks on two and three ranks, and one run that is resumed after each
+# way in which a rank can end.
 # shellcheck source=tests/distributed/launch.sh
 source "$KILN_SOURCE_DIR/tests/distributed/launch.sh"
 program=$KILN_BUILD_DIR/test_ranks

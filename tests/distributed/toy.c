@@ -1,3 +1,4 @@
+/* The toy's data and model, and a plain training loop that serves as the reference. */
 #include "distributed/toy.h"
 
 #include "support/check.h"

@@ -1,4 +1,5 @@
 #!/usr/bin/env bash
+# The custom-op example as a user runs it, also on WebGPU if that is there.
 # shellcheck source=tests/support/check.sh
 source "$KILN_SOURCE_DIR/tests/support/check.sh"
 example=$KILN_BUILD_DIR/examples/custom_op

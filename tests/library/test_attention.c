@@ -1,3 +1,4 @@
+/* Scaled dot-product attention against PyTorch, and its dropout. */
 #include "support/case_rows.h"
 #include "support/values.h"
 

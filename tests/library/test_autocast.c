@@ -1,4 +1,4 @@
-/* Mixed precision: narrow products over f32 master weights. */
+/* Mixed precision: half-precision matmuls and convolutions over f32 master weights. */
 #include "support/torch_cases.h"
 #include "support/values.h"
 

@@ -1,3 +1,4 @@
+/* Reductions, sorts and scans against PyTorch, and on long axes and any memory layout. */
 #include "support/case_rows.h"
 #include "support/default_device.h"
 #include "support/values.h"

@@ -1,3 +1,4 @@
+/* Convolutions, plain and transposed, as functions and as layers, against PyTorch. */
 #include "support/case_rows.h"
 #include "support/values.h"
 
@@ -53,7 +54,7 @@ static void second_derivative(case_call *c) {
     c->y[0] = kn_grad(kn_sum_all(kn_square(y)), c->x[0]);
 }
 
-/* In 16 bits, the product is rounded before the bias is added. */
+/* In 16 bits, the convolution is rounded before the bias is added. */
 static const case_row rows[] = {
     {"conv", conv, NULL, 2},
     {"conv_transpose", conv_transpose, NULL, 2},

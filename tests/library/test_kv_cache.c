@@ -1,3 +1,5 @@
+/* The KV cache: decoding equals the whole forward pass, needs no new plans or memory, and survives
+ * failures. */
 #include "base/memory.h"
 #include "support/torch_cases.h"
 #include "support/values.h"

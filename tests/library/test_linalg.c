@@ -1,3 +1,4 @@
+/* Matmul, einsum, factorisations and solvers against PyTorch. */
 #include "support/case_rows.h"
 #include "support/values.h"
 

@@ -1,3 +1,4 @@
+/* The losses against PyTorch, and in half precision and outside their domains. */
 #include "support/case_rows.h"
 #include "support/default_device.h"
 #include "support/values.h"

@@ -1,3 +1,4 @@
+/* Max, average and adaptive pools, as functions and as layers, against PyTorch. */
 #include "support/case_rows.h"
 #include "support/values.h"
 

@@ -1,3 +1,4 @@
+/* Fourier transforms and window functions against PyTorch. */
 #include "support/case_rows.h"
 #include "support/default_device.h"
 #include "support/values.h"

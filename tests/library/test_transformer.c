@@ -1,3 +1,4 @@
+/* Position embeddings, multi-head attention and transformer layers against PyTorch. */
 #include "support/case_rows.h"
 #include "support/values.h"
 

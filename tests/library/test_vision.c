@@ -1,3 +1,4 @@
+/* Resizing, grid sampling, deformable convolution, im2col and pixel shuffles against PyTorch. */
 #include "support/case_rows.h"
 #include "support/values.h"
 

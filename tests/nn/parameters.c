@@ -1,3 +1,4 @@
+/* Collects a module's variables by visiting it, and fills them with the test patterns. */
 #include "nn/parameters.h"
 
 #include "support/check.h"

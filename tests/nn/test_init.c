@@ -1,3 +1,4 @@
+/* Weight initialisers: their distributions, and what they refuse. */
 #include "support/default_device.h"
 #include "support/values.h"
 

@@ -1,3 +1,4 @@
+/* LoRA: training moves only the adapters, and merging keeps the model's result. */
 #include "support/default_device.h"
 #include "support/values.h"
 

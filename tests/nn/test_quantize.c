@@ -1,3 +1,4 @@
+/* int8 and int4 weights: their format, matmuls against the dequantized weight, and layers. */
 #include "support/default_device.h"
 #include "support/torch_cases.h"
 #include "support/values.h"

@@ -1,3 +1,4 @@
+/* The table from a case's name to the Kiln call, and the comparison of values and gradients. */
 #include "ops/op_case.h"
 
 #include "support/check.h"

@@ -1,4 +1,4 @@
-/* Views, indexing, reductions, losses and products against PyTorch. */
+/* Views, indexing, reductions, losses and matmuls against PyTorch. */
 #include "ops/op_case.h"
 #include "support/check.h"
 

@@ -1,4 +1,5 @@
 #!/usr/bin/env bash
+# kiln-bench: its usage errors, and a short run of its workloads.
 # shellcheck source=tests/support/check.sh
 source "$KILN_SOURCE_DIR/tests/support/check.sh"
 bench=$KILN_BUILD_DIR/kiln-bench

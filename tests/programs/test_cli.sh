@@ -1,4 +1,5 @@
 #!/usr/bin/env bash
+# The kiln command: its help, its usage errors and `kiln devices`.
 # shellcheck source=tests/support/check.sh
 source "$KILN_SOURCE_DIR/tests/support/check.sh"
 kiln=$KILN_BUILD_DIR/kiln

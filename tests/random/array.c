@@ -1,3 +1,4 @@
+/* Shapes, broadcasting and type promotion for the reference, in plain loops. */
 #include "random/array.h"
 
 #include <stdlib.h>

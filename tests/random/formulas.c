@@ -1,3 +1,4 @@
+/* The reference's elementwise functions, written so that error bounds and derivatives follow. */
 #include "random/formulas.h"
 
 #include <math.h>

@@ -1,3 +1,4 @@
+/* Interprets instructions on the reference's arrays, and mirrors scopes, steps and variables. */
 #include "random/model.h"
 
 #include <math.h>

@@ -1,6 +1,6 @@
 /* Random programs, and the table of the ops that they are made of.
  *
- * To cover a new op, add a row to the table of its family in ops_*.c: how to choose its arguments,
+ * To cover a new op, add a row to the table of its family in ops/: how to choose its arguments,
  * what it gives in terms of real.h, and how to call it. Its gradients follow from the second. */
 #ifndef KILN_TESTS_RANDOM_PROGRAM_H
 #define KILN_TESTS_RANDOM_PROGRAM_H

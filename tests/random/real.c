@@ -1,3 +1,4 @@
+/* Arithmetic that carries an error bound, and records each result on the reference's tape. */
 #include "random/real.h"
 
 #include <math.h>

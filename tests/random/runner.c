@@ -1,3 +1,4 @@
+/* Compares each instruction's outcome with the reference's, and shrinks a program that fails. */
 #include "random/runner.h"
 
 #include "random/model.h"

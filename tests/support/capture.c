@@ -1,3 +1,4 @@
+/* Redirects a standard stream to a temporary file, and reads it back. */
 #include "support/capture.h"
 
 #include "support/check.h"

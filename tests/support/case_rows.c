@@ -1,3 +1,4 @@
+/* Calls the row that each case names, and compares its values and gradients with PyTorch's. */
 #include "support/case_rows.h"
 
 #include "support/check.h"

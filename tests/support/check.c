@@ -1,3 +1,4 @@
+/* Comparisons of numbers and statuses that report the caller's file and line. */
 #include "support/check.h"
 
 #include <math.h>

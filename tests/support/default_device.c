@@ -1,3 +1,4 @@
+/* Asks the default device and the environment what a test may do, and skips it otherwise. */
 #include "support/default_device.h"
 
 #include "support/check.h"

@@ -1,3 +1,5 @@
+/* The ten rounds of Philox, and the counter and key that Kiln documents for an element of a
+ * draw. */
 #include "support/plain_philox.h"
 
 void plain_philox(uint32_t block[4], uint64_t key) {

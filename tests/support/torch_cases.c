@@ -1,3 +1,4 @@
+/* Parses the files of cases, and compares results with PyTorch's within each type's tolerance. */
 #include "support/torch_cases.h"
 
 #include "support/check.h"

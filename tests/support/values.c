@@ -1,3 +1,4 @@
+/* Reads tensors to the host to compare them, and gives each test a scope. */
 #include "support/values.h"
 
 #include <stdlib.h>

@@ -1,4 +1,5 @@
-/* Constant and counting tensors. */
+/* Factories for constants, ranges and grids. They record a scalar or an iota node, so they upload
+ * nothing and fuse into the kernels that use them. */
 #include "ops/index/indexing.h"
 
 #include <math.h>
@@ -66,8 +67,7 @@ kn_tensor kn_number_like(kn_tensor like, double value) {
 }
 
 kn_tensor kn_positions(int device, int rank, int axis, int64_t size) {
-    if (device == KN_INVALID_DEVICE || rank < 1)
-        return kn_failed(); /* they are those of a failed tensor */
+    if (device == KN_INVALID_DEVICE || rank < 1) return kn_failed(); /* as a failed tensor gives */
     kn_shape shape = {rank, {1, 1, 1, 1, 1, 1, 1, 1}};
     shape.dims[axis] = size;
     return kn_emit(&(kn_node_spec){.primitive = KN_IOTA,

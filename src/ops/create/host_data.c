@@ -1,4 +1,4 @@
-/* Tensors of host data, and moving one between devices. */
+/* Makes tensors from host memory, by copying or borrowing it, and moves tensors between devices. */
 #include "ops/gradient.h"
 
 static kn_tensor stored(const kn_node_spec *spec, kn_buffer *buffer) {
@@ -98,7 +98,7 @@ kn_tensor kn_to(kn_tensor x, kn_device device) {
     const kn_dtype dtype = node->dtype;
     kn_node_retain(node);
     void *data = kn_alloc(count, kn_dtype_size(dtype));
-    /* As an op, so that the read does not end the user's pass. */
+    /* Inside an op's scope, so that the read does not end the user's forward pass. */
     const kn_scope scope = kn_enter_op(__func__);
     kn_buffer *buffer = data && kn_read(x, dtype, data, count) == KN_OK
                             ? kn_upload(id, data, dtype, dtype, count)

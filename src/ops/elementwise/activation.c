@@ -1,4 +1,5 @@
-/* An activation is a composite, and so is its gradient. */
+/* The public activations and softmax. Each is a composite, and so is its gradient; both decompose
+ * into a row of the table in activation_formulas.c. */
 #include "ops/elementwise/activation_formulas.h"
 
 enum { ROW, FIRST, SECOND, SETTING_COUNT };

@@ -1,3 +1,4 @@
+/* The value and the gradient of each activation, written with ordinary ops. */
 #include "ops/elementwise/activation_formulas.h"
 
 #include <math.h>

@@ -1,11 +1,12 @@
-/* Each activation is a row: its value, and its gradient, both in a compute type. */
+/* The table of activations. A row has the formulas for the value and for the gradient, both in the
+ * compute type (f32 for half precision). */
 #ifndef KILN_OPS_ELEMENTWISE_ACTIVATION_FORMULAS_H
 #define KILN_OPS_ELEMENTWISE_ACTIVATION_FORMULAS_H
 
 #include "ops/support.h"
 
 typedef struct kn_point {
-    kn_tensor x, y, g;    /* the last two only for the gradient */
+    kn_tensor x, y, g;    /* input; for the gradient also the output and its gradient */
     double first, second; /* settings, such as a slope, limits or an axis */
 } kn_point;
 
@@ -37,7 +38,7 @@ typedef enum kn_activation {
 typedef struct kn_activation_formula {
     kn_tensor (*value)(const kn_point *at);
     kn_tensor (*gradient)(const kn_point *at);
-    bool has_axis; /* which is the first setting; the others are elementwise */
+    bool has_axis; /* the first setting is an axis; else it is elementwise */
 } kn_activation_formula;
 
 extern const kn_activation_formula kn_activation_formulas[KN_ACTIVATION_COUNT];

@@ -1,3 +1,4 @@
+/* Stop-gradient: the same value, with no gradient flowing back through it. */
 #include "ops/support.h"
 
 kn_tensor kn_detach(kn_tensor x) {

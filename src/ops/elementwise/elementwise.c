@@ -50,7 +50,8 @@ static int category_of(kn_dtype dtype) {
     return kn_dtype_is_float(dtype) ? 2 : dtype != KN_BOOL;
 }
 
-/* A single number gives way to a tensor of its own category. */
+/* As in PyTorch, a rank-0 tensor takes the type of a tensor with axes, unless it is of a higher
+ * category (bool, integer, floating-point). */
 static kn_dtype promoted(const kn_node *a, const kn_node *b) {
     if (a->dtype == b->dtype) return a->dtype;
     const kn_node *number = a->shape->count ? b : a, *other = a->shape->count ? a : b;
@@ -60,7 +61,7 @@ static kn_dtype promoted(const kn_node *a, const kn_node *b) {
     return kn_promote_dtypes(a->dtype, b->dtype);
 }
 
-/* The type to compute a result of `dtype` in. An operand that gave way in promotion may not fit
+/* The type to compute a result of `dtype` in. A rank-0 operand that lost in promotion may not fit
  * that type: 70000 is no f16, and 300 no u8. As in PyTorch, floats compare in the promoted type. */
 static kn_dtype working_dtype(kn_op op, kn_dtype dtype, kn_dtype a, kn_dtype b) {
     const kn_dtype other = a == dtype ? b : a;

@@ -1,3 +1,4 @@
+/* The gradient rules of the elementwise primitives. */
 #include "ops/composed.h"
 #include "ops/gradient.h"
 
@@ -42,7 +43,8 @@ static kn_tensor power_gradient(kn_node *node, int index, kn_tensor g, kn_tensor
     return kn_mul(g, zero_where(is_flat, kn_mul(kn_handle_for(node), kn_log(a))));
 }
 
-/* In units of the longer side, so that no square overflows or vanishes. It is 0 at the origin. */
+/* The gradient of atan2, scaled by the larger operand so that no square overflows or underflows. It
+ * is 0 at the origin. */
 static kn_tensor angle_gradient(int index, kn_tensor g, kn_tensor y, kn_tensor x) {
     const kn_tensor longer = kn_detach(kn_maximum(kn_abs(y), kn_abs(x)));
     const kn_tensor is_flat = kn_logical_or(kn_equal_scalar(longer, 0), kn_isinf(longer));

@@ -11,8 +11,8 @@ enum { MAX_OPERANDS = 3 };
 
 typedef struct point {
     kn_tensor x, other, weight; /* the operands */
-    kn_tensor y;                /* for a slope: the value, and the operand that varies */
-    int varied;
+    kn_tensor y;                /* for a slope: the result */
+    int varied;                 /* for a slope: the operand that it is taken for */
 } point;
 
 typedef struct formula {
@@ -159,7 +159,7 @@ static kn_tensor logaddexp_slope(const point *at) {
         kn_masked_fill(gap, kn_logical_and(kn_isinf(at->x), kn_equal(at->x, at->other)), 0));
 }
 
-/* From the nearer end. */
+/* Interpolates from the nearer end, so that weights of 0 and 1 are exact. */
 static kn_tensor lerp_value(const point *at) {
     const kn_tensor is_early = kn_less_scalar(kn_abs(at->weight), 0.5);
     const kn_tensor distance = kn_where(is_early, at->weight, kn_sub_scalar(at->weight, 1));

@@ -1,4 +1,4 @@
-/* Tests of values, and logical and bitwise functions. */
+/* Logical and bitwise ops, and predicates such as isnan and isclose, composed of the primitives. */
 #include "ops/composed.h"
 
 #include <math.h>
@@ -52,7 +52,7 @@ kn_tensor kn_isclose(kn_tensor a, kn_tensor b, const kn_isclose_options *options
     return kn_scope_return(scope, kn_bitwise_or(is_same, is_near));
 }
 
-/* A double would round it. */
+/* An integer scalar for `a`. kn_number_like takes a double, which would round a large one. */
 static kn_tensor integer_for(kn_tensor a, int64_t number) {
     const kn_node *node = kn_input(__func__, a);
     if (!node) return kn_failed();

@@ -1,4 +1,5 @@
-/* Elementwise functions that are composed of the primitives. */
+/* Elementwise functions, such as rounding, remainders and clamp, that are a few calls of other ops
+ * and need no gradient rule of their own. */
 #include "ops/composed.h"
 
 #include <math.h>

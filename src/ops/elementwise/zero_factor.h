@@ -1,4 +1,4 @@
-/* Products in which a factor of 0 wins over an infinity, where IEEE arithmetic gives NaN. */
+/* Multiplication in which a factor of 0 wins over an infinity, where IEEE arithmetic gives NaN. */
 #ifndef KILN_OPS_ELEMENTWISE_ZERO_FACTOR_H
 #define KILN_OPS_ELEMENTWISE_ZERO_FACTOR_H
 

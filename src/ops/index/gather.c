@@ -1,4 +1,5 @@
-/* Reading by indices. Kernels clamp an index; a separate reduction finds out if one was bad. */
+/* Gathers, and the bounds check of all indexing ops. Kernels clamp an index; a separate reduction
+ * finds out whether one was out of range. */
 #include "ops/index/indexing.h"
 
 #include <stdio.h>

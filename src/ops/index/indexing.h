@@ -1,4 +1,5 @@
-/* What reading and writing by indices share. Functions that can refuse set the error. */
+/* What gathers and scatters share. A lane is one line of a tensor along the indexed axis. Functions
+ * that can refuse set the error. */
 #ifndef KILN_OPS_INDEX_INDEXING_H
 #define KILN_OPS_INDEX_INDEXING_H
 
@@ -10,14 +11,14 @@ typedef struct kn_indexing {
     int axis;
 } kn_indexing;
 
-/* The places that an n-d index lists, as rows of a table. */
+/* The n-d index of kn_gather_nd or kn_scatter_nd, flattened to row numbers of a matrix. */
 typedef struct kn_points {
-    kn_shape table;  /* the tensor as [places, elements at each] */
+    kn_shape table;  /* the tensor as [indexed axes, other axes] */
     kn_shape picked; /* the shape of what the index picks */
-    kn_tensor lanes; /* [points, elements at each]: checked row numbers */
+    kn_tensor lanes; /* [points, other axes]: checked row numbers */
 } kn_points;
 
-/* In indexing, a single number counts as an axis of size 1. */
+/* In indexing, a rank-0 tensor counts as having one axis of size 1. */
 static inline kn_shape kn_shape_with_axis(const kn_node *node) {
     return node->shape->count ? kn_ints_shape(node->shape) : (kn_shape){1, {1}};
 }
@@ -32,7 +33,7 @@ bool kn_check_within(const char *op, const kn_shape *index, const kn_shape *shap
 /* kn_checked_indices of an index that must have one axis. */
 kn_tensor kn_checked_list(const char *op, kn_tensor index, const kn_indexing *at);
 
-/* The same list of indices along `axis` for every lane of `shape`. */
+/* Expands a 1-D index along `axis`, so that every lane of `shape` uses the same one. */
 kn_tensor kn_lanes_of_list(kn_tensor list, kn_shape shape, int axis);
 
 #endif

@@ -1,4 +1,5 @@
-/* Picking by masks and counts. Where these decide the shape, the host reads them. */
+/* Selecting and repeating elements by masks and counts. Where the result's shape depends on their
+ * values, they are read to the host, which waits for the device. */
 #include "ops/shape/slicing.h"
 
 kn_tensor kn_masked_fill(kn_tensor x, kn_tensor mask, double value) {

@@ -1,4 +1,4 @@
-/* Writing by indices, and the gradients of KN_GATHER and KN_SCATTER. */
+/* Scatters, with or without a reduction, and the gradient rules of KN_GATHER and KN_SCATTER. */
 #include "ops/index/indexing.h"
 
 #include <math.h>
@@ -50,7 +50,8 @@ static kn_tensor counted(kn_tensor start, const writing *how, kn_tensor is_marke
     return combined(KN_OP_ADD, kn_cast(start, KN_I32), how, kn_cast(is_marked, KN_I32));
 }
 
-/* Sources that leave a result as it is. For integer extremes, the sources themselves do. */
+/* The reduction's identity, shaped like the sources. For an integer min or max, the sources
+ * themselves serve. */
 static kn_tensor neutral_sources(const writing *how) {
     const bool is_min = how->reduction == KN_SCATTER_MIN;
     if (!is_min && how->reduction != KN_SCATTER_MAX)

@@ -1,11 +1,12 @@
-/* Einstein's summation. Operands meet in pairs, each pair in one matmul. */
+/* einsum: parses the equation, then contracts the operands in pairs, the smallest result first.
+ * Each contraction is one batched matmul. */
 #include "ops/support.h"
 
 /* The axes under "..." have the labels below KN_MAX_RANK, and the letters follow in the order of
  * an implicit result. */
 #define LABEL_COUNT (KN_MAX_RANK + 52)
 
-/* The search for the next pair looks at so many operands. */
+/* The search for the next pair compares at most this many operands. */
 #define MAX_COMPARED 16
 
 typedef uint64_t label_set;
@@ -24,7 +25,7 @@ typedef struct term {
 typedef struct equation {
     const char *text;
     int64_t sizes[LABEL_COUNT];
-    size_t written[LABEL_COUNT]; /* how often each label stands among the operands */
+    size_t written[LABEL_COUNT]; /* how often each label occurs among the operands */
     size_t users[LABEL_COUNT];   /* the terms that have it, and the result */
     subscripts result;
 } equation;
@@ -188,7 +189,7 @@ static label_set summed_between(const equation *e, const term *a, const term *b)
     return summed;
 }
 
-/* The elements of the pair's product. */
+/* The number of elements that contracting the pair gives. */
 static double cost_of(const equation *e, const term *a, const term *b, bool *is_possible) {
     const label_set kept = (set_of(&a->axes) | set_of(&b->axes)) & ~summed_between(e, a, b);
     double elements = 1;
@@ -249,7 +250,8 @@ static term contracted(equation *e, const term *a, const term *b) {
     return product;
 }
 
-/* Replaces the pair with the smallest product by that product; the last term moves up. */
+/* Replaces the pair whose contraction is smallest by that contraction; the last term fills the
+ * gap. */
 static bool contract_cheapest(equation *e, term *terms, size_t count) {
     size_t first = 0, second = 0;
     double least = 0;

@@ -1,7 +1,7 @@
-/* Gaussian elimination with partial pivoting. */
+/* LU factorisation with partial pivoting, recursive over blocks of columns, and its gradient. */
 #include "ops/linalg/matrix.h"
 
-/* The rows in the order that brings the largest of column j, from row j on, to row j. */
+/* The row permutation that swaps row j with the pivot: the largest of column j from row j on. */
 static kn_tensor pivoting_order(kn_tensor a, int64_t j) {
     const kn_tensor column = kn_columns(a, j, j + 1), row = kn_places(column, -2);
     const kn_tensor here = kn_number_like(row, (double)j);
@@ -33,7 +33,7 @@ static kn_elimination eliminate_block(kn_tensor a) {
     return (kn_elimination){a, order};
 }
 
-/* Eliminates the first `half` of the columns, and then what they leave of the others. */
+/* Eliminates the first `half` of the columns, and then the Schur complement. */
 static kn_elimination eliminate_halves(kn_tensor a, int64_t half) {
     const int64_t rows = kn_tensor_size(a, -2), columns = kn_tensor_size(a, -1);
     const kn_elimination first = kn_eliminate(kn_columns(a, 0, half));

@@ -1,3 +1,5 @@
+/* Matmul and linear: their shape rules, and the gradient rule of KN_MATMUL. The GEMM kernels are in
+ * the back ends. */
 #include "ops/gradient.h"
 
 static kn_tensor product(kn_tensor a, kn_tensor b, bool transposes_a, bool transposes_b,
@@ -42,7 +44,7 @@ static bool check_types(const char *op, const kn_node *a, const kn_node *b) {
     return false;
 }
 
-/* With one matrix on the right, all leading axes of `a` are rows of a single product. */
+/* With one matrix on the right, all leading axes of `a` become the rows of a single GEMM. */
 static kn_tensor rows_by_matrix(kn_tensor a, kn_shape shape, kn_tensor matrix, bool transposes,
                                 int64_t columns) {
     if (shape.rank == 2) return kn_product(a, matrix, false, transposes);

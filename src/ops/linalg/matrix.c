@@ -1,3 +1,5 @@
+/* Argument checks and batched-matrix helpers for the factorisations, and the composite that
+ * attaches a gradient formula to their results. */
 #include "ops/linalg/matrix.h"
 
 #include "runtime/deferred_check.h"

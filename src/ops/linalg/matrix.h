@@ -1,8 +1,7 @@
-/* What the factorisations share.
- *
- * Each computes its factors off the tape, and then attaches a gradient formula. Large matrices are
- * cut into blocks that meet in matmuls. Within a block, the loop over columns keeps its shapes and
- * masks what is done, so that the column is a parameter and all rounds run the same kernels. */
+/* What the matrix factorisations share. Each is written with ordinary ops, computes its factors off
+ * the tape, and then attaches a gradient formula. Large matrices are cut into blocks that meet in
+ * matmuls. Within a block, the loop over columns keeps its shapes and masks what is done, so that
+ * the column is a run-time parameter and all rounds run the same kernels. */
 #ifndef KILN_OPS_LINALG_MATRIX_H
 #define KILN_OPS_LINALG_MATRIX_H
 
@@ -28,12 +27,12 @@ static inline kn_tensor kn_times(kn_tensor a, kn_tensor b) {
     return kn_exact_product(a, b, false, false);
 }
 
-/* a' b */
+/* The transpose of a, times b. */
 static inline kn_tensor kn_inner_products(kn_tensor a, kn_tensor b) {
     return kn_exact_product(a, b, true, false);
 }
 
-/* These two cut at an end as Python does. */
+/* These two clip `start` and `stop` as a Python slice does. */
 static inline kn_tensor kn_rows(kn_tensor a, int64_t start, int64_t stop) {
     return kn_slice(a, -2, start, stop, 1);
 }
@@ -59,13 +58,14 @@ static inline kn_tensor kn_main_diagonal(kn_tensor a) {
     return kn_diagonal(a, -2, -1, 0);
 }
 
-/* `x` broadcast to the shape of `like`. What is computed from it joins the kernels over `like`. */
+/* `x` broadcast to the shape of `like`, so that what is computed from it fuses with ops on
+ * `like`. */
 static inline kn_tensor kn_spread_over(kn_tensor x, kn_tensor like) {
     const kn_shape shape = kn_tensor_shape(like);
     return shape.rank < 0 ? like : kn_expand(x, shape);
 }
 
-/* Each element's i32 row for axis -2, or column for -1. */
+/* Each element's i32 row index for axis -2, or column index for -1. */
 kn_tensor kn_places(kn_tensor a, int axis);
 
 /* Identity matrices with the shape, type and device of `like`. */
@@ -92,8 +92,9 @@ void kn_attach_gradient(const kn_composite *definition, const kn_tensor *inputs,
                         kn_tensor *results, int result_count, double setting);
 void kn_pass_results(const kn_composite_call *call, kn_tensor *outputs);
 
-/* `x`, which has no gradient, but the work fails if `is_bad` [..., n] holds anywhere. The message
- * is "`problem` N", with N the first such place along the leading axes. */
+/* Passes `x` on, without a gradient, under a deferred check: the submission fails if
+ * `is_bad` [..., n] holds anywhere. The message is "`problem` N", with N the first such index along
+ * the leading axes. */
 kn_tensor kn_failing_where(const char *op, kn_tensor x, kn_tensor is_bad, const char *problem);
 
 /* Casts the results to `dtype`, closes the scope and passes them outward. One that has failed

@@ -1,4 +1,4 @@
-/* Householder's QR factorisation, with LAPACK's signs. */
+/* Blocked Householder QR factorisation, with LAPACK's signs, and its gradient. */
 #include "ops/linalg/matrix.h"
 
 /* Columns are scaled to about 1. Below its diagonal, one with a smaller sum of squares counts as
@@ -34,7 +34,7 @@ static kn_tensor reflect(kn_tensor a, int64_t j) {
                     kn_where(kn_equal(row, here), new_top, a));
 }
 
-/* The product of a block's reflections is 1 - v t v'. */
+/* The compact WY form: the product of a block's reflections is 1 - v t v'. */
 typedef struct reflections {
     kn_tensor v, t;
 } reflections;

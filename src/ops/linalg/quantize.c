@@ -1,4 +1,5 @@
-/* Quantized matrices, and the composite of KN_CLAIM_QUANTIZED_PRODUCT. */
+/* Block-wise int8 and int4 weight quantization, and the ops that use such weights. The quantized
+ * matmul is a composite: a back end may claim it, and otherwise it dequantizes the weight. */
 #include "ops/linalg/quantize.h"
 
 #include "base/pattern.h"
@@ -116,7 +117,7 @@ kn_quantized kn_quantize(kn_tensor weight, kn_quantization format,
     return (kn_quantized){format, results[0], results[1]};
 }
 
-/* A field goes to the top of its word, and comes down again with its sign. */
+/* Dequantizes. Each integer is shifted to the top of its word, and back down to extend its sign. */
 static kn_tensor unpacked(kn_tensor words, kn_tensor scales, int bits) {
     const kn_node *node = kn_input("kn_dequantize", words);
     if (!node || !kn_input("kn_dequantize", scales)) return kn_failed();
@@ -151,7 +152,7 @@ static kn_tensor product(kn_tensor x, kn_quantized weight, const kn_quantized_si
     const kn_dtype dtype = kn_tensor_dtype(x);
     const int64_t count = kn_tensor_count(x) / sizes->columns;
     x = kn_reshape(x, KN_SHAPE(count, sizes->columns));
-    /* The kernels take f32. Many rows are better served by a product in their own type. */
+    /* The quantized kernels take f32. For many rows, a GEMM in the input's own type is faster. */
     if (count <= KN_FEW_QUANTIZED_ROWS) x = kn_cast(x, kn_compute_dtype(dtype));
     const kn_shape shape = KN_SHAPE(count, sizes->rows);
     if (!kn_check_shape("kn_quantized_linear", &shape)) return kn_failed();

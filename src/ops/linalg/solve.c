@@ -39,7 +39,7 @@ static void solve_backward(const kn_composite_call *call, const kn_tensor *outpu
     input_gradients[0] = transposes ? kn_flipped(of_a) : of_a;
 }
 
-/* The x with a x = b, or with a' x = b. The batch of `b` is the whole one. */
+/* The x with a x = b, or with a' x = b. `b` is already broadcast to the full batch. */
 static kn_tensor solve(const factored *matrix, kn_tensor b, bool transposes) {
     static const kn_composite definition = {
         .name = "solve", .decompose = kn_pass_results, .backward = solve_backward};

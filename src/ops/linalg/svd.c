@@ -1,5 +1,6 @@
-/* The singular value decomposition of a tall matrix q r: Jacobi's rotations make the rows of r
- * orthogonal. Their lengths are then the singular values, and their directions the rows of vh. */
+/* The singular value decomposition, and the matrix norms. After a QR factorisation, one-sided
+ * Jacobi rotations make the rows of r orthogonal. Their lengths are then the singular values, and
+ * their directions the rows of vh. */
 #include "ops/linalg/matrix.h"
 
 #include <float.h>
@@ -34,7 +35,8 @@ static kn_tensor tangents(kn_tensor rows, kn_tensor other) {
                       kn_where(kn_less_scalar(half_gap, 0), kn_neg(tangent), tangent));
 }
 
-/* In round r, row i meets row (r - i) mod n. The first `count` matrices turn as the first does. */
+/* One round of rotations, in which row i pairs with row (round - i) mod n. All `count` matrices are
+ * rotated by the angles of the first. */
 static void rotate(kn_tensor *matrices, int count, int64_t round) {
     const kn_tensor row = kn_places(kn_columns(matrices[0], 0, 1), -2);
     const kn_tensor mirrored = kn_sub(kn_number_like(row, (double)round), row);
@@ -127,7 +129,7 @@ static void decompose_tall(const char *op, kn_tensor a, int64_t extra, int count
     parts[V] = kn_where(is_negated, kn_neg(unit.q), unit.q);
 }
 
-/* The gradient's part that turns the vectors among themselves. */
+/* The part of the gradient that rotates the singular vectors among themselves. */
 static kn_tensor turning(kn_tensor along, kn_tensor s) {
     const kn_tensor gaps = kn_mul(kn_sub(s, kn_flipped(s)), kn_add(s, kn_flipped(s)));
     const kn_tensor is_diagonal = kn_cast(kn_identity_like(gaps), KN_BOOL);

@@ -1,4 +1,4 @@
-/* Triangular systems, and Cholesky's factorisation. */
+/* Triangular solves and the Cholesky factorisation, recursive over blocks, with their gradients. */
 #include "ops/linalg/matrix.h"
 
 #include <math.h>

@@ -1,4 +1,4 @@
-/* Products of vectors, and the trace. */
+/* Dot, outer and cross products, and the trace: each is a few calls of other ops. */
 #include "ops/support.h"
 
 static bool check_vectors(const char *op, kn_tensor a, kn_tensor b, bool needs_one_size) {

@@ -1,4 +1,4 @@
-/* Losses of scores [batch, classes, ...] against labels. */
+/* Classification losses of scores [batch, classes, ...], with class weights and ignored labels. */
 #include "ops/elementwise/zero_factor.h"
 #include "ops/loss/cross_entropy.h"
 #include "ops/loss/loss.h"

@@ -1,5 +1,6 @@
-/* Only numbers for each row are saved, so the gradient is one map over the logits as they are
- * stored, and the probabilities never take memory. */
+/* Softmax and negative log-likelihood as one composite. It saves only a few numbers for each row,
+ * so the gradient is one elementwise kernel over the logits, and the probabilities are never
+ * stored. */
 #include "ops/loss/cross_entropy.h"
 
 #include "ops/elementwise/zero_factor.h"
@@ -9,7 +10,7 @@ enum { SMOOTHING, IGNORED, HAS_WEIGHTS, SETTING_COUNT };
 /* A log-probability is logit - largest - log sum. The total is the sum of a row's targets. */
 enum { LOSSES, LARGEST, LOG_SUM, TOTAL, OUTPUT_COUNT };
 
-/* A call in the compute type. */
+/* The composite's inputs and settings, in the compute type. */
 typedef struct loss_operands {
     kn_tensor logits, target, weights, zero;
     double smoothing, share;
@@ -95,7 +96,8 @@ static kn_tensor log_probabilities(const loss_operands *in, const kn_tensor *sav
     return kn_sub(kn_sub(in->logits, kn_detach(saved[LARGEST])), saved[LOG_SUM]);
 }
 
-/* The inputs go on with the outputs, where the losses' gradient takes the place of the losses. */
+/* Its inputs are those of the forward composite and then that one's outputs, with the losses'
+ * gradient in place of the losses. */
 static void decompose_gradient(const kn_composite_call *call, kn_tensor *outputs) {
     const loss_operands in = read_call(call);
     const kn_tensor *saved = call->inputs + in.count;

@@ -13,8 +13,8 @@
  * one two before it [batch, states]; the number of frames and the last state, each [batch, 1]. */
 enum { EMISSIONS, SKIPS, FRAMES, LAST_STATE, INPUT_COUNT };
 
-/* For each state of x [batch, states], the one that lies so many before it. A gather that clamps
- * joins the kernel of a frame, where padding would take kernels of its own. */
+/* For each state of x [batch, states], the one that lies a fixed distance before it. A clamping
+ * gather fuses into the kernel of a frame, where padding would take kernels of its own. */
 typedef struct neighbours {
     kn_tensor places, exist;
 } neighbours;
@@ -49,8 +49,8 @@ static kn_tensor log_add(kn_tensor a, kn_tensor b, kn_tensor c) {
     return kn_add(largest, kn_log(sum));
 }
 
-/* Walks through time in a direction of 1 or -1, keeping the log-probability of all paths into each
- * state. Past its last frame an item stands still. `history` may be NULL. */
+/* The forward (direction 1) or backward (-1) recursion: the log-probability of all paths into each
+ * state. Past its last frame an item does not change. `history` may be NULL. */
 static kn_tensor walk(const kn_tensor *in, int64_t direction, kn_tensor *history) {
     const int64_t time = kn_tensor_size(in[EMISSIONS], 0);
     const neighbours near = neighbours_of(in[SKIPS], direction),

@@ -1,3 +1,4 @@
+/* Chooses the types that a loss computes in and returns, and applies its kn_reduction. */
 #include "ops/loss/loss.h"
 
 bool kn_loss_open(kn_loss *loss, const char *op, kn_reduction reduction, kn_dtype dtype) {

@@ -1,4 +1,5 @@
-/* What the losses share. */
+/* The frame of every loss: open it, compute one loss for each element, and close it to reduce
+ * them. */
 #ifndef KILN_OPS_LOSS_LOSS_H
 #define KILN_OPS_LOSS_LOSS_H
 
@@ -16,11 +17,11 @@ typedef struct kn_loss {
  * open, if it fails. */
 bool kn_loss_open(kn_loss *loss, const char *op, kn_reduction reduction, kn_dtype dtype);
 
-/* The same for operands that must have one shape. They are replaced by their wide forms. */
+/* The same for operands that must have one shape. They are cast in place to the type `wide`. */
 bool kn_loss_open_on(kn_loss *loss, const char *op, kn_reduction reduction, kn_tensor **operands,
                      int count);
 
-/* Reduces the wide losses, or passes a failure on, and closes the scope. */
+/* Reduces the losses, which have the type `wide`, or passes a failure on, and closes the scope. */
 kn_tensor kn_loss_close(const kn_loss *loss, kn_tensor losses);
 
 #endif

@@ -1,4 +1,4 @@
-/* Losses that ask for a margin between pairs and triplets. */
+/* Margin losses on pairs and triplets, for ranking and metric learning. */
 #include "ops/loss/loss.h"
 
 #include <math.h>
@@ -10,7 +10,8 @@ static kn_tensor hinge(kn_tensor x) {
     return kn_clamp(x, 0, (double)INFINITY);
 }
 
-/* The signs of this shape in the wide type; their own type has no say in the result's. */
+/* The target's 1 and -1, in the type `wide`. It must have the shape of `like`, and its type does
+ * not affect the result's. */
 static kn_tensor read_signs(const kn_loss *loss, kn_tensor target, kn_tensor like) {
     const kn_node *expected = kn_input(loss->op, like),
                   *node = expected ? kn_input(loss->op, target) : NULL;

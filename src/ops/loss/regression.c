@@ -1,4 +1,5 @@
-/* Losses that compare each element with its own target. */
+/* Losses that compare each element with its own target, such as MSE, Huber and binary
+ * cross-entropy. */
 #include "ops/elementwise/zero_factor.h"
 #include "ops/linalg/matrix.h"
 #include "ops/loss/loss.h"
@@ -15,7 +16,8 @@ static kn_tensor complement(kn_tensor x) {
     return kn_sub(kn_number_like(x, 1), x);
 }
 
-/* `x`, by way of a factor that makes the work fail, its gradient's too, if `is_bad` holds. */
+/* `x` times a 1 that carries a deferred check, so that both the loss and its gradient fail if
+ * `is_bad` holds anywhere. */
 static kn_tensor checked(const kn_loss *loss, kn_tensor x, kn_tensor is_bad, const char *problem) {
     const kn_tensor flags = kn_unsqueeze(kn_flatten(is_bad, 0, -1), 1);
     return kn_mul(x, kn_failing_where(loss->op, kn_number_like(x, 1), flags, problem));

@@ -1,3 +1,5 @@
+/* The public normalisation ops: their argument checks, axes and running statistics. The batch
+ * statistics and their gradient are in standardize.c. */
 #include "ops/norm/standardize.h"
 
 #include <float.h>

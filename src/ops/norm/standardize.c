@@ -1,15 +1,16 @@
-/* The composite behind the norms, and its gradient. */
+/* The composite behind layer, RMS, group, batch and instance norm, and its gradient. Both
+ * decompositions are arranged to fuse into few passes over memory. */
 #include "ops/norm/standardize.h"
 
 #include "ops/reduce/reduce.h"
 
-/* Statistics over a batch start from the mean of one item in so many. */
+/* Batch statistics start from the mean of the first 1 / SAMPLE_STEP of the items. */
 #define SAMPLE_STEP 16
 
 enum { AXES, WEIGHT_AXES, EPSILON, IS_UNCENTERED, HAS_WEIGHT, HAS_BIAS, SETTING_COUNT };
 enum { Y, MEAN, VARIANCE, OUTPUT_COUNT };
 
-/* A call in the compute type, with a weight and a bias that broadcast to x. */
+/* The composite's inputs in the compute type, with a weight and a bias that broadcast to x. */
 typedef struct operands {
     kn_tensor x, weight, bias;
     kn_shape shape;
@@ -38,7 +39,7 @@ static kn_tensor sum_over(kn_tensor x, unsigned axes) {
     return kn_sum_to_shape(x, &shape);
 }
 
-/* A group's channels come last: with channels last in memory, they make very short rows. */
+/* A group's channels are summed last: in a channels-last layout they make very short rows. */
 static kn_tensor average(const operands *in, kn_tensor x) {
     return kn_div_scalar(sum_over(sum_over(x, in->shared_axes), in->axes), in->extent);
 }
@@ -70,8 +71,8 @@ static bool has_outer_weight(const operands *in) {
     return !(in->axes & in->weight_axes);
 }
 
-/* Gives each channel of a group its own copy of a statistic. With channels last in memory, a map
- * then reads long runs of it, rather than repeat each element a few times. */
+/* Gives each channel of a group its own copy of a statistic. In a channels-last layout, an
+ * elementwise kernel then reads it contiguously, rather than repeat each element a few times. */
 static kn_tensor spread(const operands *in, kn_tensor statistic) {
     if (!in->shared_axes || has_outer_weight(in)) return statistic;
     return kn_mul_scalar(kn_expand(statistic, with_ones(in->shape, in->shared_axes)), 1);
@@ -132,8 +133,8 @@ static void decompose(const kn_composite_call *call, kn_tensor *outputs) {
         kn_cast(kn_is_absent(bias) ? y : kn_add(y, bias), kn_tensor_dtype(call->inputs[0]));
 }
 
-/* The inputs go on with the mean, the variance and the gradient of y. The outputs are the
- * gradients of the forward composite's inputs. */
+/* Its inputs are those of the forward composite, then the mean, the variance and the gradient of y.
+ * Its outputs are the gradients of the forward composite's inputs. */
 static void decompose_gradient(const kn_composite_call *call, kn_tensor *outputs) {
     const operands in = read_call(call);
     const kn_tensor *saved = call->inputs + in.count;

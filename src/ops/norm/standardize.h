@@ -1,4 +1,5 @@
-/* What the norms are made of, for their functions and their layers. */
+/* (x - mean) / sqrt(variance + epsilon) * weight + bias over any axes: the core of the
+ * normalisation ops and of their modules. */
 #ifndef KILN_OPS_NORM_STANDARDIZE_H
 #define KILN_OPS_NORM_STANDARDIZE_H
 
@@ -23,7 +24,7 @@ kn_standardized kn_standardize(const kn_standardization *use);
 typedef struct kn_channel_norm {
     kn_tensor running_mean, running_var, weight, bias;
     kn_batch_norm_options options;
-    kn_tensor share; /* a single number that replaces the momentum, or absent */
+    kn_tensor share; /* a rank-0 tensor that replaces the momentum, or absent */
     bool is_per_item;
 } kn_channel_norm;
 

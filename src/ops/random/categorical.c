@@ -1,12 +1,14 @@
-/* Drawing classes in proportion to weights. */
+/* Sampling classes in proportion to weights, as torch.multinomial does, with no read to the
+ * host. */
 #include "ops/composed.h"
 
 #include <math.h>
 
 #define MAX_LEVELS 64
 
-/* Each class gets its weight over an exponential waiting time; the order of these scores is that of
- * a draw without replacement. Short times, which let a rare class win, keep all 32 bits. */
+/* The Gumbel-max trick: each class scores its weight over an exponential waiting time, and the
+ * order of the scores is that of a draw without replacement. Short times, which let a rare class
+ * win, keep all 32 bits. */
 static kn_tensor race_scores(kn_tensor logits) {
     const kn_node *node = kn_input(__func__, logits);
     if (!node) return kn_failed();

@@ -1,4 +1,4 @@
-/* What disturbs a tensor in training only. */
+/* Dropout and Gaussian noise, which act only in training mode. */
 #include "ops/support.h"
 
 #include <math.h>

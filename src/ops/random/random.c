@@ -1,3 +1,5 @@
+/* The context's random stream, and the distributions. A draw is one node of counter-based Philox
+ * words; elementwise ops turn them into the distribution, so it fuses with its users. */
 #include "ops/composed.h"
 
 #include <math.h>
@@ -61,7 +63,7 @@ kn_tensor kn_random_normal(kn_shape shape, double mean, double deviation,
         return KN_REFUSE(__func__, KN_ERROR_ARGUMENT, "the deviation is %g, but must be 0 or more",
                          deviation);
     const kn_scope scope = kn_enter_op(__func__);
-    /* Box and Muller's method. */
+    /* The Box-Muller transform. */
     const kn_tensor first = unit_uniform(&place, &shape);
     const kn_tensor second = unit_uniform(&place, &shape);
     const kn_tensor radius = kn_sqrt(kn_mul_scalar(kn_log1p(kn_neg(first)), -2));

@@ -1,3 +1,4 @@
+/* The basic reductions, argmax and logsumexp, and the gradient rule of KN_REDUCE. */
 #include "ops/reduce/reduce.h"
 
 #include "ops/elementwise/zero_factor.h"
@@ -5,7 +6,7 @@
 
 #include <math.h>
 
-/* Beside the kn_ops ADD, MUL, MAX and MIN. */
+/* Kinds of reduction beside KN_OP_ADD, KN_OP_MUL, KN_OP_MAX and KN_OP_MIN. */
 enum { MEAN = KN_OP_COUNT, LOGSUMEXP };
 
 static kn_shape reduced_shape(const kn_shape *shape, unsigned axes, bool keeps_dims) {

@@ -1,4 +1,4 @@
-/* What the functions that work along axes share. */
+/* What reductions, scans and sorts share. */
 #ifndef KILN_OPS_REDUCE_REDUCE_H
 #define KILN_OPS_REDUCE_REDUCE_H
 
@@ -32,7 +32,7 @@ static inline kn_tensor kn_sorting_order(kn_tensor x, int axis, bool descends) {
     return kn_first_in_order(x, axis, descends, kn_tensor_size(x, axis));
 }
 
-/* Bool and the narrow types, as the type that they are compared and combined in. */
+/* Casts bool and the narrow types to the type that they are compared and reduced in. */
 static inline kn_tensor kn_widened(kn_tensor x) {
     const kn_dtype dtype = kn_tensor_dtype(x);
     return kn_cast(x, dtype == KN_BOOL ? KN_I32 : kn_compute_dtype(dtype));

@@ -1,8 +1,9 @@
-/* Running sums, products and extremes. */
+/* Prefix scans: running sums, products, maxima and minima. A back end may claim the scan; otherwise
+ * it decomposes into log2(n) shifted elementwise passes. */
 #include "ops/elementwise/zero_factor.h"
 #include "ops/reduce/reduce.h"
 
-/* Each pass doubles the number of elements that every result has taken in. */
+/* The Hillis-Steele scan: each pass doubles the number of elements that every result covers. */
 static kn_tensor doubling_scan(kn_op op, kn_tensor (*combine)(kn_tensor, kn_tensor), kn_tensor y) {
     const kn_pad_options neutral = {.value = op == KN_OP_MUL};
     const int64_t length = kn_tensor_size(y, -1);
@@ -26,7 +27,8 @@ static void decompose(const kn_composite_call *call, kn_tensor *outputs) {
                                call->inputs[0]);
 }
 
-/* It is also differentiated: it divides by nothing, and a part that overflows spoils no zero. */
+/* Autodiff differentiates this decomposition, so it divides by nothing, and 0 times an overflowed
+ * partial product stays 0. */
 static void decompose_product(const kn_composite_call *call, kn_tensor *outputs) {
     outputs[0] = doubling_scan(KN_OP_MUL, kn_mul_zero_wins, call->inputs[0]);
 }

@@ -1,4 +1,5 @@
-/* Picking elements by their order along an axis. */
+/* Sort, top-k, median and the like. Each finds indices and gathers the values by them, so its
+ * gradient is that of the gather. */
 #include "ops/reduce/reduce.h"
 
 #include <math.h>
@@ -9,7 +10,7 @@ kn_indexed kn_return_indexed(kn_scope scope, kn_tensor values, kn_tensor indices
     return (kn_indexed){both[0], both[1]};
 }
 
-/* A tensor with its axis checked. A single number stands as a vector. */
+/* A tensor with its axis checked. A rank-0 tensor becomes a vector of one element. */
 typedef struct lanes {
     kn_scope scope;
     kn_tensor x;

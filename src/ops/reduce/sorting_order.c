@@ -1,4 +1,5 @@
-/* The composite behind every sort. Its decomposition needs only maps, gathers and sums. */
+/* The stable argsort behind every sort, as a composite that a back end may claim. Its decomposition
+ * needs only elementwise ops, gathers and sums. */
 #include "ops/reduce/reduce.h"
 
 /* Up to this length, comparing every pair is cheaper than merging. */
@@ -26,9 +27,9 @@ static kn_tensor order_by_counting(kn_tensor keys, bool descends) {
     return kn_reduce_to(KN_OP_ADD, holder, &column);
 }
 
-/* Neighbouring sorted runs of `width` merge. Each place of the result searches for the number of
- * elements that the left run has given before it, and so finds where its own comes from.
- * Kernels clamp an index, and what they then read is not used. */
+/* One pass of merge sort, over neighbouring runs of `width`. Each position of the result finds by
+ * binary search how many elements the left run has given before it, and so where its own comes
+ * from. Kernels clamp an index, and what they then read is not used. */
 static kn_tensor merged_sources(kn_tensor keys, int64_t width, bool descends) {
     const kn_tensor place = kn_expand(kn_positions_along(keys, 1), kn_tensor_shape(keys));
     const kn_tensor length = kn_number_like(place, (double)kn_tensor_size(keys, 1));

@@ -1,4 +1,4 @@
-/* Reductions that are composed of others: truth, spread and norms. */
+/* Reductions that are composed of others: any and all, variance and deviation, and vector norms. */
 #include "ops/reduce/reduce.h"
 
 #include <math.h>

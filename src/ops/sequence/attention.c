@@ -1,4 +1,5 @@
-/* Scaled dot-product attention: the composites of KN_CLAIM_ATTENTION and of its gradient. */
+/* Scaled dot-product attention and its gradient, as composites. A back end may claim them with a
+ * fused kernel; the decompositions here store the whole matrix of scores. */
 #include "ops/sequence/attention.h"
 
 #include <math.h>
@@ -42,7 +43,7 @@ static kn_tensor scores_of(const kn_attention_operands *at) {
     return kn_where(kn_less_equal(columns, rows), scores, kn_number_like(scores, -INFINITY));
 }
 
-/* The softmax of the scores, by group. `lse` may be NULL. */
+/* The softmax of the scores, by group. `lse` gets each row's log-sum-exp, and may be NULL. */
 static kn_tensor weights_of(const kn_attention_operands *at, kn_tensor *lse) {
     const kn_tensor scores = scores_of(at);
     if (!lse && kn_tensor_count(scores) == 0) return scores;

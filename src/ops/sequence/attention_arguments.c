@@ -1,4 +1,5 @@
-/* Checks the arguments of attention, and brings them to the shapes of its composite. */
+/* The public attention functions. They check and broadcast their arguments, fold the mask into the
+ * bias, and reshape to the four axes of the composite in attention.c. */
 #include "ops/sequence/attention.h"
 
 #include <math.h>

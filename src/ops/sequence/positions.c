@@ -1,4 +1,4 @@
-/* Sinusoidal and rotary positions. */
+/* Sinusoidal position embeddings and rotary ones (RoPE). */
 #include "ops/sequence/attention.h"
 
 #include <math.h>
@@ -22,8 +22,8 @@ static void decompose_angles(const kn_composite_call *call, kn_tensor *outputs) 
     outputs[0] = kn_mul(positions, kn_exp(exponents));
 }
 
-/* Positions [...] to [..., pairs], in the compute type of `dtype`. As a composite it has no
- * parameters, so that all layers of a model share one table. */
+/* Positions [...] to angles [..., pairs], in the compute type of `dtype`. As a composite it has no
+ * run-time scalars, so the calls of all layers merge as one common subexpression. */
 static kn_tensor angles_of(kn_tensor positions, int64_t width, double base, kn_dtype dtype) {
     static const kn_composite definition = {.name = "angles", .decompose = decompose_angles};
     positions = kn_unsqueeze(kn_cast(positions, kn_compute_dtype(dtype)), -1);

@@ -25,12 +25,12 @@ typedef struct kn_gate_values {
 } kn_gate_values;
 
 typedef struct kn_gate_gradients {
-    /* Of each gate's part of the two products. They differ only for a GRU's candidate. */
+    /* Of each gate's part of the two matmuls. They differ only for a GRU's candidate. */
     kn_tensor from_input[KN_MAX_GATES], from_hidden[KN_MAX_GATES];
-    kn_recurrent_state before; /* without what passes through the product; may be absent */
+    kn_recurrent_state before; /* without what flows through W_hh; may be absent */
 } kn_gate_gradients;
 
-/* The products W_ih x + b_ih and W_hh h + b_hh have the gates side by side on their last axis.
+/* The matmuls W_ih x + b_ih and W_hh h + b_hh have the gates side by side on their last axis.
  * Except for a GRU, `from_hidden` may be the sum of both, and `from_input` absent. */
 kn_gate_values kn_apply_gates(kn_recurrence kind, kn_tensor from_input, kn_tensor from_hidden,
                               kn_recurrent_state before);
@@ -52,12 +52,12 @@ typedef struct kn_unrolling {
     kn_tensor from_input;       /* [directions, batch, steps, gates * hidden], steps > 0 */
     kn_tensor weight;           /* [directions, gates * hidden, hidden] */
     kn_tensor bias;             /* [directions, 1, gates * hidden]; only a GRU has one */
-    kn_tensor is_real;          /* [directions, batch, steps, 1], or absent for all */
+    kn_tensor is_real;          /* [directions, batch, steps, 1]: not padding; may be absent */
     kn_recurrent_state initial; /* [directions, batch, hidden] */
 } kn_unrolling;
 
 /* As one node: `hidden` after every step, [directions, batch, steps, hidden], and `cell` after the
- * last. A step that is not real leaves the state as it was. */
+ * last. A step that is padding leaves the state as it was. */
 kn_recurrent_state kn_unroll(const kn_unrolling *layer);
 
 #endif

@@ -1,4 +1,4 @@
-/* The elementwise part of a recurrent step, and its gradient. */
+/* The gates of RNN, LSTM and GRU: the elementwise part of one time step, and its gradient. */
 #include "ops/sequence/recurrence.h"
 
 enum { LSTM_INPUT, LSTM_FORGET, LSTM_CANDIDATE, LSTM_OUTPUT };

@@ -1,5 +1,5 @@
-/* A layer's loop over time is one composite, and so is the loop back, so recording a sequence costs
- * the same whatever its length. */
+/* Unrolls a recurrent layer over time. The loop is one composite, and so is backpropagation through
+ * time, so recording a sequence costs the same whatever its length. */
 #include "ops/sequence/recurrence.h"
 
 /* The outputs, each for every step. An RNN has one, a GRU two and an LSTM three. SUMS is what goes
@@ -120,7 +120,7 @@ static kn_gate_values saved_values(const loop *run, size_t step) {
 }
 
 /* From the gradient of the state after a step to that of the state before it. Writes the step's
- * pieces of the two products' gradients. */
+ * pieces of the two matmuls' gradients. */
 static kn_recurrent_state step_back(const loop *run, size_t step, kn_recurrent_state after,
                                     kn_tensor *from_input, kn_tensor *from_hidden) {
     const int gates = kn_gate_count(run->kind);
@@ -167,7 +167,7 @@ static kn_output_type type_of(kn_tensor x) {
     return (kn_output_type){kn_tensor_dtype(x), kn_tensor_shape(x)};
 }
 
-/* One product over all steps. */
+/* One matmul over all steps. */
 static kn_tensor weight_gradient(const loop *run, kn_tensor hiddens, kn_tensor from_hidden) {
     const kn_tensor first = kn_unsqueeze(run->inputs[HIDDEN], STEP_AXIS);
     const kn_tensor parts[] = {first, kn_narrow(hiddens, STEP_AXIS, 0, (int64_t)run->steps - 1)};
@@ -202,7 +202,7 @@ static void backward(const kn_composite_call *call, const kn_tensor *outputs,
     if (run.kind == KN_RECURRENCE_LSTM) input_gradients[CELL] = found[CELL];
     if (call->wanted & (1U << WEIGHT))
         input_gradients[WEIGHT] = weight_gradient(&run, outputs[HIDDENS], found[FROM_HIDDEN]);
-    /* The sweep sums it to the bias's shape. */
+    /* The backward sweep sums it to the bias's shape. */
     if (run.kind == KN_RECURRENCE_GRU)
         input_gradients[BIAS] = kn_flatten(found[FROM_HIDDEN], 1, STEP_AXIS);
 }

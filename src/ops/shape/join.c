@@ -1,4 +1,4 @@
-/* Joining tensors. */
+/* Concatenating and stacking. Both record one KN_CONCAT node. */
 #include "ops/shape/slicing.h"
 
 /* Checks the parts, and gives the shape and type of the whole. */

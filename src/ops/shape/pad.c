@@ -1,5 +1,6 @@
-/* Placing a tensor within a longer axis. A window is selected from wherever it may lie, so that the
- * place is a parameter of the run. */
+/* Padding, rolling and writing into a slice, and the gradient rule of slices. Each selects from a
+ * padded slice, a view that may overhang its source, so that the offset is a run-time parameter and
+ * moving it needs no new plan. */
 #include "ops/shape/slicing.h"
 
 #include <stdlib.h>
@@ -15,12 +16,12 @@ static kn_tensor is_within(kn_tensor positions, int64_t start, int64_t stop) {
                           kn_less_scalar(positions, (double)stop));
 }
 
-/* Of a window, where it is defined, and the value for elsewhere. */
+/* The inputs are a padded slice, the mask of where it is defined, and the value for elsewhere. */
 static void fill_overhang(const kn_composite_call *call, kn_tensor *outputs) {
     outputs[0] = kn_where(call->inputs[1], call->inputs[0], call->inputs[2]);
 }
 
-/* The window's own gradient drops the overhang, so no pass need zero it first. */
+/* The padded slice's own gradient drops the overhang, so no pass need zero it first. */
 static void fill_overhang_backward(const kn_composite_call *call, const kn_tensor *outputs,
                                    const kn_tensor *output_gradients, kn_tensor *input_gradients) {
     (void)call;
@@ -114,7 +115,8 @@ static kn_tensor spread(kn_tensor x, kn_shape shape, int axis, int64_t step) {
     return kn_reshape(kn_pad(kn_reshape(x, lanes), 2, 0, step - 1, NULL), shape);
 }
 
-/* The elements of a run in rising order and at its spacing; the run then describes the result. */
+/* Lays a slice's elements out in rising order, with zeros between them if it is strided. `run` then
+ * describes the result. */
 static kn_tensor laid_out(kn_tensor x, kn_shape shape, int axis, kn_span *run) {
     if (run->step < 0) {
         x = kn_flip(x, KN_AXES(axis));

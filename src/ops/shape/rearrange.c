@@ -1,4 +1,4 @@
-/* Repeats, windows, triangles and diagonals. */
+/* Repeats, sliding windows, triangles and diagonals, composed of views, masks and gathers. */
 #include "ops/shape/slicing.h"
 
 #include <stdlib.h>

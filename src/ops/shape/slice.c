@@ -1,4 +1,4 @@
-/* Taking a tensor apart along an axis. */
+/* Slices along one axis, and the ops that flip or split a tensor with them. All are views. */
 #include "ops/shape/slicing.h"
 
 #include <stdlib.h>

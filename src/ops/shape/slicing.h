@@ -37,11 +37,12 @@ bool kn_resolve_narrow(const char *op, const kn_node *node, int axis, int64_t st
 kn_tensor kn_sliced(int primitive, kn_node *node, int axis, int64_t start, int64_t length,
                     int64_t step);
 
-/* For an op with several results: gives each the last error; and the first error among them. */
+/* For an op with several results. The first gives each result the last error; the second returns
+ * the first error among them. */
 kn_status kn_fail_all(kn_tensor *pieces, size_t count);
 kn_status kn_status_of_all(const kn_tensor *pieces, size_t count);
 
-/* What is written into `x` has its type and device. */
+/* Checks that `source`, which is to be written into `x`, has its type and device. */
 bool kn_check_source(const char *op, kn_tensor x, kn_tensor source);
 
 #endif

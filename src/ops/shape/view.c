@@ -1,4 +1,4 @@
-/* Views that keep every element: reshape, permute and expand. */
+/* Views that keep every element (reshape, permute and expand), and their gradient rule. */
 #include "ops/gradient.h"
 
 static kn_tensor view(int primitive, kn_node *node, const kn_shape *shape) {

@@ -1,4 +1,4 @@
-/* The public Fourier transforms: their lengths, axes and scales. */
+/* The public FFTs: they handle lengths, axes, real signals and scaling, and call fourier.c. */
 #include "ops/signal/fourier.h"
 
 #include "ops/reduce/reduce.h"

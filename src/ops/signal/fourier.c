@@ -1,5 +1,5 @@
-/* A length is split into small factors, each of which is one matmul with a small transform's
- * matrix. A length that has no small factor becomes a convolution of a length that has. */
+/* A mixed-radix Cooley-Tukey FFT: the length is split into small factors, each of which is one
+ * matmul with a small DFT matrix. A length with no small factor uses Bluestein's algorithm. */
 #include "ops/signal/fourier.h"
 
 #include "ops/reduce/reduce.h"
@@ -20,13 +20,13 @@ static kn_tensor cosine(kn_tensor like, kn_tensor steps, int64_t period, kn_tens
     return kn_sin(kn_mul_scalar(kn_cast(folded, kn_tensor_dtype(like)), M_PI_2 / n));
 }
 
-/* Each element's place along an axis of `shape`. */
+/* Each element's index along an axis of `shape`. */
 static kn_tensor places(kn_tensor like, kn_shape shape, int axis) {
     const int device = kn_tensor_device(like).id;
     return kn_expand(kn_positions(device, shape.rank, axis, shape.dims[axis]), shape);
 }
 
-/* [n * 2, parts * n]: from (part, sample) to (frequency, part). */
+/* The DFT matrix [n * 2, parts * n]: from (part, sample) to (frequency, part). */
 static kn_tensor small_transform(kn_tensor like, int64_t n, int64_t parts, int sign) {
     const kn_shape shape = KN_SHAPE(n, 2, parts, n);
     const kn_tensor steps =
@@ -106,8 +106,8 @@ static int64_t radix_of(int64_t n) {
     return 1;
 }
 
-/* Sample t1 * rest + t2 and frequency k1 + radix * k2: a small transform over t1, a turn by
- * k1 * t2 steps, and the transforms over t2. */
+/* With sample t1 * rest + t2 and frequency k1 + radix * k2: a small DFT over t1, the twiddle
+ * factors for k1 * t2, and the transforms over t2. */
 static kn_tensor by_factors(kn_tensor x, const kn_shape *shape, int64_t radix, int sign) {
     const int64_t rows = shape->dims[0], parts = shape->dims[1], n = shape->dims[2];
     const int64_t rest = n / radix;

@@ -1,4 +1,4 @@
-/* The short-time Fourier transform, and its windows. */
+/* The short-time Fourier transform and its inverse, and window functions such as Hann's. */
 #include "ops/linalg/matrix.h"
 #include "ops/signal/fourier.h"
 

@@ -1,3 +1,5 @@
+/* Convolutions, plain and transposed: argument checks, padding and the gradient rule. They record
+ * one of three primitives, whose kernels are in the back ends. */
 #include "ops/spatial/conv.h"
 
 #include "ops/gradient.h"

@@ -1,4 +1,5 @@
-/* A deformable convolution samples every tap, and multiplies the samples by the weight. */
+/* Deformable convolution: it samples the input bilinearly at every moved tap of the kernel, as
+ * im2col with offsets, and applies the weight as a 1x1 convolution. */
 #include "ops/spatial/conv.h"
 #include "ops/spatial/grid_sample.h"
 

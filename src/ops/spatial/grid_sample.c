@@ -1,4 +1,5 @@
-/* Sampling at given points: one gather of every point's neighbours, and a weighted sum. */
+/* grid_sample and affine_grid. Sampling is one gather of every point's neighbours, and a weighted
+ * sum. */
 #include "ops/spatial/grid_sample.h"
 
 #define CUBIC_A (-0.75)

@@ -1,4 +1,5 @@
-/* Reading an image between its elements. */
+/* Interpolation between an image's pixels, shared by resizing, grid_sample and deformable
+ * convolution. */
 #ifndef KILN_OPS_SPATIAL_GRID_SAMPLE_H
 #define KILN_OPS_SPATIAL_GRID_SAMPLE_H
 

@@ -1,4 +1,4 @@
-/* Resizing, one axis after the other. */
+/* Image resizing, as torch.nn.functional.interpolate. It is separable: one axis after the other. */
 #include "ops/spatial/grid_sample.h"
 
 #include <math.h>
@@ -66,7 +66,7 @@ static kn_tensor as_index(kn_tensor positions, const resizing *r) {
     return kn_cast(kn_clamp(positions, 0, (double)(r->from - 1)), KN_I32);
 }
 
-/* The elements under a filter that is as wide as the new elements, where those are wider. */
+/* Antialiasing: the input elements under a filter that widens as the image shrinks. */
 static kn_neighbours filtered(kn_tensor centres, const resizing *r, bool is_cubic) {
     const double width = KN_MAX(1, r->spacing), reach = is_cubic ? 2 : 1;
     const int64_t count = (int64_t)KN_MIN((double)r->from, 2 * ceil(reach * width) + 1);
@@ -95,7 +95,7 @@ static kn_neighbours neighbours(kn_tensor numbers, const resizing *r,
     return kn_neighbours_of(is_cubic ? c : kn_clamp(c, 0, INFINITY), r->axis + 1, is_cubic ? 4 : 2);
 }
 
-/* PyTorch finds them in f32, whatever the type. */
+/* PyTorch computes the nearest positions in f32, whatever the type. */
 static kn_tensor nearest(kn_tensor x, const resizing *r, bool is_exact) {
     if (r->to % r->from == 0 && r->spacing == (double)r->from / (double)r->to)
         return kn_repeat_interleave(x, r->axis, r->to / r->from);

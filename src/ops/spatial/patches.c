@@ -1,4 +1,4 @@
-/* Moving patches of an image into its channels, and back. */
+/* Moves patches of an image into its channels and back: im2col, col2im and the pixel shuffles. */
 #include "ops/spatial/sliding_window.h"
 
 static bool place_patches(const char *op, const kn_shape *image, kn_shape kernel,

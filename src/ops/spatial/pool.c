@@ -1,11 +1,12 @@
-/* A pool takes its axes one after the other, which costs the sum of the kernel's sizes rather than
- * their product. A maximum starts innermost, to find the first largest element in row-major order.
- */
+/* Max and average pooling, as one composite for each axis, which a back end may claim. That costs
+ * the sum of the kernel's sizes rather than their product. A maximum starts innermost, to find the
+ * first largest element in row-major order. */
 #include "ops/spatial/pool.h"
 
 #include <math.h>
 
-/* A window up to this long is a map over its taps; a longer one is a reduction. */
+/* A window up to this long is unrolled into elementwise ops on its taps; a longer one is a
+ * reduction. */
 #define MAX_MAPPED_TAPS 16
 #define WINDOW_SETTINGS 7
 
@@ -40,7 +41,8 @@ static void decompose_spread(const kn_composite_call *call, kn_tensor *outputs) 
         kn_spread_windows(call->inputs[0], call->input_count > 1 ? call->inputs[1] : KN_ABSENT, &w);
 }
 
-/* Of a sum, or of a maximum, whose second output says where in each window it was. */
+/* The gradient of a sum pool, or of a max pool, whose `offsets` say where in each window the
+ * maximum was. */
 static kn_tensor spread(const kn_composite_call *call, kn_tensor g, kn_tensor offsets) {
     static const kn_composite definition = {.name = "pool_gradient",
                                             .decompose = decompose_spread,
@@ -224,7 +226,7 @@ static kn_tensor average_over(const char *op, kn_tensor x, const kn_windows *win
     const kn_scope scope = kn_enter_op(op);
     kn_tensor y = kn_channels_to_back(x, axes);
     double divisor = options->divisor ? (double)options->divisor : 1;
-    /* Only the first pass reads all of `x`, so it should leave little. */
+    /* Only the first pass reads all of `x`, so it takes the end axis that shrinks most. */
     const bool starts_outside = shrinkage(&windows[0]) > shrinkage(&windows[axes - 1]);
     for (int i = 0; i < axes; i++) {
         const kn_windows *w = &windows[starts_outside ? i : axes - 1 - i];

@@ -1,4 +1,4 @@
-/* The public pools for one, two and three axes. */
+/* The public pooling functions for one, two and three axes: thin wrappers of pool.c. */
 #include "ops/spatial/pool.h"
 
 kn_tensor kn_max_pool1d(kn_tensor x, kn_shape kernel, const kn_max_pool_options *options) {

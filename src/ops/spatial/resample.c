@@ -1,5 +1,5 @@
-/* Weighted sums of a few elements along one axis. The op and its transpose are each other's
- * gradient. */
+/* The inner op of resizing: weighted sums of a few elements along one axis, as a composite that a
+ * back end may claim. The op and its transpose are each other's gradient. */
 #include "ops/spatial/grid_sample.h"
 
 enum { X, POSITIONS, WEIGHTS };

@@ -1,3 +1,5 @@
+/* Checks the options of sliding windows, reads the windows with slices or gathers, and adds them
+ * back for gradients. */
 #include "ops/spatial/sliding_window.h"
 
 /* Where more windows than this overlap, a scatter is cheaper than a term for each. */
@@ -268,7 +270,7 @@ static kn_tensor spread_by_scatter(kn_tensor values, kn_tensor offsets, const kn
 }
 
 /* Position block * stride + phase is shift * stride + phase + padding away from the start of window
- * block - shift. So the result is one map, with a term for each shift. */
+ * block - shift. So the result is one elementwise kernel, with a term for each shift. */
 kn_tensor kn_spread_windows(kn_tensor values, kn_tensor offsets, const kn_windows *w) {
     if (kn_tensor_status(values) != KN_OK) return values;
     if (!w->stride && w->count <= w->size && kn_is_absent(offsets))

@@ -1,4 +1,5 @@
-/* Windows that slide along one axis. Pools, kn_unfold2d and kn_fold2d work axis by axis. */
+/* Windows that slide along one axis; a tap is one element of a window. Pools, kn_unfold2d and
+ * kn_fold2d work axis by axis. */
 #ifndef KILN_OPS_SPATIAL_SLIDING_WINDOW_H
 #define KILN_OPS_SPATIAL_SLIDING_WINDOW_H
 
@@ -47,7 +48,8 @@ bool kn_resolve_windows(const char *op, const kn_window_options *options, kn_win
 /* Checks for [channels, ...] or [batch, channels, ...] with so many spatial axes, none empty. */
 bool kn_check_image(const char *op, const kn_shape *shape, int axes);
 
-/* Both checks, and the whole windows over an image of this shape once its channels are last. */
+/* Makes both checks, and sets every field of the windows, for an image of this shape once its
+ * channels are last. */
 bool kn_place_windows(const char *op, const kn_window_options *options, const kn_shape *shape,
                       kn_windows *windows);
 

@@ -1,4 +1,4 @@
-"""Products, factorisations and solvers."""
+"""Matmul, einsum, factorisations and solvers."""
 
 import math
 

@@ -1,4 +1,4 @@
-/* A plug-in whose product is large enough to start Kiln's worker threads. */
+/* A plug-in whose matmul is large enough to start Kiln's worker threads. */
 #include <kiln/core.h>
 
 int plugin_works(void);

@@ -1,4 +1,4 @@
-/* Matrix products, convolution and pooling. */
+/* Matmuls, convolution and pooling. */
 #include "random/generator.h"
 
 /* Whether the reference can afford this many multiplications. */

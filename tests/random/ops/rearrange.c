@@ -1,4 +1,4 @@
-/* Ops that are composed of views, windows and joins. */
+/* Ops that are composed of views, sliding windows and joins. */
 #include "random/ops/along_axis.h"
 
 static kn_shape with_size(const generator *g, const instruction *in, int64_t size) {
