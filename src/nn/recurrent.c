@@ -30,18 +30,25 @@ static kn_status check(const char *op, const kn_recurrent_module *net, bool want
 
 static void add_parameters(kn_module *module, const kn_recurrent_module *net, int layer,
                            const char *suffix, const kn_tensor_options *place) {
-    static const char *const names[] = {"weight_ih", "weight_hh", "bias_ih", "bias_hh"};
     const int64_t rows = kn_gate_count(net->kind) * net->hidden;
     const int64_t inputs = layer ? net->directions * net->hidden : net->inputs;
+    const struct {
+        const char *name;
+        kn_shape shape;
+    } roles[KN_RECURRENT_ROLE_COUNT] = {
+        [KN_WEIGHT_IH] = {"weight_ih", KN_SHAPE(rows, inputs)},
+        [KN_WEIGHT_HH] = {"weight_hh", KN_SHAPE(rows, net->hidden)},
+        [KN_BIAS_IH] = {"bias_ih", KN_SHAPE(rows)},
+        [KN_BIAS_HH] = {"bias_hh", KN_SHAPE(rows)},
+    };
     const double bound = 1 / sqrt((double)net->hidden);
-    for (int role = 0; role < net->roles && role <= KN_BIAS_HH; role++) {
-        const kn_shape shape = role >= KN_BIAS_IH
-                                   ? KN_SHAPE(rows)
-                                   : KN_SHAPE(rows, role == KN_WEIGHT_IH ? inputs : net->hidden);
+    for (kn_recurrent_role role = 0; role < KN_RECURRENT_ROLE_COUNT; role++) {
+        if (!kn_has_role(net, role)) continue;
         char name[TEXT_CAPACITY];
-        snprintf(name, sizeof name, "%s%s", names[role], suffix);
+        snprintf(name, sizeof name, "%s%s", roles[role].name, suffix);
         const kn_scope scope = kn_scope_open();
-        kn_module_add_parameter(module, name, kn_random_uniform(shape, -bound, bound, place));
+        kn_module_add_parameter(module, name,
+                                kn_random_uniform(roles[role].shape, -bound, bound, place));
         kn_scope_close(scope);
     }
 }
@@ -62,7 +69,7 @@ static kn_module *build(kn_module *parent, const char *name, cell_request asked,
                                .hidden = asked.hidden,
                                .layers = chosen.layers ? chosen.layers : 1,
                                .directions = 1 + chosen.bidirectional,
-                               .roles = chosen.no_bias ? KN_BIAS_IH : KN_BIAS_HH + 1,
+                               .has_bias = !chosen.no_bias,
                                .is_batch_first = chosen.batch_first,
                                .dropout = chosen.dropout};
     char text[TEXT_CAPACITY];

@@ -10,7 +10,8 @@ typedef enum kn_recurrent_role {
     KN_WEIGHT_IH,
     KN_WEIGHT_HH,
     KN_BIAS_IH,
-    KN_BIAS_HH
+    KN_BIAS_HH,
+    KN_RECURRENT_ROLE_COUNT
 } kn_recurrent_role;
 
 /* The module's data. A cell has one layer and one direction. */
@@ -18,10 +19,14 @@ typedef struct kn_recurrent_module {
     const kn_module *module;
     kn_recurrence kind;
     int64_t inputs, hidden;
-    int layers, directions, roles;
-    bool is_batch_first;
+    int layers, directions;
+    bool has_bias, is_batch_first;
     double dropout;
 } kn_recurrent_module;
+
+static inline bool kn_has_role(const kn_recurrent_module *net, kn_recurrent_role role) {
+    return net->has_bias || (role != KN_BIAS_IH && role != KN_BIAS_HH);
+}
 
 /* The forward functions, which also tell these modules from others. */
 kn_tensor kn_recurrent_layer_output(const void *data, kn_tensor x);

@@ -9,8 +9,13 @@ static const char layer_op[] = "kn_recurrent_forward", cell_op[] = "kn_recurrent
 
 static kn_tensor parameter(const kn_recurrent_module *net, int layer, int direction,
                            kn_recurrent_role role) {
-    if ((int)role >= net->roles) return KN_ABSENT;
-    const int index = (layer * net->directions + direction) * net->roles + (int)role;
+    if (!kn_has_role(net, role)) return KN_ABSENT;
+    int count = 0, place = 0;
+    for (kn_recurrent_role each = 0; each < KN_RECURRENT_ROLE_COUNT; each++) {
+        if (each == role) place = count;
+        count += kn_has_role(net, each);
+    }
+    const int index = (layer * net->directions + direction) * count + place;
     return net->module->members.items[index].variable;
 }
 
@@ -103,7 +108,7 @@ static kn_recurrent_result run_layer(const kn_recurrent_module *net, int layer, 
     /* One matmul projects the input of all steps. */
     kn_tensor from_input = kn_product(kn_flatten(as_read(net, x), 1, 2),
                                       stacked(net, layer, KN_WEIGHT_IH), false, true);
-    if (net->roles > KN_BIAS_IH) {
+    if (net->has_bias) {
         kn_tensor bias = kn_unsqueeze(stacked(net, layer, KN_BIAS_IH), 1);
         const kn_tensor recurrent_bias = kn_unsqueeze(stacked(net, layer, KN_BIAS_HH), 1);
         if (net->kind == KN_RECURRENCE_GRU)

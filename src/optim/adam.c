@@ -8,6 +8,12 @@ static const char *const setting_names[SETTING_COUNT] = {[BETA1] = "beta1",
                                                          [WEIGHT_DECAY] = "weight_decay",
                                                          [DECOUPLED] = "decoupled weight decay"};
 enum { MEAN, SQUARE, LARGEST_SQUARE };
+enum { ADAM_MOMENT_COUNT = 2, AMSGRAD_MOMENT_COUNT = 3 };
+
+/* Not a setting: checkpoints store the settings, and must keep matching. */
+static bool is_amsgrad(const kn_composite_call *call) {
+    return call->input_count == KN_UPDATE_MOMENTS + AMSGRAD_MOMENT_COUNT;
+}
 
 static void decompose(const kn_composite_call *call, kn_tensor *outputs) {
     const double *settings = call->settings;
@@ -17,7 +23,7 @@ static void decompose(const kn_composite_call *call, kn_tensor *outputs) {
     const kn_tensor g = kn_decayed_gradient(call, is_decoupled ? 0 : settings[WEIGHT_DECAY]);
     const kn_tensor mean = kn_update_mean(call, outputs, MEAN, g, settings[BETA1]);
     kn_tensor square = kn_update_mean(call, outputs, SQUARE, kn_square(g), settings[BETA2]);
-    if (call->input_count > KN_UPDATE_MOMENTS + LARGEST_SQUARE) {
+    if (is_amsgrad(call)) {
         square = kn_maximum(square, kn_update_input(call, KN_UPDATE_MOMENTS + LARGEST_SQUARE));
         outputs[1 + LARGEST_SQUARE] = square;
     }
@@ -40,7 +46,7 @@ static kn_optimizer *adam_new(const char *op, const kn_module *module,
         .composite = &composite,
         .setting_names = setting_names,
         .moment_names = {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"},
-        .moment_count = 2 + chosen.amsgrad,
+        .moment_count = chosen.amsgrad ? AMSGRAD_MOMENT_COUNT : ADAM_MOMENT_COUNT,
         .setting_count = SETTING_COUNT,
         .settings = {[BETA1] = kn_value_or(chosen.beta1, 0.9),
                      [BETA2] = kn_value_or(chosen.beta2, 0.999),

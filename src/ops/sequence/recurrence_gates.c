@@ -30,7 +30,8 @@ static void apply_gru(kn_gate_values *step, kn_tensor from_input, kn_tensor from
     kn_tensor *gates = step->gates, x[3], h[3];
     kn_chunk(from_input, -1, x, 3);
     kn_chunk(from_hidden, -1, h, 3);
-    for (int i = 0; i < GRU_CANDIDATE; i++) gates[i] = kn_sigmoid(kn_add(x[i], h[i]));
+    gates[GRU_RESET] = kn_sigmoid(kn_add(x[GRU_RESET], h[GRU_RESET]));
+    gates[GRU_UPDATE] = kn_sigmoid(kn_add(x[GRU_UPDATE], h[GRU_UPDATE]));
     step->recurrent_candidate = h[GRU_CANDIDATE];
     const kn_tensor candidate = gates[GRU_CANDIDATE] =
         kn_tanh(kn_add(x[GRU_CANDIDATE], kn_mul(gates[GRU_RESET], h[GRU_CANDIDATE])));
@@ -99,7 +100,8 @@ kn_gate_gradients kn_differentiate_gates(kn_recurrence kind, const kn_gate_value
 
 /* The inputs of a cell's composite. MEMORY is the part of the state that the gates read directly:
  * an LSTM's cell, or a GRU's hidden. The gradient's composite has the outputs' gradients too. */
-enum { FROM_INPUT, FROM_HIDDEN, MEMORY, HIDDEN_GRADIENT, CELL_GRADIENT };
+enum { FROM_INPUT, FROM_HIDDEN, MEMORY, INPUT_COUNT };
+enum { HIDDEN_GRADIENT = INPUT_COUNT, CELL_GRADIENT, MOST_GRADIENT_INPUTS };
 
 static kn_recurrence kind_of(const kn_composite_call *call) {
     return (kn_recurrence)call->settings[0];
@@ -141,10 +143,10 @@ static void backward(const kn_composite_call *call, const kn_tensor *outputs,
                      const kn_tensor *output_gradients, kn_tensor *input_gradients) {
     static const kn_composite definition = {.name = "recurrent cell gradient",
                                             .decompose = decompose_gradient};
-    kn_tensor inputs[CELL_GRADIENT + 1];
-    kn_output_type types[HIDDEN_GRADIENT];
+    kn_tensor inputs[MOST_GRADIENT_INPUTS];
+    kn_output_type types[INPUT_COUNT];
     int count = 0;
-    for (; count < HIDDEN_GRADIENT; count++) {
+    for (; count < INPUT_COUNT; count++) {
         inputs[count] = call->inputs[count];
         types[count] =
             (kn_output_type){kn_tensor_dtype(inputs[count]), kn_tensor_shape(inputs[count])};
@@ -157,7 +159,7 @@ static void backward(const kn_composite_call *call, const kn_tensor *outputs,
                                            .input_count = count,
                                            .settings = call->settings,
                                            .setting_count = 1,
-                                           .output_count = HIDDEN_GRADIENT,
+                                           .output_count = INPUT_COUNT,
                                            .types = types},
                        input_gradients);
 }
@@ -174,7 +176,7 @@ kn_recurrent_state kn_gated_step(kn_recurrence kind, kn_tensor from_input, kn_te
     kn_tensor outputs[2] = {{0}};
     kn_apply_composite(&(kn_composite_use){.definition = &definition,
                                            .inputs = inputs,
-                                           .input_count = HIDDEN_GRADIENT,
+                                           .input_count = INPUT_COUNT,
                                            .settings = (double[]){kind},
                                            .setting_count = 1,
                                            .output_count = 1 + has_cell,

@@ -38,6 +38,10 @@ static loop loop_of(const kn_composite_call *call) {
                   .steps = (size_t)kn_tensor_size(call->inputs[FROM_INPUT], STEP_AXIS)};
 }
 
+static bool has_output(const loop *run, int output) {
+    return output < run->output_count;
+}
+
 static kn_tensor at_step(const loop *run, int input, size_t step) {
     return kn_widened(kn_select(run->inputs[input], STEP_AXIS, (int64_t)step));
 }
@@ -94,12 +98,12 @@ static void decompose(const kn_composite_call *call, kn_tensor *outputs) {
 
 /* In the gradient's composite: an output at a step, or its gradient; absent if there is none. */
 static kn_tensor saved(const loop *run, int output, size_t step) {
-    return output < run->output_count ? at_step(run, INPUT_COUNT + output, step) : KN_ABSENT;
+    return has_output(run, output) ? at_step(run, INPUT_COUNT + output, step) : KN_ABSENT;
 }
 
 static kn_tensor gradient_of(const loop *run, int output, size_t step) {
     const int input = INPUT_COUNT + run->output_count + output;
-    return output < run->output_count ? at_step(run, input, step) : KN_ABSENT;
+    return has_output(run, output) ? at_step(run, input, step) : KN_ABSENT;
 }
 
 static kn_recurrent_state saved_state(const loop *run, size_t step) {
@@ -109,7 +113,7 @@ static kn_recurrent_state saved_state(const loop *run, size_t step) {
 
 static kn_gate_values saved_values(const loop *run, size_t step) {
     kn_gate_values values = {0};
-    if (run->output_count > SUMS) {
+    if (has_output(run, SUMS)) {
         const kn_tensor from_input =
             run->kind == KN_RECURRENCE_GRU ? at_step(run, FROM_INPUT, step) : KN_ABSENT;
         const kn_recurrent_state before = step ? saved_state(run, step - 1) : initial_state(run);
@@ -129,8 +133,7 @@ static kn_recurrent_state step_back(const loop *run, size_t step, kn_recurrent_s
     const kn_gate_values values = saved_values(run, step);
     const kn_gate_gradients g = kn_differentiate_gates(run->kind, &values, after);
     kn_tensor of_sums[KN_MAX_GATES] = {{0}};
-    if (run->output_count > SUMS)
-        kn_chunk(gradient_of(run, SUMS, step), -1, of_sums, (size_t)gates);
+    if (has_output(run, SUMS)) kn_chunk(gradient_of(run, SUMS, step), -1, of_sums, (size_t)gates);
     for (int i = 0; i < gates; i++) {
         const kn_tensor own = if_real(run, step, g.from_hidden[i], KN_ABSENT);
         from_input[i] = from_hidden[i] = kn_cast(plus(own, of_sums[i]), run->dtype);
