@@ -56,6 +56,24 @@ kn_tensor kn_master_value(const kn_optimizer *optimizer, size_t index) {
                     kn_cast_like(variable, master));
 }
 
+kn_tensor kn_gradient_squares(const kn_optimizer *optimizer) {
+    kn_tensor squares = KN_ABSENT;
+    for (size_t i = 0; i < optimizer->parameters.count; i++) {
+        const kn_tensor g = optimizer->states[i].gradient;
+        if (kn_is_absent(g)) continue;
+        const kn_tensor own = kn_sum_all(kn_square(g));
+        squares =
+            kn_is_absent(squares) ? own : kn_add(squares, kn_to(own, kn_tensor_device(squares)));
+    }
+    return squares;
+}
+
+kn_status kn_assign_if(kn_tensor is_made, kn_tensor variable, kn_tensor value) {
+    if (kn_is_absent(is_made)) return kn_assign(variable, value);
+    return kn_assign(variable,
+                     kn_where(kn_to(is_made, kn_tensor_device(variable)), value, variable));
+}
+
 static kn_status add_moments(kn_optimizer *optimizer, size_t index) {
     const kn_module_member *parameter = &optimizer->parameters.items[index];
     const kn_update_rule *rule = rule_of(optimizer, index);

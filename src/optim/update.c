@@ -26,18 +26,6 @@ static kn_status gather_gradients(kn_optimizer *optimizer, kn_gradients gradient
     return KN_OK;
 }
 
-kn_tensor kn_gradient_squares(const kn_optimizer *optimizer) {
-    kn_tensor squares = KN_ABSENT;
-    for (size_t i = 0; i < optimizer->parameters.count; i++) {
-        const kn_tensor g = optimizer->states[i].gradient;
-        if (kn_is_absent(g)) continue;
-        const kn_tensor own = kn_sum_all(kn_square(g));
-        squares =
-            kn_is_absent(squares) ? own : kn_add(squares, kn_to(own, kn_tensor_device(squares)));
-    }
-    return squares;
-}
-
 static void clip_gradients(kn_optimizer *optimizer) {
     const kn_clip_options *limits = &optimizer->clipping;
     for (size_t i = 0; limits->max_value > 0 && i < optimizer->parameters.count; i++) {
@@ -68,12 +56,6 @@ static kn_tensor next_steps(kn_optimizer *optimizer) {
     const kn_tensor_options place = {KN_I32, kn_tensor_device(optimizer->steps)};
     return kn_add(optimizer->steps,
                   kn_from_data(optimizer->increments, KN_I32, KN_SHAPE((int64_t)count), &place));
-}
-
-kn_status kn_assign_if(kn_tensor is_made, kn_tensor variable, kn_tensor value) {
-    if (kn_is_absent(is_made)) return kn_assign(variable, value);
-    return kn_assign(variable,
-                     kn_where(kn_to(is_made, kn_tensor_device(variable)), value, variable));
 }
 
 static kn_status update_parameter(kn_optimizer *optimizer, size_t index, kn_tensor steps,
