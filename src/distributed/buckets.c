@@ -10,12 +10,12 @@ typedef struct bucket {
     kn_exchange exchange;
 } bucket;
 
-typedef struct packing {
+typedef struct bucketing {
     KN_VECTOR(bucket) buckets;
     kn_tensor *pieces;
     kn_buffer *filler; /* sent in place of data by a rank that fails midway */
     uint64_t terms;
-} packing;
+} bucketing;
 
 static bool has_room(const kn_bucket_list *list, const kn_exchange *open, const kn_exchange *next) {
     const size_t usual =
@@ -26,7 +26,7 @@ static bool has_room(const kn_bucket_list *list, const kn_exchange *open, const 
                (list->bucket_bytes ? list->bucket_bytes : usual);
 }
 
-static kn_status fill_buckets(const kn_bucket_list *list, packing *work) {
+static kn_status fill_buckets(const kn_bucket_list *list, bucketing *work) {
     for (size_t i = 0; i < list->entries.count; i++) {
         const kn_tensor variable = list->entries.items[i].variable;
         KN_TRY(kn_tensor_status(variable));
@@ -49,7 +49,7 @@ static kn_status fill_buckets(const kn_bucket_list *list, packing *work) {
     return KN_OK;
 }
 
-static kn_status prepare(const kn_bucket_list *list, packing *work) {
+static kn_status prepare(const kn_bucket_list *list, bucketing *work) {
     KN_TRY(fill_buckets(list, work));
     const kn_exchange *largest = NULL;
     for (size_t i = 0; i < work->buckets.count; i++) {
@@ -107,7 +107,7 @@ static kn_status unload(kn_bucket_list *list, bucket *done) {
     return KN_OK;
 }
 
-static kn_status send_all(kn_bucket_list *list, packing *work) {
+static kn_status send_all(kn_bucket_list *list, bucketing *work) {
     kn_status status = KN_OK;
     for (size_t i = 0; i < work->buckets.count; i++) {
         bucket *next = &work->buckets.items[i];
@@ -120,7 +120,7 @@ static kn_status send_all(kn_bucket_list *list, packing *work) {
 }
 
 kn_status kn_send_buckets(kn_bucket_list *list, kn_status status) {
-    packing work = {0};
+    bucketing work = {0};
     if (status == KN_OK) status = prepare(list, &work);
     status = kn_vote(list->op, work.terms, status);
     if (status == KN_OK && send_all(list, &work) != KN_OK)

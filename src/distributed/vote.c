@@ -114,7 +114,7 @@ static kn_status vote_on_commit(kn_status status, bool commits) {
 }
 
 /* The before_commit hook of a step that all ranks know has failed, and so needs no further vote. */
-static kn_status ask_nobody(kn_status status, bool commits) {
+static kn_status skip_vote(kn_status status, bool commits) {
     (void)commits;
     return status;
 }
@@ -124,9 +124,9 @@ kn_status kn_vote_with(kn_sync_token *token) {
     kn_context *context = kn_current_context();
     if (!context->step_depth) return hold_vote(token);
     if (context->step_error) token->status = kn_error_raise(context->step_error);
-    if (context->execution.before_commit == ask_nobody) return token->status;
+    if (context->execution.before_commit == skip_vote) return token->status;
     const kn_status status = hold_vote(token);
-    context->execution.before_commit = status == KN_OK ? vote_on_commit : ask_nobody;
+    context->execution.before_commit = status == KN_OK ? vote_on_commit : skip_vote;
     if (status == KN_OK) return KN_OK;
     kn_error_release(context->step_error);
     context->step_error = NULL;

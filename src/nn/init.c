@@ -9,47 +9,47 @@
 #define HALF_STEP 0x1p-25
 
 /* A variable that is being initialised, in a scope of its own. */
-typedef struct drawing {
+typedef struct init_target {
     const char *op;
     kn_tensor variable;
     kn_scope scope;
     kn_shape shape;
     kn_tensor_options place;
     double fan_in, fan_out;
-} drawing;
+} init_target;
 
-static kn_status begin(drawing *draw, const char *op, kn_tensor variable) {
+static kn_status begin(init_target *draw, const char *op, kn_tensor variable) {
     KN_TRY(kn_tensor_status(variable));
     if (!kn_is_variable(variable))
         return kn_report(op, KN_ERROR_ARGUMENT, "the tensor is not a variable");
-    *draw = (drawing){.op = op,
-                      .variable = variable,
-                      .shape = kn_tensor_shape(variable),
-                      .place = {kn_tensor_dtype(variable), kn_tensor_device(variable)},
-                      .scope = kn_enter_op(op)};
+    *draw = (init_target){.op = op,
+                          .variable = variable,
+                          .shape = kn_tensor_shape(variable),
+                          .place = {kn_tensor_dtype(variable), kn_tensor_device(variable)},
+                          .scope = kn_enter_op(op)};
     return draw->scope.depth ? KN_OK : KN_ERROR_MEMORY;
 }
 
-static kn_status finish(const drawing *draw, kn_tensor values) {
+static kn_status finish(const init_target *draw, kn_tensor values) {
     const kn_status status = kn_assign(draw->variable, values);
     kn_scope_close(draw->scope);
     return status;
 }
 
 kn_status kn_init_constant(kn_tensor variable, double value) {
-    drawing draw = {0};
+    init_target draw = {0};
     KN_TRY(begin(&draw, __func__, variable));
     return finish(&draw, kn_full(draw.shape, value, &draw.place));
 }
 
 kn_status kn_init_uniform(kn_tensor variable, double low, double high) {
-    drawing draw = {0};
+    init_target draw = {0};
     KN_TRY(begin(&draw, __func__, variable));
     return finish(&draw, kn_random_uniform(draw.shape, low, high, &draw.place));
 }
 
 kn_status kn_init_normal(kn_tensor variable, double mean, double deviation) {
-    drawing draw = {0};
+    init_target draw = {0};
     KN_TRY(begin(&draw, __func__, variable));
     return finish(&draw, kn_random_normal(draw.shape, mean, deviation, &draw.place));
 }
@@ -85,8 +85,8 @@ static double share_above(double z) {
     return erfc(z * M_SQRT1_2) / 2;
 }
 
-static kn_tensor truncated_normal(const drawing *draw, double mean, double deviation, double low,
-                                  double high) {
+static kn_tensor truncated_normal(const init_target *draw, double mean, double deviation,
+                                  double low, double high) {
     if (!kn_check_floating(draw->op, &(kn_node){.dtype = (uint8_t)draw->place.dtype}))
         return kn_failed();
     const double a = (low - mean) / deviation, b = (high - mean) / deviation;
@@ -113,12 +113,12 @@ static kn_tensor truncated_normal(const drawing *draw, double mean, double devia
 
 kn_status kn_init_truncated_normal(kn_tensor variable, double mean, double deviation, double low,
                                    double high) {
-    drawing draw = {0};
+    init_target draw = {0};
     KN_TRY(begin(&draw, __func__, variable));
     return finish(&draw, truncated_normal(&draw, mean, deviation, low, high));
 }
 
-static kn_status begin_weight(drawing *draw, const char *op, kn_tensor variable, double gain) {
+static kn_status begin_weight(init_target *draw, const char *op, kn_tensor variable, double gain) {
     KN_TRY(begin(draw, op, variable));
     if (draw->shape.rank < 2) {
         return finish(draw, KN_REFUSE(op, KN_ERROR_SHAPE,
@@ -136,7 +136,7 @@ static kn_status begin_weight(drawing *draw, const char *op, kn_tensor variable,
     return KN_OK;
 }
 
-static kn_status finish_with_deviation(const drawing *draw, double deviation, bool is_uniform) {
+static kn_status finish_with_deviation(const init_target *draw, double deviation, bool is_uniform) {
     const double bound = sqrt(3) * deviation;
     return finish(draw, is_uniform ? kn_random_uniform(draw->shape, -bound, bound, &draw->place)
                                    : kn_random_normal(draw->shape, 0, deviation, &draw->place));
@@ -145,7 +145,7 @@ static kn_status finish_with_deviation(const drawing *draw, double deviation, bo
 static kn_status kaiming(const char *op, kn_tensor variable, const kn_kaiming_options *options,
                          bool is_uniform) {
     const double gain = options ? kn_value_or(options->gain, M_SQRT2) : M_SQRT2;
-    drawing draw = {0};
+    init_target draw = {0};
     KN_TRY(begin_weight(&draw, op, variable, gain));
     const double fan = options && options->fan_out ? draw.fan_out : draw.fan_in;
     return finish_with_deviation(&draw, gain / sqrt(fan), is_uniform);
@@ -164,7 +164,7 @@ static double gain_of(const kn_init_options *options) {
 }
 
 static kn_status xavier(const char *op, kn_tensor variable, double gain, bool is_uniform) {
-    drawing draw = {0};
+    init_target draw = {0};
     KN_TRY(begin_weight(&draw, op, variable, gain));
     return finish_with_deviation(&draw, gain * sqrt(2 / (draw.fan_in + draw.fan_out)), is_uniform);
 }
@@ -178,7 +178,7 @@ kn_status kn_init_xavier_normal(kn_tensor variable, const kn_init_options *optio
 }
 
 kn_status kn_init_orthogonal(kn_tensor variable, const kn_init_options *options) {
-    drawing draw = {0};
+    init_target draw = {0};
     KN_TRY(begin_weight(&draw, __func__, variable, gain_of(options)));
     if (kn_shape_count(draw.shape) == 0) return finish(&draw, variable);
     const int64_t rows = draw.shape.dims[0], columns = (int64_t)draw.fan_in;

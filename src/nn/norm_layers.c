@@ -13,58 +13,58 @@ typedef struct norm_layer {
     bool is_cumulative;
 } norm_layer;
 
-typedef struct norm_plan {
+typedef struct norm_spec {
     const char *op, *type;
     kn_forward_function forward;
     bool has_weight, has_bias, has_running_stats;
     kn_tensor_options place;
-} norm_plan;
+} norm_spec;
 
-static void add_variables(kn_module *module, const norm_plan *plan, norm_layer *layer) {
+static void add_variables(kn_module *module, const norm_spec *spec, norm_layer *layer) {
     const kn_scope scope = kn_enter_module(module->path, KN_MODE_INHERIT);
-    const kn_tensor ones = kn_ones(layer->shape, &plan->place), zeros = kn_zeros_like(ones);
+    const kn_tensor ones = kn_ones(layer->shape, &spec->place), zeros = kn_zeros_like(ones);
     kn_channel_norm *norm = &layer->norm;
-    if (plan->has_weight) norm->weight = kn_module_add_parameter(module, "weight", ones);
-    if (plan->has_bias) norm->bias = kn_module_add_parameter(module, "bias", zeros);
-    if (plan->has_running_stats) {
+    if (spec->has_weight) norm->weight = kn_module_add_parameter(module, "weight", ones);
+    if (spec->has_bias) norm->bias = kn_module_add_parameter(module, "bias", zeros);
+    if (spec->has_running_stats) {
         /* In half precision, small updates of a running average would round away. */
         const kn_dtype wide = kn_compute_dtype(kn_tensor_dtype(ones));
         norm->running_mean = kn_module_add_buffer(module, "running_mean", kn_cast(zeros, wide));
         norm->running_var = kn_module_add_buffer(module, "running_var", kn_cast(ones, wide));
         layer->batches = kn_module_add_buffer(
             module, "num_batches_tracked",
-            kn_zeros((kn_shape){0}, &(kn_tensor_options){KN_I64, plan->place.device}));
+            kn_zeros((kn_shape){0}, &(kn_tensor_options){KN_I64, spec->place.device}));
     }
     kn_scope_close(scope);
 }
 
-static kn_module *build(kn_module *parent, const char *name, const norm_plan *plan,
+static kn_module *build(kn_module *parent, const char *name, const norm_spec *spec,
                         norm_layer *layer) {
     const char *fault =
         kn_norm_options_fault(layer->norm.options.epsilon, layer->norm.options.momentum);
-    if (fault) return kn_module_refuse(parent, name, plan->op, "%s", fault);
+    if (fault) return kn_module_refuse(parent, name, spec->op, "%s", fault);
     if (layer->shape.rank < 1 || kn_shape_count(layer->shape) < 0) {
-        return kn_module_refuse(parent, name, plan->op,
+        return kn_module_refuse(parent, name, spec->op,
                                 "%s must have one or more sizes, none of them negative",
                                 KN_SHAPE_TEXT(layer->shape));
     }
     char type[KN_LAYER_TYPE_CAPACITY + sizeof(kn_shape_text)], groups[32] = "";
     if (layer->groups) snprintf(groups, sizeof groups, "%lld, ", (long long)layer->groups);
-    snprintf(type, sizeof type, "%s(%s%s)", plan->type, groups, KN_SHAPE_TEXT(layer->shape));
+    snprintf(type, sizeof type, "%s(%s%s)", spec->type, groups, KN_SHAPE_TEXT(layer->shape));
     kn_module *module = kn_module_new(parent, name, type);
-    if (module && (plan->has_weight || plan->has_running_stats)) add_variables(module, plan, layer);
-    kn_module_define(module, plan->forward, layer, sizeof *layer);
+    if (module && (spec->has_weight || spec->has_running_stats)) add_variables(module, spec, layer);
+    kn_module_define(module, spec->forward, layer, sizeof *layer);
     return kn_module_finish(module);
 }
 
-static kn_module *build_plain(kn_module *parent, const char *name, norm_plan plan, norm_layer layer,
+static kn_module *build_plain(kn_module *parent, const char *name, norm_spec spec, norm_layer layer,
                               const kn_norm_layer_options *options) {
     const kn_norm_layer_options chosen = options ? *options : (kn_norm_layer_options){0};
-    plan.has_weight = !chosen.no_affine;
-    plan.has_bias &= !chosen.no_affine && !chosen.no_bias;
-    plan.place = (kn_tensor_options){chosen.dtype, chosen.device};
+    spec.has_weight = !chosen.no_affine;
+    spec.has_bias &= !chosen.no_affine && !chosen.no_bias;
+    spec.place = (kn_tensor_options){chosen.dtype, chosen.device};
     layer.norm.options.epsilon = chosen.epsilon;
-    return build(parent, name, &plan, &layer);
+    return build(parent, name, &spec, &layer);
 }
 
 static kn_tensor layer_norm_forward(const void *data, kn_tensor x) {
@@ -75,8 +75,8 @@ static kn_tensor layer_norm_forward(const void *data, kn_tensor x) {
 
 kn_module *kn_layer_norm_new(kn_module *parent, const char *name, kn_shape shape,
                              const kn_norm_layer_options *options) {
-    const norm_plan plan = {__func__, "LayerNorm", layer_norm_forward, .has_bias = true};
-    return build_plain(parent, name, plan, (norm_layer){.shape = shape}, options);
+    const norm_spec spec = {__func__, "LayerNorm", layer_norm_forward, .has_bias = true};
+    return build_plain(parent, name, spec, (norm_layer){.shape = shape}, options);
 }
 
 static kn_tensor rms_norm_forward(const void *data, kn_tensor x) {
@@ -87,8 +87,8 @@ static kn_tensor rms_norm_forward(const void *data, kn_tensor x) {
 
 kn_module *kn_rms_norm_new(kn_module *parent, const char *name, kn_shape shape,
                            const kn_norm_layer_options *options) {
-    const norm_plan plan = {__func__, "RMSNorm", rms_norm_forward, .has_bias = false};
-    return build_plain(parent, name, plan, (norm_layer){.shape = shape}, options);
+    const norm_spec spec = {__func__, "RMSNorm", rms_norm_forward, .has_bias = false};
+    return build_plain(parent, name, spec, (norm_layer){.shape = shape}, options);
 }
 
 static kn_tensor group_norm_forward(const void *data, kn_tensor x) {
@@ -104,8 +104,8 @@ kn_module *kn_group_norm_new(kn_module *parent, const char *name, int64_t groups
                                 "%lld channels do not make %lld equal groups", (long long)channels,
                                 (long long)groups);
     }
-    const norm_plan plan = {__func__, "GroupNorm", group_norm_forward, .has_bias = true};
-    return build_plain(parent, name, plan,
+    const norm_spec spec = {__func__, "GroupNorm", group_norm_forward, .has_bias = true};
+    return build_plain(parent, name, spec,
                        (norm_layer){.shape = KN_SHAPE(channels), .groups = groups}, options);
 }
 
@@ -131,14 +131,14 @@ kn_module *kn_batch_norm_new(kn_module *parent, const char *name, int64_t channe
         options ? *options : (kn_batch_norm_layer_options){0};
     if (chosen.cumulative && kn_is_set(chosen.momentum))
         return kn_module_refuse(parent, name, __func__, "a cumulative average has no momentum");
-    const norm_plan plan = {.op = __func__,
+    const norm_spec spec = {.op = __func__,
                             .type = "BatchNorm",
                             .forward = channel_norm_forward,
                             .has_weight = !chosen.no_affine,
                             .has_bias = !chosen.no_affine,
                             .has_running_stats = !chosen.no_running_stats,
                             .place = {chosen.dtype, chosen.device}};
-    return build(parent, name, &plan,
+    return build(parent, name, &spec,
                  &(norm_layer){.norm.options = {chosen.epsilon, chosen.momentum},
                                .shape = KN_SHAPE(channels),
                                .is_cumulative = chosen.cumulative});
@@ -148,7 +148,7 @@ kn_module *kn_instance_norm_new(kn_module *parent, const char *name, int64_t cha
                                 const kn_instance_norm_layer_options *options) {
     const kn_instance_norm_layer_options chosen =
         options ? *options : (kn_instance_norm_layer_options){0};
-    const norm_plan plan = {.op = __func__,
+    const norm_spec spec = {.op = __func__,
                             .type = "InstanceNorm",
                             .forward = channel_norm_forward,
                             .has_weight = chosen.affine,
@@ -156,7 +156,7 @@ kn_module *kn_instance_norm_new(kn_module *parent, const char *name, int64_t cha
                             .has_running_stats = chosen.running_stats,
                             .place = {chosen.dtype, chosen.device}};
     return build(
-        parent, name, &plan,
+        parent, name, &spec,
         &(norm_layer){.norm = {.options = {chosen.epsilon, chosen.momentum}, .is_per_item = true},
                       .shape = KN_SHAPE(channels)});
 }

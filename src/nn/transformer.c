@@ -128,25 +128,25 @@ static design design_of(int64_t width, int64_t heads, bool is_decoder,
     return (design){width, heads, is_decoder, options ? *options : (kn_transformer_options){0}};
 }
 
-static kn_module *norm_new(kn_module *parent, const char *name, const design *plan) {
-    const kn_transformer_options *options = &plan->options;
-    return kn_layer_norm_new(parent, name, KN_SHAPE(plan->width),
+static kn_module *norm_new(kn_module *parent, const char *name, const design *spec) {
+    const kn_transformer_options *options = &spec->options;
+    return kn_layer_norm_new(parent, name, KN_SHAPE(spec->width),
                              &(kn_norm_layer_options){.epsilon = options->epsilon,
                                                       .no_bias = options->no_bias,
                                                       .dtype = options->dtype,
                                                       .device = options->device});
 }
 
-static kn_module *finish(kn_module *module, const transformer *model, const design *plan) {
-    kn_module_define(module, plan->is_decoder ? refuse_one_input : encode, model, sizeof *model);
+static kn_module *finish(kn_module *module, const transformer *model, const design *spec) {
+    kn_module_define(module, spec->is_decoder ? refuse_one_input : encode, model, sizeof *model);
     return kn_module_finish(module);
 }
 
-static kn_module *layer_new(kn_module *parent, const char *name, design plan) {
+static kn_module *layer_new(kn_module *parent, const char *name, design spec) {
     static const char *const norm_names[] = {"norm1", "norm2", "norm3"};
-    const kn_transformer_options *options = &plan.options;
+    const kn_transformer_options *options = &spec.options;
     kn_module *module = kn_module_new(
-        parent, name, plan.is_decoder ? "TransformerDecoderLayer" : "TransformerEncoderLayer");
+        parent, name, spec.is_decoder ? "TransformerDecoderLayer" : "TransformerEncoderLayer");
     transformer layer = {.activation = options->activation ? options->activation : kn_relu,
                          .dropout = kn_value_or(options->dropout, DEFAULT_DROPOUT),
                          .norm_first = options->norm_first};
@@ -159,36 +159,36 @@ static kn_module *layer_new(kn_module *parent, const char *name, design plan) {
                                                 .dtype = options->dtype,
                                                 .device = options->device};
     layer.self_attention =
-        kn_multihead_attention_new(module, "self_attn", plan.width, plan.heads, &attention);
+        kn_multihead_attention_new(module, "self_attn", spec.width, spec.heads, &attention);
     attention.is_rotary = false;
-    if (plan.is_decoder)
-        layer.cross_attention = kn_multihead_attention_new(module, "multihead_attn", plan.width,
-                                                           plan.heads, &attention);
+    if (spec.is_decoder)
+        layer.cross_attention = kn_multihead_attention_new(module, "multihead_attn", spec.width,
+                                                           spec.heads, &attention);
     const int64_t hidden =
         options->feedforward_width ? options->feedforward_width : DEFAULT_FEEDFORWARD_WIDTH;
     const kn_linear_options linear = {
         .no_bias = options->no_bias, .dtype = options->dtype, .device = options->device};
-    layer.linear1 = kn_linear_new(module, "linear1", plan.width, hidden, &linear);
-    layer.linear2 = kn_linear_new(module, "linear2", hidden, plan.width, &linear);
-    for (int i = 0; i < 2 + plan.is_decoder; i++)
-        layer.norms[i] = norm_new(module, norm_names[i], &plan);
-    return finish(module, &layer, &plan);
+    layer.linear1 = kn_linear_new(module, "linear1", spec.width, hidden, &linear);
+    layer.linear2 = kn_linear_new(module, "linear2", hidden, spec.width, &linear);
+    for (int i = 0; i < 2 + spec.is_decoder; i++)
+        layer.norms[i] = norm_new(module, norm_names[i], &spec);
+    return finish(module, &layer, &spec);
 }
 
 static kn_module *stack_new(const char *op, kn_module *parent, const char *name, int count,
-                            design plan) {
+                            design spec) {
     if (count < 1 || count > MAX_LAYERS)
         return kn_module_refuse(parent, name, op, "there are %d layers, but must be 1 to %d", count,
                                 MAX_LAYERS);
     kn_module *module =
-        kn_module_new(parent, name, plan.is_decoder ? "TransformerDecoder" : "TransformerEncoder");
+        kn_module_new(parent, name, spec.is_decoder ? "TransformerDecoder" : "TransformerEncoder");
     kn_module *layers = kn_module_new(module, "layers", "ModuleList");
     for (int i = 0; i < count && kn_module_status(layers) == KN_OK; i++)
-        layer_new(layers, NULL, plan);
+        layer_new(layers, NULL, spec);
     const transformer stack = {
         .layers = layers,
-        .final_norm = plan.options.final_norm ? norm_new(module, "norm", &plan) : NULL};
-    return finish(module, &stack, &plan);
+        .final_norm = spec.options.final_norm ? norm_new(module, "norm", &spec) : NULL};
+    return finish(module, &stack, &spec);
 }
 
 kn_module *kn_transformer_encoder_layer_new(kn_module *parent, const char *name, int64_t width,

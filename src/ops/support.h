@@ -37,9 +37,6 @@ bool kn_resolve_options(const char *op, const kn_shape *shape, const kn_tensor_o
 bool kn_resolve_floating_options(const char *op, const kn_shape *shape,
                                  const kn_tensor_options *options, kn_tensor_options *result);
 
-/* A bias has the type of its weight, and one element for each of its rows. */
-bool kn_check_bias(const char *op, kn_tensor bias, const kn_node *weight);
-
 /* A rank-0 constant with the type and device of `like`. */
 kn_tensor kn_number_like(kn_tensor like, double value);
 

@@ -4,12 +4,12 @@
 #include <math.h>
 
 /* A valid index and its source, which have one shape. */
-typedef struct writing {
+typedef struct scatter_spec {
     int axis;
     kn_tensor index, source;
     kn_scatter_reduction reduction;
     bool excludes_self;
-} writing;
+} scatter_spec;
 
 static kn_tensor scattered(kn_op combine, kn_tensor x, int axis, kn_tensor index,
                            kn_tensor source) {
@@ -36,23 +36,23 @@ kn_tensor kn_scatter_add_unchecked(kn_tensor x, int axis, kn_tensor index, kn_te
     return scattered(KN_OP_ADD, x, axis, index, source);
 }
 
-static kn_tensor combined(kn_op combine, kn_tensor x, const writing *how, kn_tensor source) {
+static kn_tensor combined(kn_op combine, kn_tensor x, const scatter_spec *how, kn_tensor source) {
     return scattered(combine, x, how->axis, how->index, source);
 }
 
 /* For each source, the element of `x` that it goes to. */
-static kn_tensor at_targets(kn_tensor x, const writing *how) {
+static kn_tensor at_targets(kn_tensor x, const scatter_spec *how) {
     return kn_gather_unchecked(x, how->axis, how->index);
 }
 
 /* `start` plus, for each element, how many of its sources are marked. */
-static kn_tensor counted(kn_tensor start, const writing *how, kn_tensor is_marked) {
+static kn_tensor counted(kn_tensor start, const scatter_spec *how, kn_tensor is_marked) {
     return combined(KN_OP_ADD, kn_cast(start, KN_I32), how, kn_cast(is_marked, KN_I32));
 }
 
 /* The reduction's identity, shaped like the sources. For an integer min or max, the sources
  * themselves serve. */
-static kn_tensor neutral_sources(const writing *how) {
+static kn_tensor neutral_sources(const scatter_spec *how) {
     const bool is_min = how->reduction == KN_SCATTER_MIN;
     if (!is_min && how->reduction != KN_SCATTER_MAX)
         return kn_full_like(how->source, how->reduction == KN_SCATTER_MUL);
@@ -60,7 +60,7 @@ static kn_tensor neutral_sources(const writing *how) {
     return kn_full_like(how->source, is_min ? INFINITY : -INFINITY);
 }
 
-static kn_tensor averaged(kn_tensor x, const writing *how) {
+static kn_tensor averaged(kn_tensor x, const scatter_spec *how) {
     const kn_dtype dtype = kn_tensor_dtype(x), wide = kn_compute_dtype(dtype);
     const kn_tensor sum = combined(KN_OP_ADD, kn_cast(x, wide), how, kn_cast(how->source, wide));
     const kn_tensor count =
@@ -70,7 +70,7 @@ static kn_tensor averaged(kn_tensor x, const writing *how) {
 }
 
 /* The index has the sizes of `x` off the axis. */
-static kn_tensor written(const char *op, kn_tensor x, const writing *how) {
+static kn_tensor written(const char *op, kn_tensor x, const scatter_spec *how) {
     static const kn_op combines[] = {[KN_SCATTER_ASSIGN] = KN_OP_SELECT,
                                      [KN_SCATTER_ADD] = KN_OP_ADD,
                                      [KN_SCATTER_MUL] = KN_OP_MUL,
@@ -87,7 +87,7 @@ static kn_tensor written(const char *op, kn_tensor x, const writing *how) {
 }
 
 /* Leaves alone the lanes that the index does not reach, from axis `first` on. */
-static kn_tensor written_within(const char *op, kn_tensor x, const writing *how,
+static kn_tensor written_within(const char *op, kn_tensor x, const scatter_spec *how,
                                 const kn_indexing *at, int first) {
     for (int i = first; i < at->shape.rank; i++) {
         if (i == at->axis || at->index.dims[i] == at->shape.dims[i]) continue;
@@ -98,7 +98,7 @@ static kn_tensor written_within(const char *op, kn_tensor x, const writing *how,
 }
 
 static kn_tensor scatter(const char *op, kn_tensor x, int axis, kn_tensor index, kn_tensor source,
-                         writing how) {
+                         scatter_spec how) {
     kn_indexing at;
     source = kn_autocast_like(source, x);
     if (!kn_resolve_indexing(op, x, axis, index, &at) || !kn_check_source(op, x, source))
@@ -124,8 +124,9 @@ static kn_tensor scatter(const char *op, kn_tensor x, int axis, kn_tensor index,
     return kn_scope_return(scope, kn_reshape(y, kn_tensor_shape(x)));
 }
 
-static writing reducing(kn_scatter_reduction reduction, const kn_scatter_options *options) {
-    return (writing){.reduction = reduction, .excludes_self = options && options->exclude_self};
+static scatter_spec reducing(kn_scatter_reduction reduction, const kn_scatter_options *options) {
+    return (scatter_spec){.reduction = reduction,
+                          .excludes_self = options && options->exclude_self};
 }
 
 kn_tensor kn_scatter(kn_tensor x, int axis, kn_tensor index, kn_tensor source) {
@@ -142,7 +143,7 @@ kn_tensor kn_scatter_reduce(kn_tensor x, int axis, kn_tensor index, kn_tensor so
 }
 
 static kn_tensor write_slices(const char *op, kn_tensor x, int axis, kn_tensor index,
-                              kn_tensor source, writing how) {
+                              kn_tensor source, scatter_spec how) {
     kn_indexing at;
     source = kn_autocast_like(source, x);
     if (!kn_resolve_indexing(op, x, axis, index, &at) || !kn_check_source(op, x, source))
@@ -182,7 +183,7 @@ kn_tensor kn_scatter_nd(kn_tensor x, kn_tensor index, kn_tensor source,
     source = kn_autocast_like(source, x);
     if (!kn_check_source(__func__, x, source) || !kn_resolve_points(__func__, x, index, &points))
         return kn_scope_return(scope, kn_failed());
-    writing how = reducing(reduction, options);
+    scatter_spec how = reducing(reduction, options);
     how.index = points.lanes;
     how.source = kn_reshape(kn_expand(source, points.picked), kn_tensor_shape(points.lanes));
     const kn_tensor y = written(__func__, kn_reshape(x, points.table), &how);
@@ -190,7 +191,7 @@ kn_tensor kn_scatter_nd(kn_tensor x, kn_tensor index, kn_tensor source,
 }
 
 /* For each source, the product of the base and the other sources of its element. */
-static kn_tensor other_factors(kn_tensor x, kn_tensor y, const writing *how) {
+static kn_tensor other_factors(kn_tensor x, kn_tensor y, const scatter_spec *how) {
     const kn_tensor is_zero = kn_equal_scalar(how->source, 0);
     const kn_tensor nonzero = kn_masked_fill(how->source, is_zero, 1);
     const kn_tensor zeros = at_targets(counted(kn_zeros_like(x), how, is_zero), how);
@@ -200,7 +201,7 @@ static kn_tensor other_factors(kn_tensor x, kn_tensor y, const writing *how) {
 }
 
 /* Those that tie for an extreme share its gradient. */
-static kn_tensor extreme_gradient(kn_tensor x, kn_tensor y, const writing *how, bool of_base,
+static kn_tensor extreme_gradient(kn_tensor x, kn_tensor y, const scatter_spec *how, bool of_base,
                                   kn_tensor g) {
     const kn_tensor base_wins = kn_equal(x, y);
     const kn_tensor source_wins = kn_equal(how->source, at_targets(y, how));
@@ -210,7 +211,8 @@ static kn_tensor extreme_gradient(kn_tensor x, kn_tensor y, const writing *how, 
 
 kn_tensor kn_index_gradient(kn_node *node, int index, kn_tensor g) {
     const kn_tensor x = kn_source_handle(node, 0);
-    writing how = {.axis = (int)kn_node_attribute(node, 0), .index = kn_source_handle(node, 1)};
+    scatter_spec how = {.axis = (int)kn_node_attribute(node, 0),
+                        .index = kn_source_handle(node, 1)};
     if (node->primitive == KN_GATHER) return combined(KN_OP_ADD, kn_zeros_like(x), &how, g);
     how.source = kn_source_handle(node, 2);
     switch (kn_node_attribute(node, 1)) {

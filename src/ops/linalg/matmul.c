@@ -79,6 +79,16 @@ kn_tensor kn_matmul(kn_tensor a, kn_tensor b) {
     return kn_scope_return(scope, y);
 }
 
+/* A bias has the type of its weight, and one element for each of its rows. */
+static bool check_bias(const char *op, kn_tensor bias, const kn_node *weight) {
+    const kn_node *node = kn_input(op, bias);
+    if (!node || !check_types(op, weight, node)) return false;
+    if (node->shape->count == 1 && node->shape->items[0] == weight->shape->items[0]) return true;
+    kn_report(op, KN_ERROR_SHAPE, "a bias of shape %s does not fit a weight of shape %s",
+              KN_NODE_SHAPE_TEXT(node), KN_NODE_SHAPE_TEXT(weight));
+    return false;
+}
+
 kn_tensor kn_linear(kn_tensor x, kn_tensor weight, kn_tensor bias) {
     x = kn_autocast_narrow(x);
     weight = kn_autocast_narrow(weight);
@@ -95,19 +105,10 @@ kn_tensor kn_linear(kn_tensor x, kn_tensor weight, kn_tensor bias) {
                          KN_SHAPE_TEXT(shape), KN_NODE_SHAPE_TEXT(matrix));
     }
     const int64_t outputs = matrix->shape->items[0];
-    if (!kn_is_absent(bias) && !kn_check_bias(__func__, bias, matrix)) return kn_failed();
+    if (!kn_is_absent(bias) && !check_bias(__func__, bias, matrix)) return kn_failed();
     const kn_scope scope = kn_enter_op(__func__);
     const kn_tensor y = rows_by_matrix(x, shape, weight, true, outputs);
     return kn_scope_return(scope, kn_is_absent(bias) ? y : kn_add(y, bias));
-}
-
-bool kn_check_bias(const char *op, kn_tensor bias, const kn_node *weight) {
-    const kn_node *node = kn_input(op, bias);
-    if (!node || !check_types(op, weight, node)) return false;
-    if (node->shape->count == 1 && node->shape->items[0] == weight->shape->items[0]) return true;
-    kn_report(op, KN_ERROR_SHAPE, "a bias of shape %s does not fit a weight of shape %s",
-              KN_NODE_SHAPE_TEXT(node), KN_NODE_SHAPE_TEXT(weight));
-    return false;
 }
 
 kn_tensor kn_matmul_gradient(kn_node *node, int index, kn_tensor g) {

@@ -49,11 +49,11 @@ bool kn_measure_quantized(const char *op, kn_quantized weight, kn_quantized_size
                   kn_dtype_name(words->dtype), kn_dtype_name(scales->dtype));
         return false;
     }
-    const int64_t *packed = words->shape->items, *blocks = scales->shape->items;
-    if (words->shape->count == 2 && scales->shape->count == 2 && packed[0] == blocks[0] &&
-        packed[1] <= INT64_MAX / WORD_BITS && is_positive_multiple(packed[1], blocks[1])) {
-        const int64_t columns = packed[1] * (WORD_BITS / bits);
-        *sizes = (kn_quantized_sizes){packed[0], columns, columns / blocks[1], bits};
+    const int64_t *word_sizes = words->shape->items, *blocks = scales->shape->items;
+    if (words->shape->count == 2 && scales->shape->count == 2 && word_sizes[0] == blocks[0] &&
+        word_sizes[1] <= INT64_MAX / WORD_BITS && is_positive_multiple(word_sizes[1], blocks[1])) {
+        const int64_t columns = word_sizes[1] * (WORD_BITS / bits);
+        *sizes = (kn_quantized_sizes){word_sizes[0], columns, columns / blocks[1], bits};
         if (sizes->block % KN_QUANTIZED_GROUP == 0) return true;
     }
     kn_report(
@@ -118,7 +118,7 @@ kn_quantized kn_quantize(kn_tensor weight, kn_quantization format,
 }
 
 /* Dequantizes. Each integer is shifted to the top of its word, and back down to extend its sign. */
-static kn_tensor unpacked(kn_tensor words, kn_tensor scales, int bits) {
+static kn_tensor dequantized(kn_tensor words, kn_tensor scales, int bits) {
     const kn_node *node = kn_input("kn_dequantize", words);
     if (!node || !kn_input("kn_dequantize", scales)) return kn_failed();
     const int64_t rows = node->shape->items[0], per_word = WORD_BITS / bits,
@@ -136,13 +136,13 @@ kn_tensor kn_dequantize(kn_quantized weight) {
     kn_quantized_sizes sizes;
     if (!kn_measure_quantized(__func__, weight, &sizes)) return kn_failed();
     const kn_scope scope = kn_enter_op(__func__);
-    return kn_scope_return(scope, unpacked(weight.words, weight.scales, sizes.bits));
+    return kn_scope_return(scope, dequantized(weight.words, weight.scales, sizes.bits));
 }
 
 static void decompose(const kn_composite_call *call, kn_tensor *outputs) {
     const kn_tensor x = call->inputs[KN_QUANTIZED_X];
-    const kn_tensor matrix = unpacked(call->inputs[KN_QUANTIZED_WORDS],
-                                      call->inputs[KN_QUANTIZED_SCALES], (int)call->settings[0]);
+    const kn_tensor matrix = dequantized(call->inputs[KN_QUANTIZED_WORDS],
+                                         call->inputs[KN_QUANTIZED_SCALES], (int)call->settings[0]);
     outputs[0] = kn_product(x, kn_cast(matrix, kn_tensor_dtype(x)), false, true);
 }
 
@@ -212,5 +212,5 @@ kn_tensor kn_quantized_embedding(kn_tensor indices, kn_quantized weight) {
     indices = kn_flatten(indices, 0, -1);
     const kn_tensor words = kn_index_select(weight.words, 0, indices),
                     scales = kn_index_select(weight.scales, 0, indices);
-    return kn_scope_return(scope, kn_reshape(unpacked(words, scales, sizes.bits), shape));
+    return kn_scope_return(scope, kn_reshape(dequantized(words, scales, sizes.bits), shape));
 }

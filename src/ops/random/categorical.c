@@ -9,7 +9,7 @@
 /* The Gumbel-max trick: each class scores its weight over an exponential waiting time, and the
  * order of the scores is that of a draw without replacement. Short times, which let a rare class
  * win, keep all 32 bits. */
-static kn_tensor race_scores(kn_tensor logits) {
+static kn_tensor gumbel_scores(kn_tensor logits) {
     const kn_node *node = kn_input(__func__, logits);
     if (!node) return kn_failed();
     const kn_shape shape = kn_ints_shape(node->shape);
@@ -55,9 +55,9 @@ static kn_tensor draw(kn_tensor weights, int64_t samples, const kn_categorical_o
     const kn_tensor shifted = kn_sub(logits, kn_max(logits, KN_AXES(-1), &kept));
     kn_tensor classes;
     if (samples == 1)
-        classes = kn_argmax(race_scores(shifted), -1, &kept);
+        classes = kn_argmax(gumbel_scores(shifted), -1, &kept);
     else if (options->without_replacement)
-        classes = kn_topk(race_scores(shifted), -1, samples, NULL).indices;
+        classes = kn_topk(gumbel_scores(shifted), -1, samples, NULL).indices;
     else
         classes = descend(kn_exp(shifted), samples);
     const kn_tensor drawn = kn_gather_unchecked(shifted, kn_tensor_rank(weights) - 1, classes);

@@ -68,12 +68,13 @@ static kn_tensor product(kn_tensor x, const kn_shape *shape) {
 
 static kn_tensor reduce(const char *op, int kind, kn_tensor x, const kn_axes *listed,
                         const kn_reduce_options *options) {
-    kn_reduced plan;
-    if (!kn_check_reduced(op, x, listed, options && options->keep_dims, &plan)) return kn_failed();
-    const kn_node *node = plan.node;
+    kn_reduced reduced;
+    if (!kn_check_reduced(op, x, listed, options && options->keep_dims, &reduced))
+        return kn_failed();
+    const kn_node *node = reduced.node;
     if (kind == MEAN && !kn_check_floating(op, node)) return kn_failed();
     const bool picks = kind == KN_OP_MAX || kind == KN_OP_MIN;
-    if (picks && plan.extent == 0)
+    if (picks && reduced.extent == 0)
         return KN_REFUSE(op, KN_ERROR_SHAPE,
                          "there is no element to pick along the axes of shape %s",
                          KN_NODE_SHAPE_TEXT(node));
@@ -87,14 +88,14 @@ static kn_tensor reduce(const char *op, int kind, kn_tensor x, const kn_axes *li
     const kn_scope scope = kn_enter_op(op);
     kn_tensor y = kn_cast(x, dtype == KN_BOOL ? KN_I32 : kn_compute_dtype(dtype));
     if (kind == LOGSUMEXP)
-        y = log_sum_exp(y, &plan.kept);
+        y = log_sum_exp(y, &reduced.kept);
     else if (kind == MEAN)
-        y = kn_div_scalar(kn_reduce_to(KN_OP_ADD, y, &plan.kept), plan.extent);
+        y = kn_div_scalar(kn_reduce_to(KN_OP_ADD, y, &reduced.kept), reduced.extent);
     else if (kind == KN_OP_MUL && kn_dtype_is_float(dtype))
-        y = product(y, &plan.kept);
+        y = product(y, &reduced.kept);
     else
-        y = kn_reduce_to((kn_op)kind, y, &plan.kept);
-    return kn_scope_return(scope, kn_reshape(kn_cast(y, dtype), plan.shape));
+        y = kn_reduce_to((kn_op)kind, y, &reduced.kept);
+    return kn_scope_return(scope, kn_reshape(kn_cast(y, dtype), reduced.shape));
 }
 
 #define REDUCTION(name, kind)                                                                      \

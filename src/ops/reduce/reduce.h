@@ -22,9 +22,6 @@ kn_tensor kn_reduce_to(kn_op combine, kn_tensor x, const kn_shape *shape);
  * exactly 0 if they are all equal. */
 kn_tensor kn_corrected_variance(kn_tensor mean_square, kn_tensor mean_deviation);
 
-/* The square root, with a gradient of 0 at 0. */
-kn_tensor kn_sqrt_flat_at_zero(kn_tensor x);
-
 /* The first `count` of the i32 positions that sort `x` along `axis`. It has that axis. */
 kn_tensor kn_first_in_order(kn_tensor x, int axis, bool descends, int64_t count);
 

@@ -38,7 +38,7 @@ kn_gate_gradients kn_differentiate_gates(kn_recurrence kind, const kn_gate_value
                                          kn_recurrent_state after_gradient);
 
 /* In the type that arithmetic on it is done in; absent if `x` is. */
-static inline kn_tensor kn_widened(kn_tensor x) {
+static inline kn_tensor kn_widened_or_absent(kn_tensor x) {
     return kn_is_absent(x) ? x : kn_cast(x, kn_compute_dtype(kn_tensor_dtype(x)));
 }
 

@@ -108,9 +108,9 @@ static kn_recurrence kind_of(const kn_composite_call *call) {
 }
 
 static kn_gate_values step_of(const kn_composite_call *call) {
-    const kn_tensor memory = kn_widened(call->inputs[MEMORY]);
-    return kn_apply_gates(kind_of(call), kn_widened(call->inputs[FROM_INPUT]),
-                          kn_widened(call->inputs[FROM_HIDDEN]),
+    const kn_tensor memory = kn_widened_or_absent(call->inputs[MEMORY]);
+    return kn_apply_gates(kind_of(call), kn_widened_or_absent(call->inputs[FROM_INPUT]),
+                          kn_widened_or_absent(call->inputs[FROM_HIDDEN]),
                           (kn_recurrent_state){memory, memory});
 }
 
@@ -130,8 +130,8 @@ static void decompose_gradient(const kn_composite_call *call, kn_tensor *outputs
     const kn_recurrence kind = kind_of(call);
     const kn_dtype dtype = kn_tensor_dtype(call->inputs[MEMORY]);
     const kn_gate_values step = step_of(call);
-    kn_recurrent_state after = {.hidden = kn_widened(call->inputs[HIDDEN_GRADIENT])};
-    if (kind == KN_RECURRENCE_LSTM) after.cell = kn_widened(call->inputs[CELL_GRADIENT]);
+    kn_recurrent_state after = {.hidden = kn_widened_or_absent(call->inputs[HIDDEN_GRADIENT])};
+    if (kind == KN_RECURRENCE_LSTM) after.cell = kn_widened_or_absent(call->inputs[CELL_GRADIENT]);
     kn_gate_gradients g = kn_differentiate_gates(kind, &step, after);
     outputs[FROM_INPUT] = outputs[FROM_HIDDEN] = joined(g.from_input, kn_gate_count(kind), dtype);
     if (kind == KN_RECURRENCE_GRU)

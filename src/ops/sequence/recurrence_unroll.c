@@ -43,7 +43,7 @@ static bool has_output(const loop *run, int output) {
 }
 
 static kn_tensor at_step(const loop *run, int input, size_t step) {
-    return kn_widened(kn_select(run->inputs[input], STEP_AXIS, (int64_t)step));
+    return kn_widened_or_absent(kn_select(run->inputs[input], STEP_AXIS, (int64_t)step));
 }
 
 /* Here and in `if_real`, an absent operand counts as zeros. */
@@ -59,8 +59,8 @@ static kn_tensor if_real(const loop *run, size_t step, kn_tensor real, kn_tensor
 }
 
 static kn_recurrent_state initial_state(const loop *run) {
-    kn_recurrent_state state = {.hidden = kn_widened(run->inputs[HIDDEN])};
-    if (run->kind == KN_RECURRENCE_LSTM) state.cell = kn_widened(run->inputs[CELL]);
+    kn_recurrent_state state = {.hidden = kn_widened_or_absent(run->inputs[HIDDEN])};
+    if (run->kind == KN_RECURRENCE_LSTM) state.cell = kn_widened_or_absent(run->inputs[CELL]);
     return state;
 }
 
@@ -78,11 +78,12 @@ static void decompose(const kn_composite_call *call, kn_tensor *outputs) {
     kn_tensor *pieces = kn_alloc(MOST_OUTPUTS * run.steps, sizeof *pieces);
     kn_recurrent_state state = initial_state(&run);
     for (size_t step = 0; pieces && step < run.steps; step++) {
-        const kn_tensor product = kn_widened(
+        const kn_tensor product = kn_widened_or_absent(
             kn_product(kn_cast(state.hidden, run.dtype), run.inputs[WEIGHT], false, true));
         const kn_tensor from_input = at_step(&run, FROM_INPUT, step);
         const bool is_gru = run.kind == KN_RECURRENCE_GRU;
-        const kn_tensor sums = kn_add(product, is_gru ? kn_widened(run.inputs[BIAS]) : from_input);
+        const kn_tensor sums =
+            kn_add(product, is_gru ? kn_widened_or_absent(run.inputs[BIAS]) : from_input);
         const kn_recurrent_state after =
             kn_apply_gates(run.kind, is_gru ? from_input : KN_ABSENT, sums, state).after;
         state.hidden = if_real(&run, step, after.hidden, state.hidden);
@@ -141,7 +142,7 @@ static kn_recurrent_state step_back(const loop *run, size_t step, kn_recurrent_s
             from_input[i] = kn_cast(if_real(run, step, g.from_input[i], KN_ABSENT), run->dtype);
     }
     const kn_tensor direct = if_real(run, step, g.before.hidden, after.hidden);
-    const kn_tensor product = kn_widened(
+    const kn_tensor product = kn_widened_or_absent(
         kn_product(kn_cat(from_hidden, (size_t)gates, -1), run->inputs[WEIGHT], false, false));
     const kn_tensor hidden = plus(product, direct);
     return (kn_recurrent_state){hidden, if_real(run, step, g.before.cell, after.cell)};

@@ -35,9 +35,9 @@ static kn_tensor pad_constant(kn_tensor x, int axis, int64_t before, int64_t aft
                                             .decompose = fill_overhang,
                                             .backward = fill_overhang_backward};
     const int64_t size = kn_tensor_size(x, axis), length = before + size + after;
-    const kn_tensor window = placed(x, axis, before, length);
-    const kn_tensor positions = kn_positions_along(window, axis);
-    const kn_tensor inputs[] = {window, is_within(positions, before, before + size),
+    const kn_tensor slice = placed(x, axis, before, length);
+    const kn_tensor positions = kn_positions_along(slice, axis);
+    const kn_tensor inputs[] = {slice, is_within(positions, before, before + size),
                                 kn_number_like(x, value)};
     return kn_composite_result(
         (kn_composite_use){.definition = &definition, .inputs = inputs, .input_count = 3});

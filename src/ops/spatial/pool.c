@@ -7,7 +7,7 @@
 
 /* A window up to this long is unrolled into elementwise ops on its taps; a longer one is a
  * reduction. */
-#define MAX_MAPPED_TAPS 16
+#define MAX_UNROLLED_TAPS 16
 #define WINDOW_SETTINGS 7
 
 static kn_windows windows_of(const kn_composite_call *call) {
@@ -31,8 +31,8 @@ static kn_shape resized(kn_tensor x, int axis, int64_t size) {
     return shape;
 }
 
-static bool is_mapped(const kn_windows *w) {
-    return w->stride && w->kernel <= MAX_MAPPED_TAPS;
+static bool is_unrolled(const kn_windows *w) {
+    return w->stride && w->kernel <= MAX_UNROLLED_TAPS;
 }
 
 static void decompose_spread(const kn_composite_call *call, kn_tensor *outputs) {
@@ -121,7 +121,7 @@ static void max_by_reduction(kn_tensor x, int rank, const kn_windows *w, kn_tens
 static void decompose_max(const kn_composite_call *call, kn_tensor *outputs) {
     const kn_windows w = windows_of(call);
     const int rank = kn_tensor_rank(call->inputs[0]);
-    if (w.kernel > MAX_MAPPED_TAPS)
+    if (w.kernel > MAX_UNROLLED_TAPS)
         max_by_reduction(call->inputs[0], rank, &w, outputs);
     else
         (w.stride ? max_of_taps : max_of_adaptive_taps)(call->inputs[0], rank, &w, outputs);
@@ -138,7 +138,7 @@ static void decompose_sum(const kn_composite_call *call, kn_tensor *outputs) {
     const kn_windows w = windows_of(call);
     const kn_tensor x = call->inputs[0];
     const kn_dtype wide = kn_compute_dtype(kn_tensor_dtype(x));
-    if (!is_mapped(&w)) {
+    if (!is_unrolled(&w)) {
         outputs[0] = kn_sum(kn_cast(kn_take_windows(x, &w, 0), wide), KN_AXES(w.axis + 1), NULL);
         return;
     }
