@@ -1,4 +1,5 @@
 /* Matmul and convolutions as batches of [m, k] by [k, n] products; see wgsl/product.wgsl. */
+#include "backend/codegen/gemm.h"
 #include "backend/codegen/scalar.h"
 #include "backend/webgpu/shader.h"
 #include "base/error.h"
@@ -15,14 +16,6 @@
 /* Mesa's software driver silently ends a thread's loops after 65,535 passes in all. */
 #define MOST_SOFTWARE_CHUNK_DEPTH 16384
 #define MOST_CONV_STEP (1 << 29)
-
-typedef struct shader_product {
-    int64_t batches, m, n, k;
-    int64_t batch_step, row_step; /* between the positions of results */
-    int a_buffer, b_buffer;
-    bool is_thin;
-    bool fits_rows; /* Elsewhere m is the batch size, which must not change the shader. */
-} shader_product;
 
 static void write_matrix(kn_source *source, char name, const kn_access *batch, int64_t line_stride,
                          int64_t depth_stride) {
@@ -41,32 +34,16 @@ static bool is_vector_by_large_matrix(const kn_matmul_shape *shape,
            (shape->b.column_stride == 1 || target->is_software);
 }
 
-static shader_product write_matmul(kn_source *source, const kn_shader_target *target) {
+static void write_matmul(kn_source *source) {
     const kn_matmul_shape *shape = &source->kernel->matmul;
     write_matrix(source, 'a', &shape->a.batch, shape->a.row_stride, shape->a.column_stride);
     write_matrix(source, 'b', &shape->b.batch, shape->b.column_stride, shape->b.row_stride);
     kn_text_append(&source->body, "%s", kn_wgsl_matmul);
-    return (shader_product){
-        .batches = shape->batches,
-        .m = shape->m,
-        .n = shape->n,
-        .k = shape->k,
-        .batch_step = shape->m * shape->n,
-        .row_step = shape->n,
-        .a_buffer = shape->a.buffer,
-        .b_buffer = shape->b.buffer,
-        .is_thin = shape->n <= THIN || is_vector_by_large_matrix(shape, target) ||
-                   (shape->batches > 1 && shape->m * shape->n <= TINY_MATRIX),
-    };
 }
 
 static void name_axes(kn_source *source, const char *name, const int64_t values[3]) {
     for (int axis = 0; axis < 3; axis++)
         kn_source_named(source, kn_term_of("%s_%c", name, "zyx"[axis]).text, values[axis]);
-}
-
-static int64_t volume(const int64_t size[3]) {
-    return size[0] * size[1] * size[2];
 }
 
 static void name_conv(kn_source *source, const kn_conv_shape *shape) {
@@ -86,40 +63,32 @@ static void name_conv(kn_source *source, const kn_conv_shape *shape) {
     kn_source_named(source, "group_outputs", shape->output_channels / shape->groups);
 }
 
-static shader_product write_conv(kn_source *source) {
+static void write_conv(kn_source *source) {
     const kn_conv_shape *shape = &source->kernel->conv;
-    const int64_t inputs = shape->input_channels / shape->groups;
-    const int64_t outputs = shape->output_channels / shape->groups;
-    const int64_t taps = volume(shape->kernel_size);
-    const int64_t output_pixels = shape->batch * volume(shape->output_size);
     name_conv(source, shape);
     kn_text_append(&source->body, "%s", kn_wgsl_conv);
-    shader_product result;
     if (source->kernel->kind == KN_KERNEL_CONV_FORWARD) {
         kn_text_append(&source->body, "%s", kn_wgsl_conv_forward);
-        result = (shader_product){.m = output_pixels, .n = outputs, .k = taps * inputs};
-        result.a_buffer = shape->input;
-        result.b_buffer = shape->weight;
     } else if (source->kernel->kind == KN_KERNEL_CONV_INPUT_GRADIENT) {
-        kn_text_append(&source->body, "const IS_STRIDED = %s;\n%s",
-                       volume(shape->stride) > 1 ? "true" : "false", kn_wgsl_conv_input_gradient);
-        result = (shader_product){
-            .m = shape->batch * volume(shape->input_size), .n = inputs, .k = taps * outputs};
-        result.a_buffer = shape->output;
-        result.b_buffer = shape->weight;
+        const bool is_strided = shape->stride[0] * shape->stride[1] * shape->stride[2] > 1;
+        kn_text_append(&source->body, "const IS_STRIDED = %s;\n%s", is_strided ? "true" : "false",
+                       kn_wgsl_conv_input_gradient);
     } else {
         kn_text_append(&source->body, "%s", kn_wgsl_conv_weight_gradient);
-        result = (shader_product){
-            .m = outputs, .n = taps * inputs, .k = output_pixels, .fits_rows = true};
-        result.a_buffer = shape->output;
-        result.b_buffer = shape->input;
     }
-    /* A weight's groups are outermost; an image's lie within each pixel. */
-    result.batches = shape->groups;
-    result.batch_step = result.fits_rows ? result.m * result.n : result.n;
-    result.row_step = result.fits_rows ? result.n : shape->groups * result.n;
-    result.is_thin = result.n <= THIN || (result.fits_rows && result.m <= THIN);
-    return result;
+}
+
+/* Elsewhere m grows with the batch size, which must not change the shader. */
+static bool has_fixed_rows(const kn_kernel *kernel) {
+    return kernel->kind == KN_KERNEL_CONV_WEIGHT_GRADIENT;
+}
+
+/* Whether tiles would be mostly empty, so that a thread for each result is faster. */
+static bool is_thin(const kn_kernel *kernel, const kn_gemm *shape, const kn_shader_target *target) {
+    if (shape->n <= THIN) return true;
+    if (kn_is_conv(kernel)) return has_fixed_rows(kernel) && shape->m <= THIN;
+    return is_vector_by_large_matrix(&kernel->matmul, target) ||
+           (shape->batches > 1 && shape->m * shape->n <= TINY_MATRIX);
 }
 
 static kn_status check_coordinates(const kn_conv_shape *shape) {
@@ -138,34 +107,31 @@ static int64_t quads_for(int64_t lines, bool is_halved) {
 }
 
 /* Where results are too few to fill the device, k is cut into chunks. */
-static int64_t chunk_depth(const shader_product *shape, int64_t threads,
-                           const kn_shader_target *target) {
+static int64_t chunk_depth(const kn_gemm *shape, int64_t threads, const kn_shader_target *target) {
     const int64_t useful = KN_MIN(target->busy_threads / threads, shape->k / LEAST_CHUNK_DEPTH);
     int64_t depth = kn_ceil_div(shape->k, KN_MAX(KN_MIN(useful, MOST_USEFUL_CHUNKS), 1));
     if (target->is_software) depth = KN_MIN(depth, MOST_SOFTWARE_CHUNK_DEPTH);
     return kn_ceil_div(depth, TILE_DEPTH) * TILE_DEPTH;
 }
 
-static bool takes_wide_tiles(const shader_product *shape, const kn_shader_target *target) {
+static bool takes_wide_tiles(const kn_gemm *shape, const kn_shader_target *target) {
     const int64_t whole_tiles = shape->batches * (shape->m / WIDE_TILE) * (shape->n / WIDE_TILE);
     return target->least_wide_tiles && whole_tiles >= target->least_wide_tiles;
 }
 
-static int64_t name_tiles(kn_source *source, const shader_product *shape, int64_t rows,
-                          int64_t columns) {
+static int64_t name_tiles(kn_source *source, const kn_gemm *shape, int64_t rows, int64_t columns) {
     const int64_t tiles_m = kn_ceil_div(shape->m, rows), tiles_n = kn_ceil_div(shape->n, columns);
     kn_source_named(source, "tiles_m", tiles_m);
     kn_source_named(source, "tiles_n", tiles_n);
     return shape->batches * tiles_m * tiles_n;
 }
 
-static void write_launch(kn_shader *shader, const shader_product *shape,
-                         const kn_shader_target *target) {
+static void write_launch(kn_shader *shader, const kn_gemm *shape, const kn_shader_target *target) {
     kn_source *source = &shader->source;
     const int64_t count = source->kernel->count;
     int64_t group_threads = KN_SHADER_THREADS, chunk_threads = count;
     double thread_work = 2 * KN_ACCESS_WORK; /* for each step along k */
-    if (shape->is_thin) {
+    if (is_thin(source->kernel, shape, target)) {
         kn_text_append(&source->body, "%s", kn_wgsl_product_direct);
     } else if (takes_wide_tiles(shape, target)) {
         kn_text_append(&source->body, "%s", kn_wgsl_product_wide);
@@ -173,7 +139,7 @@ static void write_launch(kn_shader *shader, const shader_product *shape,
         thread_work = 8 * 8;
     } else {
         const int64_t quads_m =
-            quads_for(shape->fits_rows ? shape->m : INT64_MAX, target->halves_rows);
+            quads_for(has_fixed_rows(source->kernel) ? shape->m : INT64_MAX, target->halves_rows);
         const int64_t quads_n = quads_for(shape->n, target->halves_columns);
         kn_text_append(&source->body, "const QUADS_M = %du;\nconst QUADS_N = %du;\n%s",
                        (int)quads_m, (int)quads_n, kn_wgsl_product_tiled);
@@ -199,9 +165,13 @@ static void write_launch(kn_shader *shader, const shader_product *shape,
 
 kn_status kn_shader_write_product(kn_shader *shader, const kn_shader_target *target) {
     kn_source *source = &shader->source;
-    const bool is_matmul = source->kernel->kind == KN_KERNEL_MATMUL;
-    if (!is_matmul) KN_TRY(check_coordinates(&source->kernel->conv));
-    const shader_product shape = is_matmul ? write_matmul(source, target) : write_conv(source);
+    if (kn_is_conv(source->kernel)) {
+        KN_TRY(check_coordinates(&source->kernel->conv));
+        write_conv(source);
+    } else {
+        write_matmul(source);
+    }
+    const kn_gemm shape = kn_gemm_of(source->kernel);
     kn_source_named(source, "count", source->kernel->count);
     kn_source_named(source, "batches", shape.batches);
     kn_source_named(source, "m", shape.m);

@@ -9,14 +9,12 @@
 #define LARGE_AREA 4096
 
 typedef struct operand {
-    int buffer;
     bool is_deep, is_vectorized;
 } operand;
 
 typedef struct product {
     kn_cuda_product shape;
     operand a, b;
-    bool has_batch_inside; /* positions run over [m][batches][n], not [batches][m][n] */
 } product;
 
 static operand write_matrix(kn_cuda_code *code, const char *name, const kn_matrix *matrix,
@@ -39,16 +37,14 @@ static operand write_matrix(kn_cuda_code *code, const char *name, const kn_matri
     KN_EMIT(code, "*address = first + %s * %s + %s * %s;\nreturn true;\n}\n",
             is_deep ? "k" : "line", along_step.text, is_deep ? "line" : "k",
             kn_cuda_index(code, NULL, across).text);
-    return (operand){matrix->buffer, is_deep,
-                     along == 1 && (is_deep ? k : lines) % PACK == 0 && across % PACK == 0 &&
-                         kn_cuda_is_aligned(batch, PACK) &&
-                         (has_one_batch || batch->stride[batch->rank - 1] % PACK == 0)};
+    return (operand){is_deep, along == 1 && (is_deep ? k : lines) % PACK == 0 &&
+                                  across % PACK == 0 && kn_cuda_is_aligned(batch, PACK) &&
+                                  (has_one_batch || batch->stride[batch->rank - 1] % PACK == 0)};
 }
 
 static product write_matmul(kn_cuda_code *code) {
     const kn_matmul_shape *shape = &code->source.kernel->matmul;
-    product matmul = {
-        .shape = {.batches = shape->batches, .m = shape->m, .n = shape->n, .k = shape->k}};
+    product matmul = {0};
     matmul.a = write_matrix(code, "a", &shape->a, shape->m, true);
     matmul.b = write_matrix(code, "b", &shape->b, shape->n, false);
     const int width = matmul.b.is_vectorized ? PACK : 1;
@@ -86,10 +82,6 @@ static void add_conv_arguments(kn_cuda_code *code, const kn_conv_shape *shape) {
     kn_cuda_index(code, "weight_input", shape->weight_stride[1]);
 }
 
-static int64_t volume(const int64_t size[3]) {
-    return size[0] * size[1] * size[2];
-}
-
 /* Whether packs of input channels are whole in the weight. */
 static bool has_vectorized_weight(const kn_conv_shape *shape) {
     int64_t steps =
@@ -102,34 +94,21 @@ static bool has_vectorized_weight(const kn_conv_shape *shape) {
 static product write_conv(kn_cuda_code *code) {
     const kn_kernel *kernel = code->source.kernel;
     const kn_conv_shape *shape = &kernel->conv;
-    const int64_t inputs = shape->input_channels / shape->groups, taps = volume(shape->kernel_size);
-    const int64_t outputs = shape->output_channels / shape->groups;
-    const int64_t output_pixels = shape->batch * volume(shape->output_size);
+    const bool has_whole_inputs = shape->input_channels / shape->groups % PACK == 0;
+    const bool has_whole_outputs = shape->output_channels / shape->groups % PACK == 0;
     add_conv_arguments(code, shape);
     KN_EMIT(code, "%s", kn_cu_conv);
     if (kernel->kind == KN_KERNEL_CONV_FORWARD) {
         KN_EMIT(code, "%s", kn_cu_conv_forward);
-        return (product){
-            {.batches = shape->groups, .m = output_pixels, .n = outputs, .k = taps * inputs},
-            {shape->input, true, inputs % PACK == 0},
-            {shape->weight, true, has_vectorized_weight(shape)},
-            true};
+        return (product){.a = {true, has_whole_inputs}, .b = {true, has_vectorized_weight(shape)}};
     }
     if (kernel->kind == KN_KERNEL_CONV_INPUT_GRADIENT) {
         KN_EMIT(code, "%s", kn_cu_conv_input_gradient);
-        const int64_t input_pixels = shape->batch * volume(shape->input_size);
-        return (product){
-            {.batches = shape->groups, .m = input_pixels, .n = inputs, .k = taps * outputs},
-            {shape->output, true, outputs % PACK == 0},
-            {shape->weight, false, has_vectorized_weight(shape)},
-            true};
+        return (product){.a = {true, has_whole_outputs},
+                         .b = {false, has_vectorized_weight(shape)}};
     }
     KN_EMIT(code, "%s", kn_cu_conv_weight_gradient);
-    return (product){
-        {.batches = shape->groups, .m = outputs, .n = taps * inputs, .k = output_pixels},
-        {shape->output, false, outputs % PACK == 0},
-        {shape->input, false, inputs % PACK == 0},
-        false};
+    return (product){.a = {false, has_whole_outputs}, .b = {false, has_whole_inputs}};
 }
 
 /* `finish` takes FINISHED packs, a power of two up to `packs`, and fetches for all of them first.
@@ -155,14 +134,13 @@ static void write_epilogue(kn_cuda_code *code, int width, int packs) {
     KN_EMIT(code, "}\n}\n");
 }
 
-static void write_direct(kn_cuda_code *code, const product *whole) {
+static void write_direct(kn_cuda_code *code, const kn_gemm *gemm) {
     const int64_t count = code->source.kernel->count;
-    kn_cuda_define(code, "HAS_BATCH_INSIDE", whole->has_batch_inside);
+    kn_cuda_define(code, "HAS_BATCH_INSIDE", gemm->has_batch_inside);
     kn_cuda_index(code, "count", count);
-    kn_cuda_divisor(code, "columns", whole->shape.n);
-    kn_cuda_divisor(code, "middle",
-                    whole->has_batch_inside ? whole->shape.batches : whole->shape.m);
-    const int width = KN_MIN(kn_cuda_width(code, whole->shape.n), PACK);
+    kn_cuda_divisor(code, "columns", gemm->n);
+    kn_cuda_divisor(code, "middle", gemm->has_batch_inside ? gemm->batches : gemm->m);
+    const int width = KN_MIN(kn_cuda_width(code, gemm->n), PACK);
     write_epilogue(code, width, 1);
     KN_EMIT(code, "%s", kn_cu_product_direct);
     code->blocks = (uint32_t)kn_ceil_div(count / width, KN_CUDA_THREADS);
@@ -183,31 +161,31 @@ static void write_tiles(kn_cuda_code *code, const product *whole, kn_cuda_tiling
 }
 
 static void write_tiled(kn_cuda_code *code, const product *whole, kn_cuda_tiling tiling) {
-    const kn_cuda_product *shape = &whole->shape;
-    const int64_t row_tiles = kn_ceil_div(shape->m, tiling.rows);
-    const int64_t column_tiles = kn_ceil_div(shape->n, tiling.columns);
-    const int64_t split_k = kn_ceil_div(shape->k, tiling.depth * tiling.splits) * tiling.depth;
+    const kn_gemm *gemm = &whole->shape.gemm;
+    const int64_t row_tiles = kn_ceil_div(gemm->m, tiling.rows);
+    const int64_t column_tiles = kn_ceil_div(gemm->n, tiling.columns);
+    const int64_t split_k = kn_ceil_div(gemm->k, tiling.depth * tiling.splits) * tiling.depth;
     const int area = tiling.rows * tiling.columns;
-    code->blocks = (uint32_t)(shape->batches * row_tiles * column_tiles);
-    code->splits = (uint32_t)kn_ceil_div(shape->k, split_k);
+    code->blocks = (uint32_t)(gemm->batches * row_tiles * column_tiles);
+    code->splits = (uint32_t)kn_ceil_div(gemm->k, split_k);
     if (code->splits > 1) {
         code->workspace_bytes = (size_t)code->blocks * code->splits * (size_t)area *
-                                (shape->is_f64 ? sizeof(double) : sizeof(float));
+                                (whole->shape.is_f64 ? sizeof(double) : sizeof(float));
     }
     kn_cuda_define(code, "ROWS", tiling.rows);
     kn_cuda_define(code, "COLUMNS", tiling.columns);
     kn_cuda_define(code, "DEPTH", tiling.depth);
     kn_cuda_define(code, "IS_SPLIT", code->splits > 1);
-    kn_cuda_index(code, "m", shape->m);
-    kn_cuda_index(code, "n", shape->n);
+    kn_cuda_index(code, "m", gemm->m);
+    kn_cuda_index(code, "n", gemm->n);
     kn_cuda_index(code, "split_k", split_k);
-    kn_cuda_index(code, "batch_step", whole->has_batch_inside ? shape->n : shape->m * shape->n);
-    kn_cuda_index(code, "row_step", whole->has_batch_inside ? shape->batches * shape->n : shape->n);
+    kn_cuda_index(code, "batch_step", gemm->batch_step);
+    kn_cuda_index(code, "row_step", gemm->row_step);
     kn_cuda_divisor(code, "row_tiles", row_tiles);
     kn_cuda_divisor(code, "column_tiles", column_tiles);
     define_operand(code, "a", whole->a);
     define_operand(code, "b", whole->b);
-    const int width = area >= PACK * KN_CUDA_THREADS && shape->n % PACK == 0 ? PACK : 1;
+    const int width = area >= PACK * KN_CUDA_THREADS && gemm->n % PACK == 0 ? PACK : 1;
     write_epilogue(code, width, KN_MAX(area / width / KN_CUDA_THREADS, 1));
     if (code->splits > 1) KN_EMIT(code, "%s%s", kn_cu_arrival, kn_cu_product_parts);
     code->runs_in_pairs = area >= LARGE_AREA;
@@ -221,6 +199,8 @@ void kn_cuda_write_product(kn_cuda_code *code, kn_cuda_code_options options) {
     const kn_kernel *kernel = code->source.kernel;
     const kn_dtype dtype = kernel->product_dtype;
     product whole = kernel->kind == KN_KERNEL_MATMUL ? write_matmul(code) : write_conv(code);
+    whole.shape.gemm = kn_gemm_of(kernel);
+    const kn_gemm *gemm = &whole.shape.gemm;
     /* TF32 holds every f16 and bf16 exactly, so one instruction serves all three. */
     const bool rounds = dtype == KN_F32 && options.allows_tf32;
     whole.shape.uses_tensor_cores =
@@ -230,14 +210,14 @@ void kn_cuda_write_product(kn_cuda_code *code, kn_cuda_code_options options) {
 
     const kn_cuda_tiling tiling = kn_cuda_choose_tiling(&whole.shape, code->target, options.tiling);
     const bool narrows = rounds && whole.shape.uses_tensor_cores && tiling.warp_rows;
-    kn_cuda_index(code, "k", whole.shape.k);
+    kn_cuda_index(code, "k", gemm->k);
     KN_EMIT(code,
             "typedef %s Stored;\ntypedef %s Sum;\n#define WIDEN %s\n"
             "#define a_BUFFER args.b%d\n#define b_BUFFER args.b%d\n",
             kn_dtype_name(dtype), kn_dtype_name(kn_compute_dtype(dtype)),
-            narrows ? "narrow_tf32" : kn_cuda_loader(dtype), whole.a.buffer, whole.b.buffer);
+            narrows ? "narrow_tf32" : kn_cuda_loader(dtype), gemm->a_buffer, gemm->b_buffer);
     if (tiling.rows)
         write_tiled(code, &whole, tiling);
     else
-        write_direct(code, &whole);
+        write_direct(code, gemm);
 }

@@ -37,7 +37,7 @@ static double tiled_time(const kn_cuda_product *product, const kn_cuda_target *t
         tiling.depth * ((tiling.rows + tiling.columns) / WORDS_PER_TIME + area / terms);
     const double load = (double)kn_ceil_div(blocks * tiling.splits, target->multiprocessors);
     const double turn = fmax(ceil(load / BLOCKS_AT_ONCE) * (FETCH_TIME + work), load * work);
-    const double turns = (double)kn_ceil_div(product->k, tiling.depth * tiling.splits);
+    const double turns = (double)kn_ceil_div(product->gemm.k, tiling.depth * tiling.splits);
     const double parts =
         tiling.splits > 1 ? SPLIT_TIME + (double)tiling.splits * area / WORDS_PER_TIME : 0;
     return turns * turn + load * area / WORDS_PER_TIME + parts;
@@ -45,9 +45,9 @@ static double tiled_time(const kn_cuda_product *product, const kn_cuda_target *t
 
 static estimate best_split(const kn_cuda_product *product, const kn_cuda_target *target,
                            kn_cuda_tiling tiling) {
-    const int64_t blocks = product->batches * kn_ceil_div(product->m, tiling.rows) *
-                           kn_ceil_div(product->n, tiling.columns);
-    const int64_t turns = kn_ceil_div(product->k, tiling.depth);
+    const int64_t blocks = product->gemm.batches * kn_ceil_div(product->gemm.m, tiling.rows) *
+                           kn_ceil_div(product->gemm.n, tiling.columns);
+    const int64_t turns = kn_ceil_div(product->gemm.k, tiling.depth);
     const int64_t room = (int64_t)2 * BLOCKS_AT_ONCE * target->multiprocessors / blocks;
     estimate best = {tiling, tiled_time(product, target, tiling, blocks)};
     for (tiling.splits = 2; tiling.splits <= KN_MIN(KN_MIN(turns, room), MOST_SPLITS);
@@ -59,8 +59,8 @@ static estimate best_split(const kn_cuda_product *product, const kn_cuda_target 
 }
 
 static estimate direct(const kn_cuda_product *product, const kn_cuda_target *target) {
-    const double results = (double)(product->batches * product->m * product->n);
-    const double turns = (double)kn_ceil_div(product->k, 4);
+    const double results = (double)(product->gemm.batches * product->gemm.m * product->gemm.n);
+    const double turns = (double)kn_ceil_div(product->gemm.k, 4);
     const double work = results * turns * 4 / DIRECT_TERMS_PER_TIME / target->multiprocessors;
     return (estimate){{.splits = 1}, fmax(turns * FETCH_TIME / 2, work)};
 }
@@ -68,10 +68,10 @@ static estimate direct(const kn_cuda_product *product, const kn_cuda_target *tar
 /* Where it applies, nothing else comes near. */
 static estimate skinny(const kn_cuda_product *product, const kn_cuda_target *target) {
     kn_cuda_tiling tiling = {.rows = 1, .columns = SKINNY_TEAMS * product->streamed_columns};
-    while (tiling.rows < product->m) tiling.rows *= 2;
+    while (tiling.rows < product->gemm.m) tiling.rows *= 2;
     tiling.depth = SKINNY_LANES * product->streamed_terms * (tiling.rows > 2 ? 4 : 8);
-    const int64_t blocks = product->batches * kn_ceil_div(product->n, tiling.columns);
-    const int64_t turns = kn_ceil_div(product->k, tiling.depth);
+    const int64_t blocks = product->gemm.batches * kn_ceil_div(product->gemm.n, tiling.columns);
+    const int64_t turns = kn_ceil_div(product->gemm.k, tiling.depth);
     const int64_t room = (int64_t)2 * BLOCKS_AT_ONCE * target->multiprocessors / blocks;
     tiling.splits = turns > 2 ? KN_MAX(KN_MIN(KN_MIN(turns, room), MOST_SPLITS), 1) : 1;
     return (estimate){tiling, 0};
@@ -81,15 +81,15 @@ kn_cuda_tiling kn_cuda_choose_tiling(const kn_cuda_product *product, const kn_cu
                                      int rank) {
     estimate sorted[2 + KN_COUNT_OF(tilings)];
     int count = 0;
-    if (product->streamed_terms && product->m <= MOST_SKINNY_ROWS &&
-        product->k >= LEAST_SKINNY_TERMS && !product->is_f64)
+    if (product->streamed_terms && product->gemm.m <= MOST_SKINNY_ROWS &&
+        product->gemm.k >= LEAST_SKINNY_TERMS && !product->is_f64)
         sorted[count++] = skinny(product, target);
     sorted[count++] = direct(product, target);
     for (size_t i = 0; i < (product->is_f64 ? 2 : KN_COUNT_OF(tilings)); i++) {
         kn_cuda_tiling tiling = tilings[i];
         if (product->is_f64)
             tiling.depth /= 2;
-        else if (i == 0 && product->k > tiling.depth && product->has_deep_operand)
+        else if (i == 0 && product->gemm.k > tiling.depth && product->has_deep_operand)
             tiling.depth *= 2;
         const estimate next = best_split(product, target, tiling);
         int at = count++;

@@ -2,11 +2,12 @@
 #ifndef KILN_BACKEND_CUDA_CODEGEN_TILING_H
 #define KILN_BACKEND_CUDA_CODEGEN_TILING_H
 
+#include "backend/codegen/gemm.h"
 #include "backend/cuda/target.h"
 
 /* A matmul, or the one that a convolution amounts to. */
 typedef struct kn_cuda_product {
-    int64_t batches, m, n, k;
+    kn_gemm gemm;
     bool is_f64, uses_tensor_cores;
     bool has_deep_operand; /* one whose memory runs along the sum */
     /* What a warp reads of b at once, if that may be streamed: terms of the sum, and columns. */
