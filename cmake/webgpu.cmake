@@ -33,7 +33,7 @@ if(wgpu_fault)
   endif()
   message(STATUS "${wgpu_fault}: building without the WebGPU back end")
   set(KILN_HAS_WEBGPU OFF)
-  target_sources(kiln_core_objects PRIVATE ${webgpu_folder}/absent.c)
+  list(APPEND absent_backends KN_WITHOUT_WEBGPU)
   return()
 endif()
 set(KILN_HAS_WEBGPU ON)
@@ -50,7 +50,6 @@ add_custom_command(
 
 file(GLOB webgpu_sources CONFIGURE_DEPENDS ${webgpu_folder}/*.c
      ${PROJECT_SOURCE_DIR}/src/backend/codegen/*.c)
-list(FILTER webgpu_sources EXCLUDE REGEX "/absent\\.c$")
 target_sources(kiln_core_objects PRIVATE ${webgpu_sources} ${wgsl_source})
 
 set(wgpu_build_path "")
