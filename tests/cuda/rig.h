@@ -2,7 +2,7 @@
 #ifndef KILN_TESTS_CUDA_RIG_H
 #define KILN_TESTS_CUDA_RIG_H
 
-#include "backend/cuda/device.h"
+#include "backend/cuda/context.h"
 #include "support/values.h"
 
 /* The default device. After changing how it writes kernels, call forget_plans. */

@@ -2,7 +2,7 @@
 #ifndef KILN_BACKEND_CUDA_COMPILE_H
 #define KILN_BACKEND_CUDA_COMPILE_H
 
-#include "backend/cuda/device.h"
+#include "backend/cuda/context.h"
 
 /* Once, as the device opens. Sets its architecture. */
 kn_status kn_cuda_open_compiler(kn_cuda *cuda, int capability);

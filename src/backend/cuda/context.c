@@ -3,7 +3,7 @@
  * While a stream is captured into a graph, synchronizing its context is an error in any thread and
  * any capture mode, and cuBLASLt and cuDNN get into a graph only by capture. So Kiln keeps out of
  * the primary context, which is the one that the host's cudaDeviceSynchronize waits for. */
-#include "backend/cuda/device.h"
+#include "backend/cuda/context.h"
 #include "base/launcher.h"
 
 static KN_THREAD_LOCAL int depth;

@@ -2,7 +2,7 @@
 #ifndef KILN_BACKEND_CUDA_MEMORY_H
 #define KILN_BACKEND_CUDA_MEMORY_H
 
-#include "backend/cuda/device.h"
+#include "backend/cuda/context.h"
 
 kn_status kn_cuda_open_staging(kn_cuda *cuda);
 

@@ -1,6 +1,6 @@
 /* NCCL, on a stream of its own, so never inside a captured graph. Its interface has been the same
  * since 2.0, and is declared here so that every build can load it. */
-#include "backend/cuda/device.h"
+#include "backend/cuda/context.h"
 #include "base/memory.h"
 #include "base/system.h"
 #include "kernel/collective.h"

@@ -2,7 +2,7 @@
 #ifndef KILN_BACKEND_CUDA_ROUTINE_H
 #define KILN_BACKEND_CUDA_ROUTINE_H
 
-#include "backend/cuda/device.h"
+#include "backend/cuda/context.h"
 
 typedef struct kn_cuda_call {
     CUstream stream;

@@ -2,7 +2,7 @@
 #ifndef KILN_BACKEND_CUDA_LIBRARIES_LIBRARIES_H
 #define KILN_BACKEND_CUDA_LIBRARIES_LIBRARIES_H
 
-#include "backend/cuda/device.h"
+#include "backend/cuda/context.h"
 
 #include <cublasLt.h>
 #include <cudnn.h>

@@ -1,6 +1,6 @@
 /* An open GPU. All kernels of all threads go to one stream, in the order of their submission. */
-#ifndef KILN_BACKEND_CUDA_DEVICE_H
-#define KILN_BACKEND_CUDA_DEVICE_H
+#ifndef KILN_BACKEND_CUDA_CONTEXT_H
+#define KILN_BACKEND_CUDA_CONTEXT_H
 
 #include "backend/cuda/driver.h"
 #include "backend/cuda/target.h"
