@@ -1,6 +1,6 @@
 /* Random host arrays of any float type, and the GPU that the tests of this folder share. */
-#ifndef KILN_TESTS_CUDA_VENDOR_ARRAYS_H
-#define KILN_TESTS_CUDA_VENDOR_ARRAYS_H
+#ifndef KILN_TESTS_CUDA_LIBRARIES_ARRAYS_H
+#define KILN_TESTS_CUDA_LIBRARIES_ARRAYS_H
 
 #include "backend/cuda/routine.h"
 #include "base/memory.h"

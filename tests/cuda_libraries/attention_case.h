@@ -1,6 +1,6 @@
 /* Attention on random tensors, checked against plain loops in double precision. */
-#ifndef KILN_TESTS_CUDA_VENDOR_ATTENTION_CASE_H
-#define KILN_TESTS_CUDA_VENDOR_ATTENTION_CASE_H
+#ifndef KILN_TESTS_CUDA_LIBRARIES_ATTENTION_CASE_H
+#define KILN_TESTS_CUDA_LIBRARIES_ATTENTION_CASE_H
 
 #include "arrays.h"
 

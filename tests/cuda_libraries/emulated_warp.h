@@ -1,8 +1,8 @@
 /* What warp.cu gives the attention kernels, for the host. Each thread of a block is a coroutine.
  * A warp runs as far ahead of the others as barriers allow, and a copy holds NaN until it is waited
  * for, so that a missing barrier spoils the result. Include this once. */
-#ifndef KILN_TESTS_CUDA_VENDOR_EMULATED_WARP_H
-#define KILN_TESTS_CUDA_VENDOR_EMULATED_WARP_H
+#ifndef KILN_TESTS_CUDA_LIBRARIES_EMULATED_WARP_H
+#define KILN_TESTS_CUDA_LIBRARIES_EMULATED_WARP_H
 
 #include "arrays.h"
 #include "backend/cuda/attention/plan.h"

@@ -1,6 +1,6 @@
 /* Kernels of matmuls and convolutions on random tensors, and their values by plain loops. */
-#ifndef KILN_TESTS_CUDA_VENDOR_PRODUCT_CASE_H
-#define KILN_TESTS_CUDA_VENDOR_PRODUCT_CASE_H
+#ifndef KILN_TESTS_CUDA_LIBRARIES_PRODUCT_CASE_H
+#define KILN_TESTS_CUDA_LIBRARIES_PRODUCT_CASE_H
 
 #include "arrays.h"
 

@@ -1,18 +1,19 @@
 /* The attention kernels on a GPU, against plain loops. */
 #include "attention_case.h"
+#include "backend/cuda/attention/attention.h"
 
 #include <string.h>
 
 static void run_twice(const kn_kernel *kernel, bool allows_tf32, void *const *arrays,
                       const uint64_t *parameters) {
     kn_cuda *cuda = test_gpu();
-    if (!kn_cuda_vendor_claims(cuda, kernel->claim)) {
+    if (!kn_cuda_claims_attention(cuda, kernel->claim)) {
         assert_true(cuda->target.architecture < 80);
         print_message("skipped: this GPU lacks the instructions\n");
         skip();
     }
     kn_cuda_routine *routine = NULL;
-    assert_ok(kn_cuda_claim_routine(cuda, kernel, allows_tf32, &routine));
+    assert_ok(kn_cuda_attention_routine(cuda, kernel, allows_tf32, &routine));
     run_routine(routine, kernel, arrays, parameters, NULL);
     const int watched = kernel->buffer_count - 2; /* y, or the gradient of k */
     const kn_kernel_buffer *buffer = &kernel->buffers[watched];

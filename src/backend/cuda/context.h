@@ -30,7 +30,7 @@ typedef struct kn_cuda {
 
     struct kn_cuda_modules *modules;
     struct kn_cuda_staging *staging;
-    struct kn_cuda_vendor *vendor; /* whatever kn_cuda_vendor_open keeps */
+    struct kn_cuda_libraries *libraries;
 } kn_cuda;
 
 /* Sets `context`, and leaves the thread's current one as it was. */

@@ -1,6 +1,9 @@
 /* Finding GPUs and opening them. */
+#include "backend/cuda/attention/attention.h"
+#include "backend/cuda/codegen/write.h"
 #include "backend/cuda/compile.h"
 #include "backend/cuda/executable.h"
+#include "backend/cuda/libraries/libraries.h"
 #include "backend/cuda/memory.h"
 #include "base/settings.h"
 
@@ -90,7 +93,7 @@ static kn_status create_resources(kn_cuda *cuda) {
     KN_TRY(kn_cu_check(kn_cu.cuMemsetD32Async(cuda->counters, 0, KN_CUDA_COUNTERS, cuda->stream),
                        "clear memory"));
     KN_TRY(kn_cuda_open_staging(cuda));
-    return kn_cuda_vendor_open(cuda);
+    return kn_cuda_init_libraries(cuda);
 }
 
 static kn_status start(kn_cuda *cuda, int adapter) {
@@ -132,7 +135,7 @@ static kn_status open_device(int adapter, void **device, kn_limits *limits) {
 
 static const char *missing_libraries(void *device) {
     if (kn_cuda_enter(device) != KN_OK) return "";
-    const char *names = kn_cuda_vendor_missing(device);
+    const char *names = kn_cuda_missing_libraries(device);
     kn_cuda_leave();
     return names;
 }
@@ -140,7 +143,7 @@ static const char *missing_libraries(void *device) {
 static bool claims(void *device, const kn_claim *claim) {
     if (kn_cuda_writes_claim(claim)) return true;
     if (kn_cuda_enter(device) != KN_OK) return false;
-    const bool is_taken = kn_cuda_vendor_claims(device, claim);
+    const bool is_taken = kn_cuda_claims_attention(device, claim);
     kn_cuda_leave();
     return is_taken;
 }

@@ -1,8 +1,11 @@
 #include "backend/cuda/executable.h"
 
+#include "backend/cuda/attention/attention.h"
+#include "backend/cuda/codegen/write.h"
 #include "backend/cuda/compile.h"
 #include "backend/cuda/graph.h"
 #include "backend/cuda/schedule.h"
+#include "backend/cuda/tune/choose.h"
 #include "backend/cuda/tune/timing.h"
 #include "kernel/custom.h"
 
@@ -32,7 +35,7 @@ static kn_status choose(kn_cuda *cuda, const kn_kernel *kernel, bool allows_tf32
         choice->tiling = cuda->forced_tiling - 1;
     }
     if (kernel->kind == KN_KERNEL_CLAIM && !kn_cuda_writes_claim(kernel->claim))
-        return kn_cuda_claim_routine(cuda, kernel, allows_tf32, &choice->routine);
+        return kn_cuda_attention_routine(cuda, kernel, allows_tf32, &choice->routine);
     return KN_OK;
 }
 

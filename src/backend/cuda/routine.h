@@ -39,32 +39,4 @@ typedef struct kn_cuda_choice {
 
 #define KN_CUDA_TILINGS 6
 
-/* Runs the whole kernel, epilogue included, on the given buffers and with parameters of 0, and
- * waits. `seconds` is the time of one run among several that are replayed as a graph. The routine
- * stays the caller's. The context is current, and the device's lock is not held. */
-kn_status kn_cuda_time_choice(kn_cuda *cuda, const kn_kernel *kernel, bool allows_tf32,
-                              kn_cuda_choice choice, const CUdeviceptr *buffers, double *seconds);
-
-/* What vendor/ supplies. Any thread may call these, with the context current and without the
- * device's lock. */
-
-/* Once, as the device opens. Loads no library. */
-kn_status kn_cuda_vendor_open(kn_cuda *cuda);
-
-/* Which libraries are missing, such as "cuDNN 9", or "" if none is. Only for listing devices. */
-const char *kn_cuda_vendor_missing(kn_cuda *cuda);
-
-/* Before a program's products are chosen: compiles in one batch what their trials will run. */
-kn_status kn_cuda_prepare_trials(kn_cuda *cuda, const kn_program *program);
-
-/* For each product of a program that is being prepared. `choice` starts zeroed. The caller frees
- * the routine. */
-kn_status kn_cuda_choose_product(kn_cuda *cuda, const kn_kernel *kernel, bool allows_tf32,
-                                 kn_cuda_choice *choice);
-
-/* Whether a claim is taken, and later the routine for its kernel. */
-bool kn_cuda_vendor_claims(kn_cuda *cuda, const kn_claim *claim);
-kn_status kn_cuda_claim_routine(kn_cuda *cuda, const kn_kernel *kernel, bool allows_tf32,
-                                kn_cuda_routine **routine);
-
 #endif

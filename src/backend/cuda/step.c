@@ -1,5 +1,6 @@
 #include "backend/cuda/step.h"
 
+#include "backend/cuda/codegen/write.h"
 #include "backend/cuda/compile.h"
 
 #include <string.h>

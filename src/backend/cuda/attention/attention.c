@@ -1,7 +1,8 @@
 /* The routine of KN_CLAIM_ATTENTION and of its gradient. */
+#include "backend/cuda/attention/attention.h"
+
 #include "backend/cuda/attention/plan.h"
 #include "backend/cuda/compile.h"
-#include "backend/cuda/routine.h"
 #include "base/memory.h"
 
 typedef struct attention {
@@ -59,13 +60,13 @@ static kn_status compile(kn_cuda *cuda, attention *self) {
     return status;
 }
 
-bool kn_cuda_vendor_claims(kn_cuda *cuda, const kn_claim *claim) {
+bool kn_cuda_claims_attention(kn_cuda *cuda, const kn_claim *claim) {
     kn_attention_kernel kernels[KN_ATTENTION_MAX_KERNELS];
     return kn_attention_plan(claim, &cuda->target, false, kernels) > 0;
 }
 
-kn_status kn_cuda_claim_routine(kn_cuda *cuda, const kn_kernel *kernel, bool allows_tf32,
-                                kn_cuda_routine **routine) {
+kn_status kn_cuda_attention_routine(kn_cuda *cuda, const kn_kernel *kernel, bool allows_tf32,
+                                    kn_cuda_routine **routine) {
     attention *self = kn_alloc(1, sizeof *self);
     if (!self) return KN_ERROR_MEMORY;
     self->claim = kernel->claim;

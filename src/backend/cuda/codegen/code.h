@@ -29,12 +29,9 @@ typedef struct kn_cuda_code_options {
     int tiling; /* of a product: 0 is the best guess, 1 the next, and so on */
 } kn_cuda_code_options;
 
-bool kn_cuda_writes_claim(const kn_claim *claim);
-
-/* Any kernel, but only those claims. A scatter's code expects the base in the destination.
- * Afterwards the code does not refer to the kernel. Free it even if this fails. */
-kn_status kn_cuda_write(kn_cuda_code *code, const kn_kernel *kernel, const kn_cuda_target *target,
-                        kn_cuda_code_options options);
+/* Starts with no text, and with the pointers as the only arguments. */
+void kn_cuda_code_begin(kn_cuda_code *code, const kn_kernel *kernel, const kn_cuda_target *target,
+                        bool is_wide);
 void kn_cuda_code_free(kn_cuda_code *code);
 
 /* For the writers of each kind. */
@@ -54,6 +51,9 @@ kn_term kn_cuda_index(kn_cuda_code *code, const char *name, int64_t value);
 kn_term kn_cuda_divisor(kn_cuda_code *code, const char *name, int64_t value);
 kn_term kn_cuda_wide(kn_cuda_code *code, const char *name, int64_t value);
 kn_term kn_cuda_wide_parameter(kn_cuda_code *code, int parameter);
+
+/* Pads the arguments to a multiple of 8 bytes. */
+void kn_cuda_pad_arguments(kn_cuda_code *code);
 
 /* The name of the conversion between a stored type and its compute type, or "". */
 const char *kn_cuda_loader(kn_dtype dtype);

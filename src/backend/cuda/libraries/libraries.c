@@ -1,6 +1,5 @@
 #include "backend/cuda/libraries/libraries.h"
 
-#include "backend/cuda/routine.h"
 #include "base/memory.h"
 #include "base/settings.h"
 #include "base/system.h"
@@ -9,18 +8,18 @@
 
 #define OLDEST_CUBLAS 12
 
-struct kn_cuda_vendor {
+struct kn_cuda_libraries {
     kn_mutex lock;
     bool has_tried_cublas, has_tried_cudnn;
     kn_cublas cublas;
     kn_cudnn cudnn;
 };
 
-kn_status kn_cuda_vendor_open(kn_cuda *cuda) {
-    cuda->vendor = kn_alloc(1, sizeof *cuda->vendor);
-    if (!cuda->vendor) return KN_ERROR_MEMORY;
-    kn_mutex_init(&cuda->vendor->lock);
-    kn_mutex_init(&cuda->vendor->cudnn.lock);
+kn_status kn_cuda_init_libraries(kn_cuda *cuda) {
+    cuda->libraries = kn_alloc(1, sizeof *cuda->libraries);
+    if (!cuda->libraries) return KN_ERROR_MEMORY;
+    kn_mutex_init(&cuda->libraries->lock);
+    kn_mutex_init(&cuda->libraries->cudnn.lock);
     return KN_OK;
 }
 
@@ -45,7 +44,7 @@ static void *open_cudnn(const kn_cuda *cuda) {
     return is_whole ? library : NULL;
 }
 
-const char *kn_cuda_vendor_missing(kn_cuda *cuda) {
+const char *kn_cuda_missing_libraries(kn_cuda *cuda) {
     if (!open_cublas(cuda)) return "cuBLASLt, cuDNN 9";
     return open_cudnn(cuda) ? "" : "cuDNN 9";
 }
@@ -80,19 +79,19 @@ static void start_cudnn(const kn_cuda *cuda, kn_cudnn *to) {
 }
 
 kn_cublas *kn_cublas_of(kn_cuda *cuda) {
-    struct kn_cuda_vendor *vendor = cuda->vendor;
-    kn_mutex_lock(&vendor->lock);
-    if (!vendor->has_tried_cublas) start_cublas(cuda, &vendor->cublas);
-    vendor->has_tried_cublas = true;
-    kn_mutex_unlock(&vendor->lock);
-    return vendor->cublas.handle ? &vendor->cublas : NULL;
+    struct kn_cuda_libraries *libraries = cuda->libraries;
+    kn_mutex_lock(&libraries->lock);
+    if (!libraries->has_tried_cublas) start_cublas(cuda, &libraries->cublas);
+    libraries->has_tried_cublas = true;
+    kn_mutex_unlock(&libraries->lock);
+    return libraries->cublas.handle ? &libraries->cublas : NULL;
 }
 
 kn_cudnn *kn_cudnn_of(kn_cuda *cuda) {
-    struct kn_cuda_vendor *vendor = cuda->vendor;
-    kn_mutex_lock(&vendor->lock);
-    if (!vendor->has_tried_cudnn) start_cudnn(cuda, &vendor->cudnn);
-    vendor->has_tried_cudnn = true;
-    kn_mutex_unlock(&vendor->lock);
-    return vendor->cudnn.handle ? &vendor->cudnn : NULL;
+    struct kn_cuda_libraries *libraries = cuda->libraries;
+    kn_mutex_lock(&libraries->lock);
+    if (!libraries->has_tried_cudnn) start_cudnn(cuda, &libraries->cudnn);
+    libraries->has_tried_cudnn = true;
+    kn_mutex_unlock(&libraries->lock);
+    return libraries->cudnn.handle ? &libraries->cudnn : NULL;
 }

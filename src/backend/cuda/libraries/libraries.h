@@ -48,6 +48,12 @@ typedef struct kn_cudnn {
     KN_CUDNN_FUNCTIONS(KN_CU_POINTER)
 } kn_cudnn;
 
+/* Once, as the device opens. Loads no library. */
+kn_status kn_cuda_init_libraries(kn_cuda *cuda);
+
+/* Which libraries are missing, such as "cuDNN 9", or "" if none is. Only for listing devices. */
+const char *kn_cuda_missing_libraries(kn_cuda *cuda);
+
 /* NULL if the library is missing or does not start on this GPU. The context is current. */
 kn_cublas *kn_cublas_of(kn_cuda *cuda);
 kn_cudnn *kn_cudnn_of(kn_cuda *cuda);

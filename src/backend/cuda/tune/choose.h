@@ -5,6 +5,16 @@
 #include "backend/cuda/routine.h"
 #include "backend/tune/tune.h"
 
+/* Any thread may call these two, with the context current and without the device's lock. */
+
+/* Before a program's products are chosen: compiles in one batch what their trials will run. */
+kn_status kn_cuda_prepare_trials(kn_cuda *cuda, const kn_program *program);
+
+/* For each product of a program that is being prepared. `choice` starts zeroed. The caller frees
+ * the routine. */
+kn_status kn_cuda_choose_product(kn_cuda *cuda, const kn_kernel *kernel, bool allows_tf32,
+                                 kn_cuda_choice *choice);
+
 /* The tuning cache holds these numbers. */
 enum {
     KN_FAMILY_OWN,     /* generated kernels; the rank is the tiling */

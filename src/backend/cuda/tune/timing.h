@@ -1,4 +1,4 @@
-/* Times kernels on the GPU, with events. routine.h declares the function for tuning. */
+/* Times kernels on the GPU with CUDA events, for the profiler and for autotuning. */
 #ifndef KILN_BACKEND_CUDA_TUNE_TIMING_H
 #define KILN_BACKEND_CUDA_TUNE_TIMING_H
 
@@ -7,5 +7,11 @@
 /* Runs the steps one after the other, unbatched, and waits. Needs the device's lock. */
 kn_status kn_cuda_time_steps(kn_cuda *cuda, const kn_cuda_step *steps, int count,
                              const kn_cuda_frame *frame, double *seconds);
+
+/* Runs the whole kernel, epilogue included, on the given buffers and with parameters of 0, and
+ * waits. `seconds` is the time of one run among several that are replayed as a graph. The routine
+ * stays the caller's. The context is current, and the device's lock is not held. */
+kn_status kn_cuda_time_choice(kn_cuda *cuda, const kn_kernel *kernel, bool allows_tf32,
+                              kn_cuda_choice choice, const CUdeviceptr *buffers, double *seconds);
 
 #endif

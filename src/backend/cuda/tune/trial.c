@@ -1,6 +1,7 @@
 #include "backend/cuda/tune/trial.h"
 
 #include "backend/cuda/compile.h"
+#include "backend/cuda/tune/timing.h"
 #include "base/memory.h"
 #include "base/settings.h"
 

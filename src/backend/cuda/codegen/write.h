@@ -1,0 +1,16 @@
+/* The entry to the CUDA code generator: from a kernel's description to its CUDA C. It needs no
+ * GPU. */
+#ifndef KILN_BACKEND_CUDA_CODEGEN_WRITE_H
+#define KILN_BACKEND_CUDA_CODEGEN_WRITE_H
+
+#include "backend/cuda/codegen/code.h"
+
+/* Whether the claim runs as a generated kernel. */
+bool kn_cuda_writes_claim(const kn_claim *claim);
+
+/* Any kernel, but only those claims. A scatter's code expects the base in the destination.
+ * Afterwards the code does not refer to the kernel. Free it even if this fails. */
+kn_status kn_cuda_write(kn_cuda_code *code, const kn_kernel *kernel, const kn_cuda_target *target,
+                        kn_cuda_code_options options);
+
+#endif
