@@ -2,7 +2,7 @@
 #ifndef KILN_BACKEND_CPU_ISA_H
 #define KILN_BACKEND_CPU_ISA_H
 
-#include "backend/cpu/interpreter/program.h"
+#include "backend/cpu/step.h"
 
 /* A copy of a grid of elements of `size` bytes. Strides are in elements. */
 typedef struct kn_grid {
@@ -158,7 +158,7 @@ struct kn_isa {
     int lanes, panel_vectors;
 
     /* By op; NULL where there is no vector form. Bool uses the i32 forms. */
-    kn_step_function *f32[KN_OP_SELECT], *i32[KN_OP_SELECT], *u32[KN_OP_SELECT], *i64[KN_OP_SELECT];
+    kn_step_function *f32[KN_OP_COUNT], *i32[KN_OP_COUNT], *u32[KN_OP_COUNT], *i64[KN_OP_COUNT];
     kn_step_function *compound[KN_COMPOUND_COUNT];
     kn_step_function *select, *select_long, *random;
     kn_step_function *gather_words; /* of 32 bits, and not guarded */
@@ -166,7 +166,7 @@ struct kn_isa {
     /* Casts among bool, i32, u32 and f32, and between i32 and i64; NULL for any other. */
     kn_step_function *(*find_cast)(kn_dtype to, kn_dtype from);
     /* Between a storage type and its compute type; NULL where the two are the same. */
-    kn_step_function *widen[KN_F64 + 1], *narrow[KN_F64 + 1];
+    kn_step_function *widen[KN_DTYPE_COUNT], *narrow[KN_DTYPE_COUNT];
     kn_fold_function *fold_f32, *fold_i32;
 
     void (*copy_grid)(void *to, const void *from, const kn_grid *grid);

@@ -2,7 +2,7 @@
 #ifndef KILN_BACKEND_CPU_KERNEL_H
 #define KILN_BACKEND_CPU_KERNEL_H
 
-#include "backend/cpu/isa.h"
+#include "backend/cpu/interpreter/program.h"
 #include "base/thread_pool.h"
 
 /* Between two threads' scratch, so that they share no cache line, prefetched ones included. */

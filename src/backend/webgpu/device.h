@@ -83,13 +83,9 @@ void kn_webgpu_discard(void *device, void *executable);
 kn_status kn_webgpu_run(void *device, void *executable, const kn_run *run);
 kn_status kn_webgpu_wait(void *device);
 
-/* As kn_webgpu_prepare; if `forced` is not NULL, every kernel is written for it and none is tuned.
- */
+/* As kn_webgpu_prepare, but it tunes nothing: each kernel is written for its entry of `targets`. */
 kn_status kn_webgpu_prepare_for(kn_webgpu *gpu, const kn_program *program,
-                                const kn_shader_target *forced, void **executable,
+                                const kn_shader_target *targets, void **executable,
                                 size_t *workspace_bytes);
-
-/* The device's target, which for a large product has the tiles and chunks that ran fastest. */
-kn_status kn_webgpu_tuned_target(kn_webgpu *gpu, const kn_kernel *kernel, kn_shader_target *target);
 
 #endif

@@ -104,12 +104,10 @@ static kn_status add_stage(kn_webgpu *gpu, gpu_executable *made, int kernel,
 }
 
 static kn_status add_kernel(kn_webgpu *gpu, gpu_executable *made, int kernel,
-                            const kn_shader_target *forced, size_t *workspace_bytes) {
+                            const kn_shader_target *target, size_t *workspace_bytes) {
     const kn_kernel *described = &made->program->kernels[kernel];
-    kn_shader_target tuned;
-    if (!forced) KN_TRY(kn_webgpu_tuned_target(gpu, described, &tuned));
     kn_shader shader;
-    kn_status status = kn_shader_write(&shader, described, forced ? forced : &tuned);
+    kn_status status = kn_shader_write(&shader, described, target);
     for (int64_t stage = 0; status == KN_OK && stage < shader.stages; stage++)
         status = add_stage(gpu, made, kernel, &shader, stage);
     *workspace_bytes = KN_MAX(*workspace_bytes, kn_round_up(shader.workspace_bytes, KN_ALIGNMENT));
@@ -123,7 +121,7 @@ static kn_status add_kernel(kn_webgpu *gpu, gpu_executable *made, int kernel,
 }
 
 kn_status kn_webgpu_prepare_for(kn_webgpu *gpu, const kn_program *program,
-                                const kn_shader_target *forced, void **executable,
+                                const kn_shader_target *targets, void **executable,
                                 size_t *workspace_bytes) {
     gpu_executable *made = kn_alloc(1, sizeof *made);
     if (!made) return KN_ERROR_MEMORY;
@@ -131,7 +129,7 @@ kn_status kn_webgpu_prepare_for(kn_webgpu *gpu, const kn_program *program,
     *workspace_bytes = 0;
     kn_status status = KN_OK;
     for (int i = 0; status == KN_OK && i < program->kernel_count; i++)
-        status = add_kernel(gpu, made, i, forced, workspace_bytes);
+        status = add_kernel(gpu, made, i, &targets[i], workspace_bytes);
     made->stale_end = made->words.count;
     if (status == KN_OK) {
         made->batches =
@@ -148,11 +146,6 @@ kn_status kn_webgpu_prepare_for(kn_webgpu *gpu, const kn_program *program,
     if (status != KN_OK) kn_webgpu_discard(gpu, made);
     *executable = status == KN_OK ? made : NULL;
     return status;
-}
-
-kn_status kn_webgpu_prepare(void *device, const kn_program *program, void **executable,
-                            size_t *workspace_bytes) {
-    return kn_webgpu_prepare_for(device, program, NULL, executable, workspace_bytes);
 }
 
 void kn_webgpu_discard(void *device, void *executable) {

@@ -7,8 +7,6 @@
 /* Keeps one launch of a scatter short enough for drivers that end long ones. */
 #define SCATTER_STAGE_SOURCES 16384
 
-#define INSTRUCTION_WORK 8.0 /* between an addition and a logarithm */
-
 #define ARITHMETIC [KN_OP_ADD] = "$0 + $1", [KN_OP_MUL] = "$0 * $1"
 #define BITWISE [KN_OP_AND] = "$0 & $1", [KN_OP_OR] = "$0 | $1"
 #define EQUALITY [KN_OP_EQ] = "$0 == $1", [KN_OP_NE] = "$0 != $1"
@@ -46,11 +44,6 @@ void kn_shader_prelude(kn_text *text, const kn_shader_target *target) {
 static const char *element_type(const kn_source *source, int buffer) {
     const kn_dtype dtype = source->kernel->buffers[buffer].dtype;
     return kn_dtype_name(dtype == KN_BOOL ? KN_U32 : kn_source_dtype(source, dtype));
-}
-
-double kn_shader_scalar_work(const kn_kernel *kernel) {
-    return (double)kernel->count *
-           (KN_ACCESS_WORK * kernel->buffer_count + INSTRUCTION_WORK * kernel->instruction_count);
 }
 
 static void write_map(kn_shader *shader) {

@@ -20,6 +20,7 @@ extern const char kn_wgsl_words[], kn_wgsl_int64[], kn_wgsl_integer[], kn_wgsl_f
 /* Work is estimated in multiply-adds of a tiled matmul. A read or write of memory takes this many.
  */
 #define KN_ACCESS_WORK 16.0
+#define KN_INSTRUCTION_WORK 8.0 /* between an addition and a logarithm */
 
 typedef struct kn_shader_target {
     bool has_int64, is_software;
@@ -51,7 +52,10 @@ kn_status kn_shader_write(kn_shader *shader, const kn_kernel *kernel,
 void kn_shader_free(kn_shader *shader);
 
 /* Of the scalar program, over all positions. */
-double kn_shader_scalar_work(const kn_kernel *kernel);
+static inline double kn_shader_scalar_work(const kn_kernel *kernel) {
+    return (double)kernel->count * (KN_ACCESS_WORK * kernel->buffer_count +
+                                    KN_INSTRUCTION_WORK * kernel->instruction_count);
+}
 
 /* The part of kn_shader_write for matmul and convolutions. */
 kn_status kn_shader_write_product(kn_shader *shader, const kn_shader_target *target);

@@ -112,12 +112,13 @@ static kn_status measure(ground *trial, void *executable, void *workspace, kn_tr
 
 static bool run_trial(void *context, kn_candidate candidate, kn_trial *result) {
     ground *trial = context;
-    const kn_shader_target target = target_of(trial->gpu, candidate);
+    kn_shader_target targets[COPIES];
+    for (int i = 0; i < COPIES; i++) targets[i] = target_of(trial->gpu, candidate);
     void *executable = NULL, *workspace = NULL;
     size_t bytes = 0;
     kn_status status = trial->words ? KN_OK : lay_ground(trial);
     if (status == KN_OK)
-        status = kn_webgpu_prepare_for(trial->gpu, &trial->program, &target, &executable, &bytes);
+        status = kn_webgpu_prepare_for(trial->gpu, &trial->program, targets, &executable, &bytes);
     if (status == KN_OK && bytes) status = kn_webgpu_allocate(trial->gpu, bytes, &workspace);
     if (status == KN_OK) status = measure(trial, executable, workspace, result);
     kn_webgpu_discard(trial->gpu, executable);
@@ -133,8 +134,8 @@ static bool is_worth_tuning(const kn_webgpu *gpu, const kn_kernel *kernel) {
     return elements <= MOST_ELEMENTS && kn_product_terms(kernel) >= gpu->least_tuned_terms;
 }
 
-kn_status kn_webgpu_tuned_target(kn_webgpu *gpu, const kn_kernel *kernel,
-                                 kn_shader_target *target) {
+/* The device's target, which for a large product has the tiles and chunks that ran fastest. */
+static kn_status tuned_target(kn_webgpu *gpu, const kn_kernel *kernel, kn_shader_target *target) {
     *target = gpu->target;
     if (!is_worth_tuning(gpu, kernel)) return KN_OK;
     kn_text key = {0};
@@ -161,5 +162,19 @@ kn_status kn_webgpu_tuned_target(kn_webgpu *gpu, const kn_kernel *kernel,
     kn_free(trial.parameters);
     kn_free(trial.words);
     kn_text_free(&key);
+    return status;
+}
+
+kn_status kn_webgpu_prepare(void *device, const kn_program *program, void **executable,
+                            size_t *workspace_bytes) {
+    *executable = NULL;
+    kn_shader_target *targets = kn_alloc((size_t)program->kernel_count + 1, sizeof *targets);
+    if (!targets) return KN_ERROR_MEMORY;
+    kn_status status = KN_OK;
+    for (int i = 0; status == KN_OK && i < program->kernel_count; i++)
+        status = tuned_target(device, &program->kernels[i], &targets[i]);
+    if (status == KN_OK)
+        status = kn_webgpu_prepare_for(device, program, targets, executable, workspace_bytes);
+    kn_free(targets);
     return status;
 }

@@ -1,5 +1,5 @@
 /* Runs a vector program, and holds the steps that move data or make it. */
-#include "backend/cpu/isa.h"
+#include "backend/cpu/interpreter/program.h"
 
 #include <string.h>
 

@@ -61,7 +61,12 @@ void kn_finish_partial_sums(kn_cpu_launch *launch, int64_t splits);
 /* Whether the epilogue just stores the product, dense and in f32. */
 bool kn_only_stores_product(const kn_kernel *kernel);
 
-bool kn_is_same_in_every_batch(const kn_matrix *matrix);
+static inline bool kn_is_same_in_every_batch(const kn_matrix *matrix) {
+    for (int i = 0; i < matrix->batch.rank; i++) {
+        if (matrix->batch.size[i] > 1 && matrix->batch.stride[i] != 0) return false;
+    }
+    return true;
+}
 
 /* The part of kn_plan_matmul for a few vectors and a matrix. */
 bool kn_suits_matvec(const kn_kernel *kernel);

@@ -9,13 +9,6 @@ static void run_matmul(kn_cpu_launch *launch) {
     kn_contraction_finish(launch->plan->contraction, launch);
 }
 
-bool kn_is_same_in_every_batch(const kn_matrix *matrix) {
-    for (int i = 0; i < matrix->batch.rank; i++) {
-        if (matrix->batch.size[i] > 1 && matrix->batch.stride[i] != 0) return false;
-    }
-    return true;
-}
-
 kn_status kn_plan_matmul(kn_cpu_kernel *plan) {
     if (kn_suits_matvec(plan->kernel)) return kn_plan_matvec(plan);
     const kn_matmul_shape *shape = &plan->kernel->matmul;
