@@ -101,7 +101,9 @@ void start_conv(product_case *test, kn_dtype dtype, kn_kernel_kind kind, kn_conv
                               shape.batch * volume(shape.input_size) * shape.input_channels,
                               shape.output_channels * channels * taps};
     int *const buffers[] = {&shape.output, &shape.input, &shape.weight};
-    const int computed = (int)kind - KN_KERNEL_CONV_FORWARD;
+    const int computed = kind == KN_KERNEL_CONV_FORWARD          ? 0
+                         : kind == KN_KERNEL_CONV_INPUT_GRADIENT ? 1
+                                                                 : 2;
     start(test, kind, dtype, counts[computed]);
     for (int i = 0; i < 3; i++) {
         const int64_t count = counts[i] + (i == 2 ? shape.weight_offset : 0);

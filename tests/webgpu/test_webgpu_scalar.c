@@ -63,7 +63,9 @@ static double expected_float(kn_op op, double a, double b) {
 /* Relative. */
 static double tolerance_of(kn_op op, double expected) {
     if (op == KN_OP_POW) return 1e-6 + 2e-7 * fabs(log(fabs(expected)));
-    return (op >= KN_OP_SQRT && op <= KN_OP_ERF) || op == KN_OP_ATAN2 || op == KN_OP_DIV ? 5e-7 : 0;
+    return kn_ops[op].is_transcendental || op == KN_OP_SQRT || op == KN_OP_ATAN2 || op == KN_OP_DIV
+               ? 5e-7
+               : 0;
 }
 
 static int count_misses(kn_op op) {
@@ -92,7 +94,7 @@ static void float_ops_match_the_math_library(void **state) {
         rig r;
         rig_start(&r, GPU_PLAIN, KN_KERNEL_MAP, COUNT);
         const int a = rig_input(&r, KN_F32, left), b = rig_input(&r, KN_F32, right);
-        const int value = rig_op(&r, op, op >= KN_OP_EQ ? KN_BOOL : KN_F32, a, b);
+        const int value = rig_op(&r, op, kn_ops[op].is_comparison ? KN_BOOL : KN_F32, a, b);
         rig_output(&r, rig_op(&r, KN_OP_CAST, KN_F32, value, -1), KN_F32, result);
         assert_ok(rig_run(&r));
         misses += count_misses(op);

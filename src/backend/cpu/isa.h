@@ -3,6 +3,7 @@
 #define KILN_BACKEND_CPU_ISA_H
 
 #include "backend/cpu/step.h"
+#include "base/dtype.h"
 
 /* A copy of a grid of elements of `size` bytes. Strides are in elements. */
 typedef struct kn_grid {

@@ -42,7 +42,7 @@ static double sigmoid(double x) {
 }
 
 static void real_function(kn_op op, double *to, const double *a, int count) {
-    static double (*const functions[KN_OP_CAST])(double) = {
+    static double (*const functions[KN_OP_COUNT])(double) = {
         [KN_OP_ABS] = fabs,    [KN_OP_SQRT] = sqrt,   [KN_OP_EXP] = exp,
         [KN_OP_EXPM1] = expm1, [KN_OP_LOG] = log,     [KN_OP_LOG1P] = log1p,
         [KN_OP_SIN] = sin,     [KN_OP_COS] = cos,     [KN_OP_TANH] = tanh,

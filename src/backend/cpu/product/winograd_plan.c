@@ -59,8 +59,8 @@ static kn_winograd describe(const kn_kernel *kernel) {
     }
     for (int kind = 0; kind < KN_TILE_KINDS; kind++) {
         const bool is_narrow = kind == KN_NARROW_TILES || kind == KN_CORNER_TILES;
-        const kn_tile_run run = {w.rows, kind >= KN_LOW_TILES ? cut[0] : whole[0],
-                                 is_narrow ? cut[1] : whole[1]};
+        const bool is_low = kind == KN_LOW_TILES || kind == KN_CORNER_TILES;
+        const kn_tile_run run = {w.rows, is_low ? cut[0] : whole[0], is_narrow ? cut[1] : whole[1]};
         w.tile_runs[kind] = run;
         w.rows += conv->batch * size[0] * run.down.count * run.across.count;
     }

@@ -109,10 +109,12 @@ int kn_attention_plan(const kn_claim *claim, const kn_cuda_target *target, bool 
     kn_attention_format format = KN_ATTENTION_F32;
     if (allows_tf32 && target->architecture >= 80) format = KN_ATTENTION_TF32;
     if (q->dtype != KN_F32) format = q->dtype == KN_F16 ? KN_ATTENTION_F16 : KN_ATTENTION_BF16;
+    static const kn_attention_pass backward[] = {KN_ATTENTION_QUERY_GRADIENT,
+                                                 KN_ATTENTION_KEY_GRADIENT};
     const int count = is_gradient(claim) ? 2 : 1;
     for (int i = 0; i < count; i++) {
         kernels[i] = (kn_attention_kernel){
-            .pass = is_gradient(claim) ? KN_ATTENTION_QUERY_GRADIENT + i : KN_ATTENTION_FORWARD,
+            .pass = is_gradient(claim) ? backward[i] : KN_ATTENTION_FORWARD,
             .format = format,
             .head = (int)kn_round_up((size_t)KN_MAX(q->dims[COLUMN], v->dims[COLUMN]), 16),
             .has_bias = has_bias(claim),
@@ -123,8 +125,9 @@ int kn_attention_plan(const kn_claim *claim, const kn_cuda_target *target, bool 
 }
 
 void kn_attention_source(const kn_attention_kernel *kernel, kn_text *source) {
-    const char *const passes[] = {kn_cu_attention_forward, kn_cu_attention_query_gradient,
-                                  kn_cu_attention_key_gradient};
+    const char *const passes[] = {[KN_ATTENTION_FORWARD] = kn_cu_attention_forward,
+                                  [KN_ATTENTION_QUERY_GRADIENT] = kn_cu_attention_query_gradient,
+                                  [KN_ATTENTION_KEY_GRADIENT] = kn_cu_attention_key_gradient};
     const kn_attention_tiling *tiling = &kernel->tiling;
     const struct {
         const char *name;

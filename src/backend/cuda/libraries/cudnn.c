@@ -207,9 +207,10 @@ static descriptor configuration_at(convolution *self, descriptor graph, cudnnBac
         listed[i] = create(self, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
     const int count = get(self, heuristic, CUDNN_ATTR_ENGINEHEUR_RESULTS,
                           CUDNN_TYPE_BACKEND_DESCRIPTOR, MAX_CONFIGURATIONS, (void *)listed);
-    for (engine_kind kind = allows_tensor_cores ? ON_TENSOR_CORES : PLAIN; kind < REFUSED; kind++) {
+    static const engine_kind preferred[] = {ON_TENSOR_CORES, PLAIN};
+    for (size_t turn = allows_tensor_cores ? 0 : 1; turn < KN_COUNT_OF(preferred); turn++) {
         for (int i = 0; i < count; i++) {
-            if (kind_of(self, listed[i]) == kind && (*rank)-- == 0) return listed[i];
+            if (kind_of(self, listed[i]) == preferred[turn] && (*rank)-- == 0) return listed[i];
         }
     }
     return NULL;

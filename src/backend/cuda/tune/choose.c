@@ -119,8 +119,10 @@ static kn_candidate tune(kn_cuda *cuda, const kn_kernel *kernel, bool allows_tf3
     kn_candidate candidates[KN_FAMILY_COUNT * KN_LIBRARY_RANKS];
     int count = 0;
     for (int rank = 0; rank < KN_LIBRARY_RANKS; rank++) {
-        for (int family = rank < OWN_TILINGS ? 0 : 1; family < KN_FAMILY_COUNT; family++)
-            candidates[count++] = (kn_candidate){family, rank};
+        for (int family = 0; family < KN_FAMILY_COUNT; family++) {
+            if (family != KN_FAMILY_OWN || rank < OWN_TILINGS)
+                candidates[count++] = (kn_candidate){family, rank};
+        }
     }
     kn_trial_ground ground = {.cuda = cuda, .kernel = kernel, .allows_tf32 = allows_tf32};
     const kn_candidate winner = kn_tune(&(kn_tuning){.key = key,
