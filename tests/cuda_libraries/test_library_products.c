@@ -113,16 +113,15 @@ static void convolutions_match_plain_loops(void **state) {
             add_epilogue(&test, "n");
             check_families(cuda, &test, type == 0, counts);
         }
-        print_message("%s: of 40, %d padded, %d as they are\n",
-                      kn_kernel_kinds[kind].name, counts[KN_FAMILY_PADDED],
-                      counts[KN_FAMILY_LIBRARY]);
+        print_message("%s: of 40, %d padded, %d as they are\n", kn_kernel_kinds[kind].name,
+                      counts[KN_FAMILY_PADDED], counts[KN_FAMILY_LIBRARY]);
         assert_true(counts[KN_FAMILY_LIBRARY] >= 10);
     }
 }
 
-static uint64_t fingerprint(kn_trial_ground *ground, kn_cuda_choice choice) {
+static uint64_t fingerprint(kn_trial_rig *rig, kn_cuda_choice choice) {
     kn_trial trial;
-    assert_ok(kn_run_trial(ground, choice, &trial));
+    assert_ok(kn_run_trial(rig, choice, &trial));
     assert_true(trial.seconds > 0);
     return trial.fingerprint;
 }
@@ -134,15 +133,15 @@ static void check_large(kn_cuda *cuda, product_case *test, const char *ops, cons
     kn_set_autotune(false);
     assert_ok(kn_cuda_choose_product(cuda, &test->kernel, true, &choice));
     assert_string_equal(choice.routine ? choice.routine->name : "", library);
-    kn_trial_ground ground = {.cuda = cuda, .kernel = &test->kernel, .allows_tf32 = true};
-    const uint64_t right = fingerprint(&ground, (kn_cuda_choice){0});
-    assert_true(fingerprint(&ground, choice) == right);
+    kn_trial_rig rig = {.cuda = cuda, .kernel = &test->kernel, .allows_tf32 = true};
+    const uint64_t right = fingerprint(&rig, (kn_cuda_choice){0});
+    assert_true(fingerprint(&rig, choice) == right);
     if (test->kernel.kind == KN_KERNEL_MATMUL) {
         test->kernel.matmul.k -= 8;
-        assert_true(fingerprint(&ground, (kn_cuda_choice){0}) != right);
+        assert_true(fingerprint(&rig, (kn_cuda_choice){0}) != right);
         test->kernel.matmul.k += 8;
     }
-    kn_free_trial_ground(&ground);
+    kn_free_trial_rig(&rig);
     if (choice.routine) check_routine(test, choice.routine);
     free_product_case(test);
 }

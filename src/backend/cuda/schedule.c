@@ -20,24 +20,26 @@ static use use_of(const kn_program *program, const kn_kernel_buffer *buffer) {
     return (use){slot->region, slot->offset, slot->offset + slot->bytes, buffer->is_written};
 }
 
-static bool clash(use a, use b) {
+static bool conflict(use a, use b) {
     return a.region == b.region && (a.is_written || b.is_written) &&
            KN_MAX(a.start, b.start) < KN_MIN(a.end, b.end);
 }
 
-static bool pieces_clash(size_t a, size_t a_size, size_t b, size_t b_size) {
-    return clash((use){0, a, a + a_size, true}, (use){0, b, b + b_size, true});
+static bool pieces_conflict(size_t a, size_t a_size, size_t b, size_t b_size) {
+    return conflict((use){0, a, a + a_size, true}, (use){0, b, b + b_size, true});
 }
 
-static bool steps_clash(const kn_program *program, const kn_cuda_step *a, const kn_cuda_step *b) {
+static bool steps_conflict(const kn_program *program, const kn_cuda_step *a,
+                           const kn_cuda_step *b) {
     for (int i = 0; i < a->kernel->buffer_count; i++) {
         const use first = use_of(program, &a->kernel->buffers[i]);
         for (int j = 0; j < b->kernel->buffer_count; j++)
-            if (clash(first, use_of(program, &b->kernel->buffers[j]))) return true;
+            if (conflict(first, use_of(program, &b->kernel->buffers[j]))) return true;
     }
-    return pieces_clash(a->workspace_offset, a->workspace_bytes, b->workspace_offset,
-                        b->workspace_bytes) ||
-           pieces_clash(a->counter_offset, a->counter_count, b->counter_offset, b->counter_count);
+    return pieces_conflict(a->workspace_offset, a->workspace_bytes, b->workspace_offset,
+                           b->workspace_bytes) ||
+           pieces_conflict(a->counter_offset, a->counter_count, b->counter_offset,
+                           b->counter_count);
 }
 
 static bool is_batchable(const kn_cuda_step *step) {
@@ -63,7 +65,7 @@ static bool join(kn_cuda_step *first, kn_cuda_step *step) {
 void kn_cuda_form_batches(const kn_program *program, kn_cuda_step *steps) {
     for (int i = 0; i < program->kernel_count; i++) {
         for (int j = i - 1; j >= KN_MAX(i - BATCH_WINDOW, 0) && is_batchable(&steps[i]); j--) {
-            if (!is_batchable(&steps[j]) || steps_clash(program, &steps[j], &steps[i]) ||
+            if (!is_batchable(&steps[j]) || steps_conflict(program, &steps[j], &steps[i]) ||
                 join(&steps[j], &steps[i])) {
                 break;
             }
@@ -92,10 +94,11 @@ size_t kn_cuda_share_workspace(const kn_program *program, kn_cuda_step *steps) {
     return needed;
 }
 
-static bool batches_clash(const kn_program *program, const kn_cuda_step *a, const kn_cuda_step *b) {
+static bool batches_conflict(const kn_program *program, const kn_cuda_step *a,
+                             const kn_cuda_step *b) {
     for (; a; a = a->next_in_batch) {
         for (const kn_cuda_step *member = b; member; member = member->next_in_batch)
-            if (steps_clash(program, a, member)) return true;
+            if (steps_conflict(program, a, member)) return true;
     }
     return false;
 }
@@ -119,7 +122,7 @@ kn_status kn_cuda_find_order(const kn_program *program, const kn_cuda_step *step
             /* The far half of the window is always waited for, and so is all that lies beyond. */
             const bool is_far = back + 1 >= ORDER_WINDOW / 2;
             if ((after >> back & 1) ||
-                !(is_far || batches_clash(program, &steps[recent[back].step], &steps[i])))
+                !(is_far || batches_conflict(program, &steps[recent[back].step], &steps[i])))
                 continue;
             after |= (recent[back].after << 1 | 1) << back;
             if (!KN_PUSH(order->steps, recent[back].step)) return KN_ERROR_MEMORY;

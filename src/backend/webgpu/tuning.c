@@ -18,7 +18,7 @@
 #define SECONDS_FOR_A_PRODUCT 0.5
 
 /* A program that is copies of one kernel, on scratch buffers. */
-typedef struct ground {
+typedef struct trial_rig {
     kn_webgpu *gpu;
     const kn_kernel *kernel;
     kn_program program;
@@ -28,7 +28,7 @@ typedef struct ground {
     void *regions[KN_MAX_BUFFERS];
     uint64_t *parameters;
     uint32_t *words; /* host memory for the largest buffer */
-} ground;
+} trial_rig;
 
 static kn_shader_target target_of(const kn_webgpu *gpu, kn_candidate candidate) {
     static const int sixteenths[RANKS] = {16, 4, 1, 64};
@@ -42,7 +42,7 @@ static kn_shader_target target_of(const kn_webgpu *gpu, kn_candidate candidate) 
 }
 
 /* A float is an f32 on this device, whatever its type. Integers are left 0. */
-static kn_status fill(ground *trial, int index) {
+static kn_status fill(trial_rig *trial, int index) {
     const kn_kernel_buffer *buffer = &trial->buffers[index];
     const size_t count = trial->slots[index].bytes / sizeof(uint32_t);
     memset(trial->words, 0, count * sizeof(uint32_t));
@@ -58,7 +58,7 @@ static kn_status fill(ground *trial, int index) {
     return kn_webgpu_upload(trial->gpu, trial->regions[index], KN_U32, trial->words, count);
 }
 
-static kn_status lay_ground(ground *trial) {
+static kn_status set_up_rig(trial_rig *trial) {
     const kn_kernel *kernel = trial->kernel;
     size_t largest = 0;
     for (int i = 0; i < kernel->buffer_count; i++) {
@@ -86,7 +86,7 @@ static kn_status lay_ground(ground *trial) {
     return KN_OK;
 }
 
-static kn_status measure(ground *trial, void *executable, void *workspace, kn_trial *result) {
+static kn_status measure(trial_rig *trial, void *executable, void *workspace, kn_trial *result) {
     const kn_kernel *kernel = trial->kernel;
     for (int i = 0; i < kernel->buffer_count; i++) {
         if (kernel->buffers[i].is_written) KN_TRY(fill(trial, i));
@@ -111,12 +111,12 @@ static kn_status measure(ground *trial, void *executable, void *workspace, kn_tr
 }
 
 static bool run_trial(void *context, kn_candidate candidate, kn_trial *result) {
-    ground *trial = context;
+    trial_rig *trial = context;
     kn_shader_target targets[COPIES];
     for (int i = 0; i < COPIES; i++) targets[i] = target_of(trial->gpu, candidate);
     void *executable = NULL, *workspace = NULL;
     size_t bytes = 0;
-    kn_status status = trial->words ? KN_OK : lay_ground(trial);
+    kn_status status = trial->words ? KN_OK : set_up_rig(trial);
     if (status == KN_OK)
         status = kn_webgpu_prepare_for(trial->gpu, &trial->program, targets, &executable, &bytes);
     if (status == KN_OK && bytes) status = kn_webgpu_allocate(trial->gpu, bytes, &workspace);
@@ -148,7 +148,7 @@ static kn_status tuned_target(kn_webgpu *gpu, const kn_kernel *kernel, kn_shader
     kn_candidate candidates[FAMILIES * RANKS];
     for (int i = 0; i < FAMILIES * RANKS; i++)
         candidates[i] = (kn_candidate){i % FAMILIES, i / FAMILIES};
-    ground trial = {.gpu = gpu, .kernel = kernel};
+    trial_rig trial = {.gpu = gpu, .kernel = kernel};
     const kn_tuning tuning = {.key = key.data,
                               .problem = problem,
                               .candidates = candidates,

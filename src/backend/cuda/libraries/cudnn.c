@@ -175,11 +175,11 @@ static engine_kind kind_of(convolution *self, descriptor configuration) {
     get(self, configuration, CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1,
         (void *)&engine);
     cudnnBackendNumericalNote_t notes[32];
-    cudnnBackendBehaviorNote_t habits[32];
+    cudnnBackendBehaviorNote_t behaviors[32];
     int note_count = get(self, engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE,
                          CUDNN_NUMERICAL_NOTE_TYPE_COUNT, notes);
-    int habit_count = get(self, engine, CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE,
-                          CUDNN_BEHAVIOR_NOTE_TYPE_COUNT, habits);
+    int behavior_count = get(self, engine, CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE,
+                             CUDNN_TYPE_BEHAVIOR_NOTE, CUDNN_BEHAVIOR_NOTE_TYPE_COUNT, behaviors);
     self->dnn->cudnnBackendDestroyDescriptor(engine);
     engine_kind kind = PLAIN;
     while (note_count--) {
@@ -188,8 +188,8 @@ static engine_kind kind_of(convolution *self, descriptor configuration) {
         else if (notes[note_count] != STRICT_NAN_PROPAGATION)
             return REFUSED;
     }
-    while (habit_count--) {
-        if (habits[habit_count] == CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) return REFUSED;
+    while (behavior_count--) {
+        if (behaviors[behavior_count] == CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) return REFUSED;
     }
     return self->has_failed ? REFUSED : kind;
 }

@@ -13,7 +13,7 @@
 #define NARROW_CONV_CHANNELS 32 /* below which cuDNN's tiles are mostly empty */
 #define NARROW_CONV_TERMS 1e9   /* from which it is tried on those too */
 #define OWN_TILINGS 2           /* each must be compiled, and later ones hardly ever win */
-#define MOST_FORESEEN 128       /* classes of one program */
+#define MOST_BATCHED 128        /* classes of one program */
 #define SECONDS_FOR_A_PRODUCT 0.5
 
 static bool uses_tensor_cores(const kn_cuda *cuda, const kn_kernel *kernel, bool allows_tf32) {
@@ -103,12 +103,12 @@ static uint64_t describe(kn_cuda *cuda, const kn_kernel *kernel, bool allows_tf3
 }
 
 static bool run_trial(void *context, kn_candidate candidate, kn_trial *trial) {
-    kn_trial_ground *ground = context;
+    kn_trial_rig *rig = context;
     kn_cuda_choice choice;
     bool exists;
-    kn_status status = kn_make_candidate(ground->cuda, ground->kernel, ground->allows_tf32,
-                                         candidate, &choice, &exists);
-    if (status == KN_OK && exists) status = kn_run_trial(ground, choice, trial);
+    kn_status status =
+        kn_make_candidate(rig->cuda, rig->kernel, rig->allows_tf32, candidate, &choice, &exists);
+    if (status == KN_OK && exists) status = kn_run_trial(rig, choice, trial);
     if (choice.routine) choice.routine->free(choice.routine);
     if (status != KN_OK) kn_log_line(KN_LOG_WARNING, "a trial failed: %s", kn_error_message());
     return status == KN_OK && exists;
@@ -124,57 +124,57 @@ static kn_candidate tune(kn_cuda *cuda, const kn_kernel *kernel, bool allows_tf3
                 candidates[count++] = (kn_candidate){family, rank};
         }
     }
-    kn_trial_ground ground = {.cuda = cuda, .kernel = kernel, .allows_tf32 = allows_tf32};
+    kn_trial_rig rig = {.cuda = cuda, .kernel = kernel, .allows_tf32 = allows_tf32};
     const kn_candidate winner = kn_tune(&(kn_tuning){.key = key,
                                                      .problem = problem,
                                                      .candidates = candidates,
                                                      .count = count,
                                                      .run_trial = run_trial,
-                                                     .context = &ground,
+                                                     .context = &rig,
                                                      .budget_seconds = SECONDS_FOR_A_PRODUCT});
-    kn_free_trial_ground(&ground);
+    kn_free_trial_rig(&rig);
     return winner;
 }
 
-typedef struct foresight {
-    uint64_t keys[MOST_FORESEEN]; /* hashed */
-    kn_cuda_step steps[MOST_FORESEEN * (OWN_TILINGS + 1)];
+typedef struct trial_batch {
+    uint64_t keys[MOST_BATCHED]; /* hashed */
+    kn_cuda_step steps[MOST_BATCHED * (OWN_TILINGS + 1)];
     int key_count, step_count;
-} foresight;
+} trial_batch;
 
 /* The generated kernels, and the map that follows the library. */
 static kn_status write_trials(kn_cuda *cuda, const kn_kernel *kernel, bool allows_tf32,
-                              foresight *seen) {
+                              trial_batch *batch) {
     for (int tiling = 0; tiling < OWN_TILINGS; tiling++) {
-        KN_TRY(kn_cuda_write_step(&seen->steps[seen->step_count++], cuda, kernel, allows_tf32,
+        KN_TRY(kn_cuda_write_step(&batch->steps[batch->step_count++], cuda, kernel, allows_tf32,
                                   (kn_cuda_choice){.tiling = tiling}));
     }
     const kn_epilogue taken = kn_leading_epilogue(kernel, true);
     kn_cuda_routine stand_in = {.result_instruction = taken.last, .result_dtype = taken.dtype};
-    kn_cuda_step *step = &seen->steps[seen->step_count++];
+    kn_cuda_step *step = &batch->steps[batch->step_count++];
     const kn_status status =
         kn_cuda_write_step(step, cuda, kernel, allows_tf32, (kn_cuda_choice){.routine = &stand_in});
     step->routine = NULL;
     return status;
 }
 
-static kn_status foresee(kn_cuda *cuda, const kn_kernel *kernel, bool allows_tf32,
-                         foresight *seen) {
+static kn_status add_to_batch(kn_cuda *cuda, const kn_kernel *kernel, bool allows_tf32,
+                              trial_batch *batch) {
     kn_text key = {0};
     describe(cuda, kernel, allows_tf32, &key);
     const uint64_t hash = kn_hash_text(0, kn_text_string(&key), key.length);
-    bool is_new = seen->key_count < MOST_FORESEEN;
-    for (int i = 0; i < seen->key_count; i++) is_new &= seen->keys[i] != hash;
-    if (is_new) seen->keys[seen->key_count++] = hash;
+    bool is_new = batch->key_count < MOST_BATCHED;
+    for (int i = 0; i < batch->key_count; i++) is_new &= batch->keys[i] != hash;
+    if (is_new) batch->keys[batch->key_count++] = hash;
     kn_status status = key.failed ? KN_ERROR_MEMORY : KN_OK;
     if (status == KN_OK && is_new && kn_needs_tuning(key.data))
-        status = write_trials(cuda, kernel, allows_tf32, seen);
+        status = write_trials(cuda, kernel, allows_tf32, batch);
     kn_text_free(&key);
     return status;
 }
 
 kn_status kn_cuda_prepare_trials(kn_cuda *cuda, const kn_program *program) {
-    foresight *seen = NULL;
+    trial_batch *batch = NULL;
     kn_status status = KN_OK;
     for (int i = 0; status == KN_OK && i < program->kernel_count; i++) {
         const kn_kernel *kernel = &program->kernels[i];
@@ -182,13 +182,13 @@ kn_status kn_cuda_prepare_trials(kn_cuda *cuda, const kn_program *program) {
             !kn_product_is_large(kernel, uses_tensor_cores(cuda, kernel, program->allows_tf32))) {
             continue;
         }
-        if (!seen) seen = kn_alloc(1, sizeof *seen);
-        status = seen ? foresee(cuda, kernel, program->allows_tf32, seen) : KN_ERROR_MEMORY;
+        if (!batch) batch = kn_alloc(1, sizeof *batch);
+        status = batch ? add_to_batch(cuda, kernel, program->allows_tf32, batch) : KN_ERROR_MEMORY;
     }
-    if (!seen) return status;
-    if (status == KN_OK) status = kn_cuda_compile_steps(cuda, seen->steps, seen->step_count);
-    for (int i = 0; i < seen->step_count; i++) kn_cuda_free_step(&seen->steps[i]);
-    kn_free(seen);
+    if (!batch) return status;
+    if (status == KN_OK) status = kn_cuda_compile_steps(cuda, batch->steps, batch->step_count);
+    for (int i = 0; i < batch->step_count; i++) kn_cuda_free_step(&batch->steps[i]);
+    kn_free(batch);
     return status;
 }
 

@@ -6,15 +6,15 @@
 #include "backend/tune/product.h"
 
 /* Set the first three and zero the rest. The first trial allocates the buffers. */
-typedef struct kn_trial_ground {
+typedef struct kn_trial_rig {
     kn_cuda *cuda;
     const kn_kernel *kernel;
     bool allows_tf32;
     CUfunction helper;
     CUdeviceptr memory, buffers[KN_MAX_BUFFERS];
-} kn_trial_ground;
+} kn_trial_rig;
 
-kn_status kn_run_trial(kn_trial_ground *ground, kn_cuda_choice choice, kn_trial *trial);
-void kn_free_trial_ground(kn_trial_ground *ground);
+kn_status kn_run_trial(kn_trial_rig *rig, kn_cuda_choice choice, kn_trial *trial);
+void kn_free_trial_rig(kn_trial_rig *rig);
 
 #endif
