@@ -3,7 +3,7 @@ set(cpu_folder ${CMAKE_CURRENT_LIST_DIR}/../src/backend/cpu)
 get_filename_component(cpu_folder ${cpu_folder} ABSOLUTE)
 file(GLOB_RECURSE cpu_sources CONFIGURE_DEPENDS ${cpu_folder}/*.c)
 
-# Without contraction, a fused map rounds exactly as its ops do one by one.
+# Without fused multiply-adds, a fused elementwise kernel rounds exactly as its ops do one by one.
 set_property(SOURCE ${cpu_sources} APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=off
                                                    -fno-math-errno)
 if(KILN_WITH_AVX AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")

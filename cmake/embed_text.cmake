@@ -1,5 +1,6 @@
-# cmake -DFOLDER=... -DEXTENSION=wgsl -DOUTPUT=file.c -P embed_text.cmake
-# Writes each NAME.EXTENSION of the folder as the C string kn_EXTENSION_NAME.
+# Embeds kernel templates in the library: each NAME.EXTENSION of the folder, comments included,
+# becomes the C string kn_EXTENSION_NAME.
+#   cmake -DFOLDER=... -DEXTENSION=wgsl -DOUTPUT=file.c -P embed_text.cmake
 file(GLOB paths ${FOLDER}/*.${EXTENSION})
 set(code "/* Generated from the .${EXTENSION} files. */\n")
 foreach(path ${paths})

@@ -1,5 +1,6 @@
-# Libraries, headers, the kiln command, manual and examples, and the files for pkg-config and find_package.
-# They name their paths relative to themselves, so the prefix can be chosen at install time.
+# Installs the libraries, headers, kiln command, manual and examples, and the files for pkg-config
+# and find_package. Those name their paths relative to themselves, so the prefix can be chosen at
+# install time.
 
 include(CMakePackageConfigHelpers)
 

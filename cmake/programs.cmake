@@ -1,4 +1,4 @@
-# The kiln command, the benchmark and the examples.
+# Builds the kiln command, the benchmarks and the examples, each as a user's program would be built.
 
 function(kiln_add_program target path)
   get_filename_component(folder ${PROJECT_BINARY_DIR}/${path} DIRECTORY)

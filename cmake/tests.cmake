@@ -117,7 +117,7 @@ endforeach()
 kiln_add_device_test(webgpu test_onnx_models onnx webgpu)
 kiln_add_device_test(cuda test_onnx_models onnx cuda)
 
-# Nearly every tensor is above so small a binding, so nearly every op is cut.
+# Nearly every tensor exceeds so small a binding size, so nearly every op is split.
 kiln_add_test(test_random_programs.small-bindings COMMAND test_random_programs
   LABELS random SETTINGS KILN_DEVICE=cpu KILN_MAX_BINDING_BYTES=1K)
 

@@ -1,4 +1,5 @@
-# Another version of a vendor's headers must cost only its back end, never the whole build.
+# Test-compiles a GPU back end against the headers that were found (NVIDIA's or wgpu-native's), so
+# that an unsuitable version costs only that back end, never the whole build.
 include_guard()
 
 # kiln_try_headers(RESULT SOURCES file... INCLUDES folder...): sets RESULT to the compiler's first

@@ -1,3 +1,5 @@
+/* Runs a hand-built kernel on every instruction set and at several thread counts, and requires the
+ * same bits at each count. */
 #include "harness.h"
 
 #include "kernel/backend.h"

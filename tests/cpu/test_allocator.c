@@ -1,4 +1,4 @@
-/* Kiln on the user's allocator. */
+/* Kiln with all of its host memory taken from an allocator that the user supplies. */
 #include "support/check.h"
 
 #include <kiln/core.h>

@@ -1,3 +1,4 @@
+/* Matmuls with int8 and int4 weights on each instruction set, against plain loops. */
 #include "cpu/harness.h"
 
 static kn_claim_tensor add_matrix(test_kernel *test, kn_dtype dtype, int64_t rows,

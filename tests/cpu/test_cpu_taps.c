@@ -1,3 +1,5 @@
+/* The resizing and max-pooling kernels and their gradients on each instruction set, against plain
+ * loops. */
 #include "cpu/harness.h"
 
 #include <math.h>

@@ -1,4 +1,4 @@
-/* Kiln inside one block of the caller's. */
+/* Kiln with all of its host memory inside one fixed block that the caller supplies. */
 #include "base/memory.h"
 #include "support/check.h"
 

@@ -1,3 +1,5 @@
+/* The thread pool: each task runs once, idle workers sleep, callers share it, and it survives a
+ * fork or a failure to start threads. */
 #include "base/system.h"
 #include "base/thread_pool.h"
 #include "support/check.h"

@@ -1,4 +1,4 @@
-/* The choice between working alone and together, on made-up times. */
+/* The choice between the thread pool and the calling thread alone, on made-up times. */
 #include "backend/cpu/thread_tuner.h"
 #include "support/check.h"
 

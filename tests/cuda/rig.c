@@ -1,3 +1,4 @@
+/* Runs one computation on CUDA and on the CPU, and compares the results. */
 #include "cuda/rig.h"
 
 #include "runtime/device.h"

@@ -1,4 +1,4 @@
-/* Holds the CUDA device, real or emulated, against the CPU. */
+/* What the CUDA tests share: the device, real or emulated, and comparison with the CPU. */
 #ifndef KILN_TESTS_CUDA_RIG_H
 #define KILN_TESTS_CUDA_RIG_H
 

@@ -1,4 +1,4 @@
-/* Maps, reductions and scatter, at sizes that reach each way of writing them. */
+/* Generated elementwise, reduction and scatter kernels, at sizes that reach each of their forms. */
 #include "cuda/rig.h"
 
 typedef struct sizes {

@@ -1,5 +1,6 @@
-/* What the back end does around a routine: the rest of the epilogue, and graphs for its addresses.
- * The routine here copies operand a, as a product with the identity would. */
+/* What the back end does around a routine, such as a call of cuBLASLt: the rest of the epilogue,
+ * and CUDA graphs for its addresses. The routine here copies operand a, as a matmul with the
+ * identity would. */
 #include "backend/cuda/graph.h"
 #include "backend/cuda/memory.h"
 #include "cuda/rig.h"

@@ -1,4 +1,5 @@
-/* Graphs, shared launches, the number of kernels, uploads and failures. */
+/* Running programs on CUDA: graph replay, shared launches, the number of kernels, uploads and
+ * failures. */
 #include "backend/cuda/compile.h"
 #include "base/memory.h"
 #include "cuda/rig.h"

@@ -1,3 +1,4 @@
+/* Opens the GPU or skips the test, and runs a routine on copies of host arrays. */
 #include "arrays.h"
 
 #include "base/hash.h"

@@ -1,3 +1,5 @@
+/* Builds an attention claim and its gradient's with the strides that a case asks for, and works out
+ * the expected values row by row. */
 #include "attention_case.h"
 
 #include <math.h>

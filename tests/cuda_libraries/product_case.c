@@ -1,3 +1,5 @@
+/* Builds the kernel descriptions by hand, epilogues included, and evaluates them one element at a
+ * time. */
 #include "product_case.h"
 
 #include <math.h>

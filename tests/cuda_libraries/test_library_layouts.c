@@ -1,4 +1,5 @@
-/* What the libraries are asked to compute. None of this needs them, or a GPU. */
+/* The layouts and epilogues that cuBLASLt and cuDNN would be given. None of this needs them, or a
+ * GPU. */
 #include "backend/cuda/libraries/layout.h"
 #include "backend/cuda/tune/choose.h"
 #include "product_case.h"

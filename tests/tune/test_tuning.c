@@ -1,4 +1,5 @@
-/* The chooser, with candidates that only claim their times and numbers. */
+/* The autotuner and its disk cache, with fake candidates that only report times and
+ * fingerprints. */
 #include "backend/tune/tune.h"
 #include "base/memory.h"
 #include "base/system/disk_cache.h"

@@ -1,3 +1,5 @@
+/* Opens the adapter in the variants that the tests need, and uploads, runs and downloads one kernel
+ * at a time. */
 #include "rig.h"
 
 #include "base/error.h"

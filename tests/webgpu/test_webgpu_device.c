@@ -1,4 +1,4 @@
-/* Starting, limits, failures and threads. */
+/* The WebGPU device: starting, limits, failures and threads. */
 #include "rig.h"
 
 #include <pthread.h>

@@ -1,3 +1,5 @@
+/* Splits a reduction among threads and writes its statements. A fold is one KN_OP_REDUCE with its
+ * accumulator, and a walk is one loop over the reduced axis. */
 #include "backend/codegen/reduction.h"
 
 #include "backend/codegen/scalar.h"
@@ -118,7 +120,8 @@ static void write_fold(kn_source *source, int fold, kn_term operand) {
     kn_text_append(&source->body, ";\n");
 }
 
-/* One walk over the lane's positions. Full values are computed anew in each walk that uses them. */
+/* One loop over the thread's share of the reduced axis. Values at the full level are recomputed in
+ * each walk that uses them. */
 static void write_walk(kn_source *source, const kn_folds *open, bool stores) {
     const kn_kernel *kernel = source->kernel;
     bool is_needed[KN_MAX_INSTRUCTIONS] = {0};
@@ -156,7 +159,7 @@ static void write_part_saves(kn_source *source, const kn_folds *open) {
     kn_text_append(&source->body, "}\n");
 }
 
-/* A butterfly, which leaves the total in every lane. */
+/* A butterfly all-reduce, which leaves the total in every lane. */
 static void write_exchanges(kn_source *source, const kn_folds *open) {
     kn_text_append(&source->body, "for (r = 1u; r < args.lanes; r *= 2u) {\n");
     for (int i = 0; i < open->count; i++) {
@@ -200,7 +203,8 @@ void kn_write_reduction(kn_source *source) {
             }
         }
     }
-    /* A row stores last, so that every earlier walk reads the old values of a reused buffer. */
+    /* A row kernel stores last, so that every earlier walk reads the old values of a buffer that is
+     * updated in place. */
     if (kernel->kind == KN_KERNEL_ROW || order.count == 0) {
         write_walk(source, &(kn_folds){.count = 0}, true);
     }

@@ -1,3 +1,5 @@
+/* Turns each instruction into one statement in the dialect's spelling, and each strided access into
+ * a small function that computes its address. */
 #include "backend/codegen/scalar.h"
 
 enum { WRITTEN_NARROW = 1, WRITTEN_WIDE = 2 };

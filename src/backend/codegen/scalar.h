@@ -1,5 +1,5 @@
-/* Writes a kernel's scalar program. Buffer N is the array `bN`, and instruction N the value `vN`.
- */
+/* Writes the statements that a GPU kernel runs for one element. Buffer N is the array `bN`, and
+ * instruction N the value `vN`. */
 #ifndef KILN_BACKEND_CODEGEN_SCALAR_H
 #define KILN_BACKEND_CODEGEN_SCALAR_H
 
@@ -21,7 +21,7 @@ kn_term kn_constant_term(kn_source *source, kn_dtype dtype, uint64_t bits);
 void kn_write_instruction(kn_source *source, int index, const char *position);
 void kn_write_stores(kn_source *source, kn_level level, const char *position);
 
-/* The statements of a map or an epilogue, for the position `p`. */
+/* The statements of an elementwise kernel or an epilogue, for the position `p`. */
 void kn_write_map(kn_source *source);
 
 #endif

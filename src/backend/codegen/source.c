@@ -1,3 +1,5 @@
+/* Expands the $ patterns of dialects and templates, and collects a kernel's arguments. Running out
+ * of memory is remembered and reported once, so that the writers need not check each call. */
 #include "backend/codegen/source.h"
 
 #include <stdarg.h>

@@ -1,4 +1,4 @@
-/* The source and arguments of one GPU kernel, in any C-like language.
+/* The source text and arguments of one generated GPU kernel, in any C-like language.
  *
  * Sizes, strides, offsets, constants and parameters are all arguments: 32-bit fields of a struct
  * named `args`. So the text depends only on the kernel's structure, and one compiled kernel serves
@@ -38,7 +38,8 @@ typedef enum kn_word_kind {
 
 uint32_t kn_word_of(uint64_t bits, kn_word_kind kind);
 
-/* An argument that each run takes from one of its parameters. */
+/* An argument that changes from run to run, such as a learning rate or a seed: each run patches it
+ * in from one of its parameters. */
 typedef struct kn_run_argument {
     size_t word;
     int parameter;

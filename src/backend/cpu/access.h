@@ -1,4 +1,5 @@
-/* Walking over the addresses of an access, a rectangle at a time. */
+/* Iterates over the addresses of a strided access (kn_access) a rectangle at a time, so that copies
+ * run as plain two-level loops with no division for each element. */
 #ifndef KILN_BACKEND_CPU_ACCESS_H
 #define KILN_BACKEND_CPU_ACCESS_H
 
@@ -79,7 +80,7 @@ static inline kn_access kn_access_at(int64_t offset) {
         .rank = 1, .offset_parameter = KN_NO_PARAMETER, .offset = offset, .size = {1}};
 }
 
-/* Adds an innermost part, merged with the one before where the strides allow. */
+/* Adds an innermost axis, merged with the one before where the strides allow. */
 static inline void kn_access_append(kn_access *access, int64_t size, int64_t stride) {
     if (size == 1) return;
     int last = access->rank - 1;
@@ -101,7 +102,8 @@ static inline int64_t kn_load_index(const void *index, size_t size, int64_t limi
     return kn_clamp_index(size == 8 ? *(const int64_t *)index : *(const int32_t *)index, limit);
 }
 
-/* So many neighbouring lanes with one index repay being gathered or scattered together. */
+/* From this many neighbouring elements with one index, as in an embedding's row, it pays to gather
+ * or scatter them together. */
 #define KN_MIN_INDEX_RUN 8
 
 #endif

@@ -1,4 +1,5 @@
-/* The CPU as a back end. Its device is the table of micro-kernels. */
+/* The CPU back end's entry points (kn_cpu_backend): plans each kernel of a program, and runs them
+ * in order. Its device is just the table of micro-kernels for the chosen instruction set. */
 #include "kernel/backend.h"
 
 #include "backend/cpu/kernel.h"
@@ -11,14 +12,15 @@
 #include <stdio.h>
 #include <string.h>
 
-/* A row kernel keeps whole rows in registers, which should stay in cache. */
+/* A row kernel (softmax, norms) keeps whole rows in the interpreter's registers, which should stay
+ * in cache. */
 #define MAX_ROW_EXTENT 65536
 
 /* The workspace holds each thread's scratch, then the memory that they share. */
 typedef struct executable {
     const kn_program *program;
     size_t scratch_stride, shared_at;
-    bool *is_written; /* by region; it follows the plans */
+    bool *is_written; /* by region; stored after `plans` */
     bool uses_workers;
     atomic_bool is_tuner_taken;
     kn_thread_tuner tuner;

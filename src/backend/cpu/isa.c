@@ -1,3 +1,5 @@
+/* Detects which instruction sets the processor has, and sets the floating-point mode that kernels
+ * run in, which flushes denormals to zero. */
 #include "backend/cpu/isa.h"
 
 #include <stdlib.h>

@@ -1,4 +1,5 @@
-/* The micro-kernels of one instruction set. */
+/* The table of SIMD micro-kernels that each instruction set provides, and their arguments. micro/
+ * implements them once, over a vector width. */
 #ifndef KILN_BACKEND_CPU_ISA_H
 #define KILN_BACKEND_CPU_ISA_H
 
@@ -21,12 +22,12 @@ typedef struct kn_cpu_view {
     size_t size;
 } kn_cpu_view;
 
-/* The most rows of a product that a micro-kernel holds in registers. */
+/* The most rows of a GEMM that a micro-kernel holds in registers. */
 #define KN_MAX_STRIP 8
 
 #define KN_MAX_FETCHED_BUFFERS 4
 
-/* The same rows of a few buffers, which are fetched into the cache little by little. */
+/* The same rows of a few buffers, which are prefetched little by little. */
 typedef struct kn_lookahead {
     const char *buffers[KN_MAX_FETCHED_BUFFERS];
     int count;
@@ -34,7 +35,8 @@ typedef struct kn_lookahead {
     int64_t row, done; /* where the present row starts, and its bytes so far */
 } kn_lookahead;
 
-/* c[i][j] = sum over p of a[row_offsets[i] + depth_offsets[p]] * b[p][j], in the order of p.
+/* The work of one call of the GEMM micro-kernel:
+ *   c[i][j] = sum over p of a[row_offsets[i] + depth_offsets[p]] * b[p][j], in the order of p.
  * There are no edges: `row_offsets` and `c` have room for KN_MAX_STRIP more rows, and `b` and `c`
  * for whole vectors. `b` is cut into panels of kn_isa.panel_vectors vectors. */
 typedef struct kn_product_block {
@@ -67,15 +69,17 @@ typedef struct kn_quantized_block {
     int bits;
 } kn_quantized_block;
 
-/* Winograd's method makes a tile of results from a patch of pixels and the taps. */
+/* Winograd's F(4x4, 3x3) makes a 4x4 tile of results from a 6x6 patch of pixels and the kernel's
+ * 3x3 taps. Each of those squares is transformed into 36 points. */
 #define KN_TAPS_SIDE 3
 #define KN_TILE_SIDE 4
 #define KN_PATCH_SIDE 6
 #define KN_POINTS 36
 
-/* Two more values of each square are multiplied and summed as its points are. A square's energy is
- * its sum of squares, and the root of the product's is the scale of its rounding errors. The
- * product of two floors is at most the sum of |x| |w| of any result that the two squares give. */
+/* For the error bound, two more values of each square are multiplied and summed as its points are;
+ * a plane holds one point or one such value for all channels. A square's energy is its sum of
+ * squares, and the root of the product's is the scale of its rounding errors. The product of two
+ * floors is at most the sum of |x| |w| of any result that the two squares give. */
 #define KN_ENERGY KN_POINTS
 #define KN_FLOOR (KN_POINTS + 1)
 #define KN_PLANES (KN_POINTS + 2)
@@ -90,12 +94,12 @@ typedef struct kn_square {
     float *points;
     int64_t point_stride, panel_stride;
     float *pixels[KN_POINTS];     /* row after row */
-    const struct kn_square *next; /* or NULL; to_points fetches its pixels into the cache */
+    const struct kn_square *next; /* or NULL; to_points prefetches its pixels */
 } kn_square;
 
 #define KN_TAPS ((int64_t)KN_TAPS_SIDE * KN_TAPS_SIDE)
 
-/* The widest block of a Winograd product, and some of its columns as a bit for each. */
+/* The widest block of a Winograd GEMM, and some of its columns as a bit for each. */
 #define KN_MAX_WINOGRAD_COLUMNS 128
 typedef struct kn_column_set {
     uint64_t words[KN_MAX_WINOGRAD_COLUMNS / 64];
@@ -128,6 +132,7 @@ typedef struct kn_score_tile {
     float scale;
 } kn_score_tile;
 
+/* One input row that a row of a pool or a resize reads. */
 typedef struct kn_tap {
     int64_t offset;
     float weight;
@@ -143,7 +148,8 @@ typedef struct kn_tap_table {
     int64_t width;
 } kn_tap_table;
 
-/* Two or three f32 ops in one pass. Each op still rounds. */
+/* Superinstructions: two or three f32 ops in one pass. Each op still rounds, so these are not fused
+ * multiply-adds. */
 typedef enum kn_compound {
     KN_MUL_ADD,      /* a * b + c */
     KN_MUL_SUB,      /* a * b - c */
@@ -177,7 +183,8 @@ struct kn_isa {
                            kn_position_run span);
 
     void (*multiply)(const kn_product_block *block);
-    /* The same with a[... + j]: each column has its own left operand. */
+    /* For depthwise convolutions, the same with a[... + j]: each column has its own left
+     * operand. */
     void (*multiply_channelwise)(const kn_product_block *block);
     /* For operands that are dense along the depth: b[p][j] is at p + j * b_row_stride, there are no
      * depth offsets or panels, and `vectors` counts single columns. */
@@ -198,12 +205,13 @@ struct kn_isa {
     /* These two need KN_MIN_POOL_WIDTH. The last NaN or else the first largest, and its label. */
     void (*max_rows)(float *y, uint8_t *labels, const float *x, const kn_tap_table *table,
                      kn_position_run rows);
-    /* Sums x where its label is the tap's. */
+    /* Max pooling's gradient: sums x where its label is the tap's. */
     void (*route_rows)(float *y, const float *x, const uint8_t *labels, const kn_tap_table *table,
                        kn_position_run rows);
 
+    /* Winograd's forward transform of one square. */
     void (*to_points)(const kn_square *square);
-    /* For taps or a tile. The pixels may be the first planes. */
+    /* The inverse transform, to taps or a tile. The pixels may be the first planes. */
     void (*from_points)(const kn_square *square);
     /* Drops the columns whose errors are small beside their floor. With `has_taps`, what the first
      * two sets of KN_TAPS planes show of each tap's sum of |x| |w| counts too. */
@@ -213,14 +221,14 @@ struct kn_isa {
     kn_column_set (*nonzero_channels)(const kn_square *patch);
     void (*correlate)(const kn_product_row *row, const kn_correlation *term);
 
-    /* Takes the tile into `largest` and `total`, rescales the earlier `sums` to match, and leaves
-     * exp(score - largest) in the tile. */
+    /* One step of an online softmax: takes the tile into `largest` and `total`, rescales the
+     * earlier `sums` to match, and leaves exp(score - largest) in the tile. */
     void (*fold_scores)(const kn_score_tile *tile, float *sums, int64_t sum_rows);
     /* Turns the scores into weights, and the weights' gradients into those of the raw scores. */
     void (*differentiate_scores)(const kn_score_tile *tile, float *gradients, const float *means);
 };
 
-/* Narrow products take more rows, to keep enough sums in flight. */
+/* Narrow GEMMs take more rows, to keep enough accumulators in flight. */
 static inline int kn_strip_rows(const kn_isa *isa, int64_t vectors) {
     return 2 * vectors <= isa->panel_vectors ? KN_MAX_STRIP : 6;
 }

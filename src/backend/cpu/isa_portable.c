@@ -1,4 +1,5 @@
-/* The micro-kernels for 128-bit vectors, which need no test at run time. */
+/* Builds the micro-kernels of micro/ for 128-bit vectors (SSE2, NEON, WebAssembly SIMD or plain C),
+ * which need no detection at run time. */
 #define ISA_TABLE kn_isa_portable
 #define LANES 4
 

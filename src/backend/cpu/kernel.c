@@ -1,3 +1,5 @@
+/* Decides from a kernel's estimated cycles how many threads it gets and how large their tasks are,
+ * and runs those on the thread pool. */
 #include "backend/cpu/kernel.h"
 
 #include "base/error.h"

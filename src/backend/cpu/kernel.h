@@ -1,4 +1,5 @@
-/* A prepared kernel, and the functions that prepare and run each kind. */
+/* A kernel as the CPU has planned it (threads, task size, scratch memory), one run of it, and the
+ * planners of each kind. "Scratch" is one thread's workspace, and "shared" that of all threads. */
 #ifndef KILN_BACKEND_CPU_KERNEL_H
 #define KILN_BACKEND_CPU_KERNEL_H
 
@@ -29,7 +30,7 @@ struct kn_cpu_kernel {
     int threads;          /* the most that any of its jobs uses */
     size_t scratch_bytes; /* for each thread; the program's registers come first */
     uint64_t shared_bytes;
-    int64_t task_size; /* positions of a map, rows of a row kernel, or lanes of a scatter */
+    int64_t task_size; /* positions, rows of a row kernel, or lanes of a scatter */
     kn_reduce_plan reduce;
     kn_contraction *contraction;
     kn_winograd *winograd;
@@ -61,7 +62,7 @@ kn_status kn_plan_conv(kn_cpu_kernel *plan);
 kn_status kn_plan_scatter(kn_cpu_kernel *plan);
 kn_status kn_plan_claim(kn_cpu_kernel *plan);
 
-/* The kernel for one kind of claim; claim.c lists them. */
+/* The kernel for one kind of claim; claims/claim.c lists them. */
 typedef struct kn_cpu_claimant {
     bool (*accepts)(const kn_claim *claim);
     kn_status (*plan)(kn_cpu_kernel *plan);
@@ -75,7 +76,7 @@ bool kn_cpu_claims(void *device, const kn_claim *claim);
 /* The element at index 0 of one of a claim's tensors. */
 char *kn_claim_data(const kn_cpu_launch *launch, int index);
 
-/* Builds the program, and reserves its registers. */
+/* Builds the kernel's vector program, and reserves its registers. */
 kn_status kn_plan_program(kn_cpu_kernel *plan, int64_t tile);
 
 /* How many threads work of about `cycles` deserves. Raises the plan's `threads` to that. */

@@ -1,4 +1,6 @@
-/* Scatter kernels. A task owns whole lanes of the destination, and takes their sources in order. */
+/* Scatter without atomics, as for an embedding's gradient. A lane is one line of the destination
+ * along the indexed axis. A task owns whole lanes and applies their sources in order, so runs
+ * repeat. */
 #include "backend/cpu/interpreter/combine.h"
 #include "backend/cpu/kernel.h"
 

@@ -1,5 +1,6 @@
-/* A kernel's instructions as a vector program: a list of steps, each of which runs over a whole
- * tile of positions and leaves its result in a register, which is a piece of a thread's scratch. */
+/* The types that the interpreter shares with the micro-kernels. A vector program is a kernel's
+ * instructions as a list of steps. Each step runs over a whole tile of positions and leaves its
+ * result in a register, which is a piece of a thread's scratch. */
 #ifndef KILN_BACKEND_CPU_STEP_H
 #define KILN_BACKEND_CPU_STEP_H
 
@@ -20,7 +21,8 @@ typedef struct kn_cpu_frame kn_cpu_frame;
 typedef struct kn_isa kn_isa;
 typedef void kn_step_function(const kn_cpu_step *step, kn_cpu_frame *frame);
 
-/* Combines from[outer][row][column] over the rows, into to[outer][column]. */
+/* A fold is a reduction: it combines from[outer][row][column] over the rows, into
+ * to[outer][column]. */
 typedef struct kn_fold {
     int64_t outers, rows, columns;
     bool is_first; /* `to` holds nothing yet */
@@ -30,7 +32,7 @@ typedef void kn_fold_function(void *to, const void *from, const kn_fold *fold, k
 
 struct kn_cpu_step {
     kn_step_function *run;
-    size_t home;                       /* of the register, in the scratch */
+    size_t home;                       /* the register's offset in the scratch */
     const kn_cpu_step *store;          /* if set, whole blocks go straight to its buffer */
     const kn_cpu_step *stream;         /* a load or store whose next tile this step prefetches */
     int16_t result;                    /* this and the operands index kn_cpu_frame.values */
@@ -38,7 +40,7 @@ struct kn_cpu_step {
     int16_t advance[KN_MAX_OPERANDS];  /* bytes from block to block; 0 for a uniform operand */
     uint8_t size;                      /* bytes of an element; a bool is a 32-bit mask */
     bool may_alias;                    /* a load may point into its buffer and copy nothing */
-    bool may_repeat;                   /* its users can read one block again and again */
+    bool may_repeat;                   /* a broadcast value may stay one block, read repeatedly */
     bool is_identity;                  /* of a load or store: the address is the position */
     kn_level level;
     kn_op op;
@@ -47,7 +49,8 @@ struct kn_cpu_step {
     const kn_access *access;
     const kn_instruction *instruction;
     kn_fold_function *fold;
-    /* Of a load that is read ahead: its period or its row, and the elements that it keeps. */
+    /* Of a load that is buffered, because it is periodic or transposed: its period or its row, and
+     * the elements that it keeps. */
     int64_t period, length;
 };
 
@@ -78,7 +81,8 @@ struct kn_cpu_frame {
     const uint64_t *parameters;
     char *scratch;
     kn_position_run spans[3]; /* by kn_level */
-    char *product;            /* at the span's start; readable to the end of the last block */
+    /* A GEMM's results, from the span's start; readable to the end of the last block. */
+    char *product;
     kn_fold fold;
     int64_t fold_offset; /* elements into the reductions' registers */
     char *values[KN_MAX_STEPS];

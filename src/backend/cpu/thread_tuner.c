@@ -1,8 +1,10 @@
+/* Ends every 512 runs with a few timed ones, first on the thread pool and then on the caller alone,
+ * and keeps the faster way for the next period. */
 #include "backend/cpu/thread_tuner.h"
 
 #include <math.h>
 
-/* A period ends with trials together, and then alone. */
+/* A period ends with trials on the thread pool ("together"), and then on the caller alone. */
 enum {
     PERIOD = 512,
     TRIALS = 6,

@@ -1,6 +1,6 @@
-/* Whether a short program runs on the caller alone. Between cores that share no cache, handing over
- * small kernels costs more than it saves. The system may move threads, so this is timed again and
- * again. Results do not depend on the choice. */
+/* Autotunes whether a short program runs on the calling thread alone. Between cores that share no
+ * cache, handing over small kernels costs more than it saves. The system may move threads, so this
+ * is timed again and again. Results do not depend on the choice. */
 #ifndef KILN_BACKEND_CPU_THREAD_TUNER_H
 #define KILN_BACKEND_CPU_THREAD_TUNER_H
 

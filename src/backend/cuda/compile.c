@@ -1,3 +1,5 @@
+/* Finds a kernel by its source text, in a hash table and then in the disk cache, and otherwise
+ * compiles it with NVRTC on the thread pool. */
 #include "backend/cuda/compile.h"
 
 #include "base/hash.h"

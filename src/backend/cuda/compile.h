@@ -1,4 +1,5 @@
-/* From CUDA C to loaded functions, through a cache in memory and one on disk. */
+/* Run-time compilation: from CUDA C to loaded functions, through a cache in memory and one on
+ * disk. */
 #ifndef KILN_BACKEND_CUDA_COMPILE_H
 #define KILN_BACKEND_CUDA_COMPILE_H
 

@@ -1,4 +1,5 @@
-/* An open GPU. All kernels of all threads go to one stream, in the order of their submission. */
+/* The state of an open CUDA device, and how a thread makes its context current. All kernels of all
+ * threads go to one stream, in the order of their submission. */
 #ifndef KILN_BACKEND_CUDA_CONTEXT_H
 #define KILN_BACKEND_CUDA_CONTEXT_H
 
@@ -22,8 +23,10 @@ typedef struct kn_cuda {
     CUstream capture_stream; /* runs nothing: graphs are recorded on it */
     CUdeviceptr counters;    /* KN_CUDA_COUNTERS words that are 0 between kernels */
 
-    bool overlaps_launches; /* see await_earlier_kernels in cu/prelude.cu */
-    int forced_tiling; /* for tests: if not 0, products are generated, with this tiling plus 1 */
+    bool overlaps_launches; /* programmatic dependent launch: see codegen/cu/prelude.cu */
+    /* For tests: if not 0, every GEMM is a generated kernel, with the tiling `forced_tiling` -
+     * 1. */
+    int forced_tiling;
     struct {
         uint64_t direct_steps, graphs, replays, patches;
     } counts; /* under the lock */

@@ -1,4 +1,5 @@
-/* Finding GPUs and opening them. */
+/* The CUDA back end's entry points (kn_cuda_backend): lists the GPUs, opens one, and tells the
+ * compiler its limits. */
 #include "backend/cuda/attention/attention.h"
 #include "backend/cuda/codegen/write.h"
 #include "backend/cuda/compile.h"

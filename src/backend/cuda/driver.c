@@ -1,4 +1,5 @@
-/* Finding and loading NVIDIA's libraries. */
+/* Searches for NVIDIA's libraries and opens them at run time. Of several versions of NVRTC it takes
+ * the newest that knows the GPUs. */
 #include "backend/cuda/driver.h"
 
 #include "backend/cuda/target.h"

@@ -1,4 +1,5 @@
-/* NVIDIA's driver and run-time compiler, loaded at first need. */
+/* The functions of NVIDIA's driver and of NVRTC, its run-time compiler, as a table of pointers.
+ * Nothing is linked, so one binary runs with or without a GPU. */
 #ifndef KILN_BACKEND_CUDA_DRIVER_H
 #define KILN_BACKEND_CUDA_DRIVER_H
 

@@ -1,3 +1,5 @@
+/* Prepares a program (autotunes, generates and compiles its kernels), and runs it as a CUDA graph
+ * if it can, else launch by launch. */
 #include "backend/cuda/executable.h"
 
 #include "backend/cuda/attention/attention.h"
@@ -9,7 +11,7 @@
 #include "backend/cuda/tune/timing.h"
 #include "kernel/custom.h"
 
-/* Fewer are launched as quickly one by one. */
+/* Fewer kernels are launched as quickly one by one as in a graph. */
 #define LEAST_IN_GRAPH 3
 
 typedef struct cuda_executable {

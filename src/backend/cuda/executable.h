@@ -1,4 +1,4 @@
-/* A program that is ready to run. */
+/* The `prepare`, `run` and `discard` of the CUDA back end; kernel/backend.h describes them. */
 #ifndef KILN_BACKEND_CUDA_EXECUTABLE_H
 #define KILN_BACKEND_CUDA_EXECUTABLE_H
 

@@ -1,3 +1,5 @@
+/* Records by stream capture, with the dependencies from schedule.c so that independent kernels
+ * become parallel branches. The graphs are cached under the addresses that routines see. */
 #include "backend/cuda/graph.h"
 
 #include "backend/cuda/schedule.h"
@@ -41,7 +43,8 @@ static bool add_parameter(kn_cuda_graphs *graphs, const kn_cuda_frame *frame, in
     return parameter == KN_NO_PARAMETER || KN_PUSH(graphs->key, frame->parameters[parameter]);
 }
 
-/* All that a routine may see of a run. */
+/* Adds the addresses and parameters that the step's routine may read, which a graph cannot
+ * patch. */
 static bool add_to_key(kn_cuda_graphs *graphs, const kn_cuda_step *step,
                        const kn_cuda_frame *frame) {
     const kn_kernel *kernel = step->kernel;

@@ -1,8 +1,9 @@
 /* A program that runs again is recorded as a CUDA graph, and from then on costs one launch.
  *
- * Before each replay, generated kernels whose arguments changed are patched. A routine cannot be,
- * so a graph serves only runs that give its routines the same addresses, and a program keeps a few
- * graphs. Runs whose routines never see the same addresses twice are launched kernel by kernel. */
+ * Before each replay, generated kernels whose arguments changed are patched. A routine (a library
+ * call or attention) cannot be, so a graph serves only runs that give its routines the same
+ * addresses, and a program keeps a few graphs. Runs whose routines never see the same addresses
+ * twice are launched kernel by kernel. */
 #ifndef KILN_BACKEND_CUDA_GRAPH_H
 #define KILN_BACKEND_CUDA_GRAPH_H
 

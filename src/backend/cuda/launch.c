@@ -1,4 +1,5 @@
-/* Queueing a step, with the addresses and parameters of one run. */
+/* Queues a step of step.h on a stream, after filling its argument struct with the addresses and
+ * parameters of one run. */
 #include "backend/cuda/step.h"
 
 #include <string.h>
@@ -42,7 +43,7 @@ void kn_cuda_fill_arguments(const kn_cuda_step *step, int launch, uint32_t pass,
         arguments->blocks = code->blocks;
         return;
     }
-    /* The layout is Batch in cu/map.cu. No block reaches the members that are left out. */
+    /* The layout is Batch in codegen/cu/map.cu. No block reaches the members that are left out. */
     memset(arguments->words, 0xFF, capacity * sizeof(uint32_t));
     arguments->word_count = capacity;
     arguments->blocks = 0;

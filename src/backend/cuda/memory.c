@@ -1,6 +1,6 @@
-/* An upload's destination may still be in use by queued kernels. So a large one goes from pinned
- * memory to a landing buffer on a stream of its own, while those kernels run, and only the quick
- * copy from there waits for them. */
+/* Overlaps uploads with compute. An upload's destination may still be in use by queued kernels. So
+ * a large one goes from pinned memory to a staging buffer on the GPU, on a stream of its own, and
+ * only the quick copy from there waits for those kernels. */
 #include "backend/cuda/memory.h"
 
 #include "base/memory.h"

@@ -1,5 +1,6 @@
-/* NCCL, on a stream of its own, so never inside a captured graph. Its interface has been the same
- * since 2.0, and is declared here so that every build can load it. */
+/* The collectives of distributed training through NCCL, on a stream of their own, so never inside a
+ * captured graph. NCCL's interface has been the same since 2.0, and is declared here so that no
+ * build needs its header. */
 #include "backend/cuda/context.h"
 #include "base/memory.h"
 #include "base/system.h"

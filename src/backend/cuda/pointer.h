@@ -1,3 +1,4 @@
+/* Device addresses as pointers, for code that does not include NVIDIA's headers. */
 #ifndef KILN_BACKEND_CUDA_POINTER_H
 #define KILN_BACKEND_CUDA_POINTER_H
 

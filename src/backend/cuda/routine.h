@@ -1,4 +1,5 @@
-/* A routine computes a product, or runs a claim, by other means than a generated kernel. */
+/* A routine is what runs in place of a generated kernel: a call of cuBLASLt or cuDNN for a matmul
+ * or a convolution, or Kiln's fused attention. */
 #ifndef KILN_BACKEND_CUDA_ROUTINE_H
 #define KILN_BACKEND_CUDA_ROUTINE_H
 
@@ -8,7 +9,7 @@ typedef struct kn_cuda_call {
     CUstream stream;
     const CUdeviceptr *buffers; /* one for each of the kernel's */
     const uint64_t *parameters; /* of the run; a routine may read those that its kernel names */
-    CUdeviceptr result;         /* of a product: dense, in the order of the kernel's positions */
+    CUdeviceptr result;         /* of a GEMM: dense, in the order of the kernel's positions */
     CUdeviceptr workspace;      /* uninitialised, and nobody else's during the call */
 } kn_cuda_call;
 
@@ -17,10 +18,11 @@ typedef struct kn_cuda_routine {
     const char *name;
     size_t workspace_bytes;
 
-    /* Of a product: the instruction whose value it writes to `result`, which is KN_OP_PRODUCT or a
-     * later one such as the sum with a bias, and the type that it writes. No store may depend on
-     * the product except through that instruction. A generated map runs the rest of the epilogue;
-     * if all that is left is to store the value, `result` is the store's buffer. */
+    /* Of a matmul or a convolution: the instruction whose value it writes to `result`, which is
+     * KN_OP_PRODUCT or a later one such as the sum with a bias, and the type that it writes. No
+     * store may depend on the product except through that instruction. A generated elementwise
+     * kernel runs the rest of the epilogue; if all that is left is to store the value, `result` is
+     * the store's buffer. */
     int result_instruction;
     kn_dtype result_dtype;
 

@@ -1,3 +1,5 @@
+/* Finds the dependencies between steps from the byte ranges that they read and write, looking back
+ * over a bounded number of steps. */
 #include "backend/cuda/schedule.h"
 
 #include <string.h>
@@ -103,8 +105,8 @@ static bool batches_conflict(const kn_program *program, const kn_cuda_step *a,
     return false;
 }
 
-/* The turns that came last, newest first. Bit d of `after` says that the turn comes after the one
- * d + 1 places before it. */
+/* A recent step; the list has the newest first. Bit d of `after` says that it waits, directly or
+ * not, for the one d + 1 places before it. */
 typedef struct turn {
     int step;
     uint64_t after;
@@ -119,7 +121,7 @@ kn_status kn_cuda_find_order(const kn_program *program, const kn_cuda_step *step
     for (int i = 0; i < program->kernel_count; i++) {
         uint64_t after = 0;
         for (int back = 0; back < count && !steps[i].follows; back++) {
-            /* The far half of the window is always waited for, and so is all that lies beyond. */
+            /* The older half of the list is always waited for, and so is all that lies beyond. */
             const bool is_far = back + 1 >= ORDER_WINDOW / 2;
             if ((after >> back & 1) ||
                 !(is_far || batches_conflict(program, &steps[recent[back].step], &steps[i])))

@@ -1,10 +1,12 @@
-/* Which steps share a launch, and which must wait for which. */
+/* Which steps share a launch (horizontal fusion), and which must wait for which, so that the others
+ * can be parallel branches of a CUDA graph. */
 #ifndef KILN_BACKEND_CUDA_SCHEDULE_H
 #define KILN_BACKEND_CUDA_SCHEDULE_H
 
 #include "backend/cuda/step.h"
 
-/* Links neighbouring maps that have the same text and do not depend on each other. */
+/* Links neighbouring elementwise kernels that have the same text and do not depend on each
+ * other. */
 void kn_cuda_form_batches(const kn_program *program, kn_cuda_step *steps);
 
 /* Gives neighbouring steps different pieces of workspace and counters, so that they may run at

@@ -1,3 +1,5 @@
+/* Generates and compiles a step's kernels. Beside the kernel itself, that may be a copy of a
+ * scatter's base, or the part of an epilogue that a library leaves undone. */
 #include "backend/cuda/step.h"
 
 #include "backend/cuda/codegen/write.h"
@@ -78,7 +80,7 @@ static void drop_unused(kn_kernel *map) {
     }
 }
 
-/* The epilogue as a map that loads the routine's result. */
+/* The epilogue as an elementwise kernel that loads the routine's result. */
 static kn_status add_rest_of_epilogue(kn_cuda_step *step, const kn_cuda *cuda) {
     const kn_kernel *kernel = step->kernel;
     const kn_cuda_routine *routine = step->routine;

@@ -1,4 +1,5 @@
-/* What one kernel of a program becomes: perhaps a routine, and then generated kernels. */
+/* A step is what one kernel of a program becomes on CUDA: perhaps a routine (see routine.h), and
+ * then up to two generated kernels. It is not a training step. */
 #ifndef KILN_BACKEND_CUDA_STEP_H
 #define KILN_BACKEND_CUDA_STEP_H
 
@@ -11,25 +12,25 @@
 typedef struct kn_cuda_launch {
     kn_cuda_code code;
     CUfunction function;
-    int batch_capacity; /* if not 0, the function takes a batch of that many maps */
+    int batch_capacity; /* if not 0, the function runs that many elementwise kernels */
 } kn_cuda_launch;
 
 typedef struct kn_cuda_step {
     const kn_kernel *kernel;
     kn_cuda_routine *routine;
-    int result_buffer; /* where a routine's product goes; one past the last is in the workspace */
+    int result_buffer; /* where a routine's result goes; one past the last is in the workspace */
     kn_cuda_launch launches[KN_CUDA_MOST_LAUNCHES];
     int launch_count;
 
     size_t workspace_bytes, workspace_offset;
     size_t counter_count, counter_offset;
 
-    /* Maps that share a launch form a list, and run at the turn of the first. */
+    /* Elementwise kernels that share a launch form a list, and run at the turn of the first. */
     struct kn_cuda_step *next_in_batch;
     bool follows;
 } kn_cuda_step;
 
-/* Where one run keeps things. */
+/* The addresses and parameters of one run. */
 typedef struct kn_cuda_frame {
     const kn_slot *slots;
     void *const *regions;
@@ -52,7 +53,7 @@ void kn_cuda_free_step(kn_cuda_step *step);
 /* Gives each launch its function. */
 kn_status kn_cuda_compile_steps(kn_cuda *cuda, kn_cuda_step *steps, int count);
 
-/* How many maps like this one fit into a launch. */
+/* How many elementwise kernels like this one fit into a launch. */
 int kn_cuda_batch_capacity(const kn_cuda_launch *launch);
 
 /* The addresses of the kernel's buffers, and after them that of the workspace which no routine
@@ -66,7 +67,7 @@ void kn_cuda_fill_arguments(const kn_cuda_step *step, int launch, uint32_t pass,
                             kn_cuda_arguments *arguments);
 
 /* These queue work, and need the device's lock. `overlaps` lets a kernel be set up on the GPU while
- * the one before it still runs. */
+ * the one before it still runs (programmatic dependent launch). */
 kn_status kn_cuda_queue_routine(const kn_cuda_step *step, const kn_cuda_frame *frame,
                                 CUstream stream);
 kn_status kn_cuda_queue_launch(const kn_cuda_launch *launch, kn_cuda_arguments *arguments,

@@ -1,10 +1,11 @@
-/* What the writers of kernels know about a GPU. */
+/* The properties of a GPU that code generation depends on. It needs none of NVIDIA's headers, so
+ * tests can describe any GPU. */
 #ifndef KILN_BACKEND_CUDA_TARGET_H
 #define KILN_BACKEND_CUDA_TARGET_H
 
 #include <kiln/base.h>
 
-/* Blocks that share a sum count their arrivals, so that the last one can finish it. */
+/* Blocks that split a sum count their arrivals, so that the last one can finish it. */
 #define KN_CUDA_COUNTERS (1 << 16)
 
 #define KN_CUDA_OLDEST_ARCHITECTURE 70

@@ -1,3 +1,5 @@
+/* Builds the autotuning cache's key for a matmul or a convolution, and chooses trial inputs on
+ * which every correct candidate gives the same bits. */
 #include "backend/tune/product.h"
 
 #include "base/dtype.h"

@@ -1,4 +1,4 @@
-/* What tuning needs to know about a matmul or a convolution, on any device. */
+/* What autotuning needs to know about a matmul or a convolution, on any device. */
 #ifndef KILN_BACKEND_TUNE_PRODUCT_H
 #define KILN_BACKEND_TUNE_PRODUCT_H
 
@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "kernel/kernel.h"
 
-/* Its multiply-adds, counting those with padding. */
+/* The kernel's multiply-adds, counting those that fall on a convolution's padding. */
 double kn_product_terms(const kn_kernel *kernel);
 
 /* How many parameters a run of it needs. A trial's are all 0. */

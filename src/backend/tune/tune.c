@@ -1,3 +1,5 @@
+/* Times the candidates within a budget, and stores the winner in the disk cache. A choice is used
+ * only once it has been read back, so that processes which share the cache agree. */
 #include "backend/tune/tune.h"
 
 #include "base/memory.h"

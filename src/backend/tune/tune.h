@@ -1,4 +1,5 @@
-/* Chooses among ways to compute one thing by timing them, and remembers the choice on disk.
+/* Autotuning: chooses among ways to compute one thing by timing them, and remembers the choice on
+ * disk.
  *
  * Candidates round differently, so a run repeats bit for bit only if it repeats its choices. Hence
  * a choice is made before the first use and is never revised, and nothing is timed unless its
@@ -18,7 +19,7 @@ typedef struct kn_candidate {
 
 typedef struct kn_trial {
     double seconds;
-    uint64_t fingerprint; /* of the results, on inputs for which correct candidates agree exactly */
+    uint64_t fingerprint; /* a hash of the results, on which correct candidates agree */
 } kn_trial;
 
 typedef struct kn_tuning {
@@ -45,7 +46,7 @@ kn_candidate kn_tune(const kn_tuning *tuning);
 /* Whether kn_tune would run trials for this key. */
 bool kn_needs_tuning(const char *key);
 
-/* Rounds down to two significant bits: sizes in a key. */
+/* Rounds down to two significant bits, so that similar sizes share a key. */
 int64_t kn_size_class(int64_t size);
 
 #endif

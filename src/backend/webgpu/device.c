@@ -1,4 +1,5 @@
-/* Finding adapters and opening devices. */
+/* The WebGPU back end's entry points (kn_webgpu_backend): lists the adapters, fastest first, opens
+ * one, and sets the limits and the sizes of work that suit its class. */
 #include "backend/webgpu/device.h"
 
 #include "base/settings.h"

@@ -1,4 +1,4 @@
-/* An open WebGPU device, and the back end's functions. */
+/* The state of an open WebGPU device, and the functions that the files of this back end share. */
 #ifndef KILN_BACKEND_WEBGPU_DEVICE_H
 #define KILN_BACKEND_WEBGPU_DEVICE_H
 
@@ -32,7 +32,7 @@ typedef struct kn_webgpu {
     kn_limits limits;
     kn_shader_target target;
     size_t argument_alignment;
-    double least_tuned_terms;   /* multiply-adds of a product */
+    double least_tuned_terms;   /* multiply-adds from which a GEMM is autotuned */
     double most_submitted_work; /* in one submission; see kn_shader */
     char description[sizeof(kn_adapter){0}.description];
 

@@ -1,4 +1,5 @@
-/* A program as a list of dispatches, which are submitted in batches of bounded work. */
+/* Turns a program into a list of compute dispatches, and runs it. Bind groups are cached, and the
+ * work is cut into submissions short enough that a driver's watchdog does not reset the GPU. */
 #include "backend/webgpu/device.h"
 
 #include "kernel/custom.h"
@@ -6,7 +7,7 @@
 #include <math.h>
 #include <string.h>
 
-/* A repeated step cycles through a few sets of pooled buffers. */
+/* Bind groups for each dispatch: a repeated step cycles through a few sets of pooled buffers. */
 #define CACHED_GROUPS 4
 
 /* However little they do, each takes the time of a barrier. */
@@ -89,7 +90,8 @@ static kn_status add_stage(kn_webgpu *gpu, gpu_executable *made, int kernel,
     const double work = stage == 0 ? shader->first_work : shader->later_work;
     const double parts = fmin(fmax(ceil(work / gpu->most_submitted_work), 1), (double)groups);
     int64_t range = kn_ceil_div(groups, (int64_t)parts);
-    /* The spare groups of a grid would repeat those of the next range, so only the last has any. */
+    /* The spare workgroups of a grid would repeat those of the next range, so only the last has
+     * any. */
     if (range < groups && range > gpu->limits.max_workgroups)
         range -= range % gpu->limits.max_workgroups;
     for (int64_t first = 0; first < groups; first += range) {
@@ -213,7 +215,7 @@ static void list_bindings(const kn_webgpu *gpu, const gpu_executable *held, cons
     }
 }
 
-/* Sets the dispatch's `current` group. */
+/* Sets the dispatch's `current` bind group. */
 static kn_status bind(kn_webgpu *gpu, const gpu_executable *held, dispatch *launch,
                       const kn_run *run) {
     WGPUBindGroupEntry entries[KN_MAX_BUFFERS + 1];

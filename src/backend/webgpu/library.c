@@ -1,3 +1,5 @@
+/* Searches for wgpu-native (KILN_WGPU_LIBRARY, beside Kiln, the build's path, the system's), and
+ * checks its version. */
 #include "backend/webgpu/library.h"
 
 #include "base/error.h"

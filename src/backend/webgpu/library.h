@@ -1,4 +1,5 @@
-/* wgpu-native, loaded at run time. */
+/* The functions of wgpu-native as a table of pointers. It is loaded at run time, so Kiln starts
+ * without it. */
 #ifndef KILN_BACKEND_WEBGPU_LIBRARY_H
 #define KILN_BACKEND_WEBGPU_LIBRARY_H
 

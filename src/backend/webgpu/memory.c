@@ -1,4 +1,5 @@
-/* Buffers, and copies between them and the host. */
+/* WebGPU buffers, and copies between them and the host. WGSL has no 8-bit or 16-bit elements here,
+ * so narrow types are widened to 32 bits on the way up and narrowed on the way down. */
 #include "backend/webgpu/device.h"
 
 #include <string.h>

@@ -1,4 +1,5 @@
-/* Compiled shaders, cached by their text. */
+/* Compiles WGSL into compute pipelines, and keeps the most recently used ones under their source
+ * text. */
 #include "backend/webgpu/device.h"
 
 #include <string.h>

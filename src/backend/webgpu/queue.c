@@ -1,4 +1,5 @@
-/* Errors, submission and waiting. */
+/* Submits command buffers, bounds how many are in flight, and turns wgpu's errors and a lost device
+ * into Kiln's errors. */
 #include "backend/webgpu/device.h"
 
 #include <ctype.h>

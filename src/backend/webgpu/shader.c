@@ -1,3 +1,5 @@
+/* WGSL's spelling of scalar ops, the shaders of elementwise, reduction and scatter kernels, and the
+ * assembly of any shader from its bindings, generated code and a template of wgsl/. */
 #include "backend/webgpu/shader.h"
 
 #include "backend/codegen/reduction.h"

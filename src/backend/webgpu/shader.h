@@ -1,4 +1,5 @@
-/* Turns a kernel into WGSL and the launches that run it. Touches no device. */
+/* The WGSL generator: turns a kernel into a compute shader and the sizes of its dispatches. It
+ * touches no device. */
 #ifndef KILN_BACKEND_WEBGPU_SHADER_H
 #define KILN_BACKEND_WEBGPU_SHADER_H
 
@@ -28,16 +29,16 @@ typedef struct kn_shader_target {
     int64_t coalesced_threads; /* how many neighbours share one read of memory */
     uint64_t max_workspace_bytes;
     bool halves_rows, halves_columns; /* of the tile of product_tiled.wgsl */
-    int64_t least_wide_tiles;         /* from which a product takes product_wide.wgsl; 0 is never */
+    int64_t least_wide_tiles;         /* from which a GEMM takes product_wide.wgsl; 0 is never */
 } kn_shader_target;
 
-/* Binding 0 holds the arguments; then come the kernel's buffers, and the workspace if it has one.
- */
+/* Binding 0 holds the arguments; then come the kernel's buffers, and the workspace if it has one. A
+ * kernel runs in stages, each a dispatch of the same shader: split-K has two. */
 typedef struct kn_shader {
     kn_source source;
     kn_text text; /* to follow the prelude */
     int64_t stages, first_groups, later_groups;
-    double first_work, later_work; /* of all the groups of a stage */
+    double first_work, later_work; /* of all the workgroups of a stage */
     size_t workspace_bytes;
 } kn_shader;
 
@@ -51,7 +52,7 @@ kn_status kn_shader_write(kn_shader *shader, const kn_kernel *kernel,
                           const kn_shader_target *target);
 void kn_shader_free(kn_shader *shader);
 
-/* Of the scalar program, over all positions. */
+/* The estimated work of the kernel's instructions, over all positions. */
 static inline double kn_shader_scalar_work(const kn_kernel *kernel) {
     return (double)kernel->count * (KN_ACCESS_WORK * kernel->buffer_count +
                                     KN_INSTRUCTION_WORK * kernel->instruction_count);

@@ -1,4 +1,4 @@
-/* A user's WGSL, with the functions that kiln/custom.h promises it. */
+/* Wraps the WGSL of a user's custom op with the functions that kiln/custom.h promises it. */
 #include "backend/webgpu/shader.h"
 #include "kernel/custom.h"
 

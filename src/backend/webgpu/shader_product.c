@@ -1,4 +1,5 @@
-/* Matmul and convolutions as batches of [m, k] by [k, n] products; see wgsl/product.wgsl. */
+/* Writes matmuls and convolutions as GEMMs with a fused epilogue, and chooses their tile and
+ * split-K. wgsl/product.wgsl says how the templates fit together. */
 #include "backend/codegen/gemm.h"
 #include "backend/codegen/scalar.h"
 #include "backend/webgpu/shader.h"
@@ -8,7 +9,7 @@
 
 #define TILE_DEPTH 16
 #define WIDE_TILE 128
-#define THIN 3 /* lines, up to which a tile is not worth filling */
+#define THIN 3 /* rows or columns, up to which a tile is not worth filling */
 #define TINY_MATRIX 64
 #define LEAST_CHUNK_DEPTH 32
 #define LARGE_MATRIX (1 << 18)
@@ -26,7 +27,7 @@ static void write_matrix(kn_source *source, char name, const kn_access *batch, i
                     llabs(depth_stride) < llabs(line_stride));
 }
 
-/* Decoding a token. It is worth a shader of its own if neighbouring threads read neighbouring
+/* As in decoding a token. It is worth a shader of its own if neighbouring threads read neighbouring
  * elements, or need not. */
 static bool is_vector_by_large_matrix(const kn_matmul_shape *shape,
                                       const kn_shader_target *target) {
@@ -106,7 +107,7 @@ static int64_t quads_for(int64_t lines, bool is_halved) {
     return lines <= 16 ? 4 : lines <= 32 || is_halved ? 8 : 16;
 }
 
-/* Where results are too few to fill the device, k is cut into chunks. */
+/* Split-K: where results are too few to fill the device, k is cut into chunks. */
 static int64_t chunk_depth(const kn_gemm *shape, int64_t threads, const kn_shader_target *target) {
     const int64_t useful = KN_MIN(target->busy_threads / threads, shape->k / LEAST_CHUNK_DEPTH);
     int64_t depth = kn_ceil_div(shape->k, KN_MAX(KN_MIN(useful, MOST_USEFUL_CHUNKS), 1));

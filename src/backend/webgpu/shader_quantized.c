@@ -1,4 +1,5 @@
-/* KN_CLAIM_QUANTIZED_PRODUCT; wgsl/quantized.wgsl has the scheme. */
+/* Writes the matmul of a few rows by an int8 or int4 weight (KN_CLAIM_QUANTIZED_PRODUCT), as in
+ * decoding a token. wgsl/quantized.wgsl is the template. */
 #include "backend/webgpu/shader.h"
 #include "kernel/quantized.h"
 

@@ -1,5 +1,5 @@
-/* Autotuning of products. A family is a shape of tile; its ranks cut the sums into more or fewer
- * chunks, which needs no new shader. */
+/* Autotunes the large matmuls and convolutions of a program that is being prepared. A family of
+ * candidates is a shape of tile; its ranks differ in split-K, which needs no new shader. */
 #include "backend/tune/product.h"
 #include "backend/webgpu/device.h"
 #include "base/hash.h"
@@ -134,7 +134,7 @@ static bool is_worth_tuning(const kn_webgpu *gpu, const kn_kernel *kernel) {
     return elements <= MOST_ELEMENTS && kn_product_terms(kernel) >= gpu->least_tuned_terms;
 }
 
-/* The device's target, which for a large product has the tiles and chunks that ran fastest. */
+/* The device's target, which for a large GEMM has the tiles and chunks that ran fastest. */
 static kn_status tuned_target(kn_webgpu *gpu, const kn_kernel *kernel, kn_shader_target *target) {
     *target = gpu->target;
     if (!is_worth_tuning(gpu, kernel)) return KN_OK;

@@ -10,7 +10,7 @@ typedef struct kn_webgpu_variant {
     bool plans_as_discrete; /* splits work as for a large GPU */
     uint32_t max_workgroups;
     bool tunes;        /* although it is software, and small products too */
-    bool widens_tiles; /* of every product that fills one */
+    bool widens_tiles; /* of every GEMM that fills one */
     double most_submitted_work;
 } kn_webgpu_variant;
 

@@ -1,4 +1,5 @@
-/* Comes before each emulated kernel, in place of CUDA and of the first block of cu/prelude.cu. */
+/* Comes before each emulated kernel, in place of CUDA and of the first block of
+ * src/backend/cuda/codegen/cu/prelude.cu. */
 #include "machine.h"
 
 typedef _Bool bool;

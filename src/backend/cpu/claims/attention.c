@@ -1,10 +1,11 @@
-/* The tiles of attention, and its forward kernel. A task is one block of queries. */
+/* Packs attention's operands into tiles and multiplies them with the GEMM micro-kernel, for both
+ * passes, and runs the forward pass with an online softmax. A task is one block of queries. */
 #include "backend/cpu/claims/attention.h"
 
 #include <math.h>
 #include <string.h>
 
-/* With fewer queries most lanes would idle, and wider rows leave the first cache. */
+/* With fewer queries most lanes would idle, and wider rows leave the L1 cache. */
 #define MIN_QUERIES 8
 #define MAX_WIDTH 256
 #define PRODUCTS_PER_CYCLE 12.0

@@ -1,4 +1,5 @@
-/* Attention in tiles, without the whole matrix of scores: what its two kernels share.
+/* Fused attention for the CPU, in tiles as FlashAttention is, so without the whole matrix of
+ * scores: what the forward and the backward kernel share.
  *
  * A thread holds the keys and values of one group as `rows`, and one block of queries at a time as
  * `columns`: transposed, so that a vector runs over queries and no sum crosses its lanes. */
@@ -40,7 +41,7 @@ kn_attention kn_attention_begin(const kn_cpu_kernel *plan, const kn_cpu_launch *
 /* Scratch for so many rows and the micro-kernel's spare ones. */
 float *kn_attention_reserve(kn_attention *work, int64_t rows, int64_t pitch);
 
-/* Of one product over all the scores. */
+/* The estimated cost of one matmul over all the scores. */
 double kn_attention_cycles(const kn_attention *work);
 
 /* A span of rows of one head or group, counted over the batch, to or from the scratch. */

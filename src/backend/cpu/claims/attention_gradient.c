@@ -6,10 +6,11 @@
 #include <math.h>
 #include <string.h>
 
-/* Beyond this, lse has lost too much of the logarithm of the total. */
+/* Beyond this, the saved log-sum-exp has lost the sum to rounding, so the statistics are
+ * recomputed. */
 #define MAX_PRECISE_LSE 1024
 
-/* The products in a task of each kind. */
+/* The matmuls in a task of each kind. */
 enum { WHOLE_PRODUCTS = 5, SPLIT_PRODUCTS = 7 };
 enum { Y = KN_ATTENTION_V + 1, LSE, Y_GRADIENT };
 

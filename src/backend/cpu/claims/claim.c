@@ -1,4 +1,5 @@
-/* The composites that the CPU runs with kernels of their own. */
+/* Lists the composite ops (attention, sort, pooling and so on) that the CPU claims: it runs them
+ * with kernels of their own instead of their decompositions. */
 #include "backend/cpu/kernel.h"
 
 static const kn_cpu_claimant *claimant_of(kn_claim_kind kind) {

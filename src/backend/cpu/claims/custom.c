@@ -1,4 +1,4 @@
-/* A user's kernel, with its items shared among the threads. */
+/* Runs the C function of a user's custom op, with its work items shared among the threads. */
 #include "kernel/custom.h"
 
 #include "backend/cpu/kernel.h"

@@ -1,5 +1,5 @@
-/* Scans along the last axis. Each lane is one thread's, so the bits do not depend on how many
- * threads there are. */
+/* Inclusive scans, such as cumsum, along the last axis. A lane is one line along that axis. Each is
+ * one thread's, so the bits do not depend on how many threads there are. */
 #include "backend/cpu/interpreter/combine.h"
 #include "backend/cpu/kernel.h"
 #include "base/dtype.h"

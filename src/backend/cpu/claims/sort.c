@@ -1,4 +1,5 @@
-/* Sorts along the last axis. Each lane is one thread's. */
+/* Stable argsort and top-k along the last axis, by radix sort. A lane is one line along that axis,
+ * and each is one thread's. */
 #include "backend/cpu/kernel.h"
 #include "base/dtype.h"
 
@@ -12,8 +13,8 @@
 /* Up to this length, counting each item's rank beats the radix sort's fixed cost. */
 #define MAX_RANKED 80
 
-/* A sort that wants at most one in so many elements first leaves out those that cannot be wanted.
- */
+/* A top-k that wants at most one in so many elements first filters out those that cannot be among
+ * them. */
 #define MIN_SELECTIVITY 8
 
 static int64_t lane_length(const kn_claim *claim) {

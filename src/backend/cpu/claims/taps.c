@@ -1,6 +1,6 @@
 /* Resizing and pooling along one axis, of tensors that are [outer][length][width] in memory. Each
- * row of a result reads a few rows, its taps. A gradient has the same taps sorted by the row that
- * they add to, so each result is one thread's either way. */
+ * row of a result reads a few rows of the input, its taps. A gradient sorts the same taps by the
+ * row that they add to, so it needs no scatter. */
 #include "backend/cpu/kernel.h"
 
 #include <string.h>
@@ -45,7 +45,7 @@ static bool is_transposed(const kn_claim *claim) {
                                             : claim->kind == KN_CLAIM_POOL_GRADIENT;
 }
 
-/* The tensor of a maximum's offsets, or 0. */
+/* The tensor that says where in its window each maximum lies, or 0. */
 static int offsets_tensor(const kn_claim *claim) {
     if (claim->kind == KN_CLAIM_MAX_POOL) return 2;
     return claim->kind == KN_CLAIM_POOL_GRADIENT && claim->input_count == 2;

@@ -1,3 +1,4 @@
+/* Plain loops for scatters, and for reductions of the types that have no SIMD micro-kernel. */
 #include "backend/cpu/interpreter/combine.h"
 
 #define SCATTER(name, type)                                                                        \

@@ -1,4 +1,5 @@
-/* How two numbers combine, and the reduction and scatter loops, for each number type. */
+/* The ops that reductions, scans and scatters combine with (add, multiply, max, min), for each
+ * number type, and the loops that apply them. */
 #ifndef KILN_BACKEND_CPU_INTERPRETER_COMBINE_H
 #define KILN_BACKEND_CPU_INTERPRETER_COMBINE_H
 

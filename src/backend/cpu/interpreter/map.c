@@ -1,4 +1,5 @@
-/* Map and row kernels, whose tiles are independent. */
+/* Runs elementwise kernels and row kernels (softmax, norms) on the interpreter. Their tiles are
+ * independent, so threads simply share them out. */
 #include "backend/cpu/kernel.h"
 #include "base/error.h"
 

@@ -1,4 +1,5 @@
-/* Turns a kernel's instructions into steps, and gives the steps their registers. */
+/* The interpreter's compiler: selects a micro-kernel for each instruction, hoists uniform values,
+ * merges pairs of ops, allocates registers and places prefetches. */
 #include "backend/cpu/interpreter/program.h"
 
 #include "backend/cpu/interpreter/combine.h"
@@ -7,11 +8,12 @@
 /* A load that repeats at least this often is expanded once, in the setup. */
 #define MAX_PERIOD 256
 
-/* Rows of a transposed load that are read together, and the longest row for which that is done. */
+/* A band: the rows of a transposed load that are read together, and the longest row for which that
+ * is done. */
 #define BAND_ROWS INT64_C(16)
 #define MAX_BAND_ROW 16384
 
-/* Smaller buffers are likely to be in the second cache already. */
+/* Smaller buffers are likely to be in the L2 cache already. */
 #define MIN_STREAM_POSITIONS 65536
 
 typedef struct builder {
@@ -325,7 +327,7 @@ static void assign_registers(builder *b) {
     for (int i = first; i < program->phase_start[KN_CPU_PHASE_COUNT]; i++) {
         kn_cpu_step *step = &program->steps[i];
         const bool is_wide = step->size == 8;
-        /* Sums live from tile to tile, so they share with nothing. */
+        /* Accumulators live from tile to tile, so they share with nothing. */
         if (needs_register(step)) {
             step->home = free_count[is_wide] && step->run != kn_step_fold
                              ? free_homes[is_wide][--free_count[is_wide]]
@@ -363,14 +365,14 @@ static void estimate_cost(const builder *b) {
 }
 
 static bool is_stream(const builder *b, const kn_cpu_step *step) {
-    /* A product's tiles do not follow each other, so it fetches for its epilogue itself. */
+    /* A GEMM's tiles do not follow each other, so it prefetches for its epilogue itself. */
     if (kn_is_product(b->kernel)) return false;
     const bool moves = step->run == kn_step_load || step->run == kn_step_store;
     return moves && step->level == KN_LEVEL_FULL && step->size == 4 && step->access->rank == 1 &&
            step->access->stride[0] == 1 && b->kernel->count >= MIN_STREAM_POSITIONS;
 }
 
-/* Memory would idle during arithmetic, so the slowest steps fetch the next tile meanwhile. */
+/* Memory would idle during arithmetic, so the slowest steps prefetch the next tile meanwhile. */
 static void assign_streams(const builder *b) {
     kn_cpu_step *body = b->program->steps + b->program->phase_start[KN_CPU_BODY];
     const kn_cpu_step *end = b->program->steps + b->program->phase_start[KN_CPU_FINISH];

@@ -14,7 +14,8 @@ void kn_frame_begin(kn_cpu_frame *frame, const kn_vector_program *program, char 
                     const uint64_t *parameters, char *scratch);
 void kn_frame_run(kn_cpu_frame *frame, kn_cpu_phase phase);
 
-/* Runs the body over any number of full positions. `product` may be NULL. */
+/* Runs the body over any number of full positions. `product` is a GEMM's results, for an epilogue,
+ * or NULL. */
 void kn_frame_map(kn_cpu_frame *frame, kn_position_run span, char *product);
 
 /* Steps that move data or make it, in steps.c. */

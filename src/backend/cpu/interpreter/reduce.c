@@ -1,4 +1,6 @@
-/* Reduce kernels. Tiles and chunks depend on the shape alone, so every sum has a fixed order. */
+/* Runs reductions on the interpreter. A long reduced axis is cut into chunks, whose partial results
+ * are combined pairwise. The cuts depend on the shape alone, so every sum has a fixed order at any
+ * thread count. */
 #include "backend/cpu/kernel.h"
 #include "base/error.h"
 
@@ -53,7 +55,7 @@ static void accumulate(const kn_cpu_kernel *plan, kn_cpu_frame *frame, result_bl
     }
 }
 
-/* The shared memory holds [fold][chunk][reduced position]. */
+/* The shared memory holds the partial results, as [reduction][chunk][reduced position]. */
 static uint64_t partial_bytes(const kn_cpu_kernel *plan, const kn_cpu_step *fold) {
     const kn_reduction_shape shape = plan->kernel->reduction;
     return kn_aligned_bytes(plan->reduce.chunks * shape.outer * shape.inner, fold->size);

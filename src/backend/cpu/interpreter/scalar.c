@@ -1,4 +1,5 @@
-/* The ops that have no vector form. A block is widened to 64 bits, worked on, and narrowed. */
+/* The interpreter's fallback for ops and types that have no SIMD micro-kernel, such as all of f64.
+ * A block is widened to 64 bits, worked on, and narrowed. */
 #include "backend/cpu/interpreter/program.h"
 #include "base/dtype.h"
 

@@ -1,4 +1,5 @@
-/* Runs a vector program, and holds the steps that move data or make it. */
+/* The interpreter's loop, and the steps that do no arithmetic: loads, broadcasts, gathers and
+ * stores. A contiguous load or store uses the tensor's own memory and copies nothing. */
 #include "backend/cpu/interpreter/program.h"
 
 #include <string.h>
@@ -140,7 +141,7 @@ void kn_step_repeat_period(const kn_cpu_step *step, kn_cpu_frame *frame) {
     frame->values[step->result] = frame->values[step->operands[0]] + phase * step->size;
 }
 
-/* A band is a span, and then the elements at those positions. */
+/* A band's register holds the range of positions that it has, and then their elements. */
 void kn_step_begin_band(const kn_cpu_step *step, kn_cpu_frame *frame) {
     *(kn_position_run *)frame->values[step->result] = (kn_position_run){0, 0};
 }
@@ -267,7 +268,7 @@ void kn_step_fold(const kn_cpu_step *step, kn_cpu_frame *frame) {
                frame->values[step->operands[0]], &frame->fold, step->instruction->combine);
 }
 
-/* Gives each position the uniform value, or in a row kernel the value of its row. */
+/* Broadcasts: gives each position the uniform value, or in a row kernel the value of its row. */
 void kn_step_spread(const kn_cpu_step *step, kn_cpu_frame *frame) {
     const int64_t count = frame->spans[step->level].count;
     const int64_t rows = step->advance[0] ? frame->spans[KN_LEVEL_REDUCED].count : 1;

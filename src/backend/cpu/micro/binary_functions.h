@@ -1,4 +1,4 @@
-/* Functions of two f32 vectors. They work partly in f64, and leave rare arguments to libm. */
+/* SIMD fmod, atan2 and pow for f32. They work partly in f64, and leave rare arguments to libm. */
 #ifndef KILN_BACKEND_CPU_MICRO_BINARY_FUNCTIONS_H
 #define KILN_BACKEND_CPU_MICRO_BINARY_FUNCTIONS_H
 

@@ -1,4 +1,5 @@
-/* Copies between strided memory and dense registers. */
+/* Copies between strided tensors and the interpreter's dense registers, with SIMD paths for
+ * broadcasts and transposes. */
 #ifndef KILN_BACKEND_CPU_MICRO_COPY_H
 #define KILN_BACKEND_CPU_MICRO_COPY_H
 

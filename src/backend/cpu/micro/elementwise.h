@@ -1,4 +1,5 @@
-/* The steps that work on 32-bit lanes, and conversions to and from narrower storage. */
+/* The interpreter's SIMD steps for elementwise ops on 32-bit types, and conversions to and from
+ * narrower storage such as half precision. */
 #ifndef KILN_BACKEND_CPU_MICRO_ELEMENTWISE_H
 #define KILN_BACKEND_CPU_MICRO_ELEMENTWISE_H
 

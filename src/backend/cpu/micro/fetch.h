@@ -1,4 +1,5 @@
-/* Loads whose rows are too short to repay a call each: gathers, and bytes that widen on the way. */
+/* The interpreter's gathers, and its loads of bool and u8. They have their own loops, since their
+ * rows are too short to repay a call each. */
 #ifndef KILN_BACKEND_CPU_MICRO_FETCH_H
 #define KILN_BACKEND_CPU_MICRO_FETCH_H
 

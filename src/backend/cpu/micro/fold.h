@@ -1,4 +1,5 @@
-/* Reductions of f32 and i32. The order of each sum depends only on the fold's rows and columns. */
+/* SIMD reductions (sum, product, max, min) of f32 and i32. The order of each sum depends only on
+ * the rows and columns of the kn_fold. */
 #ifndef KILN_BACKEND_CPU_MICRO_FOLD_H
 #define KILN_BACKEND_CPU_MICRO_FOLD_H
 

@@ -1,4 +1,5 @@
-/* Functions of f32 vectors, each within 3 ulp. */
+/* SIMD exp, log, tanh, erf, sin and their kin for f32, by range reduction and polynomials. Each is
+ * within 3 ulp. */
 #ifndef KILN_BACKEND_CPU_MICRO_FUNCTIONS_H
 #define KILN_BACKEND_CPU_MICRO_FUNCTIONS_H
 

@@ -1,4 +1,5 @@
-/* The steps on i64 that indices need. They are plain loops, which compilers turn into vectors. */
+/* The interpreter's steps for the i64 ops that index arithmetic needs. They are plain loops, which
+ * compilers vectorize. */
 #ifndef KILN_BACKEND_CPU_MICRO_LONGS_H
 #define KILN_BACKEND_CPU_MICRO_LONGS_H
 

@@ -1,5 +1,5 @@
-/* A few vectors times a matrix, which is read once from memory. Vectors go in pairs, so that a
- * second pair finds the matrix's lines in the cache. */
+/* The GEMV micro-kernels: a few rows times a matrix, which is read once from memory. Rows go in
+ * pairs, so that a second pair finds the matrix's lines in the cache. */
 #ifndef KILN_BACKEND_CPU_MICRO_MATVEC_H
 #define KILN_BACKEND_CPU_MICRO_MATVEC_H
 

@@ -1,4 +1,6 @@
-/* The inner loops of matmul and convolution. */
+/* The f32 GEMM micro-kernels of matmul and convolution, which keep a tile of accumulators in
+ * registers. The left operand is read through tables of offsets, so a convolution needs no
+ * im2col. */
 #ifndef KILN_BACKEND_CPU_MICRO_MULTIPLY_H
 #define KILN_BACKEND_CPU_MICRO_MULTIPLY_H
 
@@ -103,7 +105,7 @@ INLINE void look_ahead(kn_lookahead *ahead) {
     }
 }
 
-/* A strip of `a` stays in the first cache while the panels of `b` stream from the second. */
+/* A strip of `a` stays in the L1 cache while the panels of `b` stream from L2. */
 static void multiply(const kn_product_block *block) {
     for (int64_t row = 0, pairs; row < block->rows; row += 2 * pairs) {
         /* One pair alone has too few sums to keep busy, so 6 + 2 rows run as 4 + 4. */
@@ -206,7 +208,7 @@ INLINE void pack_strips_of(float *to, const kn_product_block *block, const int s
     dense_rows -= dense_rows % strip;
     const float *a = block->a + row_offsets[0];
     for (int64_t p = 0; p < depth && dense_rows; p++) {
-        /* The stride is too long for the processor to foresee. */
+        /* The stride is too long for the hardware prefetcher. */
         const float *later = a + depth_offsets[KN_MIN(p + PACK_AHEAD, depth - 1)];
         for (int64_t row = 0; row < dense_rows; row += LINE_FLOATS) __builtin_prefetch(later + row);
         __builtin_prefetch(later + dense_rows - 1);

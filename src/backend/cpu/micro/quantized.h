@@ -1,6 +1,6 @@
-/* Products with a matrix of packed integers. Turning each one into a float would cost more than
- * reading it from memory, so x becomes 16-bit integers instead, with a scale for each group. That
- * errs a hundredth as much as int8 weights do. */
+/* Matmul with a weight quantized to int8 or int4. Turning each weight into a float would cost more
+ * than reading it from memory, so x is quantized to 16-bit integers instead, with a scale for each
+ * group. That errs a hundredth as much as int8 weights do. */
 #ifndef KILN_BACKEND_CPU_MICRO_QUANTIZED_H
 #define KILN_BACKEND_CPU_MICRO_QUANTIZED_H
 
@@ -10,7 +10,7 @@
 #define GROUP_VECTORS (GROUP / (2 * SHORT_LANES))
 #define QUANTIZED_ROWS 4
 
-/* With so much work for each byte, the processor does not look far enough ahead by itself. */
+/* With so much work for each byte, the hardware prefetcher does not look far enough ahead. */
 #define QUANTIZED_AHEAD 1024
 
 /* Adding it leaves a small number's nearest integer in the low bits. */

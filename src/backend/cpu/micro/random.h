@@ -1,4 +1,5 @@
-/* Philox-4x32-10. Counters are listed first, so that every layout fills whole vectors. */
+/* Philox-4x32-10, the counter-based random generator, in SIMD. Counters are listed first, so that
+ * every memory layout fills whole vectors. */
 #ifndef KILN_BACKEND_CPU_MICRO_RANDOM_H
 #define KILN_BACKEND_CPU_MICRO_RANDOM_H
 

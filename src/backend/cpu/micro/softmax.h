@@ -1,4 +1,5 @@
-/* The softmax of a tile of attention scores, and its gradient. Each lane is one query. */
+/* The online softmax of a tile of attention scores, and its gradient. Each SIMD lane is one
+ * query. */
 #ifndef KILN_BACKEND_CPU_MICRO_SOFTMAX_H
 #define KILN_BACKEND_CPU_MICRO_SOFTMAX_H
 

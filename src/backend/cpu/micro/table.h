@@ -1,5 +1,5 @@
-/* Gathers the micro-kernels. The including file defines ISA_TABLE, ISA_NAME, LANES and
- * PANEL_VECTORS. */
+/* Builds one instruction set's kn_isa from all the micro-kernels. The including isa_*.c defines
+ * ISA_TABLE, ISA_NAME, LANES and PANEL_VECTORS. */
 #ifndef KILN_BACKEND_CPU_MICRO_TABLE_H
 #define KILN_BACKEND_CPU_MICRO_TABLE_H
 

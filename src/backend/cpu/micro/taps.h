@@ -1,4 +1,5 @@
-/* Weighted sums and maxima of rows. */
+/* The inner loops of resizing and pooling: each row of a result is a weighted sum or a maximum of a
+ * few input rows, its taps. */
 #ifndef KILN_BACKEND_CPU_MICRO_TAPS_H
 #define KILN_BACKEND_CPU_MICRO_TAPS_H
 

@@ -1,4 +1,6 @@
-/* Vectors of LANES 32-bit elements. All that differs between instruction sets is in this file. */
+/* The SIMD layer under the micro-kernels: vectors of LANES 32-bit elements, on GCC's vector
+ * extensions. All intrinsics, and so all that differs between instruction sets, are in this
+ * file. */
 #ifndef KILN_BACKEND_CPU_MICRO_VECTOR_H
 #define KILN_BACKEND_CPU_MICRO_VECTOR_H
 
@@ -37,7 +39,7 @@ typedef int32_t ints VECTOR_OF(4 * LANES);
 typedef uint32_t words VECTOR_OF(4 * LANES);
 typedef uint64_t longs VECTOR_OF(4 * LANES);
 
-/* Copies and folds use at most 8 lanes, since their runs are often that short. */
+/* Copies and reductions use at most 8 lanes, since their runs are often that short. */
 #define SHORT_LANES (LANES < 8 ? LANES : 8)
 typedef float short_floats VECTOR_OF(4 * SHORT_LANES);
 typedef int32_t short_ints VECTOR_OF(4 * SHORT_LANES);
@@ -66,8 +68,8 @@ INLINE floats multiply_add(floats a, floats b, floats c) {
 #endif
 }
 
-/* multiply_add, here and in the register of `sum`. Left to itself, gcc reorders an unrolled product
- * and copies or spills its sums. */
+/* multiply_add, here and in the register of `sum`. Left to itself, gcc reorders an unrolled GEMM
+ * loop and copies or spills its accumulators. */
 INLINE floats accumulate(floats a, floats b, floats sum) {
 #ifdef X86
     __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));

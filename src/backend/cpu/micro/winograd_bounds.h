@@ -1,5 +1,6 @@
-/* Error bounds for Winograd's method. Its rounding error follows everything in a patch, where a
- * direct sum's follows only the window, so the two are compared: see KN_ENERGY. */
+/* Error bounds for Winograd convolutions. Their rounding error grows with everything in a 6x6
+ * patch, where a direct sum's grows only with the 3x3 window. A result for which the two are far
+ * apart is "doubtful", and is recomputed directly. See KN_ENERGY in isa.h. */
 #ifndef KILN_BACKEND_CPU_MICRO_WINOGRAD_BOUNDS_H
 #define KILN_BACKEND_CPU_MICRO_WINOGRAD_BOUNDS_H
 

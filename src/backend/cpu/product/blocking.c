@@ -1,7 +1,8 @@
-/* Chooses how a contraction is cut up, for the caches and for the threads. */
+/* Cache blocking for a GEMM: chooses the block sizes, the split-K, what to pack and which
+ * micro-kernel to use. The depth is the K dimension. */
 #include "backend/cpu/product/contraction.h"
 
-/* A strip of `a` this deep fits the first cache, and a block of `b` the second. */
+/* A strip of `a` this deep fits the L1 cache, and a block of `b` L2. */
 #define MAX_DEPTH_BLOCK 320
 #define B_BLOCK_ELEMENTS 65536
 #define MAX_COLUMN_BLOCK 1024
@@ -11,13 +12,13 @@
 #define MAX_WHOLE_DEPTH 1024
 #define MIN_WHOLE_PANELS 4
 
-/* A tile that is complete after one shallow pass should still be in the first cache for its
- * epilogue. One that is deeper is large instead, so that packing `b` for each pass costs little. */
+/* A tile that is complete after one shallow pass should still be in the L1 cache for its epilogue.
+ * One that is deeper is large instead, so that packing `b` for each pass costs little. */
 #define HOT_TILE_ELEMENTS 4096
 #define LARGE_TILE_ELEMENTS 131072
 #define MAX_ROW_BLOCK 528
 
-/* A deep product with few results is split along its depth, to give the threads work. */
+/* Split-K: a deep GEMM with few results is split along its depth, to give the threads work. */
 #define SPLIT_BELOW_RESULTS 65536
 #define MIN_SPLIT_DEPTH 1024
 #define MAX_SPLITS 64
@@ -25,7 +26,7 @@
 /* Rows this many elements apart fall into few cache sets, so they are copied before use. */
 #define FAR_STRIDE 256
 
-/* Bounds for the three kinds of thin product. */
+/* Bounds for the three kinds of thin GEMM. */
 #define MAX_STREAMING_ROWS 6
 #define STREAMING_DEPTH 16
 #define MAX_DOT_WIDTH 4

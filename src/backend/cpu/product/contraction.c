@@ -1,4 +1,5 @@
-/* Runs a contraction. A task computes one tile of results in its thread's scratch. */
+/* The GEMM's outer loops. A task packs what it needs, computes one tile of results in its thread's
+ * scratch, and runs the epilogue while the tile is in cache. */
 #include "backend/cpu/product/contraction.h"
 
 #include "backend/cpu/interpreter/combine.h"
@@ -8,7 +9,7 @@
 /* Positions of one task of the staged epilogue. */
 #define FINISH_TASK (8 * (int64_t)KN_TILE)
 
-/* Fewer results are likely to be in the second cache already. */
+/* Fewer results are likely to be in the L2 cache already. */
 #define MIN_FETCHED_RESULTS 32768
 
 /* One thread's state. */
@@ -48,8 +49,8 @@ static void pack_b(multiplier *m, kn_position_run depth) {
                    m->columns);
 }
 
-/* Fetches the tile's part of each dense buffer that the epilogue reads or writes. Its rows are too
- * short for the processor to foresee. */
+/* Prefetches the tile's part of each dense buffer that the epilogue reads or writes. Its rows are
+ * too short for the hardware prefetcher. */
 static void look_ahead_for_epilogue(const multiplier *m, kn_lookahead *ahead) {
     const kn_vector_program *program = &m->launch->plan->program;
     if (m->c->is_staged || m->c->is_direct || program->kernel->count < MIN_FETCHED_RESULTS) return;

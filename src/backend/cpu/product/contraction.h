@@ -1,5 +1,5 @@
-/* A batch of matrix products whose operands are found through accesses. Matmul and the three
- * convolutions are all of this form:
+/* A contraction is the CPU's general GEMM: a batch of matrix products whose operands are found
+ * through strided accesses. Matmul, convolution and its two gradients are all of this form:
  *   c[batch][i][j] = sum over p of a[a_batch + a_rows(i) + a_depth(p)]
  *                                * b[b_batch + b_depth(p) + j * b_column_stride]
  * and the result's position is c_batch + c_rows(i) + j * c_column_stride. */
@@ -55,10 +55,10 @@ const float *kn_kept_panels(const kn_contraction *contraction, kn_cpu_launch *la
 /* Runs the epilogue over staged results. */
 void kn_contraction_finish(const kn_contraction *contraction, kn_cpu_launch *launch);
 
-/* The same for any product whose partial sums lie one after the other in the shared memory. */
+/* The same for any GEMM whose partial sums lie one after the other in the shared memory. */
 void kn_finish_partial_sums(kn_cpu_launch *launch, int64_t splits);
 
-/* Whether the epilogue just stores the product, dense and in f32. */
+/* Whether the epilogue just stores the GEMM's result, dense and in f32. */
 bool kn_only_stores_product(const kn_kernel *kernel);
 
 static inline bool kn_is_same_in_every_batch(const kn_matrix *matrix) {

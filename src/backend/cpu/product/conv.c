@@ -1,5 +1,6 @@
-/* The three convolutions as contractions. The left operand is always an image, read in place
- * through its windows; where a window would leave it, a copy with a border of zeros is read. */
+/* A convolution and its two gradients as implicit GEMMs, with no im2col. The left operand is always
+ * an image, read in place through its sliding windows; where a window would leave it, a copy with a
+ * border of zeros is read. */
 #include "backend/cpu/product/contraction.h"
 #include "backend/cpu/product/winograd.h"
 #include "base/error.h"

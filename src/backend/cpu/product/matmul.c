@@ -1,4 +1,5 @@
-/* Matmul as a contraction. */
+/* Describes a batched matmul as a contraction (the CPU's general GEMM), or hands it to matvec.c if
+ * it has very few rows or columns. */
 #include "backend/cpu/product/contraction.h"
 #include "base/error.h"
 

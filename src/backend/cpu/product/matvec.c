@@ -1,5 +1,6 @@
-/* Products of a few vectors and a matrix that is dense along either axis. Memory is their limit, so
- * nothing is packed, and a task reads long runs. The sizes are kept in a contraction. */
+/* GEMV: a few vectors times a matrix that is dense along either axis, as in decoding a token.
+ * Memory bandwidth is the limit, so nothing is packed, and a task reads long runs. The sizes are
+ * kept in a kn_contraction. */
 #include "backend/cpu/product/contraction.h"
 #include "base/error.h"
 
@@ -10,7 +11,7 @@
 #define MAX_ROWS 4
 #define MIN_SHARED_ELEMENTS 65536
 
-/* So many sums stay in the first cache. */
+/* So many sums stay in the L1 cache. */
 #define MAX_SUMS 4096
 #define COLUMN_UNIT 16
 
@@ -39,7 +40,7 @@ static kn_matmul_shape with_vector_first(const kn_matmul_shape *given) {
     return shape;
 }
 
-/* Batches that share their matrix are better taken as rows of one product. */
+/* Batches that share their matrix are better taken as rows of one GEMM. */
 bool kn_suits_matvec(const kn_kernel *kernel) {
     const kn_matmul_shape shape = with_vector_first(&kernel->matmul);
     const bool is_thin =

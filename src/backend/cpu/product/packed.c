@@ -1,4 +1,5 @@
-/* Keeps the packed form of a right operand with its buffer, for as long as that is not written. */
+/* Packs a GEMM's right operand into panels. A weight that is read again and again, as in inference,
+ * keeps its packed copy with its buffer until that is written. */
 #include "backend/cpu/product/contraction.h"
 
 #include "kernel/buffer.h"

@@ -1,12 +1,13 @@
-/* The kernel of KN_CLAIM_QUANTIZED_PRODUCT. A task reads a run of the weight's rows. */
+/* Matmul of a few rows by an int8 or int4 weight (KN_CLAIM_QUANTIZED_PRODUCT), which is never
+ * expanded to floats. A task reads a run of the weight's rows. */
 #include "kernel/quantized.h"
 
 #include "backend/cpu/kernel.h"
 
-/* With more, it is faster to unpack the whole weight once. */
+/* With more, it is faster to dequantize the whole weight once. */
 #define MAX_ROWS 128
 
-/* A task's weights stay in the second cache while the rows of x pass. */
+/* A task's weights stay in the L2 cache while the rows of x pass. */
 #define TASK_BYTES 131072
 
 #define PRODUCTS_PER_CYCLE 12.0

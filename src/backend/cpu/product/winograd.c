@@ -1,4 +1,5 @@
-/* Runs a Winograd convolution. A task makes one block of rows by columns, at all 36 points. */
+/* Runs a Winograd convolution: transforms the operands, multiplies them in a GEMM for each of the
+ * 36 points, and transforms the results back. A task does that for one block of rows by columns. */
 #include "backend/cpu/product/contraction.h"
 #include "backend/cpu/product/winograd_tiles.h"
 
@@ -106,8 +107,8 @@ static void share_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
     }
 }
 
-/* Weights that a task transforms for itself come from far away, so those of its next layer are
- * fetched while it multiplies. */
+/* Weights that a task transforms for itself come from main memory, so those of its next layer are
+ * prefetched while it multiplies. */
 static kn_lookahead next_weights(const kn_tiled_conv *c, int64_t across, int64_t layer,
                                  const kn_product_block *block) {
     const kn_winograd *w = c->w;

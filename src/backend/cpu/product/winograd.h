@@ -1,5 +1,5 @@
-/* Winograd's F(4x4, 3x3) for the three convolutions. Squares of pixels or taps become 36 points,
- * and each point has a matrix product [rows, depth] by [depth, columns]:
+/* Winograd's F(4x4, 3x3) for a convolution and its two gradients. Squares of pixels or of the
+ * kernel's taps become 36 points, and each point has a GEMM of [rows, depth] by [depth, columns]:
  *
  *                      rows             depth            columns
  *   forward            tiles            input channels   output channels

@@ -1,7 +1,7 @@
-/* Sums directly the results of a Winograd convolution whose error may be large beside their own
- * window. That is decided for each row and each vector of columns (in a weight gradient, each
- * column) from its own operands alone, so neither the threads' blocks nor the other images have a
- * say. */
+/* Recomputes by direct convolution those results of Winograd's method whose rounding error may be
+ * large beside their own window. That is decided for each row and each vector of columns (in a
+ * weight gradient, each column) from its own operands alone, so it depends on neither the threads
+ * nor the other images. */
 #include "backend/cpu/product/winograd_tiles.h"
 
 #include <string.h>
@@ -50,7 +50,7 @@ static int64_t patch_offset(int64_t place, int64_t side) {
     return (place / side * KN_PATCH_SIDE + place % side) * KN_GATHERED_DEPTH;
 }
 
-/* One product for each run of doubtful vectors. */
+/* One GEMM for each run of doubtful vectors. */
 static void multiply_row(const kn_isa *isa, const kn_product_row *row, kn_product_block block) {
     const float *weights = block.b;
     for (int64_t first = 0; first * isa->lanes < block.b_row_stride; first += block.vectors + 1) {

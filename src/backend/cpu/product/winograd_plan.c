@@ -1,4 +1,5 @@
-/* Chooses whether a convolution uses Winograd's method, and how it is cut up. */
+/* Chooses by a cost model whether a convolution uses Winograd's method, and then its cache blocking
+ * and scratch memory. */
 #include "backend/cpu/product/winograd.h"
 
 #include "backend/cpu/product/contraction.h"

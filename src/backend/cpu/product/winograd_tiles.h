@@ -1,4 +1,5 @@
-/* One run of a Winograd convolution: where its tiles and weights are. */
+/* What the files of a Winograd convolution share during one run: where its tiles and weights
+ * are. */
 #ifndef KILN_BACKEND_CPU_PRODUCT_WINOGRAD_TILES_H
 #define KILN_BACKEND_CPU_PRODUCT_WINOGRAD_TILES_H
 
@@ -45,14 +46,14 @@ kn_weight_block kn_weights_from(const kn_tiled_conv *c, int64_t depth, int64_t c
 kn_weight_block kn_gather_weights(const kn_tiled_conv *c, kn_weight_block from, int64_t depth,
                                   int64_t columns, float *room);
 
-/* Where the weights are that meet this place of a window. An input gradient turns them around. */
+/* Where the weights are that meet this place of a window. An input gradient flips the kernel. */
 static inline int64_t kn_tap_offset(const kn_tiled_conv *c, const kn_weight_block *block,
                                     int64_t place) {
     const int64_t tap = c->gives_input ? KN_TAPS - 1 - place : place;
     return tap / KN_TAPS_SIDE * block->tap_strides[0] + tap % KN_TAPS_SIDE * block->tap_strides[1];
 }
 
-/* A task's block of the product, whose planes are in the scratch. */
+/* A task's block of the GEMMs, whose planes are in the scratch. */
 typedef struct kn_product_part {
     char *scratch;
     kn_position_run rows, columns, depth;

@@ -1,4 +1,5 @@
-/* The routine of KN_CLAIM_ATTENTION and of its gradient. */
+/* Compiles and launches the kernels that plan.c chooses, as the routine of KN_CLAIM_ATTENTION and
+ * of its gradient. */
 #include "backend/cuda/attention/attention.h"
 
 #include "backend/cuda/attention/plan.h"

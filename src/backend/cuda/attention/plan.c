@@ -1,3 +1,5 @@
+/* Chooses attention's tile sizes to fit the GPU's shared memory, joins the files of cu/ into one
+ * source, and fills in the kernels' argument struct. */
 #include "backend/cuda/attention/plan.h"
 
 #include "backend/cuda/pointer.h"

@@ -1,4 +1,5 @@
-/* Which attention kernels run a claim, and with what. Nothing here needs a GPU. */
+/* Which fused attention kernels run a claim, with their source, launch shape and arguments. Nothing
+ * here needs a GPU, so the tests can run it anywhere. */
 #ifndef KILN_BACKEND_CUDA_ATTENTION_PLAN_H
 #define KILN_BACKEND_CUDA_ATTENTION_PLAN_H
 
@@ -21,7 +22,8 @@ typedef enum kn_attention_format {
     KN_ATTENTION_BF16
 } kn_attention_format;
 
-/* See attention_tiles.cu. */
+/* Warps in a block, 16-row strips in a warp, and rows streamed at a time: see
+ * cu/attention_tiles.cu. */
 typedef struct kn_attention_tiling {
     int warps, strips, step;
     bool keeps_fragments;
@@ -32,6 +34,7 @@ typedef struct kn_attention_tiling {
 typedef struct kn_attention_kernel {
     kn_attention_pass pass;
     kn_attention_format format;
+    /* The head size, rounded up to a multiple of 16. */
     int head;
     bool has_bias, has_f32_bias;
     kn_attention_tiling tiling;

@@ -1,3 +1,5 @@
+/* The spelling of scalar ops in CUDA C, and the argument struct, whose fields are laid out here as
+ * NVRTC will lay them out. */
 #include "backend/cuda/codegen/code.h"
 
 #include "backend/codegen/scalar.h"
@@ -77,7 +79,8 @@ kn_term kn_cuda_wide_parameter(kn_cuda_code *code, int parameter) {
     return kn_term_of("wide(%s, %s)", low.text, high.text);
 }
 
-/* Granlund and Montgomery's multiplier, exact for numbers below 2^31. */
+/* Division by a run-time constant as a multiply and a shift (Granlund and Montgomery), exact for
+ * numbers below 2^31. */
 kn_term kn_cuda_divisor(kn_cuda_code *code, const char *name, int64_t value) {
     const kn_term term = add_field(code, "Divisor", name, code->is_wide, value);
     if (code->is_wide) return term;

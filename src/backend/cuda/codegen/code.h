@@ -1,7 +1,9 @@
-/* The CUDA C of one kernel, with its arguments and the shape of its launch.
+/* One generated kernel (its CUDA C, its arguments and the shape of its launch), and the helpers
+ * that the writers of each kind share. write.h is the entry.
  *
- * The argument struct starts with a pointer for each buffer; all but maps then have `workspace`
- * and `counters`. Sizes are arguments, so the text depends on them only through a few choices. */
+ * The argument struct starts with a pointer for each buffer; all but elementwise kernels then have
+ * `workspace` and `counters`. Sizes are arguments, so the text depends on them only through a few
+ * choices. */
 #ifndef KILN_BACKEND_CUDA_CODEGEN_CODE_H
 #define KILN_BACKEND_CUDA_CODEGEN_CODE_H
 
@@ -18,7 +20,8 @@ typedef struct kn_cuda_code {
     bool is_wide; /* addresses have 64 bits */
     uint32_t blocks, threads;
     bool runs_in_pairs; /* registers are limited so that a multiprocessor holds two blocks */
-    uint32_t splits; /* the height of the grid; if above 1, each of the `blocks` needs a counter */
+    /* The height of the grid, for split-K; if above 1, each of the `blocks` needs a counter. */
+    uint32_t splits;
     uint32_t passes; /* launches; if above 1, each has its number in the argument `pass_word` */
     size_t pass_word;
     size_t workspace_bytes;
@@ -26,7 +29,7 @@ typedef struct kn_cuda_code {
 
 typedef struct kn_cuda_code_options {
     bool allows_tf32;
-    int tiling; /* of a product: 0 is the best guess, 1 the next, and so on */
+    int tiling; /* of a GEMM: 0 is the best guess, 1 the next, and so on */
 } kn_cuda_code_options;
 
 /* Starts with no text, and with the pointers as the only arguments. */
@@ -34,7 +37,7 @@ void kn_cuda_code_begin(kn_cuda_code *code, const kn_kernel *kernel, const kn_cu
                         bool is_wide);
 void kn_cuda_code_free(kn_cuda_code *code);
 
-/* For the writers of each kind. */
+/* For the writers of each kind. The build embeds each cu/NAME.cu as the string kn_cu_NAME. */
 
 extern const char kn_cu_prelude[], kn_cu_integer[], kn_cu_philox[], kn_cu_map[], kn_cu_arrival[],
     kn_cu_reduce_lane[], kn_cu_reduce_fold[], kn_cu_product_operand[], kn_cu_product_tiled[],
@@ -59,7 +62,7 @@ void kn_cuda_pad_arguments(kn_cuda_code *code);
 const char *kn_cuda_loader(kn_dtype dtype);
 const char *kn_cuda_storer(kn_dtype dtype);
 
-/* How many neighbouring positions a thread should take, as a divisor of `run`. */
+/* The vector width: how many neighbouring positions a thread should take, as a divisor of `run`. */
 int kn_cuda_width(const kn_cuda_code *code, int64_t run);
 
 /* An expression for `op` on the values `a` and `b`. */

@@ -1,5 +1,5 @@
-/* A user's CUDA C, with the functions that kiln/custom.h promises it. It comes first in the text,
- * out of the reach of the templates' macros. */
+/* Wraps the CUDA C of a user's custom op with the functions that kiln/custom.h promises it. The
+ * user's code comes first in the text, out of the reach of the templates' macros. */
 #include "kernel/custom.h"
 #include "backend/cuda/codegen/code.h"
 

@@ -1,5 +1,6 @@
-/* Matmuls and convolutions. Each kind supplies a_address and b_address, from a batch, a line of the
- * operand and a term of the sum; cu/product_*.cu do the rest. */
+/* Writes matmuls and convolutions as GEMMs with a fused epilogue. Each kind supplies a_address and
+ * b_address, from a batch, a line (a row of A or a column of B) and an index along K;
+ * cu/product_*.cu do the rest. */
 #include "backend/cuda/codegen/tiling.h"
 #include "backend/cuda/codegen/vectorized.h"
 
@@ -8,6 +9,7 @@
 #define PACK 4
 #define LARGE_AREA 4096
 
+/* An operand is deep if it is K-major: its memory runs along the sum. */
 typedef struct operand {
     bool is_deep, is_vectorized;
 } operand;
@@ -82,7 +84,7 @@ static void add_conv_arguments(kn_cuda_code *code, const kn_conv_shape *shape) {
     kn_cuda_index(code, "weight_input", shape->weight_stride[1]);
 }
 
-/* Whether packs of input channels are whole in the weight. */
+/* Whether the weight can be read in aligned vectors of PACK input channels. */
 static bool has_vectorized_weight(const kn_conv_shape *shape) {
     int64_t steps =
         shape->weight_offset | shape->weight_stride[0] | shape->input_channels / shape->groups;
@@ -111,8 +113,8 @@ static product write_conv(kn_cuda_code *code) {
     return (product){.a = {false, has_whole_outputs}, .b = {false, has_whole_inputs}};
 }
 
-/* `finish` takes FINISHED packs, a power of two up to `packs`, and fetches for all of them first.
- */
+/* Writes the epilogue as the function `finish`. It takes FINISHED vectors of results, a power of
+ * two up to `packs`, and issues the loads for all of them first. */
 static void write_epilogue(kn_cuda_code *code, int width, int packs) {
     const int affordable = kn_cuda_affordable_items(code->source.kernel, width);
     while (packs > affordable) packs /= 2;

@@ -1,4 +1,5 @@
-/* KN_CLAIM_QUANTIZED_PRODUCT; cu/quantized.cu has the scheme. */
+/* Writes the matmul of a few rows by an int8 or int4 weight (KN_CLAIM_QUANTIZED_PRODUCT), as in
+ * decoding a token. cu/quantized.cu is the template. */
 #include "kernel/quantized.h"
 #include "backend/cuda/codegen/code.h"
 

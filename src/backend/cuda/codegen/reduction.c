@@ -1,5 +1,6 @@
-/* Reduce and row kernels; cu/reduce_lane.cu has the picture. The shape and the GPU fix the order of
- * every sum. */
+/* Writes reduce kernels and row kernels (softmax, norms); cu/reduce_lane.cu says how threads share
+ * the work. A fold is one reduction, and a walk one loop over the reduced axis. The shape and the
+ * GPU fix the order of every sum. */
 #include "backend/codegen/reduction.h"
 #include "backend/codegen/scalar.h"
 #include "backend/cuda/codegen/vectorized.h"
@@ -12,7 +13,7 @@
 typedef struct reduction_layout {
     int width, outputs, items; /* of a thread */
     int lane_bits;
-    bool is_resident; /* a thread's whole share is fetched once, for all walks */
+    bool is_resident; /* a thread's whole share is loaded into registers once */
 } reduction_layout;
 
 static reduction_layout plan(kn_cuda_code *code) {
@@ -45,7 +46,8 @@ static reduction_layout plan(kn_cuda_code *code) {
     chosen.is_resident = kernel->kind == KN_KERNEL_ROW && trips <= items;
     code->blocks = (uint32_t)kn_ceil_div(teams * lanes, code->threads);
 
-    /* The last block reads all parts alone, which costs about as much as three trips. */
+    /* The last block reads all partial results alone, which costs about as much as three trips of
+     * the loop. */
     const int64_t most_splits = KN_MIN(kn_ceil_div(trips, items), 16 * lanes);
     const int64_t splits = KN_MIN(busy / ((int64_t)code->blocks * code->threads), most_splits);
     const bool is_split = kernel->kind == KN_KERNEL_REDUCE && most_splits > 3 && splits > 1;
@@ -145,7 +147,8 @@ static void write_rounds(kn_cuda_code *code, const reduction_layout *chosen) {
         }
         kn_cuda_write_section(code, &section, "lane.output");
     }
-    /* A row stores last, so that every earlier walk reads the old values of a reused buffer. */
+    /* A row kernel stores last, so that every earlier walk reads the old values of a buffer that is
+     * updated in place. */
     if (kernel->kind == KN_KERNEL_ROW || order.count == 0)
         write_walk(code, chosen, &(kn_folds){.count = 0}, true);
     KN_EMIT(code, "if (lane.finishes) ");

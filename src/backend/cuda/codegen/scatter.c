@@ -1,4 +1,5 @@
-/* cu/scatter.cu has the picture. */
+/* Writes scatter kernels, such as an embedding's gradient, and chooses whether a thread or a warp
+ * owns each piece of the destination. cu/scatter.cu is the template. */
 #include "backend/cuda/codegen/vectorized.h"
 
 #define WARP 32

@@ -1,4 +1,5 @@
-/* The claims that work along the last axis of one tensor: sort and scan. */
+/* Writes the kernels that work along the last axis of one tensor: argsort, and scans such as
+ * cumsum. cu/sort.cu and cu/scan.cu are the templates. */
 #include "backend/codegen/reduction.h"
 #include "backend/codegen/scalar.h"
 #include "backend/cuda/codegen/vectorized.h"

@@ -1,4 +1,5 @@
-/* A rough model of one multiprocessor, in microseconds. It only has to order the tilings. */
+/* Ranks a GEMM's tile sizes and split-K factors with a rough cost model of one multiprocessor, in
+ * microseconds. The model only has to put them in order. */
 #include "backend/cuda/codegen/tiling.h"
 
 #include "base/memory.h"
@@ -65,7 +66,7 @@ static estimate direct(const kn_cuda_product *product, const kn_cuda_target *tar
     return (estimate){{.splits = 1}, fmax(turns * FETCH_TIME / 2, work)};
 }
 
-/* Where it applies, nothing else comes near. */
+/* For a few rows, as in decoding a token. Where it applies, nothing else comes near. */
 static estimate skinny(const kn_cuda_product *product, const kn_cuda_target *target) {
     kn_cuda_tiling tiling = {.rows = 1, .columns = SKINNY_TEAMS * product->streamed_columns};
     while (tiling.rows < product->gemm.m) tiling.rows *= 2;

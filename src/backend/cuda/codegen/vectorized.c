@@ -1,3 +1,5 @@
+/* Decides for each load and store whether it can be one aligned vector access, and writes it as
+ * that or element by element. Loads come before the arithmetic, so that their latencies overlap. */
 #include "backend/cuda/codegen/vectorized.h"
 
 #include "backend/codegen/scalar.h"

@@ -1,6 +1,6 @@
-/* Writes a kernel's scalar program for a pack: `width` neighbouring positions from `p`, which is a
- * multiple of the width. Memory is read before the loop over the pack and written after it, whole
- * packs at a time where an access allows.
+/* Writes a kernel's scalar program in vectorized form, for a pack: `width` neighbouring positions
+ * from `p`, which is a multiple of the width. Memory is read before the loop over the pack and
+ * written after it, whole packs at a time where an access allows.
  *
  * Instruction N is the value vN, and what it reads is fetched into lN[item]. A reduced value
  * outlives the loop in the array rN. */
@@ -9,7 +9,7 @@
 
 #include "backend/cuda/codegen/code.h"
 
-/* Instructions of one level. */
+/* The instructions of one level (kn_level) that are written together, as one loop over a pack. */
 typedef struct kn_cuda_section {
     kn_level level;
     int width;
@@ -22,7 +22,8 @@ typedef struct kn_cuda_section {
 void kn_cuda_write_address(kn_cuda_code *code, const char *name, const kn_access *access,
                            const char *position);
 
-/* Whether the address of the first position and all steps but the innermost are multiples. */
+/* Whether the address of the first position and all steps but the innermost are multiples of
+ * `width`. */
 bool kn_cuda_is_aligned(const kn_access *access, int width);
 
 void kn_cuda_write_uniforms(kn_cuda_code *code);
@@ -35,7 +36,7 @@ void kn_cuda_write_pack(kn_cuda_code *code, const kn_cuda_section *section);
 void kn_cuda_write_section(kn_cuda_code *code, const kn_cuda_section *section,
                            const char *position);
 
-/* All of a map or an epilogue. */
+/* All of an elementwise kernel or an epilogue. */
 kn_cuda_section kn_cuda_whole_program(const kn_kernel *kernel, int width);
 
 /* How many packs, up to 4, a thread can afford to fetch before it uses the first. */

@@ -73,7 +73,7 @@ static bool choose_algorithm(matmul *self, int rank) {
     const uint64_t bias = (uint64_t)kn_library_alignment(&operands[KN_BIAS], KN_CUDA_ALIGNMENT);
     cublasLtMatmulHeuristicResult_t found[KN_LIBRARY_RANKS];
     int count = 0;
-    /* Split sums meet in the workspace, in a fixed order and in full precision. */
+    /* Split-K's partial sums meet in the workspace, in a fixed order and in full precision. */
     const bool has_answered =
         prefer(self, preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
                CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE) &&

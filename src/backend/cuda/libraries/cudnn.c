@@ -1,4 +1,5 @@
-/* Convolutions through cuDNN's graph interface, each as a graph of one operation. */
+/* Convolutions and their gradients through cuDNN's graph API, each as a graph of one operation.
+ * Only engines that are deterministic and keep full precision are used. */
 #include "backend/cuda/libraries/libraries.h"
 #include "backend/cuda/libraries/staged.h"
 #include "base/memory.h"
@@ -166,8 +167,8 @@ static descriptor describe_graph(convolution *self, const kn_kernel *kernel) {
 
 typedef enum engine_kind { ON_TENSOR_CORES, PLAIN, REFUSED } engine_kind;
 
-/* An engine must repeat its results, sum plain products in full precision, and need no compiler,
- * which would run again in each process. */
+/* An engine must be deterministic, sum in full precision without Winograd or FFT, and need no
+ * run-time compilation, which would be repeated in each process. */
 static engine_kind kind_of(convolution *self, descriptor configuration) {
     descriptor engine = create(self, CUDNN_BACKEND_ENGINE_DESCRIPTOR);
     if (self->has_failed) return REFUSED;

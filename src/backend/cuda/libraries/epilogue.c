@@ -1,3 +1,5 @@
+/* Follows the chain of instructions from a matmul's result, for as long as each is a bias, a
+ * residual or a rounding, and nothing else uses the values between them. */
 #include "backend/cuda/libraries/epilogue.h"
 
 #include "base/dtype.h"

@@ -1,4 +1,5 @@
-/* The start of a product's epilogue that a library can compute along with the product. */
+/* The first ops of a matmul's or a convolution's epilogue, which cuBLASLt or cuDNN can fuse. A
+ * generated kernel runs the rest. */
 #ifndef KILN_BACKEND_CUDA_LIBRARIES_EPILOGUE_H
 #define KILN_BACKEND_CUDA_LIBRARIES_EPILOGUE_H
 

@@ -1,3 +1,5 @@
+/* Matches Kiln's strides to what the libraries accept (a contiguous axis, one batch stride,
+ * channels last), and pads sizes so that tensor cores can be used. */
 #include "backend/cuda/libraries/layout.h"
 
 #include "base/memory.h"

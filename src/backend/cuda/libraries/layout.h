@@ -1,4 +1,5 @@
-/* A product's tensors as a library gets them: where they lie, or copied if it cannot read that. */
+/* How cuBLASLt or cuDNN sees the tensors of a matmul or a convolution: in place, or through a dense
+ * copy where it cannot express their strides. */
 #ifndef KILN_BACKEND_CUDA_LIBRARIES_LAYOUT_H
 #define KILN_BACKEND_CUDA_LIBRARIES_LAYOUT_H
 

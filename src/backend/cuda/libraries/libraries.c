@@ -1,3 +1,5 @@
+/* Opens each library and creates its handle once for a device. One that is missing costs a warning,
+ * and Kiln's own kernels do its work. */
 #include "backend/cuda/libraries/libraries.h"
 
 #include "base/memory.h"

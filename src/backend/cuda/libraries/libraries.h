@@ -1,4 +1,5 @@
-/* cuBLASLt and cuDNN, loaded when a product first needs them. */
+/* The functions and handles of cuBLASLt and cuDNN, loaded when a large matmul or convolution first
+ * needs them. */
 #ifndef KILN_BACKEND_CUDA_LIBRARIES_LIBRARIES_H
 #define KILN_BACKEND_CUDA_LIBRARIES_LIBRARIES_H
 

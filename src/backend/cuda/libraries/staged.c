@@ -1,3 +1,5 @@
+/* Runs a library call between its copies: operands are repacked into the workspace before it, and a
+ * padded result is copied out after it. */
 #include "backend/cuda/libraries/staged.h"
 
 #include "backend/cuda/compile.h"

@@ -1,4 +1,5 @@
-/* What the routines of both libraries share: the copies that their layout asks for. */
+/* What the cuBLASLt and cuDNN routines share: staging the operands that layout.h marks as
+ * copied. */
 #ifndef KILN_BACKEND_CUDA_LIBRARIES_STAGED_H
 #define KILN_BACKEND_CUDA_LIBRARIES_STAGED_H
 
@@ -22,8 +23,8 @@ kn_status kn_finish_staged(kn_cuda *cuda, kn_staged *staged, kn_cuda_routine **r
 
 void kn_repack_source(kn_dtype dtype, int rank, kn_text *source);
 
-/* The routine of each library at a rank of its heuristic. Where it has none, or is missing,
- * `routine` stays NULL, which is no failure. */
+/* The routine for the library's suggestion number `rank`, counted from its heuristic's best. Where
+ * it has none, or is missing, `routine` stays NULL, which is no failure. */
 kn_status kn_cublas_routine(kn_cuda *cuda, const kn_kernel *kernel, const kn_product_layout *layout,
                             bool allows_tf32, int rank, kn_cuda_routine **routine);
 kn_status kn_cudnn_routine(kn_cuda *cuda, const kn_kernel *kernel, const kn_product_layout *layout,

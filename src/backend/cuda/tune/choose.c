@@ -1,3 +1,5 @@
+/* Lists the candidates for the autotuner and builds its cache key. Without a tuned choice, a large
+ * matmul or convolution takes the library's first suggestion. */
 #include "backend/cuda/tune/choose.h"
 
 #include "backend/cuda/libraries/libraries.h"
@@ -142,7 +144,7 @@ typedef struct trial_batch {
     int key_count, step_count;
 } trial_batch;
 
-/* The generated kernels, and the map that follows the library. */
+/* Kiln's own tilings, and the elementwise kernel that follows the library's call. */
 static kn_status write_trials(kn_cuda *cuda, const kn_kernel *kernel, bool allows_tf32,
                               trial_batch *batch) {
     for (int tiling = 0; tiling < OWN_TILINGS; tiling++) {

@@ -1,4 +1,5 @@
-/* The candidates for a product. kn_cuda_choose_product picks one. */
+/* Chooses what computes each matmul and convolution: one of Kiln's generated kernels, cuBLASLt or
+ * cuDNN. */
 #ifndef KILN_BACKEND_CUDA_TUNE_CHOOSE_H
 #define KILN_BACKEND_CUDA_TUNE_CHOOSE_H
 
@@ -7,11 +8,12 @@
 
 /* Any thread may call these two, with the context current and without the device's lock. */
 
-/* Before a program's products are chosen: compiles in one batch what their trials will run. */
+/* Before a program's matmuls and convolutions are tuned: compiles in one batch what their trials
+ * will run. */
 kn_status kn_cuda_prepare_trials(kn_cuda *cuda, const kn_program *program);
 
-/* For each product of a program that is being prepared. `choice` starts zeroed. The caller frees
- * the routine. */
+/* For each matmul or convolution of a program that is being prepared. `choice` starts zeroed. The
+ * caller frees the routine. */
 kn_status kn_cuda_choose_product(kn_cuda *cuda, const kn_kernel *kernel, bool allows_tf32,
                                  kn_cuda_choice *choice);
 
@@ -28,7 +30,7 @@ enum {
 kn_status kn_make_candidate(kn_cuda *cuda, const kn_kernel *kernel, bool allows_tf32,
                             kn_candidate candidate, kn_cuda_choice *choice, bool *exists);
 
-/* Whether a product is worth loading a library and timing candidates. It depends on the product
+/* Whether a kernel is worth loading a library and timing candidates. It depends on the kernel
  * alone, never on what the process did before. */
 bool kn_product_is_large(const kn_kernel *kernel, bool has_tensor_cores);
 

@@ -1,4 +1,5 @@
-/* Both kinds of timing go through a graph, so that the host's launches are not in the times. */
+/* Records the launches and the events between them as a CUDA graph, so that the host's launch
+ * overhead is not in the times. */
 #include "backend/cuda/tune/timing.h"
 
 #include "backend/tune/product.h"

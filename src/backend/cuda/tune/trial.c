@@ -1,3 +1,5 @@
+/* Fills the scratch buffers and hashes the results on the GPU, with cu/trial.cu, so that a trial
+ * copies only one word to the host. */
 #include "backend/cuda/tune/trial.h"
 
 #include "backend/cuda/compile.h"

@@ -1,4 +1,5 @@
-/* Times ways to compute a product, on scratch buffers. */
+/* One trial of autotuning: times a candidate for a matmul or a convolution on scratch buffers, and
+ * hashes its results so that a wrong one is rejected. */
 #ifndef KILN_BACKEND_CUDA_TUNE_TRIAL_H
 #define KILN_BACKEND_CUDA_TUNE_TRIAL_H
 

@@ -1,4 +1,5 @@
-// [output pixels, taps * inputs] of the input by [taps * inputs, outputs] of the weight.
+// The GEMM operands of a convolution: A is the input as [output pixels, taps * inputs], and B the
+// weight as [taps * inputs, outputs].
 
 fn a_is_deep() -> bool { return true; }
 fn a_line(group: u32, pixel: u32) -> Half { return window(pixel) + Half(group * args.group_inputs, 0u, 0u, 0u); }

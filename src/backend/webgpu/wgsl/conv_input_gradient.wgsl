@@ -1,4 +1,5 @@
-// [input pixels, taps * outputs] of the output by [taps * outputs, inputs] of the weight.
+// The GEMM operands of a convolution's input gradient: A is the output's gradient as [input pixels,
+// taps * outputs], and B the weight as [taps * outputs, inputs].
 
 fn a_is_deep() -> bool { return true; }
 

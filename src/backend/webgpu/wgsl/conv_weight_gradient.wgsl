@@ -1,4 +1,5 @@
-// [outputs, output pixels] of the output by [output pixels, taps * inputs] of the input.
+// The GEMM operands of a convolution's weight gradient: A is the output's gradient as [outputs,
+// output pixels], and B the input as [output pixels, taps * inputs].
 
 fn a_is_deep() -> bool { return false; }
 fn a_line(group: u32, output: u32) -> Half { return Half(group * args.group_outputs + output, 0u, 0u, 0u); }

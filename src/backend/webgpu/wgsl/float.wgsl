@@ -1,5 +1,6 @@
-// Float ops. WGSL's own functions are loose, and undefined at infinities and NaN, so these work on
-// finite numbers in a small range and pick the special results by testing bits.
+// The f32 math library of every shader. WGSL's own functions are imprecise, and undefined at
+// infinities and NaN, so these work on finite numbers in a small range and pick the special results
+// by testing bits.
 
 const SIGN = 0x80000000u;
 const INFINITE = 0x7F800000u;

@@ -1,4 +1,4 @@
-// For devices with 64-bit integers.
+// Converts between 64-bit integers and pairs of words, on devices that have such integers.
 
 fn pack_u64(value: u64) -> wide { return wide(u32(value), u32(value >> 32u)); }
 fn pack_i64(value: i64) -> wide { return pack_u64(bitcast<u64>(value)); }

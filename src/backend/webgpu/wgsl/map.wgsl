@@ -1,4 +1,4 @@
-// One thread for each position. Generated: compute(p).
+// The entry of an elementwise kernel, with one thread for each position. Generated: compute(p).
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(num_workgroups) grid: vec3<u32>,

@@ -1,4 +1,5 @@
-// Strided matrices as the operands of a product. Generated: a_batch(batch), b_batch(batch).
+// The GEMM operands of a matmul: matrices with any strides. Generated: a_batch(batch),
+// b_batch(batch).
 
 const TABULATES_LINES = false;
 

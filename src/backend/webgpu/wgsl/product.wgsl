@@ -1,11 +1,13 @@
-// What the templates of products share. Each computes `batches` products of an [m, k]
-// matrix A and a [k, n] matrix B.
+// What the GEMM templates share. Each multiplies `batches` pairs of an [m, k] matrix A and a [k, n]
+// matrix B.
 //
-// An operand's element is found from two halves that are worked out apart: its line (a row of A or
-// a column of B) and its depth along k. Each kind of product supplies a_line, a_depth, a_load,
-// b_line, b_depth and b_load. Generated: read_a(address), read_b(address), epilogue(p, product).
+// An element's address is the sum of two halves that are worked out apart: one from its line (a row
+// of A or a column of B) and one from its depth along k. A matmul or a convolution supplies a_line,
+// a_depth, a_load, b_line, b_depth and b_load; an operand "is deep" if it is K-major. Generated:
+// read_a(address), read_b(address), epilogue(p, product).
 //
-// With several chunks of k, stage 0 saves each one's sums, and stage 1 adds them in a fixed order.
+// Split-K: with several chunks of k, stage 0 saves each one's sums, and stage 1 adds them in a
+// fixed order.
 
 alias Half = vec4<u32>; // an address, and three spatial coordinates
 

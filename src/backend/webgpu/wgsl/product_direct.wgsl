@@ -1,5 +1,5 @@
-// One thread for each result and chunk: for thin products, such as depthwise convolutions, that
-// would leave a tile nearly empty.
+// A GEMM without tiles: one thread for each result and chunk of k. For thin ones, such as depthwise
+// convolutions, that would leave a tile nearly empty.
 
 fn chunk_sum(p: u32, chunk: u32) -> f32 {
     let batch = p / args.batch_step % args.batches;

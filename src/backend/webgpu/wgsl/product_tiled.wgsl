@@ -1,6 +1,6 @@
-// A workgroup computes a tile of 4 * QUADS_M rows by 4 * QUADS_N columns over one chunk of k, and
-// each thread 4 by 4 of its results. The four lines of a quad lie QUADS apart, so that neighbouring
-// threads load and store neighbouring addresses.
+// The tiled GEMM. A workgroup computes 4 * QUADS_M rows by 4 * QUADS_N columns over one chunk of k,
+// and each thread 4 by 4 of those. A quad is four rows or columns in one vec4; they lie QUADS
+// apart, so that neighbouring threads load and store neighbouring addresses.
 
 const DEPTH = 16u;
 

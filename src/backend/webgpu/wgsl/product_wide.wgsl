@@ -1,6 +1,6 @@
-// For large results: a workgroup computes a tile of 128 by 128, and each thread 8 by 8 of it, which
-// halves the reads of shared memory. A thread fetches the same quad of lines at every depth, and
-// does so for the next slab before it multiplies this one.
+// The tiled GEMM for large results: a workgroup computes a tile of 128 by 128, and each thread 8 by
+// 8 of it, which halves the reads of shared memory. A thread fetches the same quad of lines at
+// every depth, and does so for the next slab before it multiplies this one.
 
 const DEPTH = 8u;
 const QUADS = 32u; // the four lines of a quad lie this far apart

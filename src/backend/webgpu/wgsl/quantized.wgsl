@@ -1,4 +1,4 @@
-// x times a matrix of packed integers. LANES neighbouring threads share one result, and read
+// x times a weight quantized to int8 or int4. LANES neighbouring threads share one result, and read
 // neighbouring words. Generated: x_at(p), word_at(p), scale_at(p), set_y(p, value).
 
 const PER_WORD = 32u / BITS;

@@ -1,14 +1,14 @@
-// Places the threads of a reduce or row kernel; codegen/reduction.h has the scheme.
-// Generated: compute(lane).
+// The entry of a reduce or row kernel, which gives each thread its share of an output.
+// src/backend/codegen/reduction.h has the scheme. Generated: compute(lane).
 
 struct Lane {
     thread: u32,
     output: u32,
     chunk: u32,
     base: u32,       // the position at the start of the output's extent
-    first: u32,      // the stretch of the extent to fold
+    first: u32,      // the stretch of the reduced axis to accumulate
     end: u32,
-    first_part: u32, // the saved parts to fold, in the second stage
+    first_part: u32, // the partial results to combine, in the second stage
     end_part: u32,
     saves: bool,     // whether this thread writes the chunk's part
     finishes: bool,  // whether it stores the output

@@ -1,4 +1,4 @@
-// The parts of a split reduction, as [reduction][chunk][output] in the workspace.
+// The partial results of a split reduction, as [reduction][chunk][output] in the workspace.
 
 fn load_part(lane: Lane, number: u32, chunk: u32) -> wide {
     return workspace[(number * args.chunks + chunk) * args.outputs + lane.output];

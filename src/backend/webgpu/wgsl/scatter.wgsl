@@ -1,6 +1,6 @@
-// Stage 0 copies the base. In each later stage, a thread owns one segment of one lane of the
-// destination and applies, in order, those of the stage's sources that fall into it.
-// Generated: copy_base(p), index_at(p), apply(address, p).
+// Scatter without atomics, so that runs repeat. Stage 0 copies the base. In each later stage, a
+// thread owns one segment of the destination along the indexed axis, and applies in order those of
+// the stage's sources that fall into it. Generated: copy_base(p), index_at(p), apply(address, p).
 
 fn scatter(number: u32) {
     let inner = number % args.inner;

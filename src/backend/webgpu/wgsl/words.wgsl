@@ -1,4 +1,5 @@
-// 64-bit numbers as pairs of words, random bits, and the narrow integer types.
+// What every shader needs and WGSL lacks: 64-bit numbers as pairs of words, Philox random bits, and
+// wrapping to the narrow integer types.
 
 alias wide = vec2<u32>; // low, high
 

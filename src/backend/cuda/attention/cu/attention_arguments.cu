@@ -6,7 +6,8 @@ typedef struct attention_tensor {
     int64_t batch_stride, head_stride, row_stride, column_stride;
 } attention_tensor;
 
-// What the query gradient leaves for the key gradient. A weight is factor * exp(score - lse).
+// What the query gradient's kernel leaves for the key gradient's. An attention weight is factor *
+// exp(score - lse), where lse is the row's log-sum-exp.
 typedef struct __attribute__((aligned(16))) row_statistics {
     float lse, factor;
     float overlap; // the sum of dy * y

@@ -1,5 +1,6 @@
-// y and lse. A block owns queries, and keeps a running maximum and sum for each as keys go by.
-// Shared memory: q, then two stages of k and v.
+// Attention's forward pass, which gives the output y and each row's log-sum-exp, lse. A block owns
+// queries, and computes an online softmax (a running maximum and sum) as the keys go by. Shared
+// memory: q, then k and v, double-buffered.
 
 KERNEL void kiln_kernel(const attention_arguments a) {
     const int tiles = (a.queries + OWN_ROWS - 1) / OWN_ROWS;

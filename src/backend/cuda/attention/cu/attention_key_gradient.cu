@@ -1,10 +1,10 @@
-// The gradients of k and v. A block owns keys, and streams the queries of each head of its group in
-// turn, so every sum has one owner and a fixed order. Its scores are transposed: a row is a key.
-// Shared memory: k, v, then two stages of q, dy and their statistics.
+// Attention's gradients for k and v. A block owns keys, and streams the queries of each head of its
+// group in turn, so every sum has one owner and a fixed order. Its scores are transposed: a row is
+// a key. Shared memory: k, v, then q, dy and their statistics, double-buffered.
 
 #define STAGE_BYTES (2 * STEP_BYTES + 16 * STEP)
 
-// An absent query has zeros for q, dy and statistics, so it adds nothing and needs no mask.
+// A query past the end has zeros for q, dy and statistics, so it adds nothing and needs no mask.
 DEVICE void start_queries(int tile, matrix q, matrix dy, const row_statistics *statistics,
                           int first_query) {
     start_tile(tile, STEP, q, first_query);

@@ -1,10 +1,11 @@
-// The two products that a warp computes, and what it does to scores between them. Results lie in
-// registers as fragments [16, 8], in the layout of the tensor cores whether or not these are used.
+// The two matmuls of attention that a warp computes (queries by keys, weights by values), and the
+// scale, bias and mask between them. Results lie in registers as fragments [16, 8], in the layout
+// of the tensor cores whether or not these are used.
 
 #define SLICES (CHUNKS / 2) // of 32 bytes, in a row
 #define LOG2_E 1.4426950408889634F
 
-// Scores are kept as powers of two, which saves a multiplication. A bias may be near the lowest
+// Scores are kept in base 2, for exp2, which saves a multiplication. A bias may be near the lowest
 // float, where that would overflow, so with one they are kept as they are.
 #define SCORE_UNIT (HAS_BIAS ? 1.0F : LOG2_E)
 
@@ -146,7 +147,7 @@ DEVICE void mix_rows(float sums[STRIPS][HEAD / 8][4], float weights[STRIPS][STEP
         mix_f32_rows(sums, weights, tile);
 }
 
-// One product in units of SCORE_UNIT, less `shift`. The bias is read at the row and column.
+// One score in units of SCORE_UNIT, less `shift`. The bias is read at the row and column.
 DEVICE float shifted_score(float product, float scale, matrix bias, int row, int column,
                            float shift) {
     if (!HAS_BIAS) return fmaf(product, scale * SCORE_UNIT, -shift);
@@ -156,7 +157,8 @@ DEVICE float shifted_score(float product, float scale, matrix bias, int row, int
     return fmaf(product, scale, term) - shift;
 }
 
-// For a warp that owns queries: overwrites the scores of keys that are absent or in the future.
+// For a warp that owns queries: overwrites the scores of keys that are past the end or in the
+// future.
 DEVICE void hide_keys(float scores[STRIPS][STEP / 8][4], float hidden, int first_query,
                       int first_key, int keys, bool is_causal) {
     if (first_key + STEP <= (is_causal ? min(keys, first_query + 1) : keys)) return;

@@ -1,6 +1,6 @@
-// The gradient of q, and the statistics that attention_key_gradient reads. A block owns queries.
-// The weights are divided by their sum once more, since a large lse has lost that to rounding.
-// Shared memory: q, dy, then two stages of k and v.
+// Attention's gradient for q, and the row statistics that attention_key_gradient.cu reads. A block
+// owns queries. The softmax is normalised once more, since a large log-sum-exp has lost the sum to
+// rounding. Shared memory: q, dy, then k and v, double-buffered.
 
 // The sum of dy * y over one row, of which each of four lanes takes a quarter.
 DEVICE float output_overlap(matrix y, int query, int dy_row) {

@@ -1,4 +1,4 @@
-// Tiles of an attention kernel, between global and shared memory.
+// Moves the tiles of an attention kernel between global and shared memory.
 //
 // A block keeps OWN_ROWS rows of one side (queries or keys) in shared memory, and streams the other
 // side past them, STEP rows at a time. Each of its WARPS warps owns STRIPS strips of 16 rows. Rows
@@ -66,7 +66,8 @@ RARELY_CALLED void load_elements(int tile, int rows, matrix m, int first_row) {
     }
 }
 
-// The tile is whole after finish_copies and a barrier. What the matrix lacks is zero.
+// Starts an asynchronous copy: the tile is complete after finish_copies and a barrier. What lies
+// outside the matrix is zero.
 DEVICE void start_tile(int tile, int rows, matrix m, int first_row) {
     if (!is_chunked(m)) {
         load_elements(tile, rows, m, first_row);

@@ -1,5 +1,6 @@
-// The warp-wide instructions of the attention kernels. Shared memory is addressed by byte offsets.
-// The other attention files keep to C, so that a test can run them on an emulation of this one.
+// The PTX that the attention kernels need: mma.sync, ldmatrix, cp.async and shuffles. Shared memory
+// is addressed by byte offsets. The other attention files keep to C, so that a test can run them on
+// an emulation of this one.
 
 #define DEVICE static __device__ __forceinline__
 #define RARELY_CALLED static __device__ __noinline__

@@ -1,5 +1,6 @@
-// The blocks of one column of the grid share a sum. Each saves its part and calls this; the last to
-// arrive adds all parts in their fixed order, and leaves the counter at 0 for the next kernel.
+// Finishes a split sum in one launch, without floating-point atomics. The blocks of one column of
+// the grid each save a partial sum and call this; the last to arrive adds all of them in a fixed
+// order. The counter is left at 0 for the next kernel.
 DEVICE bool arrives_last(u32 *counters) {
     __shared__ bool is_last;
     __threadfence();

@@ -1,5 +1,6 @@
-// A convolution as one product for each group, whose windows are gathered as the tiles are filled.
-// A negative coordinate wraps to a large one, so one comparison finds the padding on both sides.
+// Addressing for a convolution as an implicit GEMM for each group: im2col happens as the tiles are
+// filled. A tap is one element of the kernel. A negative coordinate wraps to a large one, so one
+// comparison finds the padding on both sides.
 
 // A pixel's image or a tap's channel, and its coordinates. Only the last AXES of them are used.
 typedef struct { idx which, x, y, z; } Place;

@@ -1,4 +1,5 @@
-// [output pixels, taps * inputs] of the input by [taps * inputs, outputs] of the weight.
+// The GEMM operands of a convolution: A is the input as [output pixels, taps * inputs], and B the
+// weight as [taps * inputs, outputs].
 
 DEVICE bool a_address(const Arguments *arguments, idx group, idx pixel, idx k, idx *address) {
     return input_address(arguments, group, output_pixel(pixel), tap_of(arguments, k, args.group_inputs), address);

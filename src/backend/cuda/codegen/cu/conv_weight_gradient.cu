@@ -1,4 +1,5 @@
-// [outputs, output pixels] of the output by [output pixels, taps * inputs] of the input.
+// The GEMM operands of a convolution's weight gradient: A is the output's gradient as [outputs,
+// output pixels], and B the input as [output pixels, taps * inputs].
 
 DEVICE bool a_address(const Arguments *arguments, idx group, idx output, idx pixel, idx *address) {
     *address = pixel * args.output_channels + group * args.group_outputs.size + output;

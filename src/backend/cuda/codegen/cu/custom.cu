@@ -1,4 +1,5 @@
-// A user's functions take no arguments of the launch, so they find them in shared memory.
+// The entry of a custom op, which calls the user's `run` once for each item. The user's functions
+// are not passed the launch's arguments, so they find them in shared memory.
 
 KERNEL(Arguments) {
     if (threadIdx.x == 0) shared_arguments = given;

@@ -1,4 +1,5 @@
-// Each thread computes WIDTH neighbouring positions.
+// The entry of an elementwise kernel. Each thread calls the generated `compute` for WIDTH
+// neighbouring positions.
 
 DEVICE void run_block(const Arguments *arguments, u32 block) {
     const idx p = ((idx)block * THREADS + threadIdx.x) * WIDTH;
@@ -7,7 +8,8 @@ DEVICE void run_block(const Arguments *arguments, u32 block) {
 }
 
 #ifdef BATCH_CAPACITY
-// Several maps with the same program share a launch. Each has a run of its blocks.
+// Horizontal fusion: several elementwise kernels with the same program, such as an optimizer's
+// updates, share a launch. Each has a run of its blocks.
 typedef struct {
     u32 first_blocks[BATCH_CAPACITY];
     Arguments members[BATCH_CAPACITY];

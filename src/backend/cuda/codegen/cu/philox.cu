@@ -1,4 +1,5 @@
-// The four words of Philox-4x32-10 around an address.
+// Philox-4x32-10, the counter-based random generator, with the same bits as on the CPU. One block
+// gives the words of four neighbouring addresses.
 DEVICE void philox_block(u32 *words, u64 address, u64 key, u64 stream) {
     u32 a = (u32)(address >> 2), b = (u32)(address >> 34), c = (u32)stream, d = (u32)(stream >> 32);
     u32 low_key = (u32)key, high_key = (u32)(key >> 32);

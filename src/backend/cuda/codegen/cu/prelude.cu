@@ -1,5 +1,6 @@
-// Starts every generated kernel. The templates keep to the part of CUDA that is also C, and all that
-// needs a GPU is in the first block, so that the tests can run them on the host.
+// The types, conversions and index arithmetic that start every generated kernel. The templates keep
+// to the part of CUDA that is also C, and all that needs a GPU is in the first block, so that the
+// tests can run them on the host.
 
 typedef signed char i8;
 typedef unsigned char u8;
@@ -20,7 +21,8 @@ typedef double f64;
 #define AT(Pack, pointer) (*(Pack *)(pointer))
 #define KERNEL(Given) extern "C" __global__ void __launch_bounds__(BOUNDS) kiln_kernel(const __grid_constant__ Given given)
 
-// A kernel may start while the one before it still runs. It touches no memory until this returns.
+// Programmatic dependent launch: a kernel may start while the one before it still runs. It must
+// touch no memory until this returns.
 DEVICE void await_earlier_kernels(void) {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -88,7 +90,7 @@ DEVICE void multiply_fragments(f32 *c, const f32 *a, const f32 *b) {
 #define is_true_f64 is_true_u32
 #define clamp_index(index, last) ((idx)((index) < 0 ? 0 : LESSER((u64)(index), (u64)(last))))
 
-// These are never contracted with a sum, so fusing does not change a result.
+// These are never contracted into a fused multiply-add, so kernel fusion does not change a result.
 #define mul_f32 __fmul_rn
 #define mul_f64 __dmul_rn
 

@@ -1,4 +1,5 @@
-// One thread for each pack of results, for sums too short or matrices too narrow to fill a tile.
+// A GEMM without tiles: one thread for each vector of results. For a K too short, or matrices too
+// narrow, to fill a tile.
 
 KERNEL(Arguments) {
     const Arguments *arguments = &given;

@@ -1,5 +1,6 @@
-// One operand's share of a tile: $1 lines by DEPTH. It is "deep" if memory runs along the sum, and
-// the tile in shared memory runs the same way. The padding keeps a warp's reads in different banks.
+// Loads one GEMM operand's tile, $1 lines by DEPTH, into shared memory; expanded once for A and
+// once for B. An operand is "deep" if it is K-major, and its tile in shared memory is then too. The
+// padding avoids bank conflicts.
 
 #define $0_RUN ($0_IS_DEEP ? DEPTH : $1)
 #define $0_PITCH ($0_RUN + ($0_IS_DEEP ? 4 : 8))

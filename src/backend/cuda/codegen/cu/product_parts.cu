@@ -1,4 +1,5 @@
-// A block's part of its results, where several blocks split the sum.
+// Split-K: where each block's partial results lie in the workspace, and how the last block adds
+// them.
 
 DEVICE Sum *part_of(const Arguments *arguments, u32 split, u32 at) {
     return (Sum *)args.workspace + (blockIdx.x * gridDim.y + split) * (ROWS * COLUMNS) + at;

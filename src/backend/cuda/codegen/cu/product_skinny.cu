@@ -1,5 +1,6 @@
-// A few rows by a large matrix, whose reading is all the work. A block has eight teams of 32 lanes.
-// A team takes one column, or one pack of columns if memory runs that way, and its lanes share the sum.
+// A GEMM of a few rows by a large matrix, which memory bandwidth bounds. A block has eight teams of
+// 32 lanes. A team takes one column, or one vector of columns if memory runs that way, and its
+// lanes share the sum.
 
 #define TEAMS 8
 #define LANES 32

@@ -1,6 +1,6 @@
-// A block computes ROWS by COLUMNS results over its split of the sum. Its eight warps divide the tile
-// between them, and what warps are left over divide each DEPTH of the sum into slices. A warp's part
-// is made of the 16 by 8 fragments of the tensor cores, whether or not it uses those.
+// The tiled GEMM. A block computes ROWS by COLUMNS results over its part of K. Its eight warps
+// divide the tile between them, and any that are left over divide each DEPTH of K into slices. A
+// warp's part is made of the 16 by 8 fragments of the tensor cores, whether or not it uses those.
 
 #define SLICES (THREADS / 32 / (WARP_ROWS * WARP_COLUMNS))
 #define TALL (ROWS / WARP_ROWS / 16)
@@ -53,7 +53,7 @@ KERNEL(Arguments) {
     EACH(i, TALL * BROAD * 4) sums[i] = 0;
     await_earlier_kernels();
 
-    // Each turn fetches one tile while it multiplies the one before.
+    // Software pipelining: each turn fetches one tile while it multiplies the one before.
     ROLLED for (idx k = start;; k += DEPTH) {
         a_Stored a_packs[a_PACKS];
         b_Stored b_packs[b_PACKS];

@@ -1,5 +1,6 @@
-// X times a matrix of packed integers. A warp makes one result, and each of its threads reads 16
-// bytes at a time, which lie in one block. Neighbouring warps take the rows of X for the same bytes.
+// X times a weight quantized to int8 or int4. A warp makes one result, and each of its threads
+// reads 16 bytes at a time, which share one scale. Neighbouring warps take the rows of X for the
+// same bytes.
 
 #define PER_WORD (32 / BITS)
 

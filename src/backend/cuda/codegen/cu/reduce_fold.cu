@@ -1,4 +1,5 @@
-// Reduction $0, of type $T. `sums` has one element for each of the thread's outputs.
+// Combines the threads' accumulators for reduction $0, of type $T: by warp shuffles, then through
+// shared memory, then across blocks. `sums` has one element for each of the thread's outputs.
 
 DEVICE $T fold$0($T a, $T b) { return $1; }
 

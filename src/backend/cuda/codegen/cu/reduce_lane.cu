@@ -1,5 +1,6 @@
-// A power of two of threads, the lanes, share OUTPUTS neighbouring outputs. Along the last axis a
-// thread reads WIDTH positions of one output at a time; along any other, one position of each.
+// Assigns the threads of a reduction. A power of two of them, the lanes, share OUTPUTS neighbouring
+// outputs. Along the last axis a thread reads WIDTH positions of one output at a time; along any
+// other, one position of each.
 
 #define OUTPUTS (IS_INNERMOST ? 1 : WIDTH)
 

@@ -1,4 +1,4 @@
-// Running totals along the last axis. `fold` combines two values.
+// An inclusive scan, such as cumsum, along the last axis. The generated `fold` combines two values.
 
 #if IS_BY_THREAD
 // There are rows enough to give each thread one.
@@ -17,7 +17,7 @@ KERNEL(Arguments) {
 #else
 // A block walks one chunk of a row. If there are several, a first pass saves the total of each.
 
-// What the threads before this one hold together. `total` is that of all.
+// An exclusive scan across the block's threads. `total` gets the sum of all.
 DEVICE Value scan_block(const Arguments *arguments, Value own, Value *total) {
     __shared__ Value of_warps[THREADS / 32];
     const u32 lane = threadIdx.x % 32;

@@ -1,4 +1,5 @@
-// Each element of the destination has one owner, which applies its sources in their order.
+// Scatter without atomics, so that runs repeat: each element of the destination has one owner,
+// which applies its sources in their order.
 
 #define source_position(j) ((outer * args.sources + (j)) * args.inner + inner)
 #define destination_at(row) DESTINATION[(outer * args.extent + (row)) * args.inner + inner]

@@ -1,6 +1,6 @@
-// Orders each row by unsigned keys, and equal keys by their positions. Rows are padded to `span`
-// slots. The first pass sorts runs of at most TILE slots in shared memory; each later one merges
-// pairs of runs, from one half of the workspace into the other.
+// A stable argsort of each row, by unsigned keys. Rows are padded to `span` slots. The first pass
+// sorts runs of at most TILE slots in shared memory; each later one merges pairs of runs, from one
+// half of the workspace into the other.
 
 typedef struct { Key key; u32 position; } Entry;
 

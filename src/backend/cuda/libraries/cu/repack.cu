@@ -1,5 +1,6 @@
-// Copies a strided tensor of RANK axes into a dense one, which may be larger and is then padded
-// with zeros. ELEMENT is an unsigned type of the elements' size. A thread writes 16 bytes.
+// For an operand that cuBLASLt or cuDNN cannot read in place: copies a strided tensor of RANK axes
+// into a dense one, which may be larger and is then padded with zeros. ELEMENT is an unsigned type
+// of the elements' size. A thread writes 16 bytes.
 
 typedef long long int64_t;
 

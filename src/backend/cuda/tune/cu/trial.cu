@@ -1,4 +1,5 @@
-// Fills a buffer for a trial of autotuning, or takes the fingerprint of what the trial wrote.
+// Fills a buffer for a trial of autotuning, or takes the fingerprint (a hash) of what the trial
+// wrote.
 
 typedef unsigned long long uint64_t;
 
