@@ -52,7 +52,7 @@ static kn_tensor sum_of_target(kn_context *context, const kn_targets *targets) {
     kn_term_sum sum = {0};
     for (size_t i = 0; i < context->sweep.count; i++) {
         if (kn_is_target(targets, context->sweep.items[i]))
-            kn_term_sum_add(&sum, kn_sum_terms(context, (int)i));
+            kn_term_sum_add(&sum, kn_sum_target_terms(context, (int)i));
     }
     return kn_term_sum_total(&sum);
 }
@@ -104,7 +104,7 @@ static kn_tensor collect_all(kn_context *context, const kn_targets *targets, kn_
     for (size_t i = 0; i < context->sweep.count; i++) {
         const kn_node *leaf = context->sweep.items[i];
         if (context->first_terms.items[i] < 0 || !kn_is_target(targets, leaf)) continue;
-        const kn_tensor sum = kn_sum_terms(context, (int)i);
+        const kn_tensor sum = kn_sum_target_terms(context, (int)i);
         if (!KN_PUSH(context->terms, (kn_gradient_term){sum, leaf, (int)i})) return kn_failed();
     }
     const size_t end = context->terms.count;

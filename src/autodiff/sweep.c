@@ -77,18 +77,12 @@ static kn_status list_dependents(kn_context *context, size_t first_taped,
     return KN_OK;
 }
 
-static int backward_origin_of(int origin) {
-    char text[256];
-    snprintf(text, sizeof text, "backward of %s", kn_origin_text(origin));
-    return kn_origin_number(text);
-}
-
 /* Between the nodes of one op a NaN may yet be masked, so only what leaves the op counts. */
 static kn_status check_gradient(kn_context *context, const kn_node *source, kn_node *gradient) {
     if (!(kn_innermost_frame(context)->watches & KN_WATCH_NAN)) return KN_OK;
     const int origin = kn_origin_of(&context->request, source);
     if (origin == context->backward_origin ||
-        backward_origin_of(origin) == context->backward_origin)
+        kn_backward_origin(origin) == context->backward_origin)
         return KN_OK;
     return kn_check_for_nan(context, gradient, context->backward_origin);
 }
@@ -245,7 +239,7 @@ kn_status kn_sweep(kn_context *context, size_t first_taped, const kn_targets *ta
         if (!is_passed_on || context->first_terms.items[i] < 0) continue;
         /* A decomposition's own sweep stays under the composite's name. */
         if (first == 0 && kn_innermost_frame(context)->watches)
-            context->backward_origin = backward_origin_of(kn_origin_of(&context->request, node));
+            context->backward_origin = kn_backward_origin(kn_origin_of(&context->request, node));
         KN_TRY(visit(context, (int)i));
     }
     return KN_OK;

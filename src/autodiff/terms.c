@@ -74,10 +74,18 @@ static const kn_node *product_of(const kn_gradient_term *term) {
     return node && node->primitive == KN_MATMUL && !node->stored ? node : NULL;
 }
 
-/* A sum of products is one product of the factors joined along their inner axis. */
+/* A target's terms are summed after the sweep, when the running rule is some other op's. */
+static void take_origin_from(kn_context *context, const kn_gradient_term *term) {
+    if (!kn_innermost_frame(context)->watches) return;
+    const kn_node *node = kn_input("kn_backward", term->value);
+    if (node) context->backward_origin = kn_origin_of(&context->request, node);
+}
+
+/* A sum of matmuls is one matmul of the factors, concatenated along their inner axis. */
 static kn_tensor join_products(kn_context *context, const kn_gradient_term *products,
                                size_t count) {
     if (!KN_RESERVE(context->pieces, count)) return kn_failed();
+    take_origin_from(context, &products[0]);
     const kn_node *first = product_of(&products[0]);
     const bool transposes[] = {kn_node_attribute(first, 0), kn_node_attribute(first, 1)};
     kn_tensor factors[2];
@@ -130,4 +138,10 @@ kn_tensor kn_sum_terms(kn_context *context, int index) {
     for (; first >= 0; first = context->terms.items[first].next)
         kn_term_sum_add(&sum, alone(&context->terms.items[first]));
     return kn_term_sum_total(&sum);
+}
+
+kn_tensor kn_sum_target_terms(kn_context *context, int index) {
+    const int first = context->first_terms.items[index];
+    if (first >= 0) take_origin_from(context, &context->terms.items[first]);
+    return kn_sum_terms(context, index);
 }

@@ -15,6 +15,9 @@ static inline bool kn_is_plain_slice(const kn_node *user) {
 /* Absent if there are no terms. */
 kn_tensor kn_sum_terms(kn_context *context, int index);
 
+/* The same after the sweep. A profile counts the sum for an op that gave a term. */
+kn_tensor kn_sum_target_terms(kn_context *context, int index);
+
 /* A sum of terms of one type, zeroed to start. A 16-bit sum would stop growing after a few hundred
  * terms, so it is rounded only once. Absent terms are skipped, and no term gives an absent sum. */
 typedef struct kn_term_sum {

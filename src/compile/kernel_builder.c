@@ -240,6 +240,7 @@ static void choose_kind(kn_kernel_builder *builder, kn_value *const *members, si
             kernel->kind = KN_KERNEL_REDUCE;
             kernel->reduction = *shape;
             kernel->count = member->count * shape->extent;
+            note_origin(builder, member);
         } else if (kernel->kind != KN_KERNEL_MAP || (kind != KN_VALUE_PRODUCT && count > 1)) {
             refuse(builder);
         } else {

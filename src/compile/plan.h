@@ -85,7 +85,7 @@ typedef struct kn_derived_parameter {
 #define KN_KERNEL_ORIGINS 6
 
 typedef struct kn_kernel_origins {
-    int items[KN_KERNEL_ORIGINS]; /* KN_NO_ORIGIN after the last */
+    int items[KN_KERNEL_ORIGINS]; /* the main op's first; KN_NO_ORIGIN after the last */
 } kn_kernel_origins;
 
 /* The regions are the request's inputs, then those in `fresh_bytes`: results, then scratch.

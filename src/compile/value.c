@@ -81,7 +81,9 @@ kn_value *kn_value_intern(kn_compiler *compiler, const kn_definition *definition
     value->count = kn_shape_count(kn_value_shape(value));
     value->number = (int)compiler->values.count - 1;
     value->node = compiler->node;
-    value->origin = compiler->origin;
+    /* A copy that is made after lowering counts for what it copies. */
+    const kn_value *first = definition->operands[0];
+    value->origin = compiler->origin == KN_NO_ORIGIN && first ? first->origin : compiler->origin;
     value->is_recomputed = is_recomputed;
     value->order = kn_row_major();
     value->slot = value->first_kernel = value->last_kernel = -1;

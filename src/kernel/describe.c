@@ -5,15 +5,36 @@
 
 #include <stdio.h>
 
+typedef struct clause {
+    char text[80];
+} clause;
+
+/* Such as ", stride [2, 2]"; empty where all are 1. */
+static clause unless_ones(const char *name, const int64_t *steps, int count) {
+    clause result = {""};
+    for (int i = 0; i < count; i++) {
+        if (steps[i] == 1) continue;
+        snprintf(result.text, sizeof result.text, ", %s %.64s", name,
+                 kn_describe_dims(steps, count).text);
+        break;
+    }
+    return result;
+}
+
 static void describe_conv(const kn_kernel *kernel, char *text, size_t capacity) {
     const kn_conv_shape *conv = &kernel->conv;
-    size_t unused = 0;
+    int unused = 0;
     while (unused < 2 && conv->input_size[unused] == 1 && conv->kernel_size[unused] == 1) unused++;
-    snprintf(text, capacity, "%s %lldx%s %lld>%lld by %s", kn_kernel_kinds[kernel->kind].name,
-             (long long)conv->batch,
-             kn_describe_dims(conv->input_size + unused, 3 - (int)unused).text,
+    const int axes = 3 - unused;
+    clause groups = {""};
+    if (conv->groups > 1)
+        snprintf(groups.text, sizeof groups.text, ", %lld groups", (long long)conv->groups);
+    snprintf(text, capacity, "%s %lldx%s %lld>%lld by %s%s%s%s", kn_kernel_kind_name(kernel),
+             (long long)conv->batch, kn_describe_dims(conv->input_size + unused, axes).text,
              (long long)conv->input_channels, (long long)conv->output_channels,
-             kn_describe_dims(conv->kernel_size + unused, 3 - (int)unused).text);
+             kn_describe_dims(conv->kernel_size + unused, axes).text, groups.text,
+             unless_ones("stride", conv->stride + unused, axes).text,
+             unless_ones("dilation", conv->dilation + unused, axes).text);
 }
 
 static const char *claim_name(const kn_claim *claim) {
@@ -32,8 +53,13 @@ static const char *claim_name(const kn_claim *claim) {
     }
 }
 
+const char *kn_kernel_kind_name(const kn_kernel *kernel) {
+    return kernel->kind == KN_KERNEL_CLAIM ? claim_name(kernel->claim)
+                                           : kn_kernel_kinds[kernel->kind].name;
+}
+
 void kn_kernel_describe(const kn_kernel *kernel, char *text, size_t capacity) {
-    const char *kind = kn_kernel_kinds[kernel->kind].name;
+    const char *kind = kn_kernel_kind_name(kernel);
     switch (kernel->kind) {
     case KN_KERNEL_MAP:
     case KN_KERNEL_SCATTER:
@@ -52,8 +78,7 @@ void kn_kernel_describe(const kn_kernel *kernel, char *text, size_t capacity) {
                  (long long)kernel->matmul.n, (long long)kernel->matmul.k);
         break;
     case KN_KERNEL_CLAIM:
-        snprintf(text, capacity, "%s %s", claim_name(kernel->claim),
-                 KN_SHAPE_TEXT(kernel->claim->tensors[0]));
+        snprintf(text, capacity, "%s %s", kind, KN_SHAPE_TEXT(kernel->claim->tensors[0]));
         break;
     default: describe_conv(kernel, text, capacity);
     }

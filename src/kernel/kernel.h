@@ -248,6 +248,9 @@ static inline bool kn_is_conv(const kn_kernel *kernel) {
     return kn_kernel_kinds[kernel->kind].is_conv;
 }
 
+/* Such as "matmul", or for a claim "attention". */
+const char *kn_kernel_kind_name(const kn_kernel *kernel);
+
 /* Its kind and sizes, such as "map 4096, 3 buffers". */
 void kn_kernel_describe(const kn_kernel *kernel, char *text, size_t capacity);
 

@@ -1,6 +1,7 @@
 #include "runtime/plan_cache.h"
 
 #include "base/hash.h"
+#include "runtime/host_time.h"
 #include "runtime/memory_block.h"
 
 /* A plan's size is about proportional to its key's. */
@@ -84,7 +85,10 @@ kn_cached_plan *kn_plan_cache_get(kn_plan_cache *cache, const kn_plan_key *key, 
     plan = kn_alloc(1, sizeof *plan);
     if (!plan) return NULL;
     *plan = (kn_cached_plan){.references = 1, .backend = backend, .device = device};
-    if (build(plan, key, request, target) != KN_OK) {
+    const kn_host_phase outer = kn_enter_host_phase(KN_HOST_COMPILING);
+    const kn_status status = build(plan, key, request, target);
+    kn_enter_host_phase(outer);
+    if (status != KN_OK) {
         kn_cached_plan_release(plan);
         return NULL;
     }

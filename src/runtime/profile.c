@@ -1,9 +1,11 @@
+/* Sums the kernels' times three ways: by description and origin, by kind of kernel, and by op. */
 #include "runtime/profile.h"
 
 #include "base/error.h"
 #include "base/settings.h"
 #include "base/system.h"
 #include "graph/origin.h"
+#include "runtime/host_time.h"
 #include "runtime/trace.h"
 
 #include <stdlib.h>
@@ -15,6 +17,8 @@ typedef struct table_row {
     kn_kernel_profile totals;
 } table_row;
 
+typedef KN_VECTOR(kn_profile_total) total_list;
+
 static kn_once environment_once = KN_ONCE_INIT;
 static kn_error *environment_error;
 static atomic_bool is_profiling, is_tracing;
@@ -22,6 +26,7 @@ static atomic_bool is_profiling, is_tracing;
 static kn_mutex lock = KN_FORK_SAFE_MUTEX_INIT;
 static KN_VECTOR(table_row) table;
 static size_t latest_row;
+static total_list by_kind, by_op; /* these go on counting when the table is full */
 static kn_trace trace;
 
 static void print_at_exit(void) {
@@ -34,6 +39,7 @@ static void read_environment(void) {
         environment_error = kn_error_capture();
     is_tracing = trace.file != NULL;
     is_profiling = kn_profile_rows_at_exit() && atexit(print_at_exit) == 0;
+    kn_set_host_clock(is_profiling);
 }
 
 kn_status kn_profile_status(void) {
@@ -49,6 +55,7 @@ bool kn_times_kernels(void) {
 void kn_set_profiling(bool enabled) {
     kn_call_once(&environment_once, read_environment);
     is_profiling = enabled;
+    kn_set_host_clock(enabled);
 }
 
 kn_status kn_set_trace(const char *path) {
@@ -91,6 +98,18 @@ static void add_to_table(const kn_kernel_profile *run) {
     if (table.count < MAX_ROWS) (void)KN_PUSH(table, (table_row){hash, *run});
 }
 
+static void add_to_total(total_list *totals, const char *name, double seconds) {
+    kn_profile_total run = {.runs = 1, .seconds = seconds};
+    snprintf(run.name, sizeof run.name, "%s", name);
+    for (size_t i = 0; i < totals->count; i++) {
+        if (strcmp(totals->items[i].name, run.name) != 0) continue;
+        totals->items[i].runs++;
+        totals->items[i].seconds += seconds;
+        return;
+    }
+    (void)KN_PUSH(*totals, run);
+}
+
 static void record(const kn_open_device *device, const kn_plan *plan, const kn_run *run,
                    double start) {
     kn_mutex_lock(&lock);
@@ -98,7 +117,11 @@ static void record(const kn_open_device *device, const kn_plan *plan, const kn_r
         kn_kernel_profile row = describe(device, plan, i);
         row.runs = 1;
         row.seconds = run->kernel_seconds[i];
-        if (is_profiling) add_to_table(&row);
+        if (is_profiling) {
+            add_to_table(&row);
+            add_to_total(&by_kind, kn_kernel_kind_name(&plan->program.kernels[i]), row.seconds);
+            add_to_total(&by_op, kn_origin_op(plan->origins[i].items[0]), row.seconds);
+        }
         kn_trace_add(&trace, &row, start);
         start += row.seconds;
     }
@@ -120,15 +143,20 @@ static kn_status time_one_by_one(const kn_open_device *device, void *executable,
 }
 
 kn_status kn_run_timed(kn_open_device *device, const kn_cached_plan *cached, const kn_run *run) {
-    KN_TRY(device->backend->wait(device->handle));
     kn_run timed = *run;
     timed.kernel_seconds = kn_alloc((size_t)run->end_kernel, sizeof(double));
     if (!timed.kernel_seconds) return KN_ERROR_MEMORY;
+    const kn_host_phase outer = kn_enter_host_phase(KN_HOST_WAITING);
+    kn_status status = device->backend->wait(device->handle);
     const double start = kn_seconds();
-    const kn_status status = device->backend->times_kernels
-                                 ? device->backend->run(device->handle, cached->executable, &timed)
-                                 : time_one_by_one(device, cached->executable, &timed);
+    if (status == KN_OK) {
+        status = device->backend->times_kernels
+                     ? device->backend->run(device->handle, cached->executable, &timed)
+                     : time_one_by_one(device, cached->executable, &timed);
+    }
+    kn_enter_host_phase(KN_HOST_UNTIMED);
     if (status == KN_OK) record(device, &cached->plan, &timed, start);
+    kn_enter_host_phase(outer);
     kn_free(timed.kernel_seconds);
     return status;
 }
@@ -139,40 +167,36 @@ static int slowest_first(const void *left, const void *right) {
     return (a < b) - (a > b);
 }
 
-static void lock_sorted(void) {
-    kn_mutex_lock(&lock);
-    if (table.count) qsort(table.items, table.count, sizeof *table.items, slowest_first);
-}
-
 size_t kn_profile_read(kn_kernel_profile *rows, size_t capacity) {
-    lock_sorted();
+    kn_mutex_lock(&lock);
     const size_t count = table.count;
+    if (count) qsort(table.items, count, sizeof *table.items, slowest_first);
     for (size_t i = 0; rows && i < KN_MIN(count, capacity); i++) rows[i] = table.items[i].totals;
     kn_mutex_unlock(&lock);
     return count;
 }
 
-kn_status kn_profile_print(FILE *stream, size_t count) {
-    if (!stream) stream = stdout;
-    lock_sorted();
-    double total = 0;
-    for (size_t i = 0; i < table.count; i++) total += table.items[i].totals.seconds;
-    fprintf(stream, "%6s %10s %8s %10s  %-8s %-44s %s\n", "share", "total ms", "runs", "each us",
-            "device", "kernel", "origin");
-    for (size_t i = 0; i < KN_MIN(count, table.count); i++) {
-        const kn_kernel_profile *row = &table.items[i].totals;
-        fprintf(stream, "%5.1f%% %10.3f %8llu %10.1f  %-8s %-44s %s\n",
-                total > 0 ? 100 * row->seconds / total : 0, row->seconds * 1e3,
-                (unsigned long long)row->runs, row->seconds * 1e6 / (double)row->runs, row->device,
-                row->kernel, row->origin);
-    }
-    fprintf(stream, "%5.1f%% %10.3f  in %zu kernels\n", 100.0, total * 1e3, table.count);
+static int largest_first(const void *left, const void *right) {
+    const double a = ((const kn_profile_total *)left)->seconds;
+    const double b = ((const kn_profile_total *)right)->seconds;
+    return (a < b) - (a > b);
+}
+
+size_t kn_profile_read_totals(kn_profile_grouping grouping, kn_profile_total *rows,
+                              size_t capacity) {
+    if (grouping != KN_PROFILE_BY_KIND && grouping != KN_PROFILE_BY_OP) return 0;
+    total_list *totals = grouping == KN_PROFILE_BY_KIND ? &by_kind : &by_op;
+    kn_mutex_lock(&lock);
+    const size_t count = totals->count;
+    if (count) qsort(totals->items, count, sizeof *totals->items, largest_first);
+    for (size_t i = 0; rows && i < KN_MIN(count, capacity); i++) rows[i] = totals->items[i];
     kn_mutex_unlock(&lock);
-    return fflush(stream) == 0 ? KN_OK : kn_fail(KN_ERROR_IO, "kn_profile_print: the write failed");
+    return count;
 }
 
 void kn_profile_reset(void) {
     kn_mutex_lock(&lock);
-    table.count = latest_row = 0;
+    table.count = latest_row = by_kind.count = by_op.count = 0;
     kn_mutex_unlock(&lock);
+    kn_reset_host_clock();
 }

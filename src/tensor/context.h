@@ -108,6 +108,8 @@ struct kn_context {
     bool is_planning;
     kn_node_list *noted_checks; /* if set, gets a reference to each new KN_CHECKED node */
 
+    int imported_origin; /* of what the running ONNX node records, while origins are watched */
+
     kn_node_list sweep;
     int backward_origin; /* of what the running gradient rule records */
     KN_VECTOR(int) first_terms;

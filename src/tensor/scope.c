@@ -1,3 +1,4 @@
+#include "runtime/host_time.h"
 #include "tensor/call.h"
 #include "tensor/variable_use.h"
 #include "tensor/watch.h"
@@ -110,6 +111,7 @@ static kn_status close_scope(kn_context *context, kn_scope scope, const char *op
         if (context->frames.items[i].is_step) kn_finish_step(context, false);
     }
     kn_drop_frames(context, scope.depth - 1);
+    if (scope.depth == 1) kn_enter_host_phase(KN_HOST_UNTIMED);
     return KN_OK;
 }
 

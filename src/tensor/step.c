@@ -1,3 +1,4 @@
+#include "runtime/host_time.h"
 #include "tensor/call.h"
 #include "tensor/submit.h"
 #include "tensor/variable_use.h"
@@ -112,6 +113,7 @@ kn_status kn_finish_step(kn_context *context, bool commits) {
     context->step_depth = 0;
     context->step_error = NULL;
     kn_drop_frames(context, context->frames.count);
+    kn_enter_host_phase(KN_HOST_UNTIMED);
     const kn_status status = error ? kn_error_raise(error) : KN_OK;
     kn_error_release(error);
     return status;

@@ -1,5 +1,6 @@
 #include "tensor/submit.h"
 
+#include "runtime/host_time.h"
 #include "tensor/call.h"
 #include "tensor/variable_use.h"
 
@@ -194,7 +195,9 @@ kn_status kn_submit(kn_context *context, kn_node *const *roots, size_t count, un
             "a custom op", KN_ERROR_STATE,
             "`forward` runs while a plan is built, so it cannot read or submit tensors");
     }
+    kn_enter_host_phase(KN_HOST_PLANNING);
     const kn_status status = submit(context, roots, count, flags);
+    kn_enter_host_phase(KN_HOST_UNTIMED);
     /* A backward pass may be under way, and the submission has used its marks. */
     for (size_t i = 0; i < context->sweep.count; i++) context->sweep.items[i]->mark = (uint32_t)i;
     return status;

@@ -1,5 +1,6 @@
 /* Copying between host arrays and tensors. */
 #include "base/shape.h"
+#include "runtime/host_time.h"
 #include "tensor/call.h"
 #include "tensor/submit.h"
 
@@ -49,7 +50,11 @@ kn_buffer *kn_upload(int device, const void *data, kn_dtype data_dtype, kn_dtype
     kn_open_device *open = kn_device_by_id(device);
     const size_t bytes = kn_clamp_to_size((uint64_t)count * open->limits.storage_bytes[dtype]);
     kn_buffer *buffer = kn_pool_take(&open->pool, bytes);
-    if (buffer && count && fill(open, buffer, data, data_dtype, dtype, count) != KN_OK) {
+    const kn_host_phase outer = kn_enter_host_phase(KN_HOST_COPYING);
+    const kn_status status =
+        buffer && count ? fill(open, buffer, data, data_dtype, dtype, count) : KN_OK;
+    kn_enter_host_phase(outer);
+    if (status != KN_OK) {
         kn_buffer_release(buffer);
         return NULL;
     }
@@ -115,7 +120,10 @@ static kn_status read_node(kn_context *context, kn_node *node, kn_dtype dtype, v
     KN_TRY(kn_evaluate(context, &node, 1, true));
     KN_TRY(kn_deferred_check_resolve(node->stored->deferred_check, false));
     KN_TRY(kn_settle_deferred_checks(context, 0));
-    return download(node, dtype, data);
+    kn_enter_host_phase(KN_HOST_COPYING);
+    const kn_status status = download(node, dtype, data);
+    kn_enter_host_phase(KN_HOST_UNTIMED);
+    return status;
 }
 
 kn_status kn_read(kn_tensor x, kn_dtype dtype, void *data, size_t count) {

@@ -2,6 +2,7 @@
 
 #include "base/settings.h"
 #include "base/shape.h"
+#include "runtime/host_time.h"
 #include "runtime/profile.h"
 #include "tensor/call.h"
 #include "tensor/submit.h"
@@ -11,15 +12,23 @@ uint8_t kn_default_watches(void) {
     return kn_times_kernels() ? KN_WATCH_ORIGINS : 0;
 }
 
+static int current_origin(const kn_context *context, const kn_node *node) {
+    if (context->backward_origin != KN_NO_ORIGIN) return context->backward_origin;
+    if (context->imported_origin != KN_NO_ORIGIN) return context->imported_origin;
+    const kn_frame *frame = kn_innermost_frame(context);
+    char op[64], place[KN_MODULE_PATH_CAPACITY + 72];
+    kn_node_name(node, op, sizeof op);
+    kn_describe_place(op, place, sizeof place);
+    return kn_origin_number(frame->op ? frame->op : op, place);
+}
+
 bool kn_note_origin(kn_context *context, const kn_node *node) {
-    int origin = context->backward_origin;
-    if (origin == KN_NO_ORIGIN) {
-        char op[64], place[KN_MODULE_PATH_CAPACITY + 72];
-        kn_node_name(node, op, sizeof op);
-        kn_describe_place(op, place, sizeof place);
-        origin = kn_origin_number(place);
-    }
-    return kn_pointer_map_put(&context->request.origins, node, origin);
+    /* Naming a node takes longer than recording it, so the profile leaves that time out. */
+    const kn_host_phase outer = kn_enter_host_phase(KN_HOST_UNTIMED);
+    const bool is_noted =
+        kn_pointer_map_put(&context->request.origins, node, current_origin(context, node));
+    kn_enter_host_phase(outer == KN_HOST_UNTIMED ? KN_HOST_RECORDING : outer);
+    return is_noted;
 }
 
 /* Takes the reference to `source` over. */

@@ -46,6 +46,19 @@ kn_status train_small_network(const kn_module *model, kn_optimizer *optimizer) {
     return kn_step_end(step);
 }
 
+double train_three_steps(void) {
+    kn_set_seed(3);
+    kn_module *model = small_network();
+    kn_optimizer *optimizer = kn_adam_new(model, NULL);
+    for (int i = 0; i < 3; i++) assert_ok(train_small_network(model, optimizer));
+    const kn_scope scope = kn_scope_open();
+    const double sum = value_of(kn_sum_all(kn_module_variable(model, "hidden.weight")));
+    kn_scope_close(scope);
+    kn_optimizer_free(optimizer);
+    kn_module_free(model);
+    return sum;
+}
+
 int with_fusion(void **state) {
     (void)state;
     kn_set_fusion(true);

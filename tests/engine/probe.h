@@ -24,6 +24,9 @@ kn_tensor computed_index(int64_t value);
 kn_module *small_network(void);
 kn_status train_small_network(const kn_module *model, kn_optimizer *optimizer);
 
+/* Of a new small network, from a fixed seed. Returns the sum of its first weight. */
+double train_three_steps(void);
+
 /* A cmocka setup that turns fusion on, for tests that count kernels. */
 int with_fusion(void **state);
 

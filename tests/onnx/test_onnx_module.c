@@ -171,12 +171,36 @@ static void survives_each_failed_allocation(void **state) {
     }
 }
 
+static void the_profile_names_the_files_nodes(void **state) {
+    (void)state;
+    kn_module *model = load(MODELS "linear.onnx");
+    kn_profile_reset();
+    kn_set_profiling(true);
+    const kn_step step = kn_step_begin();
+    const kn_tensor weight = kn_module_variable(model, "fc.weight");
+    assert_holds(kn_grad(kn_sum_all(kn_square(linear(model, 1))), weight), 0, 9, 18);
+    assert_ok(kn_step_end(step));
+    kn_set_profiling(false);
+
+    kn_kernel_profile rows[32];
+    const size_t count = kn_profile_read(rows, 32);
+    assert_in_range(count, 2, 32);
+    bool has_forward = false, has_backward = false;
+    for (size_t i = 0; i < count; i++) {
+        has_forward |= strstr(rows[i].origin, "Gemm \"head\"") == rows[i].origin;
+        has_backward |= strstr(rows[i].origin, "backward of Gemm \"head\"") == rows[i].origin;
+    }
+    assert_true(has_forward && has_backward);
+    kn_module_free(model);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         scoped_test(describes_a_file),
         scoped_test(only_weights_are_trained),
         scoped_test(gradients_pass_through_loops_and_branches),
         scoped_test(refuses_wrong_calls),
+        cmocka_unit_test(the_profile_names_the_files_nodes),
         scoped_test(threads_share_a_model),
         scoped_test(survives_each_failed_allocation),
     };

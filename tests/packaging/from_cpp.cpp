@@ -15,6 +15,7 @@ int main() {
 
     kn_module *model = kn_linear_new(KN_ROOT, "model", 3, 1, nullptr);
     kn_adam_options options{};
+    options.learning_rate = 1e-3;
     options.beta1 = KN_SET(0);
     kn_optimizer *adam = kn_adam_new(model, &options);
     const bool passed = summed && adam;

@@ -14,18 +14,47 @@ bool kn_onnx_value_of(kn_tensor x, kn_onnx_value *value) {
     return true;
 }
 
+typedef struct node_label {
+    char text[sizeof(kn_printable_text) + 64];
+} node_label;
+
+/* Such as: Conv "stem". */
+static node_label label_of(const kn_onnx_node *node) {
+    node_label label;
+    if (*node->name)
+        snprintf(label.text, sizeof label.text, "%s \"%s\"", node->row->name,
+                 KN_PRINTABLE(node->name));
+    else
+        snprintf(label.text, sizeof label.text, "%s", node->row->name);
+    return label;
+}
+
+/* A profile then shows the file's node, not the ops that it is made of. */
+static kn_tensor run_under_its_name(kn_onnx_call *call) {
+    kn_context *context = kn_current_context();
+    const kn_frame *frame = kn_innermost_frame(context);
+    const int outer = context->imported_origin;
+    if (frame && frame->watches)
+        context->imported_origin =
+            kn_origin_number(call->node->row->name, label_of(call->node).text);
+    const kn_tensor result = call->node->row->run(call);
+    context->imported_origin = outer;
+    return result;
+}
+
 kn_status kn_onnx_run_node(kn_onnx_run *run, const kn_onnx_node *node) {
     kn_onnx_call call = {
         run, node, node->opset, node->input_count, node->output_count, .device = run->device};
     for (int i = 0; i < node->output_count; i++) run->slots[node->outputs[i]] = (kn_onnx_value){0};
-    const kn_tensor result = node->row->run(&call);
+    const kn_tensor result = run_under_its_name(&call);
     if (!kn_is_absent(result)) kn_onnx_set_output(&call, 0, result);
     if (!call.error) return KN_OK;
     const kn_status status = kn_error_raise(call.error);
     kn_error_release(call.error);
-    if (!*node->name) return kn_fail(status, "%s: %s", node->row->name, kn_error_message());
-    return kn_fail(status, "%s \"%s\": %s", node->row->name, KN_PRINTABLE(node->name),
-                   kn_error_message());
+    /* A NaN's message begins with its origin already. */
+    return status == KN_ERROR_NAN
+               ? status
+               : kn_fail(status, "%s: %s", label_of(node).text, kn_error_message());
 }
 
 kn_status kn_onnx_run_graph(kn_onnx_run *run, const kn_onnx_graph *graph) {

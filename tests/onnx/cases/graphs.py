@@ -189,7 +189,7 @@ def case_linear():
     text = """g (float[batch, 2] x, float[batch, 1] shift) => (float[batch, 1] y, float[batch, 2] z)
         <float[1, 2] "fc.weight" = {2, -1}, float[1] "fc.bias" = {0.5}, float[1] gain = {3},
          float[2] mask = {0, -1e30}, int64[2] shape = {-1, 1}, float[2] spare = {1, 2}> {
-        a = Gemm<transB = 1>(x, "fc.weight", "fc.bias")
+        [head] a = Gemm<transB = 1>(x, "fc.weight", "fc.bias")
         b = Mul(a, gain)
         c = Reshape(b, shape)
         y = Add(c, shift)
