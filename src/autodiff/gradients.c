@@ -1,3 +1,5 @@
+/* The public entry points of autodiff: kn_grad for one tensor, and kn_backward for all trainable
+ * variables. */
 #include "autodiff/recompute.h"
 #include "autodiff/sweep.h"
 #include "autodiff/terms.h"

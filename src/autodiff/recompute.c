@@ -1,3 +1,4 @@
+/* Copies the nodes of a checkpointed scope when the backward pass first needs one of them. */
 #include "autodiff/recompute.h"
 
 #include "tensor/call.h"
@@ -26,7 +27,7 @@ static int place_of_original(const kn_context *context, const kn_node *node) {
 static kn_node *copy_node(kn_context *context, int own_place) {
     kn_node *node = context->recomputable.items[own_place].node;
     const uint32_t segment = context->recomputable.items[own_place].segment;
-    /* One that was stored and cut has nothing to be computed from. */
+    /* A node that was stored and has let go of its sources cannot be computed again. */
     if (node->primitive == KN_LEAF || node->primitive == KN_FAILED) return node;
     kn_node_list *sources = &context->operands;
     sources->count = 0;

@@ -1,3 +1,5 @@
+/* The backward pass: it walks the tape from its end, and each node's rule records ordinary ops
+ * for its sources' gradients. */
 #include "autodiff/sweep.h"
 
 #include "autodiff/recompute.h"

@@ -1,3 +1,5 @@
+/* Gradient accumulation. Where a tensor was used several times, the gradients of its slices
+ * become one concatenation, and the matmuls for one weight become one matmul. */
 #include "autodiff/terms.h"
 
 #include "ops/composed.h"
@@ -97,7 +99,8 @@ static kn_tensor join_products(kn_context *context, const kn_gradient_term *prod
     return kn_product(factors[0], factors[1], transposes[0], transposes[1]);
 }
 
-/* What terms that can be joined have in common: slices their attributes, products theirs. */
+/* What terms must have in common to be joined: the attributes of their slices, or of their
+ * matmuls. */
 static const kn_ints *kind_of(const kn_gradient_term *term, const kn_node *whole, bool of_slices) {
     if (of_slices) return kn_is_plain_slice(term->user) ? term->user->attributes : NULL;
     const kn_node *product = kn_node_cell(whole) ? product_of(term) : NULL;

@@ -1,3 +1,5 @@
+/* Type promotion, half precision in software, and conversion of host arrays between any two
+ * types. */
 #include "base/dtype.h"
 
 #include <math.h>

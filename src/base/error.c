@@ -1,3 +1,4 @@
+/* Each thread's last error, and the reference-counted copies that failed tensors carry. */
 #include "base/error.h"
 
 #include "base/memory.h"

@@ -24,7 +24,7 @@ void kn_error_redirect(kn_error_slot *slot);
 
 kn_status kn_vfail(kn_status status, const char *format, va_list arguments) KN_PRINTF(2, 0);
 
-/* A counted, immutable copy of an error, which may cross threads. */
+/* A reference-counted, immutable copy of an error, which may cross threads. */
 typedef struct kn_error kn_error;
 
 /* Copies the last error. Never NULL: without memory it gives a shared out-of-memory error. */

@@ -1,3 +1,4 @@
+/* The hash functions, and two open-addressed hash tables with linear probing. */
 #include "base/hash.h"
 
 #include "base/memory.h"

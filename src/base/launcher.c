@@ -1,3 +1,4 @@
+/* Reads the rank and the number of ranks from the variables that mpirun or srun sets. */
 #include "base/launcher.h"
 
 #include "base/memory.h"

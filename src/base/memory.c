@@ -1,3 +1,5 @@
+/* All host memory comes through here, from the C library or the user's allocator. Tests can fail
+ * any one allocation. */
 #include "base/memory.h"
 
 #include "base/system.h"

@@ -1,3 +1,4 @@
+/* Glob matching without recursion, so that no pattern takes exponential time. */
 #include "base/pattern.h"
 
 #include <string.h>

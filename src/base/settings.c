@@ -1,3 +1,5 @@
+/* The process's settings: read once from the KILN_ variables, then changed by their functions.
+ * The log is here too. */
 #include "base/settings.h"
 
 #include "base/error.h"

@@ -1,3 +1,4 @@
+/* Building and checking shapes, NumPy's broadcasting rule, and shapes as text. */
 #include "base/shape.h"
 
 #include "base/memory.h"

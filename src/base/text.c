@@ -1,3 +1,4 @@
+/* Appending with printf's formats. A failure is sticky, so a caller checks once, at the end. */
 #include "base/text.h"
 
 #include "base/memory.h"

@@ -1,3 +1,5 @@
+/* A fork-join pool with work stealing, for kernels that last microseconds: idle workers spin
+ * before they sleep. */
 #include "base/thread_pool.h"
 
 #include "base/memory.h"

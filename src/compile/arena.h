@@ -16,8 +16,8 @@ typedef struct kn_arena {
 } kn_arena;
 
 /* Both are false when memory ran out. */
-bool kn_arena_take(kn_arena *arena, size_t bytes, kn_arena_block *extent);
-bool kn_arena_give(kn_arena *arena, kn_arena_block extent);
+bool kn_arena_take(kn_arena *arena, size_t bytes, kn_arena_block *block);
+bool kn_arena_give(kn_arena *arena, kn_arena_block block);
 void kn_arena_free(kn_arena *arena);
 
 #endif

@@ -1,3 +1,4 @@
+/* Runs the compiler's passes over one request, and logs the kernels that come out. */
 #include "base/settings.h"
 #include "base/text.h"
 #include "compile/passes.h"

@@ -1,7 +1,7 @@
-/* The second half of fusion: roots join into groups, and each group becomes a kernel.
+/* The second half of fusion: fusion roots join into groups, and each group becomes a kernel.
  *
- * Every group has a time, later than the groups that it reads. Two groups merge only if one of them
- * can move to the other's time, so there is never a cycle. */
+ * Each group has a place in the order of running, later than the groups that it reads. Two
+ * groups merge only if one of them can move to the other's place, so there is never a cycle. */
 #include "base/shape.h"
 #include "compile/kernel_builder.h"
 #include "compile/passes.h"
@@ -57,7 +57,8 @@ static bool is_recomputed(const kn_group *group) {
 }
 
 static bool can_move_earlier(const kn_group *group, const kn_group *to) {
-    /* Back in the forward pass, it would hold the memory that recomputing is meant to save. */
+    /* Moved back into the forward pass, it would hold the memory that activation checkpointing
+     * is meant to save. */
     if (is_recomputed(group) && !is_recomputed(to)) return false;
     for (size_t i = 0; i < group->members.count; i++) {
         const kn_value_list *reads = &group->members.items[i]->reads;
@@ -121,8 +122,8 @@ static kn_group *current(kn_group **group) {
     return *group;
 }
 
-/* Tries the groups that the root reads from, latest first; then those that read or write the same
- * large buffer, which saves a pass over it. */
+/* Tries vertical fusion, with the groups that the root reads from, latest first; then horizontal
+ * fusion, with those that read or write the same large buffer, which saves a pass over it. */
 static bool join_neighbours(kn_compiler *compiler, kn_kernel_builder *builder, kn_value *root) {
     kn_group *group = root->group, *producers[MAX_CANDIDATES];
     size_t count = 0;

@@ -1,13 +1,14 @@
-/* The first half of fusion: which maps are inlined into their users, and which are roots. */
+/* The first half of fusion: which elementwise ops are inlined into their users, and which become
+ * fusion roots, computed once. */
 #include "compile/kernel_builder.h"
 #include "compile/passes.h"
 #include "compile/view.h"
 
-/* A map that several roots need is computed in each of them if it costs at most so many additions
- * and reads no more memory than it would take itself. */
+/* An elementwise op that several roots need is recomputed in each of them if it costs at most so
+ * many additions, and reads no more memory than its result would take. */
 #define MAX_REPEATED_COST 12
 
-/* Expressions this small fit any device, so they need no draft. */
+/* Expressions this small fit any device, so no kernel is built to test them. */
 #define SURE_INSTRUCTIONS 48
 #define SURE_READS 2
 
@@ -119,7 +120,7 @@ static kn_status fit_all(kn_compiler *compiler, kn_kernel_builder *builder, size
     for (size_t i = 0; i < compiler->values.count; i++) {
         kn_value *value = compiler->values.items[i];
         if (!value->is_needed || !is_computed(value) || kn_value_is_passive(value)) continue;
-        /* A number that needs a load can no longer be inlined at any shape. */
+        /* A scalar that needs a load from memory can no longer be inlined at any shape. */
         for (int j = 0; value->is_uniform && value->is.operands[j]; j++) {
             value->is_root |= value->is.operands[j]->is_root;
         }

@@ -1,3 +1,5 @@
+/* Turns the expressions of a group of fusion roots into a kernel's instructions, loads and
+ * stores. */
 #include "compile/kernel_builder.h"
 
 #include "compile/split/binding_range.h"
@@ -5,7 +7,7 @@
 
 static int emit_value(kn_kernel_builder *builder, kn_value *value, kn_level level);
 
-/* Returns an index that is safe to use; the draft is thrown away. */
+/* Returns an index that is safe to use, since the caller throws this kernel away. */
 static int refuse(kn_kernel_builder *builder) {
     builder->is_refused = true;
     return 0;
@@ -41,7 +43,7 @@ static bool same_access(const kn_access *a, const kn_access *b) {
 
 static int add_access(kn_kernel_builder *builder, const kn_access *access) {
     kn_kernel *kernel = &builder->kernel;
-    /* A window moves its access, so once there is one, accesses are not shared. */
+    /* Binding a range of a buffer shifts its access, so such a kernel shares no accesses. */
     for (int i = 0; !builder->has_ranges && i < kernel->access_count; i++) {
         if (same_access(&builder->accesses[i], access)) return i;
     }
@@ -225,7 +227,8 @@ static void add_store(kn_kernel_builder *builder, kn_value *value, kn_level leve
         (kn_store){value->instruction, level, buffer, add_access(builder, &access)};
 }
 
-/* Finds the kernel's kind and extent: one product or scatter, or reductions of one shape. */
+/* Finds the kernel's kind and extent: one matmul, convolution or scatter, or reductions of one
+ * shape. */
 static void choose_kind(kn_kernel_builder *builder, kn_value *const *members, size_t count) {
     kn_kernel *kernel = &builder->kernel;
     kernel->count = members[0]->count;
@@ -300,7 +303,7 @@ bool kn_build_kernel(kn_kernel_builder *builder, kn_compiler *compiler, kn_value
                                  (size_t)member->inside_readers == member->readers.count;
         if (!is_internal && !builder->is_refused) add_store(builder, member, level);
     }
-    /* Merged maps may disagree on where they can be cut. */
+    /* Fused elementwise ops may disagree on where the kernel can be split. */
     if (builder->has_ranges && count > 1 && !builder->is_refused &&
         !kn_ranges_fit(compiler->target, kernel))
         return false;

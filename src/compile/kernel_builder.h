@@ -1,5 +1,5 @@
-/* Writing out a kernel for a set of roots. It is also the test of whether they may share one,
- * so no kernel can exceed the device's limits. */
+/* Building the kernel for a set of fusion roots. It is also the test of whether they may be
+ * fused, so no kernel can exceed the device's limits. */
 #ifndef KILN_COMPILE_KERNEL_BUILDER_H
 #define KILN_COMPILE_KERNEL_BUILDER_H
 
@@ -28,7 +28,8 @@ bool kn_build_kernel(kn_kernel_builder *builder, kn_compiler *compiler, kn_value
 /* The kernel's buffer for this value, added if it is new. */
 int kn_builder_buffer(kn_kernel_builder *builder, kn_value *value, bool is_written);
 
-/* Fills in the kind and shape of a product, scatter or claim, and the buffers that it reads. */
+/* Fills in the kind and shape of a matmul, convolution, scatter or claim, and the buffers that
+ * it reads. */
 void kn_builder_set_operands(kn_kernel_builder *builder, kn_value *value);
 
 #endif

@@ -1,3 +1,5 @@
+/* The operands of the kernels that read memory in their own way: sizes and strides for a matmul,
+ * a convolution, a scatter or a claim. */
 #include "compile/kernel_builder.h"
 
 #include "compile/layout.h"

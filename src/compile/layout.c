@@ -1,3 +1,5 @@
+/* Layout propagation. An elementwise op takes the memory layout of its operands, and channels-
+ * last wins if any of them comes from a convolution. */
 #include "compile/layout.h"
 
 #include <stdlib.h>
@@ -44,7 +46,7 @@ kn_order kn_order_of(const kn_value *value, kn_preference *preference) {
     for (int i = 0; i < view->part_count; i++) {
         reach[view->axis[i]] = KN_MAX(reach[view->axis[i]], llabs(view->stride[i]));
     }
-    /* A broadcast axis has no place in memory, but one whose elements each repeat has. */
+    /* A broadcast axis has no place in memory; an axis whose elements are each repeated has one. */
     for (int i = 0; i < view->part_count; i++) {
         if (reach[view->axis[i]] == 0) return order;
     }

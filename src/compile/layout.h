@@ -1,4 +1,5 @@
-/* Choosing the order of each value's axes in memory. */
+/* Choosing each value's memory layout: the order of its axes, such as row-major or channels-
+ * last. */
 #ifndef KILN_COMPILE_LAYOUT_H
 #define KILN_COMPILE_LAYOUT_H
 
@@ -14,10 +15,11 @@ kn_order kn_order_from_layout(kn_layout layout);
 /* The order in which reading `value` is fastest, and how much that matters. */
 kn_order kn_order_of(const kn_value *value, kn_preference *preference);
 
-/* Gives `value` the most wanted order among `operands`, and passes it back to the others. */
+/* Gives `value` the layout that matters most among `operands`, and suggests it to the others. */
 void kn_adopt_order(kn_value *value, kn_value *const *operands, size_t count);
 
-/* Reorders a map, and the maps that it is computed from, unless they have a stronger reason. */
+/* Changes the layout of an elementwise op, and of those that it is computed from, unless they
+ * prefer their own more strongly. */
 void kn_suggest_order(kn_value *value, const kn_order *order, kn_preference preference);
 
 #endif

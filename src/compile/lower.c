@@ -1,3 +1,5 @@
+/* The first pass: each node of the request becomes a value. Composites are claimed by the back
+ * end or decomposed, and views become strides. */
 #include "compile/layout.h"
 #include "compile/passes.h"
 #include "compile/view.h"
@@ -9,7 +11,7 @@
 
 typedef struct lowering {
     kn_compiler *compiler;
-    size_t request_count; /* later nodes belong to expansions, and their words are constants */
+    size_t request_count; /* later nodes come from decompositions; their words are constants */
     int *parameter_of;    /* for each node of the request: its first word's parameter */
     int *tuple_of;        /* for each node in `of_node`: where its outputs begin in `tuples` */
     size_t tuple_capacity;
@@ -123,7 +125,7 @@ static kn_value *lower_input(const lowering *state, const kn_node *node, const k
 
 static kn_value *lower_slice(const lowering *state, const kn_node *node, kn_value *source,
                              const kn_shape *shape, int parameter) {
-    /* A window on nothing is all overhang. */
+    /* A padded slice of an empty tensor is all padding. */
     if (source->count == 0) return kn_value_constant(state->compiler, 0, node->dtype, shape);
     const int axis = (int)kn_node_attribute(node, 0);
     const kn_slicing slicing = {.axis = axis,
@@ -222,13 +224,13 @@ static int oldest_first(const void *left, const void *right) {
     return (a < b) - (a > b);
 }
 
-/* The order of the user's calls frees gradients sooner than the order of a walk does. */
+/* The order of the user's calls frees gradients sooner than a depth-first order does. */
 static void sort_by_age(const kn_request *request, aged_node *schedule) {
     const size_t count = request->nodes.count;
     for (size_t i = 0; i < count; i++) {
         kn_node *node = request->nodes.items[i];
         uint32_t age = request->graph->births - node->birth;
-        /* Births wrap, so make sure that sources come first. */
+        /* The counter of births wraps, so make sure that sources come first. */
         for (int j = 0; !node->stored && j < kn_node_source_count(node); j++) {
             age = KN_MIN(age, schedule[kn_node_sources(node)[j]->mark].age - 1);
         }

@@ -77,7 +77,8 @@ static bool write_offer(kn_compiler *compiler, const kn_node *node, kn_value *co
 static bool can_offer(const kn_target *target, const kn_node *node, kn_value *const *sources) {
     const kn_claim_kind kind = kn_node_composite(node)->claim;
     const kn_limits *limits = &target->limits;
-    /* Without fusion the library's own composites expand, so that each kernel has an oracle. */
+    /* Without fusion the library's own composites are decomposed, which gives tests a reference
+     * for each hand-written kernel. */
     if (!kind || !target->claims || (!target->fuses && kind != KN_CLAIM_CUSTOM)) return false;
     const int bindings =
         (int)(node->listed_sources + node->output_count) + limits->hidden_bindings[KN_KERNEL_CLAIM];

@@ -1,4 +1,5 @@
-/* Lowering of the primitives that fix a layout: reductions, products, indexing and joining. */
+/* Lowering of the primitives that fix a layout: reductions, matmuls, convolutions, gathers,
+ * scatters and concatenation. */
 #include "base/shape.h"
 #include "compile/layout.h"
 #include "compile/passes.h"
@@ -65,7 +66,7 @@ static kn_value *product(kn_compiler *compiler, kn_definition *definition, kn_va
     return value;
 }
 
-/* Integers have no tiled kernel: they are multiplied as [batch, m, k, n] and summed over k. */
+/* Integers have no GEMM kernel: they are multiplied as [batch, m, k, n] and summed over k. */
 static kn_value *integer_matmul(kn_compiler *compiler, kn_value *a, kn_value *b,
                                 const kn_shape *shape) {
     const int64_t m = shape->dims[shape->rank - 2], n = shape->dims[shape->rank - 1];
@@ -79,7 +80,7 @@ static kn_value *integer_matmul(kn_compiler *compiler, kn_value *a, kn_value *b,
     return kn_view_reshape(compiler, sums, shape);
 }
 
-/* The type in which a product reads its operands. */
+/* The type in which a matmul or convolution reads its operands. */
 static kn_dtype operand_dtype(const kn_compiler *compiler, kn_dtype dtype) {
     return (compiler->target->limits.narrow_products >> dtype) & 1U ? dtype
                                                                     : kn_compute_dtype(dtype);
@@ -174,7 +175,8 @@ static kn_value *lower_gather(kn_compiler *compiler, const kn_node *node, kn_val
     kn_definition definition = kn_define(KN_VALUE_MAP, KN_OP_GATHER, node->dtype, shape);
     definition.index_stride = kn_view_stride(&view, axis);
     definition.index_limit = data->is.dims[axis];
-    /* Operand 1 addresses the first element of each lane; the index moves along it. */
+    /* Operand 1 addresses the start of each line along the axis; the index moves along that
+     * line. */
     const kn_slicing first = {
         .axis = axis, .length = 1, .step = 1, .start_parameter = KN_NO_PARAMETER};
     kn_value *lanes = kn_view_slice(compiler, data, &first);
@@ -182,7 +184,7 @@ static kn_value *lower_gather(kn_compiler *compiler, const kn_node *node, kn_val
     definition.operands[1] = kn_view_expand(compiler, lanes, shape);
     if (!definition.operands[1]) return NULL;
     if (kn_value_base(definition.operands[1]) != kn_value_base(data)) {
-        /* Expanding ran out of parts and copied the lanes' first elements alone. */
+        /* The broadcast did not fit in a view, and copied only the starts of the lines. */
         kn_value *dense[] = {kn_value_copy(compiler, data, kn_row_major()), sources[1]};
         return dense[0] ? lower_gather(compiler, node, dense, shape) : NULL;
     }
@@ -235,12 +237,12 @@ kn_value *kn_lower_concat(kn_compiler *compiler, kn_value *const *parts, size_t 
         kn_value *write = compiler->values.items[i];
         write->whole = whole;
         write->order = whole->order;
-        kn_view window = kn_view_of(write);
-        for (int part = 0; part < window.part_count; part++) {
-            window.stride[part] = kn_view_stride(&dense, window.axis[part]);
+        kn_view slice = kn_view_of(write);
+        for (int part = 0; part < slice.part_count; part++) {
+            slice.stride[part] = kn_view_stride(&dense, slice.axis[part]);
         }
-        window.offset = start * kn_view_stride(&dense, axis);
-        write->is.view = window;
+        slice.offset = start * kn_view_stride(&dense, axis);
+        write->is.view = slice;
         start += write->is.dims[axis];
         if (!kn_value_list_push(&whole->writes, write)) return NULL;
     }

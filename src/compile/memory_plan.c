@@ -1,6 +1,6 @@
-/* Results get buffers of their own, a variable's new value overwrites its old one where it may,
- * a map or a scatter overwrites an input that dies in it, and the rest is packed into scratch
- * regions. */
+/* Buffer assignment. Results get buffers of their own, and a variable's new value takes its old
+ * one's where it may (buffer donation). An elementwise kernel or a scatter overwrites an input
+ * that nothing reads later. The rest is packed by lifetime into scratch regions. */
 #include "base/shape.h"
 #include "compile/arena.h"
 #include "compile/layout.h"
@@ -32,7 +32,8 @@ static kn_status give_slot(planner *state, kn_value *value, int region, size_t o
     }
     if (value->is.kind != KN_VALUE_INPUT && bytes > state->largest_bytes) {
         state->largest_bytes = bytes;
-        /* A copy that only stores a node is made after lowering, and blames what it copies. */
+        /* A copy that only stores a node is made after lowering, so a message names what it
+         * copies. */
         state->compiler->plan->largest_node =
             value->node < 0 ? value->is.operands[0]->node : value->node;
     }

@@ -19,8 +19,8 @@ typedef struct kn_request_node {
     uint8_t roles;
     bool is_held;    /* live, or a source of what may stay pending */
     bool is_checked; /* depends on an index check */
-    /* A view of a tensor above the binding size. Its offset places a window, so it is in the key.
-     */
+    /* A view of a tensor above the binding size. Its offset decides which range is bound, so it
+     * is in the plan's key. */
     bool views_oversize;
 } kn_request_node;
 

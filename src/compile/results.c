@@ -1,4 +1,5 @@
-/* Which nodes a submission stores: the roots, and what live handles would lose otherwise. */
+/* Which nodes a submission stores: those that were asked for, and those that an open handle
+ * refers to and that would be costly to compute again. */
 #include "compile/layout.h"
 #include "compile/passes.h"
 #include "compile/view.h"
@@ -68,7 +69,7 @@ static bool is_worth_storing(const kn_node *node, const kn_value *value, unsigne
     const bool is_tuple = node->primitive == KN_COMPOSITE && node->output_count > 1;
     if (is_tuple || value->is.kind == KN_VALUE_VIEW || value->is.kind == KN_VALUE_GENERATOR)
         return false;
-    /* A check that is still to be read must stay in the way of later submissions. */
+    /* An index check that has not been read yet must be seen by later submissions too. */
     if (node->primitive == KN_CHECKED) return false;
     return value->is_root || (roles & KN_ROLE_PASSED);
 }

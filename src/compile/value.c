@@ -1,3 +1,4 @@
+/* Making values. They are interned by their definition, which eliminates common subexpressions. */
 #include "compile/value.h"
 
 #include "base/hash.h"

@@ -17,13 +17,13 @@ typedef enum kn_value_kind {
     KN_VALUE_REDUCE,
     KN_VALUE_PRODUCT, /* matmul or convolution */
     KN_VALUE_SCATTER,
-    KN_VALUE_WRITE, /* stores its operand in a window of a concatenation */
+    KN_VALUE_WRITE, /* stores its operand in its slice of a concatenation */
     KN_VALUE_CONCAT,
     KN_VALUE_CLAIM, /* a back end's own kernel; only its outputs are stored */
     KN_VALUE_OUTPUT
 } kn_value_kind;
 
-/* How much a value's order matters to the values computed from it. */
+/* How much a value's layout matters to the values computed from it; the larger wins. */
 typedef enum kn_preference {
     KN_PREFERS_NOTHING,
     KN_PREFERS_AS_STORED,
@@ -46,7 +46,8 @@ typedef struct kn_view {
 typedef struct kn_value kn_value;
 typedef KN_VECTOR(kn_value *) kn_value_list;
 
-/* What a value is. Equal definitions are one value, so there is no padding to compare. */
+/* What a value computes. Equal definitions are one value, and are compared as bytes, so the
+ * struct has no padding. */
 typedef struct kn_definition {
     int32_t kind, op, dtype, rank; /* op: a kn_op, or a product's kn_kernel_kind */
     int64_t dims[KN_MAX_RANK];
@@ -60,7 +61,7 @@ typedef struct kn_definition {
         bool refuses_tf32;     /* of a matmul */
     };
     union {
-        kn_view view; /* of operand 0; of a write, the window in `whole` */
+        kn_view view; /* of operand 0; of a write, its slice of `whole` */
         kn_reduction_shape reduction;
         int64_t conv[KN_CONV_ATTRIBUTE_COUNT];
         struct {
@@ -91,11 +92,11 @@ struct kn_value {
     kn_value *whole;      /* of a write */
     kn_value_list writes; /* of a concatenation */
     kn_claimed *claimed;
-    kn_value *relaid; /* of an input: a copy in the order that it had better be stored in */
+    kn_value *relaid; /* of an input: a copy in a better layout, for its variable to keep */
 
     /* Which values get memory. */
     bool is_needed, is_result, is_commit;
-    bool is_root;   /* computed once, in one kernel; other maps are inlined into their users */
+    bool is_root;   /* computed once, in one kernel; others are inlined into their users */
     bool is_shared; /* inlined into more than one root */
     kn_value *owner;
     int instruction_bound, read_bound; /* of its inlined expression */
@@ -105,7 +106,7 @@ struct kn_value {
     struct kn_group *group, *latest_reader;
     bool is_late;
 
-    /* While a kernel is drafted. */
+    /* While a kernel is built. */
     uint32_t emitted_stamp, member_stamp, visit_stamp;
     int instruction, inside_readers;
 

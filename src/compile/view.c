@@ -1,3 +1,5 @@
+/* Reshape, permute, broadcast and slice as arithmetic on sizes and strides, and the step from a
+ * view to a kernel's access. */
 #include "compile/view.h"
 
 #include "compile/layout.h"

@@ -1,3 +1,4 @@
+/* Reference counts of cells, and the one lock under which they are read and committed. */
 #include "graph/cell.h"
 
 #include "base/memory.h"

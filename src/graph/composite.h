@@ -1,4 +1,5 @@
-/* A composite: one node that stands for many. It is expanded only when a plan is built. */
+/* A composite: one node that stands for many, such as softmax. It is decomposed only when a plan
+ * is built, and only if the back end has no kernel for it. */
 #ifndef KILN_GRAPH_COMPOSITE_H
 #define KILN_GRAPH_COMPOSITE_H
 

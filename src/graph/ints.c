@@ -1,3 +1,4 @@
+/* The hash table that interns shapes and attributes, so that recording an op seldom allocates. */
 #include "graph/ints.h"
 
 #include "base/hash.h"

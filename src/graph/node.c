@@ -1,3 +1,5 @@
+/* Allocating nodes from a context's pool, freeing them without recursion, and sorting a graph
+ * topologically. */
 #include "graph/node.h"
 
 #include <stdio.h>

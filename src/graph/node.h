@@ -1,4 +1,4 @@
-/* The lazy graph of one context: counted, pooled nodes of 64 bytes. */
+/* The lazy graph of one context: reference-counted nodes of 64 bytes, from a pool. */
 #ifndef KILN_GRAPH_NODE_H
 #define KILN_GRAPH_NODE_H
 

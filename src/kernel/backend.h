@@ -10,8 +10,8 @@
 /* The limits of a device as created. The compiler splits kernels until each one fits. */
 typedef struct kn_limits {
     int max_bindings; /* buffers in a kernel, hidden ones included */
-    /* Bindings that the back end adds to kernels of each kind: 0 or 1, and 0 for maps and scatter.
-     */
+    /* Bindings that the back end adds to kernels of each kind: 0 or 1, and 0 for elementwise
+     * kernels and scatter. */
     int hidden_bindings[KN_KERNEL_KIND_COUNT];
     size_t max_argument_bytes; /* as kn_kernel_argument_bytes counts them */
     uint64_t max_binding_bytes;
@@ -23,8 +23,7 @@ typedef struct kn_limits {
     uint32_t max_workgroups, shared_memory_bytes;
     /* Bytes of an element in device memory, where types may be widened; 0 if it is refused. */
     uint8_t storage_bytes[KN_DTYPE_COUNT];
-    uint32_t
-        narrow_products; /* bit `1 << dtype` for f16 and bf16, if products read them as stored */
+    uint32_t narrow_products; /* bit `1 << dtype` for f16 and bf16, if GEMMs read them as stored */
 } kn_limits;
 
 /* An upper bound on the launch arguments of a kernel: 512 bytes, and 8 for each size, stride,
@@ -81,8 +80,8 @@ typedef struct kn_backend {
     kn_status (*upload)(void *device, void *memory, kn_dtype dtype, const void *data, size_t count);
     kn_status (*download)(void *device, void *memory, kn_dtype dtype, void *data, size_t count);
 
-    /* Optional: whether it runs this composite itself. What it declines is offered again with dense
-     * row-major tensors, and then expanded. */
+    /* Optional: whether it has a kernel for this composite. What it declines is offered again
+     * with dense row-major tensors, and then decomposed. */
     bool (*claims)(void *device, const kn_claim *claim);
 
     /* Compiles a program, which outlives the executable. Several threads may run one executable at

@@ -1,4 +1,4 @@
-/* A counted block of device memory that holds one dense value. */
+/* A reference-counted block of device memory that holds one dense value. */
 #ifndef KILN_KERNEL_BUFFER_H
 #define KILN_KERNEL_BUFFER_H
 
@@ -27,8 +27,9 @@ typedef struct kn_buffer {
         *deferred_check; /* index checks that the value depends on and nobody has read */
     struct kn_pool *pool;
     void (*recycle)(struct kn_buffer *buffer);
-    /* Another form of the value, which a back end sets once and any reader may use. `reads` is the
-     * back end's too. Both are reset when the buffer is written or recycled. */
+    /* Another form of the value, such as a weight packed for GEMM, which a back end sets once
+     * and any reader may use. `reads` is the back end's too. Both are reset when the buffer is
+     * written or recycled. */
     _Atomic(struct kn_buffer *) derived;
     atomic_uint reads;
     /* Memory for `derived`, or NULL if none can be spared. Borrowed memory has no such function. */

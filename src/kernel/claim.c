@@ -1,3 +1,4 @@
+/* The test of a claim's strides that most hand-written kernels need. */
 #include "kernel/kernel.h"
 
 bool kn_claim_tensor_is_dense(const kn_claim_tensor *tensor) {

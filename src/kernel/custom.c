@@ -1,3 +1,5 @@
+/* Describes a custom op's claim in the terms that the user's kernel sees, and says whether a
+ * back end can run it. */
 #include "kernel/custom.h"
 
 #include "base/shape.h"

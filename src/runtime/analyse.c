@@ -1,4 +1,5 @@
-/* The work of every submission before the plan cache. The key holds all that a plan depends on. */
+/* The host's work at every submission: liveness, aliasing of inputs, and the key for the plan
+ * cache, which holds all that a plan depends on. */
 #include "base/settings.h"
 #include "runtime/execute.h"
 

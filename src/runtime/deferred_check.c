@@ -1,3 +1,5 @@
+/* Reads the flags of index checks from the device, once, and turns a bad one into its error
+ * message. */
 #include "runtime/deferred_check.h"
 
 #include "base/memory.h"

@@ -1,4 +1,4 @@
-/* The outcome of index checks, which a GPU reports some time after the submission. */
+/* Index checks that are read some time after their submission, so that a GPU is not waited for. */
 #ifndef KILN_RUNTIME_DEFERRED_CHECK_H
 #define KILN_RUNTIME_DEFERRED_CHECK_H
 
@@ -15,7 +15,7 @@
 /* Reads a check's flag, waiting for it, and fails with its message if an index was bad. */
 kn_status kn_read_check(kn_buffer *flag, const int64_t *description);
 
-/* A counted chain of checks that any thread may resolve. */
+/* A reference-counted chain of checks that any thread may resolve. */
 typedef struct kn_deferred_check kn_deferred_check;
 
 /* Takes over the reference to `earlier`, which may be NULL. `flag` need not be computed yet. */

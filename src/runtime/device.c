@@ -1,3 +1,4 @@
+/* Lists each back end's adapters, opens devices by name, and chooses the default one. */
 #include "runtime/device.h"
 
 #include "base/launcher.h"

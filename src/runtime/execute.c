@@ -1,3 +1,5 @@
+/* One submission on one device. All memory is taken and all index checks are guarded before a
+ * variable is overwritten, so a failure changes nothing. */
 #include "runtime/execute.h"
 
 #include "base/settings.h"
@@ -168,7 +170,7 @@ static void store_results(kn_open_device *device, kn_request *request, kn_execut
             buffer->deferred_check = kn_deferred_check_retain(execution->deferred_check);
         }
     }
-    /* Cutting frees nodes, so it waits until every result is attached. */
+    /* Dropping a node's sources frees nodes, so it waits until every result is attached. */
     for (size_t i = 0; i < plan->results.count; i++) {
         kn_node *node = nodes[plan->results.items[i].node];
         if (!(node->flags & KN_NODE_TAPED)) kn_node_cut(request->graph, node);

@@ -24,7 +24,7 @@ typedef struct kn_execution {
     kn_status (*before_commit)(kn_status status, bool commits);
 } kn_execution;
 
-/* Asks `consent`, if it is set, and clears it. */
+/* Calls `before_commit`, if it is set, and clears it. */
 kn_status kn_run_before_commit(kn_execution *execution, kn_status status, bool commits);
 
 /* The request needs its nodes and commits, and facts with the root roles and with one use for each

@@ -1,3 +1,4 @@
+/* Running inside a block of memory that the caller gives, as on a small device. */
 #ifndef KILN_RUNTIME_MEMORY_BLOCK_H
 #define KILN_RUNTIME_MEMORY_BLOCK_H
 

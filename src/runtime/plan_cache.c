@@ -1,3 +1,4 @@
+/* Finds a plan by its key, compiles it on a miss, and evicts the least recently used. */
 #include "runtime/plan_cache.h"
 
 #include "base/hash.h"

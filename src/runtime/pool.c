@@ -1,3 +1,5 @@
+/* The caching allocator for device memory: freed buffers wait by size class, trimmed from the
+ * longest unused. */
 #include "runtime/pool.h"
 
 #include "base/memory.h"

@@ -1,3 +1,4 @@
+/* Writes each kernel's run as a JSON event, and leaves the array closed after each submission. */
 #include "runtime/trace.h"
 
 #include "base/error.h"

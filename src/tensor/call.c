@@ -1,3 +1,5 @@
+/* The path of every op: checked handles to nodes, a new node on the tape, and a handle to it in
+ * the innermost scope. */
 #include "tensor/call.h"
 
 #include "tensor/submit.h"
@@ -48,7 +50,7 @@ static void report_slotless(const char *op, kn_tensor x) {
 
 static kn_node *shared_input(kn_context *context, const char *op, kn_tensor x,
                              const kn_slot_entry *entry) {
-    /* A binding holds its cell, so if the handle still stands, the cell is the right one. */
+    /* A variable use holds its cell, so if the handle is still valid, the cell is the right one. */
     const kn_variable_use *use =
         kn_find_use(context, atomic_load_explicit(&entry->target, memory_order_acquire));
     if (use && atomic_load_explicit(&entry->generation, memory_order_acquire) == x.generation)
@@ -192,7 +194,7 @@ static bool is_passed_through_no_grad(const kn_context *context, const kn_node *
            !context->marks_in_use && kn_dtype_is_float(node->dtype);
 }
 
-/* As an op, since it falls in the middle of the user's pass. */
+/* Under an op's scope, since it falls in the middle of the user's forward pass. */
 static kn_status submit_unasked(kn_context *context, kn_node *node) {
     const kn_scope scope = kn_enter_op("a submission");
     const kn_status status = kn_submit(context, &node, 1, KN_SUBMIT_WAITS);

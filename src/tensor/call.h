@@ -59,12 +59,13 @@ kn_scope kn_enter_module(const char *path, kn_mode mode);
 /* False, with the error set, if they are on different devices. */
 bool kn_same_device(const char *op, const kn_node *a, const kn_node *b);
 
-/* Like kn_assign, with a number that commits together with the value; and that number. */
+/* Like kn_assign, with a host counter, such as a KV cache's length, that commits together with
+ * the value; and reading that counter. */
 kn_status kn_assign_with_counter(kn_tensor variable, kn_tensor value, int64_t host_counter);
 int64_t kn_variable_counter(kn_tensor variable);
 
-/* kn_assign_with_counter for a value that agrees with the old one in all that the old host counter
- * makes count, as an append does. A read in the step then commits it, in place, and only the host
+/* kn_assign_with_counter for a value that equals the old one wherever the old counter says that
+ * it is valid, as after an append. A read in the step then commits it in place, and only the
  * counter waits for the step's end. After an ordinary assign in the same step, it is an ordinary
  * one. */
 kn_status kn_assign_early(kn_tensor variable, kn_tensor value, int64_t host_counter);

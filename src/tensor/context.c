@@ -1,3 +1,4 @@
+/* Each thread's context: made at first use, freed when the thread ends, or swapped by the user. */
 #include "tensor/context.h"
 
 #include "base/threads.h"

@@ -1,4 +1,5 @@
-/* What a context holds. A zeroed one is ready to use. */
+/* A context is one thread's state: its graph, handles, scopes, open step and random numbers. A
+ * zeroed one is ready to use. */
 #ifndef KILN_TENSOR_CONTEXT_H
 #define KILN_TENSOR_CONTEXT_H
 
@@ -23,7 +24,7 @@ typedef struct kn_frame {
     kn_mode mode;
     kn_dtype autocast; /* 0: none */
     uint32_t segment;  /* the serial of the outermost scope that recomputes; 0: none */
-    uint8_t watches;   /* kn_watch bits */
+    uint8_t watches;   /* kn_watch bits: whether origins and NaN are tracked */
     char module_path[KN_MODULE_PATH_CAPACITY];
 } kn_frame;
 

@@ -1,3 +1,4 @@
+/* A tensor as text, nested by axis as in PyTorch, with the middle of a large one left out. */
 #include "base/dtype.h"
 #include "base/memory.h"
 #include "base/shape.h"

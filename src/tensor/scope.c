@@ -1,3 +1,5 @@
+/* Scopes: a stack of frames that own handles, and carry no_grad, autocast, the training mode and
+ * the running module's path. */
 #include "runtime/host_time.h"
 #include "tensor/call.h"
 #include "tensor/variable_use.h"
@@ -142,7 +144,7 @@ static void return_tensors(kn_scope scope, kn_tensor *tensors, in_transit *held,
         else
             held[i].error = kn_error_capture();
     }
-    /* The pass goes on with what is returned. */
+    /* The forward pass goes on with what is returned, so its snapshot stays open. */
     if (scope.depth > 1 && context->snapshot_depth >= scope.depth)
         context->snapshot_depth = scope.depth - 1;
     const bool is_closed = close_scope(context, scope, "kn_scope_return") == KN_OK;

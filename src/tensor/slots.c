@@ -1,3 +1,4 @@
+/* Hands out slots from each owner's free list, and chunks of them from the process's table. */
 #include "tensor/slots.h"
 
 #include "base/threads.h"

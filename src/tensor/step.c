@@ -1,3 +1,4 @@
+/* Steps: a scope that records a tape, and at its end commits all of its assigns or none. */
 #include "runtime/host_time.h"
 #include "tensor/call.h"
 #include "tensor/submit.h"
@@ -65,7 +66,7 @@ static void run_before_commit(kn_context *context, bool commits) {
     context->step_error = kn_error_capture();
 }
 
-/* Whether a kept tensor still has a handle, besides its binding here. */
+/* Whether a kept tensor still has a handle, besides its use in this context. */
 static bool is_wanted(const kn_variable_use *use) {
     return use->kind == KN_USE_KEPT && atomic_load(&use->cell->references) > 1;
 }

@@ -1,3 +1,5 @@
+/* A submission: it reads the variables at one instant, gives each device a request for the
+ * pending nodes, and commits the staged assigns. */
 #include "tensor/submit.h"
 
 #include "runtime/host_time.h"
@@ -125,8 +127,8 @@ static void end_commit(kn_context *context, bool has_run, bool has_passed, void 
     kn_cells_unlock();
 }
 
-/* The device keeps old values if a check fails, but a host counter is the host's, so it must know
- * now. */
+/* The device keeps the old values if an index check fails. A host counter is not on the device,
+ * so the host must read the check now. */
 static kn_status settle_for_counters(const kn_context *context) {
     for (size_t i = 0; context->execution.deferred_check && i < context->uses.count; i++) {
         const kn_variable_use *use = &context->uses.items[i];

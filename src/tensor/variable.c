@@ -1,3 +1,5 @@
+/* Assigning to variables. An assign is only staged here; it commits with its step, or at the
+ * next submission. */
 #include "base/shape.h"
 #include "tensor/call.h"
 #include "tensor/load/identity.h"

@@ -1,3 +1,5 @@
+/* A context's table of the variables and kept tensors that its pending graph reads or assigns,
+ * and the moment at which they get their values. */
 #include "tensor/variable_use.h"
 
 #include "tensor/call.h"

@@ -24,7 +24,7 @@ kn_node *kn_leaf_like(kn_context *context, const kn_cell *cell);
 /* A leaf that gets the variable's value at the next submission, borrowed until then; or NULL. */
 kn_node *kn_unread_leaf(kn_context *context, kn_cell *cell);
 
-/* Whether the running commit includes the binding. */
+/* Whether the running commit includes this use. */
 static inline bool kn_is_committing(const kn_context *context, const kn_variable_use *use) {
     return use->kind == KN_USE_STAGED && (!context->commits_early || use->time == KN_COMMITS_EARLY);
 }
@@ -34,9 +34,9 @@ static inline bool kn_is_committing(const kn_context *context, const kn_variable
  * does all that even if it fails. */
 kn_status kn_read_variables(kn_context *context, bool for_commit);
 
-/* A submission inside a step, a module or an op is in the middle of a pass. Its instant then holds
- * for the rest of that pass: until the step ends, its scope closes without returning a tensor, or
- * the user reads outside of those. */
+/* A submission inside a step, a module or an op is in the middle of a forward pass. The
+ * variables' values at that instant then hold for the rest of the pass: until the step ends, its
+ * scope closes without returning a tensor, or the user reads outside of those. */
 bool kn_is_mid_pass(const kn_context *context);
 void kn_end_pass(kn_context *context);
 

@@ -1,3 +1,4 @@
+/* Gives each recorded node its origin, and for NaN detection runs each op as it is called. */
 #include "tensor/watch.h"
 
 #include "base/settings.h"

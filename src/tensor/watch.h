@@ -1,4 +1,4 @@
-/* What a scope may ask to be noted of each node that is recorded in it. */
+/* What the profile and the NaN detector need of each node as it is recorded. */
 #ifndef KILN_TENSOR_WATCH_H
 #define KILN_TENSOR_WATCH_H
 

@@ -1,3 +1,4 @@
+/* A small network, and ways to read counters and values, for the engine's tests. */
 #include "probe.h"
 
 kn_device_stats counters(void) {

@@ -1,5 +1,6 @@
-/* A step that recomputes, is cut into windows or is watched may lack memory at any allocation. It
- * then changes nothing, and leaves no plan or mark behind that spoils the next one. */
+/* A step that recomputes, is split to fit the binding size or is profiled may lack memory at any
+ * allocation. It then changes nothing, and leaves no plan or mark behind that spoils the next one.
+ */
 #include "probe.h"
 #include "support/values.h"
 
@@ -64,7 +65,7 @@ static void fail_each_allocation(void) {
     kn_release(weight);
 }
 
-static void with_windows(void **state) {
+static void above_the_binding_size(void **state) {
     (void)state;
     assert_ok(kn_set_max_binding_bytes(1024));
     fail_each_allocation();
@@ -84,7 +85,7 @@ int main(void) {
     kn_device cpu;
     if (kn_device_find("cpu", &cpu) != KN_OK || kn_set_default_device(cpu) != KN_OK) return 1;
     mixer = kn_custom_op_register("mixer", &(kn_custom_op_options){.forward = mix});
-    const struct CMUnitTest tests[] = {cmocka_unit_test(with_windows),
+    const struct CMUnitTest tests[] = {cmocka_unit_test(above_the_binding_size),
                                        cmocka_unit_test(with_profiling_and_nan_detection)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

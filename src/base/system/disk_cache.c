@@ -154,13 +154,13 @@ static bool write_all(int file, const void *data, size_t bytes) {
 }
 
 void kn_disk_cache_write(const char *key, const void *value, size_t bytes) {
-    char folder[PATH_MAX], path[PATH_CAPACITY], draft[PATH_CAPACITY + 8];
+    char folder[PATH_MAX], path[PATH_CAPACITY], temporary[PATH_CAPACITY + 8];
     if (!find_folder(folder)) return;
     const uint64_t hash = key_hash(key);
     path_of(path, folder, hash);
-    snprintf(draft, sizeof draft, "%s.XXXXXX", path);
-    make_folders(draft);
-    const int file = mkostemp(draft, O_CLOEXEC);
+    snprintf(temporary, sizeof temporary, "%s.XXXXXX", path);
+    make_folders(temporary);
+    const int file = mkostemp(temporary, O_CLOEXEC);
     if (file < 0) {
         kn_log_line(KN_LOG_WARNING, "cannot write to the cache folder %s", folder);
         return;
@@ -169,7 +169,7 @@ void kn_disk_cache_write(const char *key, const void *value, size_t bytes) {
     const bool is_whole = write_all(file, &head, sizeof head) &&
                           write_all(file, key, (size_t)head.key_bytes) &&
                           write_all(file, value, bytes);
-    if (close(file) != 0 || !is_whole || rename(draft, path) != 0) unlink(draft);
+    if (close(file) != 0 || !is_whole || rename(temporary, path) != 0) unlink(temporary);
 
     /* Listing the folder is slow, so only a process's first write and every 1024th do it. */
     static atomic_uint writes;

@@ -1,3 +1,4 @@
+/* The clock and aligned memory of a POSIX system. */
 #include "base/system.h"
 
 #include "base/memory.h"

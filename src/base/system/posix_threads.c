@@ -1,3 +1,4 @@
+/* Locks, conditions and threads on pthreads. */
 #include "base/threads.h"
 
 #include <dlfcn.h>

@@ -1,3 +1,5 @@
+/* Creating a file to write to, such as the trace, on each system; or refusing to in a build
+ * without files. */
 #include "base/system.h"
 
 #include <errno.h>

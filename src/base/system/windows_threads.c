@@ -1,3 +1,4 @@
+/* Locks, conditions and threads on the Win32 API. */
 #include "base/threads.h"
 
 #include <windows.h>

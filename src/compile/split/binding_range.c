@@ -1,8 +1,10 @@
+/* Works out which addresses of an oversize buffer each access touches, and halves elementwise
+ * kernels until those ranges fit one binding. */
 #include "compile/split/binding_range.h"
 
 #include "base/error.h"
 
-/* Of one map. Only a transposing copy comes near it. */
+/* Of one elementwise kernel. Only a transposing copy comes near it. */
 #define MAX_PIECES 16384
 
 /* Addresses, both ends included. */
@@ -150,7 +152,8 @@ static void keep_positions(kn_kernel *kernel, int64_t first, int64_t count) {
     kernel->count = count;
 }
 
-/* Halves a map until its windows fit. The depth is that of the bits in its count. */
+/* Halves an elementwise kernel until its ranges fit. It recurses at most once for each bit of
+ * its count. */
 static kn_status add_pieces(cutter *state, const kn_kernel *kernel) {
     if (kn_ranges_fit(state->target, kernel)) {
         kn_kernel *copy = push_copy(state, kernel);

@@ -1,4 +1,5 @@
-/* A reduction, product or indexing op on more than one binding holds is lowered as two halves. */
+/* A reduction, matmul, convolution or indexing op on a tensor above the binding size is lowered
+ * as two halves, whose results are concatenated or combined. */
 #include "compile/layout.h"
 #include "compile/passes.h"
 #include "compile/split/binding_range.h"
@@ -23,7 +24,7 @@ typedef struct operation {
 
 static kn_value *lower(kn_compiler *compiler, const operation *op);
 
-/* The outermost axis in the value's memory, if a window cannot hold the value; else WHOLE. */
+/* The outermost axis in the value's memory, if one binding cannot hold the value; else WHOLE. */
 static int widest_axis(const kn_compiler *compiler, kn_value *value) {
     const kn_view view = kn_view_of(value);
     int64_t span = 0, widest_step = -1;

@@ -1,3 +1,5 @@
+/* Converts loaded elements a run at a time, and finds the first whose value the conversion
+ * changed. */
 #include "tensor/load/narrowing.h"
 
 #include "base/dtype.h"

@@ -1,3 +1,5 @@
+/* Stages the new values, then swaps them all in as one commit. A large variable may be filled in
+ * place, with its old value in an undo log. */
 #include "tensor/load/replace.h"
 
 #include "tensor/call.h"
