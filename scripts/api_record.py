@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Holds the public headers to tests/api/record.txt.
+"""Checks the public headers against tests/api/record.txt.
 
 A line is a function, a field with its position, a constant or a macro. --update records new lines,
 and drops those that are gone if the newest section of CHANGELOG.md names them.

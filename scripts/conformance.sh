@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# conformance.sh BUILD [FAMILY...]: draws new cases, has a live PyTorch answer them, and holds Kiln
-# to the answers, fused and unfused. SEED, ROUNDS and KILN_DEVICE vary the sweep. Unless families
-# are named, it then runs each tests/conformance/*.sh.
+# conformance.sh BUILD [FAMILY...]: draws new cases, has a live PyTorch answer them, and checks Kiln
+# against the answers, fused and unfused. SEED, ROUNDS and KILN_DEVICE vary the sweep. Unless
+# families are named, it then runs each tests/conformance/*.sh.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 build=$(cd "$1" && pwd)

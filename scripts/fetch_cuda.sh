@@ -48,7 +48,7 @@ esac
 
 [ "$(uname -sm)" = "Linux x86_64" ] || give_up "on $(uname -sm), install a CUDA toolkit and cuDNN"
 tool=$(type -P micromamba mamba conda | head -n 1) || true
-[ -n "$tool" ] || give_up "it needs micromamba or conda; see docs/cuda.md"
+[ -n "$tool" ] || give_up "it needs micromamba or conda; see docs/internals/cuda.md#what-it-needs"
 
 echo "Fetching NVIDIA's files, under NVIDIA's licence, from conda-forge into .deps/cuda"
 mkdir -p "$root/.deps"

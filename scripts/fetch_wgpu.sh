@@ -40,7 +40,8 @@ by_url() {
     local package
     is_pinned || { echo "on $(uname -sm) it needs conda or micromamba" && return 1; }
     if [ -z "$channel" ]; then
-        echo "it needs micromamba, conda or KILN_CONDA_CHANNEL; see docs/install.md"
+        echo "it needs micromamba, conda or KILN_CONDA_CHANNEL;" \
+            "see docs/guide/install.md#dependencies"
         return 1
     fi
     for package in "${packages[@]}"; do

@@ -1,3 +1,4 @@
+/* The arena as a linked list of blocks, with bump allocation in the newest. */
 #include "onnx/arena.h"
 
 #include "base/memory.h"

@@ -1,4 +1,5 @@
-/* Memory that is taken piece by piece and freed together. A zeroed one is empty. */
+/* An arena allocator, for a model's graph and a run's scratch memory: allocations are only freed
+ * all together. A zeroed arena is empty. */
 #ifndef KILN_ONNX_ARENA_H
 #define KILN_ONNX_ARENA_H
 

@@ -1,4 +1,5 @@
-/* A model as it is run: graphs whose values are numbered slots, with no names to look up. */
+/* The in-memory form of an ONNX model: graphs of nodes whose inputs and outputs are indices into
+ * one array of values, the slots, so that running it looks up no value by name. */
 #ifndef KILN_ONNX_MODEL_H
 #define KILN_ONNX_MODEL_H
 
@@ -6,7 +7,7 @@
 
 #define KN_ONNX_LAST_OPSET 29
 
-/* TensorProto.DataType, as far as code names it. */
+/* The values of TensorProto.DataType that the code refers to. */
 enum {
     KN_ONNX_FLOAT = 1,
     KN_ONNX_INT64 = 7,
@@ -31,10 +32,10 @@ typedef struct kn_onnx_strings {
     size_t count;
 } kn_onnx_strings;
 
-/* An optional is its content, or nothing. */
+/* An ONNX optional is represented by its content, or by KN_ONNX_NOTHING. */
 typedef enum kn_onnx_kind { KN_ONNX_NOTHING, KN_ONNX_TENSOR, KN_ONNX_SEQUENCE } kn_onnx_kind;
 
-/* The most elements that are computed with on the host. */
+/* Tensors of up to this many elements, such as shapes, can be computed on the host. */
 #define KN_ONNX_HOST_COUNT 64
 
 /* A tensor is on the host, on the device, or both. */
@@ -64,7 +65,7 @@ typedef enum kn_onnx_attribute_type {
     KN_ATTRIBUTE_SPARSE_TENSOR = 11
 } kn_onnx_attribute_type;
 
-/* A single number or text is a list of one. */
+/* A single number or string is stored as a list of one. */
 typedef struct kn_onnx_attribute {
     const char *name;
     kn_onnx_attribute_type type;
@@ -77,7 +78,7 @@ typedef struct kn_onnx_attribute {
     };
 } kn_onnx_attribute;
 
-/* Slot 0 always holds nothing: it stands for an input or output that is left out. */
+/* Slot 0 always holds nothing: it stands for an omitted input or output. */
 typedef struct kn_onnx_node {
     const struct kn_onnx_operator *row; /* NULL once the node has been folded or dropped */
     const char *name;
@@ -86,7 +87,8 @@ typedef struct kn_onnx_node {
     kn_onnx_attribute *attributes;
 } kn_onnx_node;
 
-/* Slots are numbered across all graphs of a model, so a body reads outer values like its own. */
+/* Slots are numbered across all graphs of a model, so a subgraph reads outer values like its
+ * own. */
 typedef struct kn_onnx_graph {
     kn_onnx_node *nodes;
     int node_count, input_count, output_count;

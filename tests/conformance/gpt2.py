@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Holds examples/gpt2 to transformers and tokenizers, on KILN_DEVICE."""
+"""Checks examples/gpt2 against transformers and tokenizers, on KILN_DEVICE."""
 
 import argparse
 import json
@@ -74,7 +74,7 @@ def check_tokenizer(program, folder):
 
 
 def rounded(weight, bits):
-    """What docs/quantization.md says that a matrix [outputs, inputs] becomes."""
+    """What a matrix [outputs, inputs] becomes, by docs/topics/weights.md#quantized-files."""
     blocks, limit = weight.reshape(-1, 32), 2 ** (bits - 1)
     high, low = blocks.amax(1, keepdim=True), blocks.amin(1, keepdim=True)
     scales = torch.where(high > -low, high, low) / -limit

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# gpt2.sh BUILD: holds examples/gpt2 to transformers and tokenizers, on KILN_DEVICE.
+# gpt2.sh BUILD: checks examples/gpt2 against transformers and tokenizers, on KILN_DEVICE.
 set -euo pipefail
 here=$(dirname "$0")
 KILN_DEVICE=${KILN_DEVICE:-cpu} "$("$here/../../scripts/oracle_python.sh")" -B "$here/gpt2.py" "$1/examples/gpt2"

@@ -1,5 +1,6 @@
-"""Holds `kiln run` to ONNX Runtime on whole networks, each from both of PyTorch's exporters and at
-two sizes of input, and on the published all-MiniLM-L6-v2. KILN_DEVICE chooses the device."""
+"""Checks `kiln run` against ONNX Runtime on whole networks, each from both of PyTorch's exporters
+and at two sizes of input, and on the published all-MiniLM-L6-v2. KILN_DEVICE chooses the device.
+"""
 
 import argparse
 import contextlib

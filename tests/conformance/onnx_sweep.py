@@ -1,4 +1,4 @@
-"""Holds `kiln run` to ONNX Runtime on random models of one operator.
+"""Checks `kiln run` against ONNX Runtime on random models of one operator.
 
 Where ONNX Runtime lacks a case or answers otherwise, ONNX's reference evaluator decides. With
 --damage, a part of each case is made absurd, and Kiln must answer or refuse in one line.

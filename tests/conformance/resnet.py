@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""resnet.py EXAMPLE [MODEL...]: holds the ResNet example to timm's logits, from JPEG to answer."""
+"""resnet.py EXAMPLE [MODEL...]: checks the ResNet example's logits against timm, from a JPEG on."""
 
 import subprocess
 import sys

@@ -1,3 +1,4 @@
+/* The toy run's synthetic data, model and options, and helpers for the folders that it writes. */
 #include "learner/toy_run.h"
 
 #include <ftw.h>

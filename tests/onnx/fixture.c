@@ -1,3 +1,4 @@
+/* Loads the recorded inputs and outputs beside a fixture model, and runs the model on them. */
 #include "onnx/fixture.h"
 
 #include <limits.h>

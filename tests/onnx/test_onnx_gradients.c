@@ -1,4 +1,4 @@
-/* The gradient through each fixture named smooth_* is the slope that its outputs show. */
+/* Checks the gradient through each fixture named smooth_* against finite differences. */
 #include "onnx/fixture.h"
 #include "support/default_device.h"
 

@@ -1,3 +1,5 @@
+/* Forks a minimal shell that owns the pseudo-terminal, starts the job in it, and reports the
+ * job's stops and exit over a pipe. */
 #include "pty_job.h"
 
 #include "base/system.h"

@@ -1,3 +1,4 @@
+/* Scratch folders are made under the build folder, and removed with all that they hold. */
 #include "scratch.h"
 
 #include "support/check.h"

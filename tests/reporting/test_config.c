@@ -1,3 +1,4 @@
+/* Configs from flags and JSON: defaults, precedence, exact numbers, help text and bad input. */
 #include "base/memory.h"
 #include "scratch.h"
 #include "support/check.h"

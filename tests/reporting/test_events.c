@@ -1,3 +1,4 @@
+/* TensorBoard event files: their bytes against TensorBoard's own, resuming, and failed writes. */
 #include "base/text.h"
 #include "scratch.h"
 #include "support/check.h"

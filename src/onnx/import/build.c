@@ -1,13 +1,15 @@
-/* From messages to graphs of numbered slots. Functions are written out where they are used. */
+/* Builds a model's graphs from its protobuf messages. Each value's name becomes a numbered slot,
+ * and the model's local functions are inlined where they are called. */
 #include "onnx/import/builder.h"
 
-/* Of graphs and functions inside each other. */
+/* How deeply subgraphs and function calls may nest. */
 #define MAX_DEPTH 64
 
-/* What building may read and hold: this, and a few times the file's size. */
+/* Inlining can expand a small file exponentially, so building may read and allocate only this much
+ * plus a few times the file's size. */
 #define SPARE_BYTES ((size_t)32 << 20)
 
-/* The number of a name that stands for a left-out input of a function. */
+/* Stands in the name table for a function's omitted input, since slot 0 there means "not found". */
 #define LEFT_OUT INT32_MAX
 
 typedef KN_VECTOR(kn_onnx_node) node_list;
@@ -121,7 +123,7 @@ static kn_status new_slot_list(kn_onnx_builder *builder, kn_octets message, int 
     return *slots && count < INT32_MAX ? KN_OK : KN_ERROR_MEMORY;
 }
 
-/* The slot that an Identity or a Constant only gives another name to; else 0. */
+/* The slot that an Identity or a Constant merely aliases; else 0. */
 static int renamed_slot(const kn_onnx_node *node) {
     if (!node->row || node->output_count != 1) return 0;
     if (strcmp(node->row->name, "Identity") == 0 && node->input_count) return node->inputs[0];

@@ -1,4 +1,5 @@
-/* A node's attributes, with those that refer to a function's own looked up in its caller. */
+/* Reads a node's attributes. Inside a function, one may refer to an attribute of the call
+ * (ref_attr_name). One that holds a subgraph recurses into build.c. */
 #include "onnx/import/builder.h"
 
 static kn_octets attribute_named(kn_octets message, int field, kn_octets name) {
@@ -8,7 +9,8 @@ static kn_octets attribute_named(kn_octets message, int field, kn_octets name) {
     return (kn_octets){0};
 }
 
-/* The attribute that holds the value, and in `scope` where it was written; none if it is unset. */
+/* Resolves ref_attr_name: the attribute that holds the value, or an empty one if it is unset.
+ * `scope` becomes the scope in which it was written. */
 static kn_octets follow(kn_octets attribute, const kn_onnx_scope **scope) {
     const kn_octets name = kn_wire_bytes(attribute, KN_FIELD_REFERENCE);
     const kn_onnx_body *body = (*scope)->body;

@@ -1,4 +1,4 @@
-/* What the two halves of building share: graphs and functions, and attributes. */
+/* The state of graph building, shared by build.c (graphs and functions) and build_attributes.c. */
 #ifndef KILN_ONNX_IMPORT_BUILDER_H
 #define KILN_ONNX_IMPORT_BUILDER_H
 
@@ -7,19 +7,19 @@
 typedef struct kn_onnx_builder {
     kn_onnx_import *import;
     KN_VECTOR(kn_octets) functions;
-    size_t read_bytes; /* of nodes, counted each time a function is written out */
+    size_t read_bytes; /* counts a function again each time it is inlined */
     int scopes, depth;
 } kn_onnx_builder;
 
-/* The model, or one use of a function. */
+/* The model itself, or one inlined call of a function. */
 typedef struct kn_onnx_body {
     kn_octets message;
-    int opsets;                         /* the scope of `names` that holds its domains */
-    kn_octets call;                     /* the node that uses the function */
+    int opsets;                         /* the scope of `names` with its opset imports */
+    kn_octets call;                     /* the node that calls the function */
     const struct kn_onnx_scope *caller; /* where that node stands; NULL for the model */
 } kn_onnx_body;
 
-/* The names of one graph or function. */
+/* The namespace of one graph or function. A subgraph also sees the names of `outer`. */
 typedef struct kn_onnx_scope {
     int number;
     const struct kn_onnx_scope *outer;
@@ -33,7 +33,8 @@ kn_status kn_onnx_build_graph(kn_onnx_builder *builder, kn_octets message,
 kn_status kn_onnx_add_stored(kn_onnx_builder *builder, kn_octets message, const char *name,
                              int *slot);
 
-/* Counts bytes that are about to be read, and fails once a model is far larger than its file. */
+/* Charges bytes against the budget for building, and fails once the model is far larger than its
+ * file. */
 kn_status kn_onnx_spend(kn_onnx_builder *builder, size_t bytes);
 
 kn_status kn_onnx_build_attributes(kn_onnx_builder *builder, kn_octets call,

@@ -1,4 +1,5 @@
-/* External data: tensors in other files, which must lie in the model's folder. */
+/* ONNX external data: tensors that are stored in other files, which must lie in the model's
+ * folder. */
 #include "io/sibling_files.h"
 #include "onnx/import/import.h"
 

@@ -1,4 +1,5 @@
-/* The steps from a file to a model: read, build, store, fold, recognise, prune. */
+/* The stages of importing an ONNX file: parse it, build the graphs, load the stored tensors, fold
+ * constants, fuse known patterns and remove dead nodes. load.c runs them. */
 #ifndef KILN_ONNX_IMPORT_IMPORT_H
 #define KILN_ONNX_IMPORT_IMPORT_H
 
@@ -14,17 +15,17 @@ typedef struct kn_onnx_stored {
     int slot, element;
     kn_shape shape;
     size_t bytes; /* as raw data */
-    int file;     /* from 1, the data file that holds it from `offset` on; 0 for none */
+    int file;     /* 1-based index of its external data file; 0 for none */
     uint64_t offset;
 } kn_onnx_stored;
 
 typedef struct kn_onnx_data_file {
     const char *path;
-    struct stat opened; /* a model may have more files than a process can keep open */
+    struct stat opened; /* to detect changes: there may be too many to keep open */
     uint64_t claimed;
 } kn_onnx_data_file;
 
-/* Scopes of `names` that no graph has. */
+/* Scopes of `names` that serve as the importer's own lookup tables, and belong to no graph. */
 enum {
     KN_SCOPE_FILES,
     KN_SCOPE_FUNCTIONS,
@@ -38,7 +39,7 @@ typedef struct kn_onnx_import {
     kn_onnx_model *model;
     const char *path;
     kn_region *region;
-    kn_octets file; /* a copy, with holes for the bulk of the tensors */
+    kn_octets file; /* a sparse copy: holes stand for the tensors' data */
     kn_onnx_names names;
     KN_VECTOR(kn_onnx_stored) stored;
     KN_VECTOR(kn_onnx_data_file) data_files;
@@ -50,13 +51,13 @@ kn_status kn_onnx_find_external(kn_onnx_import *import, kn_onnx_stored *stored);
 kn_status kn_onnx_read_external(const kn_onnx_import *import, const kn_onnx_stored *stored,
                                 void *data);
 
-/* outline.c. Opening sets `region` and `file`, and checks the messages. Close it also after a
- * failure. `part` lies in `file`, perhaps in a hole. */
+/* outline.c. Opening sets `region` and `file`, and validates the protobuf. Close it also after a
+ * failure. `part` is a range of `file`, perhaps in a hole, and is read from the disk. */
 kn_status kn_onnx_open_file(kn_onnx_import *import);
 void kn_onnx_close_file(const kn_onnx_import *import);
 kn_status kn_onnx_read_part(const kn_onnx_import *import, kn_octets part, void *data);
 
-/* types.c. Texts live in the model's arena, and are NULL when memory ran out. */
+/* types.c. Strings live in the model's arena, and are NULL when memory ran out. */
 const char *kn_onnx_text(kn_onnx_import *import, kn_octets bytes);
 kn_printable_text kn_onnx_printable(kn_octets bytes);
 #define KN_PRINTABLE_BYTES(bytes) (kn_onnx_printable(bytes).text)
@@ -64,22 +65,22 @@ kn_status kn_onnx_describe_port(kn_onnx_import *import, kn_octets message, kn_on
 kn_status kn_onnx_describe_stored(kn_onnx_import *import, const kn_onnx_stored *stored,
                                   kn_onnx_port *port);
 
-/* stored.c. Reading gives elements of the widened type. */
+/* stored.c. Reading widens 4-bit and 2-bit elements to a byte each. */
 kn_status kn_onnx_check_stored(kn_onnx_import *import, kn_onnx_stored *stored);
 kn_status kn_onnx_read_stored(const kn_onnx_import *import, const kn_onnx_stored *stored,
                               void *data);
 
-/* build.c: the graphs and the description. Nodes that Kiln lacks have no row. */
+/* build.c: builds the graphs and counts the operators. An unsupported node has a NULL `row`. */
 kn_status kn_onnx_build(kn_onnx_import *import);
 
-/* variables.c: gives each stored tensor that is used its value. */
+/* variables.c: loads each stored tensor that the graph uses, as a variable or a constant. */
 kn_status kn_onnx_store(kn_onnx_import *import, kn_module *module);
 
 /* simplify.c */
 kn_status kn_onnx_fold(kn_onnx_model *model, size_t budget_bytes);
 kn_status kn_onnx_prune(kn_onnx_model *model);
 
-/* Calls `visit` for each node in order, and before that for those of its inner graphs. */
+/* Calls `visit` for each node in order, and before that for the nodes of its subgraphs. */
 kn_status kn_onnx_each_node(const kn_onnx_graph *graph,
                             kn_status (*visit)(void *user, kn_onnx_node *node), void *user);
 

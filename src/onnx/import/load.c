@@ -1,12 +1,13 @@
-/* Describing and loading a file. */
+/* The public calls that describe or load an ONNX file. Loading runs the stages of import.h, and
+ * refuses a model with unsupported operators or types before it reads any weight. */
 #include "base/text.h"
 #include "nn/module.h"
 #include "onnx/import/import.h"
 
-/* The message lists operators until it has this many bytes. */
+/* The error message lists unsupported operators until it is this long. */
 #define LISTED_BYTES 700
 
-/* Folded constants may take this much, and a sixteenth of the file's size. */
+/* Constant folding may keep this many bytes, plus a sixteenth of the file's size. */
 #define FOLDED_BYTES ((size_t)1 << 20)
 
 static void free_model(kn_onnx_model *model) {
@@ -53,7 +54,8 @@ static kn_status begin_import(kn_onnx_import *import) {
     return fill_info(import);
 }
 
-/* The model, or NULL after a failure, which a file that has changed becomes too. */
+/* Frees the import's temporary state. Returns the model, or NULL after a failure, which includes
+ * the file having changed while it was read. */
 static kn_onnx_model *end_import(kn_onnx_import *import, kn_status *outcome) {
     if (import->region) *outcome = kn_region_outcome(import->region, *outcome);
     const kn_status status = *outcome;
@@ -106,7 +108,7 @@ static kn_status check_operators(const kn_onnx_info *info) {
     return count ? KN_ERROR_UNSUPPORTED : KN_OK;
 }
 
-/* A type that is not declared is whatever it turns out to be. */
+/* A port without a declared type accepts any. */
 static kn_status check_ports(const char *role, const kn_onnx_port *ports, size_t count) {
     for (size_t i = 0; i < count; i++) {
         if (ports[i].dtype || strncmp(ports[i].type, "undefined", strlen("undefined")) == 0)
@@ -151,7 +153,7 @@ kn_module *kn_onnx_load(kn_module *parent, const char *name, const char *path,
     module->owned = end_import(&import, &status);
     module->release_owned = release;
     if (status != KN_OK) {
-        /* A variable that failed has left its bare cause, without the file's name. */
+        /* A variable that failed to load stored its error without the file's name: replace it. */
         kn_error_release(module->error);
         module->error = NULL;
         kn_module_fail(module);

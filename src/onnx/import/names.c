@@ -1,7 +1,7 @@
 /* One string map for each scope, indexed by the scope's number. */
 #include "onnx/import/names.h"
 
-/* A field that a message lacks has no address. */
+/* A missing protobuf field has a NULL pointer. */
 static const char *key_of(kn_octets name) {
     return name.at ? (const char *)name.at : "";
 }

@@ -1,4 +1,5 @@
-/* A table from a name in a numbered scope to a positive number. It does not copy the names. */
+/* The importer's symbol table: maps a name in a numbered scope to a positive number, such as a
+ * slot. It does not copy the names. */
 #ifndef KILN_ONNX_IMPORT_NAMES_H
 #define KILN_ONNX_IMPORT_NAMES_H
 

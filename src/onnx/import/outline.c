@@ -1,5 +1,6 @@
-/* A model's file in memory, but for the bulk of its tensors, which goes straight to their buffers.
- * The copy has the file's size and offsets; its holes are pages that are never touched. */
+/* Reads a model file's structure into memory, but not its tensors' data, which later goes straight
+ * to their buffers. The copy has the file's size and offsets; its holes are untouched pages, which
+ * take no memory. */
 #include "onnx/import/import.h"
 
 #include <sys/mman.h>

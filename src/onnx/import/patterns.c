@@ -1,5 +1,6 @@
-/* Finding GELU, norms and attention in the nodes that exporters write for them. Only the last node
- * of a pattern is replaced; pruning drops the others, unless something else needs them. */
+/* Pattern matching: finds GELU, layer norm, RMS norm and attention in the subgraphs that exporters
+ * decompose them into. Only a pattern's last node is replaced, by an operator of ops/nn/fused.h;
+ * dead-node removal drops the others, unless something else needs them. */
 #include "onnx/import/import.h"
 #include "onnx/ops/nn/fused.h"
 
@@ -7,30 +8,30 @@
 
 #define NO_AXIS INT64_MIN
 
-/* A score that is replaced by this or less is hidden. */
+/* Replacing an attention score by this or less counts as masking it. */
 #define HIDING_FILL (-1e9)
 
 typedef struct matcher {
     kn_onnx_model *model;
-    const kn_onnx_node **producers; /* of each slot that the file has */
+    const kn_onnx_node **producers; /* indexed by slot; not for added constants */
 } matcher;
 
 static bool is(const kn_onnx_node *node, const char *name, int inputs) {
     return node && node->row && node->input_count >= inputs && strcmp(node->row->name, name) == 0;
 }
 
-/* The node that gives `slot`, if it is this operator and has so many inputs. */
+/* The node that produces `slot`, if it is this operator and has at least `inputs` inputs. */
 static const kn_onnx_node *made_by(const matcher *work, int slot, const char *name, int inputs) {
     return is(work->producers[slot], name, inputs) ? work->producers[slot] : NULL;
 }
 
-/* A floating-point constant of rank 0; else NaN. */
+/* The value of a scalar floating-point constant; else NaN. */
 static double number_in(const matcher *work, int slot) {
     const kn_onnx_value *value = &work->model->slots.items[slot];
     return value->floats && !value->shape.rank ? *value->floats : NAN;
 }
 
-/* To the precision of its type. */
+/* Whether `slot` is the constant `number`, to the precision of its type. */
 static bool holds(const matcher *work, int slot, double number) {
     const kn_dtype dtype = work->model->slots.items[slot].dtype;
     const double tolerance = dtype == KN_F64   ? 1e-15
@@ -54,7 +55,7 @@ static int input_of(const matcher *work, int slot, const char *name) {
     return node ? node->inputs[0] : 0;
 }
 
-/* x, for a slot that is x times or divided by a constant that scales it so; else 0. */
+/* x, for a slot that is x * factor or x / (1 / factor); else 0. */
 static int unscaled(const matcher *work, int slot, double factor) {
     const kn_onnx_node *quotient = made_by(work, slot, "Div", 2);
     return quotient && holds(work, quotient->inputs[1], 1 / factor)
@@ -62,7 +63,7 @@ static int unscaled(const matcher *work, int slot, double factor) {
                : beside(work, slot, "Mul", factor);
 }
 
-/* x, for a slot that is its square or its cube; else 0. */
+/* x, for a slot that is x to the power `exponent`, written with Pow or Mul; else 0. */
 static int base_of(const matcher *work, int slot, int exponent) {
     const kn_onnx_node *power = made_by(work, slot, "Pow", 2),
                        *product = made_by(work, slot, "Mul", 2);
@@ -111,7 +112,7 @@ static const kn_onnx_operator *gelu_of(const matcher *work, int slot, int x) {
     return NULL;
 }
 
-/* The product of x, a gate and a half, in any order. */
+/* Matches x * gate * 0.5, with the factors in any order. */
 static kn_status find_gelu(const matcher *work, kn_onnx_node *product) {
     for (int side = 0; side < 2; side++) {
         const kn_onnx_node *inner = made_by(work, product->inputs[side], "Mul", 2);
@@ -128,7 +129,7 @@ static kn_status find_gelu(const matcher *work, kn_onnx_node *product) {
     return KN_OK;
 }
 
-/* The one axis of a ReduceMean that keeps it. */
+/* The axis of a ReduceMean over one axis with keepdims; else NO_AXIS. */
 static int64_t mean_axis(const matcher *work, int slot) {
     const kn_onnx_node *mean = made_by(work, slot, "ReduceMean", 1);
     if (!mean) return NO_AXIS;
@@ -143,7 +144,7 @@ static int64_t mean_axis(const matcher *work, int slot) {
     return given->ints && given->count == 1 ? *given->ints : NO_AXIS;
 }
 
-/* x, for a slot that is x less its mean along `axis`; else 0. */
+/* x, for a slot that is x minus its mean along `axis`; else 0. */
 static int uncentred(const matcher *work, int slot, int64_t axis) {
     const kn_onnx_node *difference = made_by(work, slot, "Sub", 2);
     return difference && mean_axis(work, difference->inputs[1]) == axis &&
@@ -152,7 +153,8 @@ static int uncentred(const matcher *work, int slot, int64_t axis) {
                : 0;
 }
 
-/* `x` divided by `root`, if that is sqrt(mean(x * x) + epsilon). */
+/* Matches `x` / `root`, where `root` is sqrt(mean(x * x) + epsilon): RMS norm, or layer norm if `x`
+ * is centred. */
 static kn_status find_norm(const matcher *work, kn_onnx_node *node, int x, int root) {
     const kn_onnx_node *sum = made_by(work, input_of(work, root, "Sqrt"), "Add", 2);
     for (int i = 0; sum && i < 2; i++) {
@@ -181,7 +183,8 @@ static kn_status find_norm_by_reciprocal(const matcher *work, kn_onnx_node *prod
     return KN_OK;
 }
 
-/* A stored vector that multiplies a norm's result, or is added to it, joins the norm. */
+/* Absorbs a stored vector that multiplies a norm's result, or is added to it, as its weight or
+ * bias. */
 static kn_status extend_norm(const matcher *work, kn_onnx_node *node, int place) {
     for (int i = 0; i < 2; i++) {
         const kn_onnx_node *norm = work->producers[node->inputs[i]];
@@ -199,7 +202,7 @@ static kn_status extend_norm(const matcher *work, kn_onnx_node *node, int place)
     return KN_OK;
 }
 
-/* The type that a slot was cast to; 0 if no Cast gives it. */
+/* The target type of the Cast that produces `slot`; 0 if no Cast does. */
 static kn_dtype cast_type(const matcher *work, int slot) {
     const kn_onnx_node *cast = made_by(work, slot, "Cast", 1);
     const kn_onnx_attribute *to = cast ? kn_onnx_find_attribute(cast, "to") : NULL;
@@ -207,14 +210,15 @@ static kn_dtype cast_type(const matcher *work, int slot) {
                                               : KN_DTYPE_DEFAULT;
 }
 
-/* x, for a slot that is x cast to f32, which adds `step` to `steps`; else the slot itself. */
+/* x, for a slot that is x cast to f32, and then the flag `step` is set in `steps`; else the slot
+ * itself. */
 static int before_f32(const matcher *work, int slot, int step, int *steps) {
     if (cast_type(work, slot) != KN_F32) return slot;
     *steps |= step;
     return input_of(work, slot, "Cast");
 }
 
-/* Weights are cast to the values' type, and perhaps to that before. */
+/* Skips the casts of the attention weights to the values' type; there may be several in a row. */
 static int before_casts(const matcher *work, int slot) {
     const kn_dtype last = cast_type(work, slot);
     while (kn_dtype_is_float(last) && cast_type(work, slot) == last)
@@ -231,7 +235,7 @@ static int before_factor(const matcher *work, int slot, int *factor) {
     return product->inputs[1 - side];
 }
 
-/* Fills in what leads to the scores before any bias. */
+/* Matches the scaled and masked q k' that produces `slot`, and fills in those `inputs`. */
 static bool find_scores(const matcher *work, int slot, int *inputs, int *steps) {
     const kn_onnx_node *choice = made_by(work, slot, "Where", 3);
     for (int i = 1; choice && i < 3 && !inputs[KN_ATTEND_FILL]; i++) {

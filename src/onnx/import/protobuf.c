@@ -1,3 +1,5 @@
+/* Decodes varints and fields, and validates a model against a table of which messages nest in
+ * which. Fields are found by scanning a message each time; no index is built. */
 #include "onnx/import/protobuf.h"
 
 #include "base/error.h"
@@ -5,7 +7,7 @@
 
 #include <string.h>
 
-/* Of messages; a graph inside another takes three. */
+/* How deeply messages may nest. Each level of subgraph takes three. */
 #define MAX_DEPTH 100
 
 /* A tag and a number or a length. */

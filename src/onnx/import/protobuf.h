@@ -1,16 +1,18 @@
-/* The protobuf wire format. kn_wire_check walks a whole model once; after that nothing can fail. */
+/* A zero-copy reader of the protobuf wire format, with ONNX's field numbers. kn_wire_check
+ * validates a whole model once, so the other functions cannot fail. */
 #ifndef KILN_ONNX_IMPORT_PROTOBUF_H
 #define KILN_ONNX_IMPORT_PROTOBUF_H
 
 #include <kiln/base.h>
 
-/* A message, a text or packed numbers, inside the file. `at` is NULL for a missing field. */
+/* A span of the file: a message, a string or a packed array. `at` is NULL for a missing field. */
 typedef struct kn_octets {
     const uint8_t *at;
     size_t size;
 } kn_octets;
 
-/* The field numbers of onnx.proto. */
+/* The field numbers of onnx.proto. CALL is NodeProto, FIELD is AttributeProto, STORED is
+ * TensorProto, and PORT is ValueInfoProto. */
 enum { KN_MODEL_PRODUCER = 2, KN_MODEL_GRAPH = 7, KN_MODEL_OPSET = 8, KN_MODEL_FUNCTION = 25 };
 enum { KN_OPSET_DOMAIN = 1, KN_OPSET_VERSION = 2 };
 enum {
@@ -78,11 +80,11 @@ enum { KN_DIM_SIZE = 1, KN_DIM_NAME = 2 };
 typedef kn_status kn_wire_fetch(void *user, kn_octets part);
 kn_status kn_wire_check(kn_octets model, kn_wire_fetch *fetch, void *user);
 
-/* Takes fields off the front of `message` up to the next one of this number that holds bytes. */
+/* Advances `message` past the next length-delimited field of this number, and gives its content. */
 bool kn_wire_next(kn_octets *message, int number, kn_octets *content);
 size_t kn_wire_count(kn_octets message, int number);
 
-/* The last field of this number, as protobuf has it. */
+/* If a field occurs more than once, the last one wins, as protobuf specifies. */
 kn_octets kn_wire_bytes(kn_octets message, int number);
 int64_t kn_wire_int(kn_octets message, int number, int64_t fallback);
 

@@ -1,7 +1,8 @@
-/* Computing at load what depends on no input, and dropping what no output needs. */
+/* Constant folding and dead-node removal. Folding runs the ordinary operators at load time. */
 #include "onnx/import/import.h"
 
-/* A node that needs more is left to the run, so that loading a small file takes little memory. */
+/* A node that needs more scratch memory is not folded, so that loading a small file takes little
+ * memory. */
 #define FOLDING_SCRATCH_BYTES ((size_t)1 << 20)
 
 kn_status kn_onnx_each_node(const kn_onnx_graph *graph,
@@ -33,7 +34,8 @@ static bool is_foldable(const kn_onnx_value *slots, const kn_onnx_node *node) {
     return is_foldable;
 }
 
-/* Makes a result outlive its run. If that is false, the value holds no handle of its own. */
+/* Moves a folded result into the model, if the budget allows. After false, the value owns no
+ * handle. */
 static bool make_lasting(folder *work, kn_onnx_value *value) {
     const void *host = kn_onnx_host_data(value);
     const size_t bytes = host ? 0 : value->count * kn_dtype_size(value->dtype);
@@ -51,7 +53,7 @@ static bool make_lasting(folder *work, kn_onnx_value *value) {
     return false;
 }
 
-/* A node that fails here stays, since it may be in a branch that is never taken. */
+/* A node that fails here stays unfolded, since it may be in a branch that is never taken. */
 static kn_status fold(void *user, kn_onnx_node *node) {
     folder *work = user;
     kn_onnx_value *slots = work->model->slots.items;

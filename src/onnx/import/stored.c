@@ -1,7 +1,9 @@
-/* A tensor in the file: checking its sizes against its data, and reading it. */
+/* Reads a TensorProto, from raw, typed or external data, after checking that its shape agrees with
+ * the amount of data. */
 #include "onnx/import/import.h"
 
-/* Without raw data, each number of one field holds an element, or a byte of narrower ones. */
+/* The typed field (float_data, int32_data, ...) that is used in place of raw_data. Each number
+ * holds one element, or one byte of 4-bit or 2-bit ones. */
 static kn_wire_numbers typed_data(const kn_onnx_stored *stored) {
     switch (kn_onnx_element_of(stored->element).dtype) {
     case KN_F32: return (kn_wire_numbers){stored->message, KN_STORED_FLOATS, .width = 4};
@@ -55,7 +57,7 @@ static kn_status read_typed(const kn_onnx_import *import, const kn_onnx_stored *
     for (size_t done = 0; done < stored->bytes && kn_wire_next_number(&numbers, &bits);) {
         kn_octets run = {.size = size};
         if (numbers.width && numbers.packed.at) {
-            /* The number that was taken is the first of a run, which is only in the file. */
+            /* It is the first of a packed run, which lies in a hole: read that from the disk. */
             run = (kn_octets){numbers.packed.at - size, size + numbers.packed.size / size * size};
             numbers.packed.size = 0;
             KN_TRY(kn_onnx_read_part(import, run, data + done));
@@ -67,7 +69,7 @@ static kn_status read_typed(const kn_onnx_import *import, const kn_onnx_stored *
     return KN_OK;
 }
 
-/* In place, so from the end. */
+/* Widens 4-bit or 2-bit elements to bytes. It works in place, and so from the end. */
 static void widen(uint8_t *data, size_t count, kn_onnx_element element) {
     const unsigned bits = (unsigned)element.bits,
                    sign = element.dtype == KN_I8 ? 1U << (bits - 1) : 0;

@@ -1,4 +1,5 @@
-/* Element types, and the declared types of inputs and outputs. */
+/* Maps ONNX's element types to Kiln's, and describes the declared type of an input, output or
+ * initialiser as text, such as "f32 [batch, 3]". */
 #include "base/text.h"
 #include "onnx/import/import.h"
 

@@ -1,16 +1,18 @@
-/* Stored tensors become parameters, buffers or constants, by how the graph uses them. */
+/* Loads the stored tensors. ONNX does not say which are trainable, so each becomes a parameter, a
+ * buffer or a constant according to how the graph uses it. */
 #include "nn/module.h"
 #include "onnx/import/import.h"
 #include "tensor/load/replace.h"
 
 #include <stdio.h>
 
-/* No weight is this large: it is an attention mask, which an optimizer would ruin. */
+/* No weight is this negative: a tensor with such a value is an attention mask, which an optimizer
+ * would ruin. */
 #define MASK_MAGNITUDE 1e9
 #define MAX_MASK_COUNT ((size_t)1 << 22)
 
-/* Tensors up to this size are uploaded, which notes the range of integers and spares index checks.
- */
+/* Tensors up to this size go through an ordinary upload, which records the range of integers and so
+ * saves index checks. */
 #define MAX_COPIED_BYTES ((size_t)1 << 16)
 
 enum { USED = 1, AS_SETTING = 2, AS_STATISTIC = 4, AS_WEIGHT = 8 };
@@ -88,7 +90,7 @@ static kn_tensor keep_on_device(kn_device device, const kn_onnx_value *value, de
                                 &(kn_tensor_options){.device = device}));
 }
 
-/* The file's name if it is plain and free; inner graphs may repeat one. */
+/* The name in the file, made printable and unique if need be: subgraphs may repeat a name. */
 static const char *variable_name(kn_onnx_import *import, const kn_onnx_stored *stored) {
     const char *name = stored->name;
     bool is_plain =

@@ -1,4 +1,4 @@
-/* Conversions between types. A value on the host stays there. */
+/* ONNX's casts between element types. A value that is on the host stays there. */
 #include "onnx/run/run.h"
 
 static kn_tensor cast_to(kn_onnx_call *call, kn_dtype dtype) {

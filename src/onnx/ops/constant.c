@@ -1,4 +1,4 @@
-/* Operators that make a tensor: constant, counting and random. */
+/* ONNX operators that create a tensor: constants, ranges, identity matrices and random draws. */
 #include "onnx/run/run.h"
 
 static kn_tensor constant(kn_onnx_call *call) {

@@ -1,7 +1,8 @@
-/* Branches and loops. They are decided on the host, so only the work that is done is recorded. */
+/* ONNX's control flow: If, Loop, Scan and SequenceMap. Conditions are evaluated on the host, so
+ * only the branch that is taken is recorded, and loops are unrolled. */
 #include "onnx/run/iteration.h"
 
-/* NULL fails the call. */
+/* The subgraph in attribute `name`. NULL means that the call has failed. */
 static const kn_onnx_graph *graph_of(kn_onnx_call *call, const char *name, int inputs,
                                      int outputs) {
     const kn_onnx_attribute *attribute = kn_onnx_attribute_of(call, name, KN_ATTRIBUTE_GRAPH);
@@ -22,7 +23,8 @@ static kn_tensor branch(kn_onnx_call *call) {
     return KN_ABSENT;
 }
 
-/* With no rounds, the type and sizes are those that the body declares. */
+/* Stacks one output of every iteration. With no iterations, the type and sizes are those that the
+ * body declares. */
 static kn_tensor stacked(kn_onnx_call *call, const kn_tensor *parts, size_t rounds, int64_t axis,
                          const kn_onnx_port *port) {
     if (rounds)
@@ -35,7 +37,7 @@ static kn_tensor stacked(kn_onnx_call *call, const kn_tensor *parts, size_t roun
                      0, 0);
 }
 
-/* Carried value 0 is the condition. */
+/* Loop-carried value 0 is the condition. */
 static kn_tensor loop(kn_onnx_call *call) {
     static const int64_t yes = 1;
     const int states = call->input_count - 2;

@@ -1,5 +1,5 @@
-/* Arithmetic, comparisons and logic. Those that shapes are computed with also run on the
- * host. */
+/* ONNX's elementwise arithmetic, comparisons and logic. The operators that exporters use on shapes
+ * also have a host implementation, so that shape arithmetic never waits for the device. */
 #include "onnx/run/run.h"
 
 #include <math.h>
@@ -173,7 +173,7 @@ static double is_zero(double x) {
     return x == 0;
 }
 
-/* Integers go through doubles here, so only those that stay exact. */
+/* The host path computes in doubles, so it takes only integers that stay exact. */
 static kn_tensor unary(kn_onnx_call *call) {
     static const struct {
         kn_tensor (*on_device)(kn_tensor);

@@ -1,4 +1,5 @@
-/* Features for classical models. */
+/* ONNX's feature extraction for classical machine learning: TF-IDF, and two operators of the
+ * ai.onnx.ml domain. */
 #include "onnx/run/checked.h"
 
 #define MAX_GRAM 16
@@ -37,7 +38,7 @@ static kn_tensor occurrences(kn_onnx_call *call, kn_tensor tokens, kn_tensor gra
     return sum;
 }
 
-/* For every n-gram of the pool, in its order. */
+/* The occurrences of every n-gram in the node's pool, in the pool's order. */
 static kn_tensor pool_occurrences(kn_onnx_call *call, kn_tensor tokens) {
     const kn_onnx_ints pool = kn_onnx_int_list(call, "pool_int64s");
     const kn_onnx_ints starts = kn_onnx_int_list(call, "ngram_counts");

@@ -1,4 +1,5 @@
-/* Sampling and rearranging images. */
+/* ONNX operators that resample or rearrange an image: grid sampling, col2im, pixel shuffle and
+ * centre crop. */
 #include "onnx/ops/nn/sliding.h"
 
 static kn_tensor grid_sample(kn_onnx_call *call) {
@@ -64,7 +65,7 @@ static int64_t block_size(kn_onnx_call *call) {
     return kn_onnx_bounded(call, "blocksize", 0, 1, 1 << 24);
 }
 
-/* Channels that were listed as [outer, inner], as [inner, outer]. */
+/* Transposes the channel axis from [outer, inner] to [inner, outer]. */
 static kn_tensor swapped_channels(kn_tensor x, int64_t outer, int64_t inner) {
     const kn_shape shape = kn_tensor_shape(x);
     if (shape.rank < 0) return x;

@@ -1,4 +1,5 @@
-/* Indexing by tensors, masks and padding. */
+/* ONNX's gathers, scatters, masks and padding. Negative indices are normalised here, since Kiln's
+ * ops take none. */
 #include "onnx/run/run.h"
 
 /* Kiln's indices are never negative; ONNX's count from the end. */
@@ -16,7 +17,8 @@ static int64_t checked_position(kn_onnx_call *call, int64_t index, int64_t size)
     return 0;
 }
 
-/* Input 1 for an axis of this size. From the host, its range is known and needs no check. */
+/* Input 1 as indices into an axis of this size. Those on the host are checked here, and so need no
+ * check on the device. */
 static kn_tensor indices_for(kn_onnx_call *call, int64_t size) {
     const kn_onnx_value *index = kn_onnx_operand(call, 1);
     if (!index->ints) return from_front(kn_onnx_input(call, 1), size);
@@ -83,7 +85,8 @@ static kn_tensor scatter_elements(kn_onnx_call *call) {
                              kn_onnx_input(call, 2), reduction_of(call), NULL);
 }
 
-/* Input 1 as places on the first axes of input 0, with the position on `batch` axes put first. */
+/* Input 1 as index tuples into the leading axes of input 0, each prefixed with its own position on
+ * the `batch` batch axes. */
 static kn_tensor places(kn_onnx_call *call, int64_t batch) {
     const kn_shape shape = kn_onnx_input_shape(call, 0);
     kn_shape listed = kn_onnx_input_shape(call, 1);

@@ -1,4 +1,5 @@
-/* Operators that put elements in another order. */
+/* ONNX operators that reorder elements: TopK, ReverseSequence, and Unique, which sorts on the host
+ * because the size of its result depends on the data. */
 #include "onnx/run/checked.h"
 
 #include <math.h>
@@ -33,7 +34,7 @@ static kn_tensor reverse_sequence(kn_onnx_call *call) {
     return kn_gather(x, time, kn_expand(kn_where(kn_less(steps, lengths), mirrored, steps), shape));
 }
 
-/* A slice along the axis of Unique, as numbers that order as its elements do. */
+/* A slice along the axis of Unique, as integer keys that sort as its elements do. */
 typedef struct slice {
     const uint64_t *keys;
     size_t width;
@@ -69,7 +70,7 @@ static int by_first(const void *first, const void *second) {
     return (a->first > b->first) - (a->first < b->first);
 }
 
-/* The slices of input 0, which counts as `shape`, with the equal ones together. */
+/* The slices of input 0, viewed as `shape`, ordered so that equal ones are adjacent. */
 static slice *grouped_slices(kn_onnx_call *call, const kn_shape *shape, int axis) {
     const kn_dtype dtype = kn_onnx_input_value(call, 0)->dtype;
     const double *floats = kn_dtype_is_float(dtype) ? kn_onnx_input_floats(call, 0).items : NULL;

@@ -1,4 +1,4 @@
-/* Matrix products. */
+/* ONNX's MatMul and Gemm, on Kiln's matmul and linear. */
 #include "onnx/run/operator.h"
 
 static kn_tensor matmul(kn_onnx_call *call) {

@@ -1,13 +1,14 @@
-/* Quantized operators. Products of 8-bit integers run on the f32 kernels. */
+/* ONNX's quantization operators. Matmuls and convolutions of 8-bit integers are emulated on the f32
+ * kernels. */
 #include "onnx/ops/nn/sliding.h"
 
 #include <math.h>
 
-#define LARGEST_OPERAND 255 /* of a byte less its zero point */
+#define LARGEST_OPERAND 255 /* in magnitude, of a byte minus its zero point */
 #define EXACT_IN_F32 16777216.0
 
-/* A scale or a zero point that broadcasts to `shape`: one number, one for each position along
- * `axis`, or one for each block there. */
+/* A scale or a zero point, shaped to broadcast to `shape`: per tensor, per position along `axis`,
+ * or per block along it. */
 static kn_tensor spread(kn_onnx_call *call, int index, const kn_shape *shape, int64_t axis,
                         int64_t block) {
     const kn_shape own = kn_onnx_input_shape(call, index);
@@ -26,7 +27,7 @@ static kn_tensor spread(kn_onnx_call *call, int index, const kn_shape *shape, in
     return kn_narrow(kn_repeat_interleave(each, along, KN_MIN(block, size)), along, 0, size);
 }
 
-/* Input 1 or 2 of QuantizeLinear and DequantizeLinear. */
+/* The scale (input 1) or zero point (input 2) of QuantizeLinear and DequantizeLinear. */
 static kn_tensor linear_setting(kn_onnx_call *call, int index) {
     const kn_shape shape = kn_onnx_input_shape(call, 0);
     return spread(call, index, &shape, kn_onnx_int(call, "axis", 1),
@@ -43,7 +44,7 @@ static integer_type type_of_input(kn_onnx_call *call, int index) {
     return (integer_type){kn_tensor_dtype(kn_onnx_integer_input(call, index)), value->packed_bits};
 }
 
-/* `steps` is the number over its scale; `zero` may be absent. */
+/* Rounds `steps`, which is x / scale, adds the zero point if there is one, and saturates. */
 static kn_tensor saturated(kn_tensor steps, kn_tensor zero, integer_type type) {
     const kn_onnx_range range = kn_onnx_range_of(type.dtype, type.bits);
     kn_tensor y = kn_round(kn_cast(steps, KN_F32));
@@ -101,7 +102,7 @@ static kn_tensor dynamic_quantize_linear(kn_onnx_call *call) {
     return saturated(kn_div(x, scale), zero, type);
 }
 
-/* A factor of a product, and where its inputs are. */
+/* One operand of a matmul or convolution: its input index, and that of its zero point. */
 typedef struct factor_inputs {
     int index, zero;
     int axis; /* along which its scale and zero point may vary */
@@ -136,8 +137,8 @@ static kn_tensor product(kn_onnx_call *call, kn_tensor a, kn_tensor b) {
     return kn_scope_return(scope, kn_round(y));
 }
 
-/* ConvInteger and MatMulInteger. `a` is taken in digits so small that no sum leaves the integers
- * that f32 holds exactly. */
+/* ConvInteger and MatMulInteger, which must be exact. `a` is split into digits so small that every
+ * partial sum is an integer that f32 holds exactly. */
 static kn_tensor integer_product(kn_onnx_call *call) {
     const bool is_conv = convolves(call);
     kn_tensor a = centred(call, &(factor_inputs){0, 2, is_conv ? 0 : -2});
@@ -159,7 +160,8 @@ static kn_tensor integer_product(kn_onnx_call *call) {
     return sum;
 }
 
-/* QLinearConv and QLinearMatMul. Rounding a sum to f32 is far below a step of the result. */
+/* QLinearConv and QLinearMatMul. The error of summing in f32 is far below one quantization step of
+ * the result. */
 static kn_tensor linear_product(kn_onnx_call *call) {
     const bool is_conv = convolves(call);
     const factor_inputs a = {0, 2, is_conv ? 0 : -2}, b = {3, 5, is_conv ? 0 : -1};

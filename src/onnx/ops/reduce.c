@@ -1,4 +1,4 @@
-/* Reductions, running totals and contractions. */
+/* ONNX's reductions, argmax and argmin, cumulative sums and products, Einsum and Det. */
 #include "onnx/run/checked.h"
 #include "onnx/run/run.h"
 
@@ -10,7 +10,7 @@ static int64_t reduced_count(kn_tensor x, const kn_axes *axes) {
     return count;
 }
 
-/* Over no elements, ONNX gives the far end of the type. */
+/* Over no elements, ONNX's maximum is the type's lowest value, and its minimum the highest. */
 static kn_tensor extreme(kn_tensor x, kn_axes axes, const kn_reduce_options *options, bool is_max) {
     if (reduced_count(x, &axes)) return (is_max ? kn_max : kn_min)(x, axes, options);
     const kn_dtype dtype = kn_tensor_dtype(x);
@@ -39,7 +39,8 @@ static kn_tensor reduced(int variant, kn_tensor x, kn_axes axes, const kn_reduce
     return kn_trunc_divide(sum, kn_number_like(sum, (double)reduced_count(x, &axes)));
 }
 
-/* A total of sizes stays on the host, so that a shape made from it does not wait for the device. */
+/* Reduces host integers on the host, so that a shape computed from them does not wait for the
+ * device. */
 static kn_tensor total_on_host(kn_onnx_call *call, const kn_onnx_value *x, bool keeps_dims) {
     const int variant = kn_onnx_row(call)->variant;
     int64_t total = x->ints[0];

@@ -1,7 +1,8 @@
-/* Sequences and optionals, which exist only on the host. */
+/* ONNX's sequences and optionals. The containers exist only on the host, while the tensors in them
+ * may be on the device. */
 #include "onnx/run/run.h"
 
-/* A sequence of more is made only by mistake, from a large axis of an expanded tensor. */
+/* A longer sequence comes only by mistake, such as splitting a large axis of a broadcast tensor. */
 #define MAX_ITEMS (1 << 20)
 
 kn_onnx_value *kn_onnx_new_sequence(kn_onnx_call *call, int output, size_t count) {
@@ -27,7 +28,7 @@ static kn_tensor construct(kn_onnx_call *call) {
     return KN_ABSENT;
 }
 
-/* Input `index` as a place among `count` items, where `last` is the highest and the default. */
+/* Input `index` as a position among `count` items, where `last` is the highest and the default. */
 static size_t position_of(kn_onnx_call *call, int index, size_t count, int64_t last) {
     const int64_t position = kn_onnx_input_int(call, index, last);
     if (position >= -(int64_t)count && position <= last)

@@ -1,4 +1,5 @@
-/* Operators that read a shape, or rearrange elements. A value on the host stays there. */
+/* ONNX operators that read a shape, or reshape, slice and join tensors. A small value that is on
+ * the host stays there, since exporters compute shapes with these. */
 #include "onnx/run/run.h"
 
 static kn_tensor give_picked(kn_onnx_call *call, const kn_onnx_value *x, const kn_shape *shape,

@@ -1,4 +1,4 @@
-/* Fourier transforms, windows and filter banks. */
+/* ONNX's signal processing: DFT, STFT, window functions and the mel filter bank. */
 #include "onnx/run/checked.h"
 
 #include <math.h>
@@ -66,7 +66,8 @@ static kn_tensor from_table(kn_onnx_call *call, const double *values, kn_shape s
 
 enum { HANN, HAMMING, BLACKMAN };
 
-/* Kiln's own windows differ: in Hamming's constants, and at a length of 1. */
+/* Computed here, since Kiln's own window functions differ from ONNX's in Hamming's constants and at
+ * a length of 1. */
 static kn_tensor window(kn_onnx_call *call) {
     static const double terms[][3] = {{0.5, 0.5, 0}, {25.0 / 46, 21.0 / 46, 0}, {0.42, 0.5, 0.08}};
     const double *a = terms[kn_onnx_row(call)->variant];

@@ -1,4 +1,4 @@
-/* An operator's attributes. */
+/* Typed access to a node's attributes by name, with defaults, for operator.h. */
 #include "onnx/run/run.h"
 #include "weights/weights.h"
 

@@ -1,4 +1,5 @@
-/* An operator's failures, inputs and outputs. */
+/* An operator's access to its inputs and outputs, and its errors. An input is uploaded when the
+ * operator wants a tensor, and read back when it wants numbers on the host. */
 #include "onnx/run/run.h"
 
 kn_tensor kn_onnx_failed(kn_onnx_call *call) {
@@ -51,7 +52,8 @@ const kn_onnx_value *kn_onnx_operand(kn_onnx_call *call, int index) {
     return &harmless;
 }
 
-/* Equal numbers need no memory, and are a parameter of the plan. */
+/* A value whose elements are all equal becomes a fill: it needs no buffer, and its number is a
+ * parameter of the plan. */
 kn_tensor kn_onnx_to_device(const kn_onnx_value *value, kn_device device) {
     if (!kn_is_absent(value->tensor)) return value->tensor;
     const kn_tensor_options place = {value->dtype, device};
@@ -79,7 +81,7 @@ kn_shape kn_onnx_input_shape(kn_onnx_call *call, int index) {
     return kn_onnx_operand(call, index)->shape;
 }
 
-/* As i64 or f64; NULL fails the call. */
+/* A value's elements on the host, as i64 or f64. NULL means that the call has failed. */
 static const void *numbers_of(kn_onnx_call *call, const kn_onnx_value *value, kn_dtype dtype) {
     const void *host = kn_onnx_host_data(value);
     if (host && dtype == kn_onnx_host_dtype(value->dtype)) return host;

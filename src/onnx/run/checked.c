@@ -1,3 +1,4 @@
+/* The validating readers, with the error messages that all operators share. */
 #include "onnx/run/checked.h"
 
 #include <math.h>

@@ -1,10 +1,11 @@
-/* Readers that also check a range or a shape. Like those of operator.h, they fail the call. */
+/* Readers of attributes and inputs that also validate a range, a type or a shape. Like those of
+ * operator.h, they mark the call as failed and return a harmless value. */
 #ifndef KILN_ONNX_RUN_CHECKED_H
 #define KILN_ONNX_RUN_CHECKED_H
 
 #include "onnx/run/operator.h"
 
-/* The most entries of a table that the host builds from sizes that a model names. */
+/* The most entries in a table that the host builds from sizes given by the model. */
 #define KN_ONNX_MAX_TABLE ((int64_t)1 << 24)
 
 /* `value` if it is in [low, high], and else `low`. */
@@ -34,10 +35,11 @@ typedef struct kn_onnx_range {
     double low, high;
 } kn_onnx_range;
 
-/* What a type holds, infinities included; if `bits` is not 0, an integer of only so many. */
+/* The range of a type, infinities included; if `bits` is not 0, that of an integer of so many
+ * bits. */
 kn_onnx_range kn_onnx_range_of(kn_dtype dtype, int bits);
 
-/* Sizes of 1, but for `size` along `axis`. */
+/* A shape of ones, except for `size` along `axis`. */
 static inline kn_shape kn_onnx_along(int rank, int axis, int64_t size) {
     kn_shape shape = {rank, {1, 1, 1, 1, 1, 1, 1, 1}};
     shape.dims[axis] = size;

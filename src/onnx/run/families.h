@@ -1,4 +1,5 @@
-/* The operator families, one a line. Define KN_FAMILY(name) before including this. */
+/* An X-macro list of the operator families, one for each table in src/onnx/ops. Define
+ * KN_FAMILY(name) before including this. */
 KN_FAMILY(activation)
 KN_FAMILY(cast)
 KN_FAMILY(constant)

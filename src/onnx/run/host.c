@@ -1,4 +1,5 @@
-/* Small values on the host, so that arithmetic on shapes never waits for the device. */
+/* Small tensors that are held and computed on the host, so that arithmetic on shapes never waits
+ * for the device. */
 #include "onnx/run/run.h"
 
 kn_onnx_value kn_onnx_host_value(kn_dtype dtype, const kn_shape *shape, const void *data) {

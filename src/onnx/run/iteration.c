@@ -1,3 +1,5 @@
+/* Carries values from one iteration's scope to the next: their nodes are retained while the old
+ * handles close, and then get new handles. */
 #include "onnx/run/iteration.h"
 
 kn_onnx_iteration kn_onnx_begin_iteration(kn_onnx_call *call, const kn_onnx_graph *body,
@@ -41,7 +43,7 @@ static bool pack(kn_onnx_value *values, size_t count, kn_onnx_arena *arena, kn_n
     return true;
 }
 
-/* Gives packed values new handles, and returns the node after the last that it used. */
+/* Undoes `pack`: gives the values new handles, and returns the node after the last that it used. */
 static kn_node *const *unpack(kn_onnx_value *values, size_t count, kn_node *const *next) {
     for (kn_onnx_value *value = values; value < values + count; value++) {
         if (!kn_is_absent(value->tensor)) value->tensor = kn_handle_for(*next++);
@@ -51,7 +53,7 @@ static kn_node *const *unpack(kn_onnx_value *values, size_t count, kn_node *cons
     return next;
 }
 
-/* Ends the present scope and scratch memory, and moves the carried values on to the next. */
+/* Closes the iteration's scope and scratch memory, and moves the carried values on to the next. */
 static void carry_over(kn_onnx_iteration *iteration, kn_onnx_arena next, bool is_last) {
     kn_onnx_call *call = iteration->call;
     const size_t count = (size_t)iteration->carried_count;

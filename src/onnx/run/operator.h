@@ -1,4 +1,4 @@
-/* What an ONNX operator is written with. An operator is a function of public ops, run each time the
+/* The interface for writing an ONNX operator: a function that calls Kiln's public ops each time the
  * model runs, and a row in its family's table.
  *
  * The readers here do not return a status: the first one that fails marks the call as failed and
@@ -63,19 +63,19 @@ kn_tensor kn_onnx_failed(kn_onnx_call *call);
 /* Zeroed memory until the run, or the iteration of a loop, ends. NULL fails the call. */
 void *kn_onnx_scratch(kn_onnx_call *call, size_t count, size_t size);
 
-/* Inputs. A left-out one, also past the end, has the kind KN_ONNX_NOTHING. */
+/* Inputs. An omitted one, also past the end, has the kind KN_ONNX_NOTHING. */
 const kn_onnx_value *kn_onnx_input_value(const kn_onnx_call *call, int index);
 bool kn_onnx_has_input(const kn_onnx_call *call, int index);
 
-/* A required input, on the model's device; and one that is KN_ABSENT if left out. */
+/* A required input, on the model's device; and one that is KN_ABSENT if omitted. */
 kn_tensor kn_onnx_input(kn_onnx_call *call, int index);
 kn_tensor kn_onnx_optional_input(kn_onnx_call *call, int index);
 
 /* The sizes of a required input; of rank 0 once the call has failed. */
 kn_shape kn_onnx_input_shape(kn_onnx_call *call, int index);
 
-/* An input's numbers on the host, flattened; none if it is left out. Constants and shape arithmetic
- * are there already, and anything else is waited for. */
+/* An input's numbers on the host, flattened; none if it is omitted. Constants and the results of
+ * shape arithmetic are there already; anything else waits for the device. */
 kn_onnx_ints kn_onnx_input_ints(kn_onnx_call *call, int index);
 kn_onnx_floats kn_onnx_input_floats(kn_onnx_call *call, int index);
 
@@ -98,7 +98,8 @@ kn_onnx_ints kn_onnx_int_list(kn_onnx_call *call, const char *name);
 kn_onnx_floats kn_onnx_float_list(kn_onnx_call *call, const char *name);
 kn_onnx_strings kn_onnx_string_list(kn_onnx_call *call, const char *name);
 
-/* The place of a text attribute in `choices`, which ends with NULL and begins with the default. */
+/* The index of a string attribute in `choices`, which ends with NULL and begins with the
+ * default. */
 int kn_onnx_choice(kn_onnx_call *call, const char *name, const char *const *choices);
 #define KN_ONNX_CHOICE(call, name, ...)                                                            \
     kn_onnx_choice(call, name, (const char *const[]){__VA_ARGS__, NULL})
@@ -106,7 +107,7 @@ int kn_onnx_choice(kn_onnx_call *call, const char *name, const char *const *choi
 /* An attribute that holds an ONNX element type. One that Kiln lacks fails the call. */
 kn_dtype kn_onnx_dtype(kn_onnx_call *call, const char *name, kn_dtype fallback);
 
-/* A list that was the attribute `name` before `opset`, and has been input `index` since. */
+/* A list that is the attribute `name` before `opset`, and input `index` from that opset on. */
 kn_onnx_ints kn_onnx_moved_ints(kn_onnx_call *call, const char *name, int opset, int index);
 
 /* `axis` in [-rank, rank), counted from the front. Anything else fails the call and gives 0. */

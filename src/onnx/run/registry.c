@@ -1,3 +1,4 @@
+/* Finds the implementation of an ONNX operator by name and opset, in the tables of all families. */
 #include "onnx/run/run.h"
 
 const kn_onnx_operator *const kn_onnx_families[] = {

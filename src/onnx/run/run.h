@@ -1,4 +1,5 @@
-/* A loaded model, a run of it, and what operators need to compute on the host and run graphs. */
+/* The ONNX interpreter's internals: a loaded model, the state of one run, and what operators need
+ * beyond operator.h to compute on the host and to run subgraphs. */
 #ifndef KILN_ONNX_RUN_RUN_H
 #define KILN_ONNX_RUN_RUN_H
 
@@ -52,7 +53,7 @@ kn_tensor kn_onnx_to_device(const kn_onnx_value *value, kn_device device);
 /* A required input that is a tensor; a single 0 once the call has failed. */
 const kn_onnx_value *kn_onnx_operand(kn_onnx_call *call, int index);
 
-/* One element of a tensor, wherever it is. */
+/* The value of a tensor of one element, read from the device if need be. */
 int64_t kn_onnx_int_of(kn_onnx_call *call, const kn_onnx_value *value);
 
 /* An attribute that must have this type; NULL if it is missing or fails the call. */

@@ -1,4 +1,5 @@
-/* What a checkpoint holds, and saving one. */
+/* Saves a checkpoint: takes a snapshot of the model, the optimizer, the metrics and the run's
+ * position, and hands it to the background writer. */
 #include "distributed/optimizer.h"
 #include "distributed/vote.h"
 #include "train/checkpoint/format.h"
@@ -111,7 +112,8 @@ static kn_status fill_snapshot(const kn_learner *learner, kn_weights *snapshot) 
     return kn_save_history(learner, snapshot);
 }
 
-/* A checkpoint is whole, so that any number of ranks can resume from it. */
+/* Gathers the metrics' state on rank 0, so that any number of ranks can resume from the
+ * checkpoint. */
 static kn_status collect_metrics(const kn_learner *learner) {
     double value;
     for (size_t i = 0; learner->position.batch > 0 && i < learner->metrics.count; i++)

@@ -1,4 +1,5 @@
-/* Reads items in a fixed, scattered order, and sums them up with the names of their fields. */
+/* The digest is a CRC-32 of the names of the fields and classes, then of items in a fixed
+ * pseudo-random order. */
 #include "train/checkpoint/data_digest.h"
 
 #include "base/error.h"
@@ -50,7 +51,7 @@ static kn_status cover_a_moment(const item_reader *reader, kn_data_digest *diges
         uint32_t first = digest->checksum, second = digest->checksum;
         kn_status status = add_item(reader, digest->items, &first);
         if (status == KN_OK) status = add_item(reader, digest->items, &second);
-        /* Training reports a bad item, and the run must resume once that is mended. */
+        /* Training reports a bad item itself, and the run must resume once that is fixed. */
         if (status != KN_OK) return status == KN_ERROR_MEMORY ? status : KN_OK;
         if (first != second) {
             digest->items = 0;

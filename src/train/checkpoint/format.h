@@ -1,4 +1,5 @@
-/* What saving a checkpoint and resuming from one share. docs/training.md describes the format. */
+/* The entries of a checkpoint, as saving and resuming share them. The format is described in
+ * docs/topics/training.md#the-checkpoint-format. */
 #ifndef KILN_TRAIN_CHECKPOINT_FORMAT_H
 #define KILN_TRAIN_CHECKPOINT_FORMAT_H
 
@@ -17,19 +18,19 @@ typedef struct kn_saved_progress {
     double base_rate, rate;
 } kn_saved_progress;
 
-/* Also checks the format. */
+/* Also checks the format's version. */
 kn_status kn_read_progress(const kn_weights *checkpoint, kn_saved_progress *saved);
 
 /* Gives NULL if there is no such entry. */
 kn_status kn_read_json_entry(const kn_weights *checkpoint, const char *key, json_t **value);
 
-/* Takes over `value`, which is NULL if memory ran out. */
+/* Takes ownership of `value`, which is NULL if memory ran out. */
 kn_status kn_write_json_entry(kn_weights *snapshot, const char *key, json_t *value);
 
 kn_text kn_metric_tensor_name(const kn_learner_metric *metric);
 
-/* The history, and the plateau that follows from it. With `replays`, or if the checkpoint lacks it,
- * the plateau is worked out anew. */
+/* The history, and the state of reduce-on-plateau. With `replays`, or if the checkpoint lacks that
+ * state, it is recomputed from the history. */
 kn_status kn_save_history(const kn_learner *learner, kn_weights *snapshot);
 kn_status kn_restore_history(kn_learner *learner, const kn_weights *checkpoint, bool replays);
 
@@ -41,15 +42,16 @@ kn_status kn_restore_history(kn_learner *learner, const kn_weights *checkpoint, 
 #define KN_SETUP_SCHEDULE "schedule"
 #define KN_SETUP_MONITOR "monitor"
 
-/* Sets the learner's `setup`. Its checksums cover the same items as those of `saved`, if any. */
+/* Sets the learner's `setup`. Its data checksums cover the same items as those of `saved`, if
+ * any. */
 kn_status kn_describe_setup(kn_learner *learner, const json_t *saved);
 
 /* Which parts of a checkpoint do not carry over, under `allow_changes`. */
 typedef struct kn_run_changes {
-    bool batches;   /* Its place within the epoch. */
+    bool batches;   /* The position within the epoch. */
     bool optimizer; /* The optimizer's state. */
     bool rate;
-    bool monitor; /* The plateau. */
+    bool monitor; /* The state of reduce-on-plateau. */
 } kn_run_changes;
 
 /* Calls kn_describe_setup. Without `allow_changes`, a difference is KN_ERROR_STATE. */

@@ -1,6 +1,6 @@
-/* A run's history in its checkpoints. Each holds the recent lines, and for the earlier ones points
- * at metrics.jsonl, so its size does not grow with the run. What training needs of those earlier
- * lines, the best one and the plateau, it holds too: losing that file loses only the curves. */
+/* A run's history of metrics in its checkpoints. Each holds only the recent lines, and refers to
+ * metrics.jsonl for the rest, so its size does not grow with the run. It also holds the best
+ * earlier line and the state of reduce-on-plateau, so losing that file loses only the curves. */
 #include "base/optional.h"
 #include "train/checkpoint/format.h"
 #include "weights/weights.h"

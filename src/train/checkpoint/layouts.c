@@ -1,3 +1,5 @@
+/* Stores the axis order of each variable that is not row-major as JSON in the checkpoint, and on
+ * resume swaps in a buffer with that order. */
 #include "train/checkpoint/layouts.h"
 
 #include "base/text.h"
@@ -97,7 +99,7 @@ static kn_status restore_layout(json_t *layouts, const char *name, kn_tensor var
     if (!buffer) return kn_error_status();
     kn_cells_lock();
     while (cell->is_busy) kn_cells_wait();
-    /* A variable that has this order already, as a tied one may, has given its own buffer. */
+    /* A variable that has this layout already, as a tied one may, got its own buffer back. */
     if (atomic_load(&buffer->references) == 1) {
         kn_buffer *old = cell->buffer;
         buffer->layout = layout;

@@ -1,5 +1,6 @@
-/* A file holds tensors row-major, but training may leave a variable's axes in another order, and
- * sums over it round by that order. So a checkpoint notes it, and a resumed run restores it. */
+/* Keeps variables' memory layouts across a resume. A file holds tensors row-major, but training may
+ * leave a variable channels-last, and the layout decides the order of sums and so their rounding.
+ * Restoring it makes a resumed run bit-identical to an unbroken one. */
 #ifndef KILN_TRAIN_CHECKPOINT_LAYOUTS_H
 #define KILN_TRAIN_CHECKPOINT_LAYOUTS_H
 

@@ -1,4 +1,5 @@
-/* Resuming from the newest checkpoint that is whole and finite, and going back to the best one. */
+/* Resumes from the newest checkpoint that is intact and finite, and restores the weights of the
+ * best epoch at the end of a run. */
 #include "base/settings.h"
 #include "optim/optimizer.h"
 #include "train/checkpoint/format.h"
@@ -26,7 +27,8 @@ static bool starts_with(const char *name, const char *prefix) {
     return strncmp(name, prefix, strlen(prefix)) == 0;
 }
 
-/* Without the metrics' tensors, any that is left over means another model or optimizer. */
+/* Loads strictly: apart from the metrics' tensors, one that is left over means another model or
+ * optimizer. */
 static kn_status assign_state(const kn_learner *learner, const kn_weights *checkpoint,
                               bool with_optimizer) {
     kn_weights *variables = kn_weights_new();
@@ -83,7 +85,7 @@ static kn_status restore_metric(kn_learner *learner, const kn_learner_metric *me
     return status;
 }
 
-/* With other batches, an epoch that was under way starts again. */
+/* If the batches have changed, an epoch that was under way starts again. */
 static int64_t batch_to_resume_at(const kn_learner *learner, const kn_saved_progress *saved,
                                   const kn_run_changes *changes) {
     if (!changes->batches) return saved->batch;
@@ -103,7 +105,7 @@ static kn_status restore(kn_learner *learner, const kn_weights *checkpoint,
                                           keeps_rate ? saved->rate : learner->base_rate));
     if (saved->stopped_with_epochs >= learner->options.epochs) kn_learner_stop(learner);
     kn_set_random_state((kn_random_state){(uint64_t)saved->seed, (uint64_t)saved->draws});
-    /* They were counted in variables that a diverged run may have left. */
+    /* Count again: the earlier count was of variables that a diverged run may have left. */
     return learner->not_finite.by_name.count ? kn_learner_note_not_finite(learner) : KN_OK;
 }
 
@@ -132,8 +134,8 @@ static kn_status resume_if_finite(kn_learner *learner, const kn_weights *checkpo
     return restore(learner, checkpoint, &saved, &changes);
 }
 
-/* Only damage leads to an older checkpoint. A whole one that does not fit, or one that the system
- * will not let us read, ends the run: training on would replace work that is still good. */
+/* Only damage falls back to an older checkpoint. An intact one that does not fit, or one that
+ * cannot be read, ends the run: training on would overwrite work that is still good. */
 static kn_status resume_from(kn_learner *learner, int64_t updates, bool *resumed) {
     const kn_path path = kn_run_folder_checkpoint(learner->folder, updates);
     kn_weights *checkpoint = load_checkpoint(path.text);
@@ -173,7 +175,7 @@ kn_status kn_checkpoint_restore_best(kn_learner *learner) {
                            "the best epoch is lost; resume without restore_best to end with the "
                            "last weights: %s",
                            kn_error_message());
-        /* Averages are in the optimizer's state, which may have grown since. */
+        /* Weight averages are in the optimizer's state, which may have gained entries since. */
         const bool averages = kn_optimizer_averages(learner->optimizer);
         const kn_load_options options = {.allow_missing = averages, .allow_unexpected = true};
         const kn_status status =

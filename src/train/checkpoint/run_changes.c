@@ -1,4 +1,5 @@
-/* Compares a run with the checkpoint that it resumes from, and refuses or notes what differs. */
+/* Compares a run's config and setup with those of the checkpoint that it resumes from. A difference
+ * is an error, or with `allow_changes` a line in the log. */
 #include "base/optional.h"
 #include "optim/optimizer.h"
 #include "train/checkpoint/format.h"
@@ -37,7 +38,7 @@ static kn_status differ_in(kn_learner *learner, const char *key, const json_t *b
     return status;
 }
 
-/* A key that only one side has belongs to another version of the program, and is let pass. */
+/* A key that only one side has belongs to another version of the program, and is ignored. */
 static kn_status compare_objects(kn_learner *learner, const json_t *saved, json_t *now,
                                  bool *differs) {
     const char *key;
@@ -77,7 +78,7 @@ static kn_status compare_counts(kn_learner *learner, const kn_saved_progress *sa
 }
 
 static kn_status compare_rates(kn_learner *learner, const kn_saved_progress *saved, bool *differs) {
-    /* An optimizer that was in this run before still has the rate that the run led it to. */
+    /* An optimizer that is reused from an earlier fit still has that fit's last scheduled rate. */
     const kn_optimizer *optimizer = learner->optimizer;
     if (kn_value_or(optimizer->learner_rates.end, NAN) == learner->base_rate)
         learner->base_rate = optimizer->learner_rates.start.value;
@@ -87,7 +88,7 @@ static kn_status compare_rates(kn_learner *learner, const kn_saved_progress *sav
                     : KN_OK;
 }
 
-/* A schedule that is so many updates for each epoch grows with the run. */
+/* A schedule whose length grows in proportion to `epochs` does not count as changed. */
 static void excuse_longer_schedule(const json_t *saved, json_t *now) {
     const json_t *setups[] = {saved, now};
     double per_epoch[2];

@@ -1,5 +1,6 @@
-/* Describes what decides the course of a run: its data, optimizer, schedule and monitored metric.
- * Checkpoints store the keys, and messages show them, so they are words and never change. */
+/* Describes, as JSON, what determines the course of a run: its data, optimizer, schedule and
+ * monitored metric. Checkpoints store the keys and error messages show them, so they are readable
+ * phrases and must never change. */
 #include "base/optional.h"
 #include "data/dataset.h"
 #include "optim/optimizer.h"
@@ -140,8 +141,8 @@ static void describe_optimizer(setup_text *setup, const kn_optimizer *optimizer)
 
 /* ---- The schedule ---- */
 
-/* A function is known by its factors at 0, 1, 2, 3, 4, 6, 9, 13 and so on. As f32 they are the
- * same with another maths library. */
+/* A custom schedule is identified by its factors at updates 0, 1, 2, 3, 4, 6, 9, 13 and so on. They
+ * are rounded to f32, so that another maths library gives the same. */
 static void describe_function(setup_text *setup, const kn_schedule *schedule, int64_t length) {
     for (int64_t t = 0; t < KN_MIN(length, INT64_MAX / 2); t += KN_MAX(t / 2, 1)) {
         char name[48];
@@ -150,7 +151,8 @@ static void describe_function(setup_text *setup, const kn_schedule *schedule, in
     }
 }
 
-/* Only what its kind uses. `length` is the most updates that the run takes from it. */
+/* Lists only the fields that its kind uses. `length` is the most updates that the run takes from
+ * it. */
 static void describe_schedule(setup_text *setup, const kn_schedule *schedule, const char *prefix,
                               int64_t length) {
     static const char *const kinds[] = {"constant", "linear", "exponential", "step",     "cosine",

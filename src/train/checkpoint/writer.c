@@ -1,8 +1,10 @@
+/* Each job gets a thread of its own, which checks that the snapshot is finite, saves it, and prunes
+ * older checkpoints. */
 #include "train/checkpoint/writer.h"
 
 #include <signal.h>
 
-/* Older checkpoints go only once a finite new one is on the disk. */
+/* Older checkpoints are deleted only once a finite new one is on the disk. */
 static kn_status write_checkpoint(const kn_checkpoint_job *job) {
     KN_TRY(kn_require_finite(job->snapshot, job->not_finite, job->updates));
     if ((job->syncs_metrics && kn_run_folder_sync_metrics(job->folder) != KN_OK) ||

@@ -1,4 +1,5 @@
-/* Writes checkpoints on a background thread, one at a time. */
+/* Writes checkpoints on a background thread, one at a time, so that training does not wait for the
+ * disk. */
 #ifndef KILN_TRAIN_CHECKPOINT_WRITER_H
 #define KILN_TRAIN_CHECKPOINT_WRITER_H
 
@@ -12,11 +13,11 @@
 #include <stdatomic.h>
 
 typedef struct kn_checkpoint_job {
-    kn_weights *snapshot; /* Counted references, so training cannot take a tensor from under it. */
+    kn_weights *snapshot; /* Holds references, so later updates cannot overwrite its tensors. */
     const kn_run_folder *folder;
     int64_t updates;
     const kn_not_finite_counts *not_finite;
-    bool syncs_metrics; /* It points at lines of metrics.jsonl that may not be on the disk yet. */
+    bool syncs_metrics; /* The snapshot refers to lines of metrics.jsonl that need an fsync. */
     int64_t keep, best; /* As in kn_run_folder_prune. */
 } kn_checkpoint_job;
 
@@ -29,10 +30,10 @@ typedef struct kn_checkpoint_writer {
     kn_error *failure;
 } kn_checkpoint_writer;
 
-/* Takes over the snapshot. The writer must be idle. */
+/* Takes ownership of the snapshot. The writer must be idle. */
 kn_status kn_checkpoint_writer_start(kn_checkpoint_writer *writer, kn_checkpoint_job job);
 
-/* Makes the writer idle, and reports a failure of its job once. */
+/* Waits for the job, and reports its failure once. */
 kn_status kn_checkpoint_writer_wait(kn_checkpoint_writer *writer);
 
 /* kn_checkpoint_writer_wait if that would not block. */

@@ -1,4 +1,5 @@
-/* One metric's curves, in braille dots or in plain marks. */
+/* Plots one metric's curves in the terminal, in braille dots or, without Unicode, in ASCII
+ * marks. */
 #include "train/dashboard/view.h"
 
 #include "base/memory.h"
@@ -54,7 +55,7 @@ static void fit(canvas *plot, const kn_series *series) {
     }
 }
 
-/* From 0 to `dots - 1`, whatever the numbers. */
+/* Maps `value` to 0 through `dots - 1`. The halving keeps huge values from overflowing. */
 static int to_dot(double value, value_range span, int dots) {
     const double share = (value / 2 - span.low / 2) / (span.high / 2 - span.low / 2);
     return (int)lround(fmin(1, fmax(0, share)) * (dots - 1));

@@ -1,4 +1,5 @@
-/* The dashboard's public calls, and its plain lines. */
+/* The dashboard's public calls. In a terminal they update the state that its thread draws;
+ * elsewhere, as in a log file, they print plain lines of progress. */
 #include <kiln/dashboard.h>
 
 #include "base/memory.h"
@@ -16,7 +17,7 @@ struct kn_dashboard {
     bool is_interactive, is_off;
     double interval;
 
-    pthread_mutex_t lock; /* Of the fields below. */
+    pthread_mutex_t lock; /* Guards the fields below. */
     kn_dashboard_state state;
     double next_due;
     bool is_asked;    /* The caller uses kn_dashboard_is_due, so lines follow its answers. */

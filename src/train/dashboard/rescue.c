@@ -1,3 +1,5 @@
+/* The signal and exit handlers behind a rescue. They use only async-signal-safe calls, and re-raise
+ * each fatal signal for the handler that was there before. */
 #include "train/dashboard/rescue.h"
 
 #include "base/memory.h"
@@ -81,7 +83,7 @@ static void on_signal(int number, siginfo_t *info, void *context) {
     while (signals[index].number != number) index++;
     struct sigaction present;
     sigaction(number, NULL, &present);
-    /* A later handler of the program's has called this one. It may mean the process to live on. */
+    /* The program installed a handler later, which chained to this one and may want to go on. */
     const bool is_covered = !kn_rescue_is_handler(&present) && present.sa_handler != SIG_DFL;
     if (is_covered && !signals[index].is_fault) return;
     if (number == SIGTSTP && atomic_load(&owner) == getpid()) {
@@ -127,7 +129,7 @@ void kn_rescue_install(int wake) {
     for (size_t i = 0; i < KN_COUNT_OF(signals); i++) {
         struct sigaction present;
         sigaction(signals[i].number, NULL, &present);
-        /* Someone who saved this handler may have put it back since the last time. */
+        /* Code that saved this handler may have reinstalled it since the last dashboard. */
         if (present.sa_sigaction == on_signal) continue;
         previous_actions[i] = present;
         if (present.sa_handler == SIG_DFL ||

@@ -1,4 +1,5 @@
-/* Restoring the terminal from signal handlers and at exit, where ncurses cannot be called. */
+/* Restores the terminal after a crash, a signal or exit(), where ncurses cannot be called. This is
+ * called a rescue, and follows a plan that was prepared in advance. */
 #ifndef KILN_TRAIN_DASHBOARD_RESCUE_H
 #define KILN_TRAIN_DASHBOARD_RESCUE_H
 
@@ -25,7 +26,7 @@ bool kn_rescue_is_handler(const struct sigaction *action);
 bool kn_rescue_begin_output(void);
 void kn_rescue_end_output(void);
 
-/* Says what a rescue must do; NULL while the terminal is as it was found. */
+/* Sets what a rescue must do; NULL while the terminal is in its original state. */
 void kn_rescue_arm(const kn_rescue_plan *plan);
 bool kn_rescue_is_armed(void);
 

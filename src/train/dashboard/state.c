@@ -1,3 +1,5 @@
+/* Downsamples curves so that their memory stays fixed, estimates the time left, and formats numbers
+ * for display. */
 #include "train/dashboard/state.h"
 
 #include "base/memory.h"
@@ -165,7 +167,7 @@ kn_word kn_word_of_count(int64_t count, int64_t total) {
 void kn_make_printable(char *text) {
     for (unsigned char *byte = (unsigned char *)text; *byte; byte++) {
         if (*byte < ' ' || *byte == 0x7f) *byte = ' ';
-        /* The second set of control characters, in UTF-8. */
+        /* The C1 control characters, in UTF-8. */
         if (byte[0] == 0xc2 && byte[1] >= 0x80 && byte[1] < 0xa0) byte[0] = byte[1] = ' ';
     }
 }

@@ -1,4 +1,5 @@
-/* What a dashboard knows about a run. The caller locks. */
+/* The data that a dashboard shows: curves, progress, the time left and messages. The caller holds
+ * the lock. */
 #ifndef KILN_TRAIN_DASHBOARD_STATE_H
 #define KILN_TRAIN_DASHBOARD_STATE_H
 
@@ -30,7 +31,7 @@ typedef struct kn_series {
     kn_curve curves[KN_PHASE_COUNT];
 } kn_series;
 
-/* Sums in which old batches fade. */
+/* The recent speed of a phase, as decaying sums. */
 typedef struct kn_pace {
     double seconds, batches;
     int64_t pass_batches;
@@ -44,7 +45,7 @@ typedef struct kn_dashboard_state {
     kn_pace paces[KN_PHASE_COUNT];
     kn_series *series[KN_MAX_SERIES];
     size_t series_count, selected;
-    char notes[KN_MAX_NOTES][KN_LINE_CAPACITY]; /* A ring. */
+    char notes[KN_MAX_NOTES][KN_LINE_CAPACITY]; /* A ring buffer. */
     size_t note_count;
 } kn_dashboard_state;
 
@@ -59,7 +60,7 @@ double kn_dashboard_share_done(const kn_dashboard_state *state);
 
 const char *kn_phase_name(kn_phase phase);
 
-/* Short texts, returned by value so that they can be arguments of printf. */
+/* Short strings, returned by value so that they can be arguments of printf. */
 typedef struct kn_word {
     char text[2 * KN_WORD_CAPACITY];
 } kn_word;

@@ -1,3 +1,5 @@
+/* The ncurses session and its drawing thread, which also reads keys, follows resizes and handles
+ * Ctrl-Z. rescue.c covers the exits on which ncurses cannot be called. */
 #include "train/dashboard/terminal.h"
 
 #include "base/memory.h"
@@ -56,7 +58,7 @@ static const char *capability(const char *name) {
     return (intptr_t)text == -1 ? NULL : text;
 }
 
-/* Asked before newterm, which writes to any terminal and leaks on one that it does not know. */
+/* Checked before newterm, which writes to any terminal and leaks on one that it does not know. */
 static bool can_move_cursor(int output) {
     TERMINAL *previous = set_curterm(NULL);
     int outcome;
@@ -76,7 +78,7 @@ static void plan_rescue(void) {
 }
 
 static bool start_curses(FILE *stream) {
-    /* ncurses would keep this signal for good; the size is polled instead. */
+    /* ncurses would keep its handler for this signal for good; the size is polled instead. */
     struct sigaction on_resize;
     sigaction(SIGWINCH, NULL, &on_resize);
     terminal.screen = newterm(NULL, stream, stdin);

@@ -1,4 +1,5 @@
-/* The terminal: taking it, a thread that keeps it drawn, and giving it back whatever happens. */
+/* Takes over the terminal for a dashboard, redraws it from a thread, and restores it however the
+ * process ends. */
 #ifndef KILN_TRAIN_DASHBOARD_TERMINAL_H
 #define KILN_TRAIN_DASHBOARD_TERMINAL_H
 

@@ -1,3 +1,5 @@
+/* Lays out the screen: the title, progress bars, the table of metrics, a chart and messages. Parts
+ * shrink or drop out as the terminal gets smaller. */
 #include "train/dashboard/view.h"
 
 #include "base/memory.h"
@@ -95,7 +97,7 @@ static void draw_progress(kn_area area, const kn_dashboard_state *state, bool ha
     }
     const kn_word epoch = kn_word_of_count(now->epoch, now->epochs);
     const kn_word batch = kn_word_of_count(now->batch, now->batches);
-    /* By the totals, so that the bars stay put while the counts grow. */
+    /* Sized by the totals, so that the bars stay put while the counts grow. */
     const size_t widest =
         strlen(kn_word_of_count(KN_MAX(now->batch, now->batches), now->batches).text);
     const int column = 8 + (int)KN_MAX(widest, strlen(epoch.text));

@@ -1,4 +1,5 @@
-/* Drawing a dashboard into ncurses' `stdscr`. Nothing here writes to the terminal. */
+/* Draws a dashboard into ncurses' `stdscr`, and handles its keys. Nothing here writes to the
+ * terminal. */
 #ifndef KILN_TRAIN_DASHBOARD_VIEW_H
 #define KILN_TRAIN_DASHBOARD_VIEW_H
 

@@ -1,4 +1,5 @@
-/* One batch of a learner: a step around the user's function. */
+/* Runs one batch as one step: the user's step function, the metrics, and in training the backward
+ * pass and the optimizer. With gradient accumulation, each batch is weighted by its items. */
 #include "distributed/optimizer.h"
 #include "distributed/vote.h"
 #include "optim/optimizer.h"
@@ -51,8 +52,8 @@ static double share_of_update(const kn_learner *learner, const kn_batch *batch) 
     return (double)batch->whole_size / (double)(KN_MIN(end * full, learner->items) - start * full);
 }
 
-/* A step function may count other items, such as tokens. Their number is known only at the update's
- * last batch, which therefore brings the earlier ones' weights to scale. */
+/* A step function may count other items, such as tokens. Their total is known only at the update's
+ * last batch, which therefore rescales the gradients accumulated so far. */
 static kn_status weigh_batch(kn_learner *learner, const kn_batch *batch, int64_t items,
                              double *weight) {
     kn_accumulation *so_far = &learner->accumulation;
@@ -84,8 +85,7 @@ static kn_status learn(kn_learner *learner, const kn_batch *batch, kn_tensor los
 
 static kn_status record_batch(kn_learner *learner, kn_loader *loader, kn_phase phase) {
     const bool training = phase == KN_PHASE_TRAIN;
-    /* Recording goes on in evaluation, for a loss that holds a derivative. kn_step_end closes it.
-     */
+    /* Evaluation keeps autograd on, for a loss with a derivative. kn_step_end closes this scope. */
     if (!training) kn_scope_open_with(&(kn_scope_options){.mode = KN_MODE_EVAL});
     kn_batch batch;
     KN_TRY(kn_loader_next(loader, &batch));

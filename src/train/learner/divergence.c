@@ -1,5 +1,5 @@
-/* Ends a run whose loss or weights are no longer finite. The loss metric shows the learner each
- * batch's loss whenever it is read, so watching it adds no wait for a GPU. */
+/* Ends a run whose loss or weights are no longer finite. The learner observes each batch's loss
+ * whenever the loss metric reads it anyway, so watching adds no wait for a GPU. */
 #include "distributed/vote.h"
 #include "optim/optimizer.h"
 #include "train/learner/state.h"
@@ -8,8 +8,8 @@
 #include <inttypes.h>
 #include <math.h>
 
-/* With loss scaling a bad update is skipped. A run fails after an epoch of nothing else, but within
- * these bounds. */
+/* Loss scaling skips a bad update, so a run fails only after an epoch's worth of them in a row,
+ * clamped to these bounds. */
 #define LEAST_SKIPPED_UPDATES 8
 #define MOST_SKIPPED_UPDATES 32
 
@@ -54,7 +54,7 @@ static kn_status check_loss_scale(const kn_learner *learner) {
 static kn_status report_losses(kn_learner *learner) {
     const kn_loss_watch *watch = &learner->losses;
     if (!watch->has_diverged) return KN_OK;
-    /* Weights that the writer finds not to be finite came first. */
+    /* If the checkpoint writer finds non-finite weights, that is the earlier cause. */
     KN_TRY(kn_checkpoint_writer_wait(&learner->writer));
     return kn_fail(KN_ERROR_STATE,
                    "training diverged: the loss of update %" PRId64 " is %s%s; " ADVICE,

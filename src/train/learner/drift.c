@@ -1,11 +1,11 @@
-/* Under a launcher, finds parameters that each rank trains by itself, as a second optimizer does
- * that the step function updates and nobody has distributed. */
+/* In distributed training, detects parameters that drift apart between ranks. That happens when the
+ * step function updates them with a second optimizer that is not distributed. */
 #include "distributed/vote.h"
 #include "optim/optimizer.h"
 #include "tensor/variable_use.h"
 #include "train/learner/state.h"
 
-/* Of a parameter's summed magnitudes. Ranks on unlike processors may round differently. */
+/* Relative to a parameter's L1 norm. Ranks on different processors may round differently. */
 #define TOLERANCE 1e-6
 
 typedef struct drift_search {

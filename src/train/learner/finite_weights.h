@@ -6,8 +6,8 @@
 
 #include <kiln/weights.h>
 
-/* How many values of each tensor were not finite before any training, as a mask's -inf. A zeroed
- * one has none. */
+/* How many values of each tensor were not finite before any training, such as a mask's -inf. A
+ * zeroed struct has none. */
 typedef struct kn_not_finite_counts {
     kn_string_list names; /* Of the tensors that have any. */
     kn_string_map by_name;

@@ -1,9 +1,10 @@
-/* Parameters that a run freezes or thaws on its way. A resumed run repeats those changes, and
- * leaves the other parameters as the program has set them. */
+/* Tracks the parameters that a run freezes or unfreezes as it goes. A resumed run repeats those
+ * changes, and leaves the other parameters as the program has set them. */
 #include "optim/optimizer.h"
 #include "train/learner/state.h"
 
-/* One letter for each of the optimizer's parameters: a capital once the run has changed it. */
+/* One letter for each of the optimizer's parameters, f for frozen and t for trainable: a capital
+ * once the run has changed it. */
 static char letter_for(bool is_trainable, bool has_changed) {
     static const char letters[2][2] = {{'f', 'F'}, {'t', 'T'}};
     return letters[is_trainable][has_changed];

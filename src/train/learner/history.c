@@ -1,3 +1,5 @@
+/* Holds the history twice, as the text of metrics.jsonl and as parsed JSON, and keeps a running
+ * checksum of the lines that checkpoints no longer hold. */
 #include "train/learner/history.h"
 
 #include "base/error.h"

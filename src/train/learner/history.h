@@ -13,7 +13,7 @@
 typedef struct kn_history {
     kn_text text;
     struct json_t *lines;
-    /* All but the recent lines, which are few enough for every checkpoint to hold. */
+    /* The lines before the recent ones. A checkpoint stores only their size and checksum. */
     struct {
         size_t lines, bytes;
         uint32_t checksum;
@@ -40,7 +40,7 @@ typedef struct kn_result {
     size_t line;
 } kn_result;
 
-/* Whether every line has a key of this name already. */
+/* Whether the name is one of the keys that every line has, and so cannot be a metric's. */
 bool kn_history_reserves(const char *name);
 
 void kn_history_free(kn_history *history);

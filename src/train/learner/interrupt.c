@@ -1,4 +1,4 @@
-/* The learner's signal handler. It stands in front of the program's own, and passes signals on. */
+/* The learner's signal handler. It is installed in front of the program's own, and chains to it. */
 #include "train/learner/interrupt.h"
 
 #include "base/memory.h"
@@ -15,7 +15,7 @@ typedef struct taken_signal {
     int number;
     atomic_int watches;
     atomic_bool is_passing_on;
-    atomic_bool is_spent; /* `previous` was for one signal only, and has had it. */
+    atomic_bool is_spent; /* `previous` is one-shot (SA_RESETHAND), and has run. */
     /* `covered` is what `previous` was, before the program put a handler in front of Kiln's. */
     struct sigaction previous, covered;
 } taken_signal;
@@ -60,7 +60,7 @@ static void call_handler(const struct sigaction *action, int number, siginfo_t *
 }
 
 static void pass_on(taken_signal *entry, siginfo_t *info, void *context) {
-    /* The program's handler may call the one that it found, which can be this one. */
+    /* The program's handler may chain to the one that it replaced, which can be this one. */
     if (atomic_exchange(&entry->is_passing_on, true)) {
         call_handler(&entry->covered, entry->number, info, context);
         return;
@@ -102,7 +102,7 @@ static void take(taken_signal *entry) {
     entry->previous = present;
     atomic_store(&entry->is_spent, false);
 
-    /* A program may count on its handler's mask and stack, or on calls that it interrupts. */
+    /* A program may rely on its handler's mask and stack, or on system calls failing with EINTR. */
     struct sigaction action = {.sa_sigaction = on_signal, .sa_mask = present.sa_mask};
     const int kept_flags = present.sa_flags & (SA_RESTART | SA_ONSTACK);
     action.sa_flags = SA_SIGINFO | (is_programs_handler(&present) ? kept_flags : SA_RESTART);

@@ -14,9 +14,9 @@ typedef struct kn_interrupt_watch {
     pid_t process;
 } kn_interrupt_watch;
 
-/* If `catches`, takes SIGINT, SIGTERM and SIGHUP. It always takes SIGXFSZ, so that a file-size
- * limit is an error of the write and not the death of the process. A handler of the program's still
- * runs, and a signal that it ignores is not taken. */
+/* If `catches`, handles SIGINT, SIGTERM and SIGHUP. It always handles SIGXFSZ, so that a file-size
+ * limit fails the write and does not kill the process. The program's own handler still runs, and a
+ * signal that the program ignores stays ignored. */
 kn_interrupt_watch kn_interrupt_begin(bool catches);
 void kn_interrupt_end(const kn_interrupt_watch *watch);
 

@@ -1,4 +1,5 @@
-/* Making a learner, and its small accessors. The training loop is in learner_loop.c. */
+/* Creates and frees a learner: checks its options, and lists its metrics and the modules that its
+ * checkpoints hold. The training loop is in loop.c. */
 #include "train/learner/state.h"
 
 #include <inttypes.h>

@@ -1,5 +1,5 @@
-/* The training loop. It pauses, checkpoints and resumes only between two updates, where no
- * accumulated gradient is outstanding. */
+/* The loops behind kn_learner_fit and kn_learner_evaluate. A run pauses, checkpoints and resumes
+ * only between two updates, where no accumulated gradient is outstanding. */
 #include "base/optional.h"
 #include "distributed/vote.h"
 #include "optim/optimizer.h"
@@ -12,7 +12,7 @@
 
 /* ---- Passes over the data ---- */
 
-/* Seeking would drop the batches that workers have read ahead. */
+/* Seeks only if it must, since that drops the batches that workers have prefetched. */
 static kn_status move_loader(kn_loader *loader, int64_t epoch, int64_t batch) {
     const kn_loader_position now = kn_loader_tell(loader);
     if (now.epoch == epoch && now.batch == batch) return KN_OK;
@@ -78,8 +78,8 @@ static kn_status make_update(kn_learner *learner, kn_loader *train) {
     return kn_checkpoint_writer_poll(&learner->writer);
 }
 
-/* Leaves the random stream as it was, so that training does not depend on how often, or how far, a
- * pass like this has run. */
+/* A validation or test pass. It restores the random state, so that training does not depend on how
+ * often, or how far, such a pass has run. */
 static kn_status run_held_out(kn_learner *learner, kn_loader *loader, kn_phase phase,
                               bool *finished) {
     const int64_t batches = kn_loader_batch_count(loader);
@@ -111,7 +111,8 @@ static kn_status validate(kn_learner *learner, kn_loader *valid, bool *finished)
     return averages ? kn_optimizer_use_averages(learner->optimizer, false) : KN_OK;
 }
 
-/* An epoch enters the history whole: one that is interrupted in validation repeats just that. */
+/* An epoch enters the history only with its validation: if that is interrupted, a resumed run
+ * repeats just the validation. */
 static kn_status end_epoch(kn_learner *learner, kn_loader *valid) {
     KN_TRY(kn_learner_check_losses(learner));
     KN_TRY(kn_learner_check_drift(learner));
@@ -205,7 +206,7 @@ static kn_status plan_run(kn_learner *learner, const kn_loader *train, const kn_
     if (isnan(kn_schedule_factor(&options->schedule, 0))) return kn_error_status();
     if (options->plateau && isnan(kn_plateau_update(&(kn_plateau){0}, 0, options->plateau)))
         return kn_error_status();
-    /* An earlier run may have ended with the averages in place. */
+    /* An earlier run may have ended with the averaged weights swapped in. */
     if (kn_optimizer_averages(learner->optimizer))
         KN_TRY(kn_optimizer_use_averages(learner->optimizer, false));
     if (options->clip.max_value == 0 && options->clip.max_norm == 0) return KN_OK;
@@ -283,7 +284,8 @@ static kn_status open_dashboard(kn_learner *learner) {
     return learner->dashboard ? KN_OK : kn_error_status();
 }
 
-/* After a change of the batches, the epochs behind a run had other lengths than those ahead. */
+/* Fits a schedule without a length of its own to the run. If the batches changed at a resume, past
+ * epochs had another length than those ahead. */
 static void span_schedule(kn_learner *learner) {
     const kn_run_position *position = &learner->position;
     int64_t *total = &learner->options.schedule.total_updates;
@@ -305,7 +307,7 @@ static kn_status fit(kn_learner *learner, kn_loader *train, kn_loader *valid) {
     KN_TRY(kn_learner_take_optimizer(learner));
     KN_TRY(open_folder(learner));
     learner->has_fitted = true;
-    kn_history_free(&learner->history); /* Of a test that came before the run. */
+    kn_history_free(&learner->history); /* Drops the results of an earlier test. */
     KN_TRY(open_dashboard(learner));
     reset_training_metrics(learner);
     KN_TRY(kn_learner_note_freezing(learner));
@@ -340,8 +342,8 @@ static void begin_work(kn_learner *learner) {
     learner->watch = kn_interrupt_begin(!learner->options.no_signal_handlers);
 }
 
-/* The one way out: whatever happened, no thread, screen or handler stays, and the first cause does.
- */
+/* The single exit path: joins the writer, closes the dashboard, removes the signal handlers, and
+ * keeps the first error. */
 static kn_status end_work(kn_learner *learner, kn_status status) {
     status = kn_learner_part(learner, status);
     kn_error *cause = status == KN_OK ? NULL : kn_error_capture();

@@ -1,5 +1,5 @@
-/* What a learner does besides under a launcher. Rank 0 alone has the folder and the dashboard, so
- * whatever it learns from them, and whatever one rank is told, the ranks agree on here. */
+/* The learner's part in distributed training. Only rank 0 has the run folder and the dashboard, so
+ * the ranks agree here on where to resume, and on a request to stop that only one of them got. */
 #include "distributed/exchange.h"
 #include "distributed/optimizer.h"
 #include "optim/optimizer.h"
@@ -10,7 +10,7 @@ static const char *const interruptions[] = {NULL,     "a callback", "the stop ke
 
 enum { INTERRUPTION, IS_STOPPED, VALUES_ARE_DUE, DRAWS };
 
-/* What a resume gives rank 0, besides tensors and texts. */
+/* What a resume gives rank 0, besides tensors and strings, and what it then broadcasts. */
 typedef struct run_start {
     kn_run_position position;
     kn_random_state random;
@@ -56,7 +56,7 @@ kn_status kn_learner_confer(kn_learner *learner, bool is_training) {
     learner->agreed.is_stopped = token.values[IS_STOPPED] != 0;
     learner->agreed.values_are_due |= token.values[VALUES_ARE_DUE] != 0;
     if (learner->agreed.is_stopped) kn_learner_stop(learner);
-    /* So the one count in a checkpoint holds for all ranks. */
+    /* All ranks take the largest count of draws, so the one in a checkpoint holds for all. */
     random.draws = (uint64_t)token.values[DRAWS];
     if (is_training) kn_set_random_state(random);
     return KN_OK;
@@ -88,7 +88,8 @@ kn_status kn_learner_meet(kn_learner *learner, kn_loader *first, kn_loader *seco
                    hash_loader(hash_loader(terms, first), second), KN_OK);
 }
 
-/* Its own inverse, and nothing on rank 0, whose seed checkpoints hold. */
+/* Switches between the shared seed and this rank's own. It is its own inverse, and changes nothing
+ * on rank 0, whose seed checkpoints hold. */
 static void toggle_own_seed(kn_learner *learner) {
     kn_random_state random = kn_get_random_state();
     random.seed ^= kn_hash_word(0, (uint64_t)kn_rank());

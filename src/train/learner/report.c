@@ -1,4 +1,5 @@
-/* Where a learner's numbers go: the dashboard, the history, the run folder and the summary. */
+/* Sends a learner's metrics to the dashboard, the history, the run folder and TensorBoard, and
+ * formats the final summary. */
 #include "train/learner/state.h"
 
 #include <inttypes.h>

@@ -1,4 +1,5 @@
-/* The learner as its source files share it. */
+/* The learner's internal state, and the functions that the files of learner/ and checkpoint/
+ * share. */
 #ifndef KILN_TRAIN_LEARNER_STATE_H
 #define KILN_TRAIN_LEARNER_STATE_H
 
@@ -14,13 +15,13 @@
 /* Updates between two reads of the latest loss, each of which waits for the device. */
 #define KN_UPDATES_PER_WAIT 50
 
-/* The optimizer's place in a learner's `state`. */
+/* The optimizer's index in a learner's `state`. */
 #define KN_OPTIMIZER_STATE 1
 
 typedef struct kn_learner_metric {
     kn_metric_info info;
     kn_metric *train;
-    kn_metric *held_out; /* For validation and testing; NULL if it is of training alone. */
+    kn_metric *held_out;           /* For validation and testing; NULL if it is training-only. */
     double latest[KN_PHASE_COUNT]; /* Of the last whole pass in this process, else NaN. */
 } kn_learner_metric;
 
@@ -31,7 +32,7 @@ typedef struct kn_run_position {
     int64_t updates;
 } kn_run_position;
 
-/* Under a launcher: what the ranks last agreed on, and what to put back at the end. */
+/* In distributed training: what the ranks last agreed on, and what to restore at the end. */
 typedef struct kn_agreement {
     const char *interruption;
     bool is_stopped, values_are_due, has_own_seed;
@@ -45,7 +46,8 @@ typedef struct kn_loss_watch {
     bool is_nan, has_diverged;
 } kn_loss_watch;
 
-/* The batches so far of one update, which count by their items rather than by their sizes. */
+/* Gradient accumulation over the batches of one update, which are weighted by their items (such as
+ * tokens) rather than by their sizes. */
 typedef struct kn_accumulation {
     double first_density; /* The first batch's items, over its size. */
     double total_weight;
@@ -56,10 +58,10 @@ struct kn_learner {
     kn_module *model;
     kn_optimizer *optimizer;
     kn_step_function step;
-    kn_learner_options options; /* With defaults filled in, and texts of its own. */
+    kn_learner_options options; /* With defaults filled in, and its own strings. */
     char *config;               /* The text of config.json. */
     char *setup;                /* JSON: what a resumed run must have in common with this one. */
-    char *freezing;             /* See learner_freezing.c. */
+    char *freezing;             /* See freezing.c. */
     KN_VECTOR(kn_named_module) state;     /* What a checkpoint holds; the model comes first. */
     KN_VECTOR(kn_learner_metric) metrics; /* The loss comes first. */
     kn_error *failure;                    /* Of kn_learner_add_metric. */
@@ -87,7 +89,7 @@ struct kn_learner {
     kn_events *events;
     kn_checkpoint_writer writer;
     bool has_unsaved_progress;
-    size_t synced_history; /* Bytes of metrics.jsonl that are on the disk. */
+    size_t synced_history; /* Bytes of metrics.jsonl that are fsynced. */
 
     /* During kn_learner_fit and kn_learner_evaluate. */
     bool is_working;
@@ -97,7 +99,7 @@ struct kn_learner {
     kn_agreement agreed;
 };
 
-/* For the NULL of a failed constructor: its cause is still the error. */
+/* Reports a NULL argument. If it came from a failed constructor, that error is kept. */
 kn_status kn_learner_given_null(const char *what);
 
 const kn_learner_metric *kn_learner_find_metric(const kn_learner *learner, const char *name);
@@ -119,7 +121,7 @@ kn_status kn_learner_run_batch(kn_learner *learner, kn_loader *loader, kn_phase 
 kn_result kn_learner_best(const kn_learner *learner);
 kn_result kn_learner_best_among(const kn_learner *learner, size_t lines);
 
-/* Takes the plateau through the history, from this line on. */
+/* Feeds the history, from this line on, to reduce-on-plateau. */
 void kn_learner_follow_plateau(kn_learner *learner, size_t line);
 
 /* Says which update the next losses belong to. */
@@ -134,7 +136,7 @@ kn_status kn_learner_glance_at_losses(kn_learner *learner);
 kn_status kn_learner_note_not_finite(kn_learner *learner);
 kn_status kn_learner_check_weights(const kn_learner *learner, bool only_model);
 
-/* The first brings `freezing` up to date, and the second repeats the changes in another's. */
+/* The first updates `freezing`, and the second repeats the changes in a saved copy of it. */
 kn_status kn_learner_note_freezing(kn_learner *learner);
 kn_status kn_learner_repeat_freezing(kn_learner *learner, const char *letters);
 
@@ -156,7 +158,7 @@ void kn_report_history(kn_learner *learner);
 /* Hands a snapshot to the background writer, once that has finished the one before. */
 kn_status kn_checkpoint_save(kn_learner *learner);
 
-/* Continues from the newest whole checkpoint, if there is one. */
+/* Continues from the newest intact checkpoint, if there is one. */
 kn_status kn_checkpoint_resume(kn_learner *learner, bool *resumed);
 
 /* Gives the model the weights of the best epoch. */
@@ -168,20 +170,22 @@ const char *kn_learner_interruption(const kn_learner *learner);
 bool kn_learner_is_stopped(const kn_learner *learner);
 bool kn_learner_values_are_due(kn_learner *learner);
 
-/* The rest do nothing without a launcher, and are collective with one. */
+/* The rest do nothing without a launcher, and are collective with one. This one makes the ranks
+ * agree on the three answers above. */
 kn_status kn_learner_confer(kn_learner *learner, bool is_training);
 
-/* Shards the loaders, of which the second may be NULL, and checks that all ranks have one plan. */
+/* Shards the loaders, of which the second may be NULL, and checks that all ranks have the same
+ * options and data. */
 kn_status kn_learner_meet(kn_learner *learner, kn_loader *first, kn_loader *second);
 
-/* Makes the optimizer's state whole, so that a checkpoint can be loaded into it. */
+/* Unshards the optimizer's state, so that a checkpoint can be loaded into it. */
 kn_status kn_learner_take_optimizer(kn_learner *learner);
 
 /* Brings all ranks to where rank 0 starts or has resumed, each with a random stream of its own. */
 kn_status kn_learner_share_start(kn_learner *learner);
 kn_status kn_learner_share_model(kn_learner *learner, bool only_buffers);
 
-/* Fails if the ranks have trained a parameter apart. */
+/* Fails if a parameter differs between ranks. */
 kn_status kn_learner_check_drift(const kn_learner *learner);
 
 /* Undoes kn_learner_meet, and makes one rank's failure that of all. */

@@ -1,4 +1,5 @@
-/* A metric over all ranks. */
+/* Reduces a metric over all ranks: an all-gather moves every rank's tally to rank 0, which merges
+ * them and broadcasts the value. */
 #include "distributed/vote.h"
 #include "train/metrics/metric.h"
 
@@ -17,7 +18,7 @@ static kn_status absorb(kn_metric *metric, double *row, int rank) {
          (metric->rules->merge != KN_MERGE_APPEND && tally.count != metric->total.count)))
         return kn_fail(KN_ERROR_SHAPE, "metric '%s': rank %d has other classes than rank 0",
                        metric->info.name, rank);
-    /* The ranks spent the same seconds. */
+    /* The ranks ran at the same time, so their seconds do not add up. */
     if (!is_first && metric->rules == &kn_throughput_rules) tally.items[1] = 0;
     metric->layout = layout;
     if (is_first) {

@@ -1,4 +1,5 @@
-/* Loss, learning rate, throughput, memory, and a user's own. */
+/* The metrics that compare no output with a target (loss, learning rate, throughput and memory),
+ * and the adapter for a user's custom metric. */
 #include "train/metrics/metric.h"
 
 #include "base/error.h"

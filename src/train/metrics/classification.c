@@ -1,4 +1,6 @@
-/* Classification metrics that come down to counts. A summary ends in the number of bad targets. */
+/* Classification metrics that come down to sums: accuracy, top-k, Hamming score, perplexity,
+ * precision, recall, F-beta and Dice. Each summary ends with the number of invalid targets, so the
+ * host can refuse them when it reads it. */
 #include "train/metrics/metric.h"
 
 #include "base/dtype.h"
@@ -75,7 +77,7 @@ static kn_status judge(const kn_metric *metric, const kn_metric_input *input,
     return KN_OK;
 }
 
-/* Like the target: yes or no, or the class with the highest score. */
+/* The predictions, shaped like the target: yes or no, or the class with the highest score. */
 static kn_tensor answers_of(const kn_metric *metric, const kn_labelled *batch) {
     if (!batch->layout.is_yes_no) return kn_argmax(batch->scores, 1, &keep_dims);
     const double threshold = metric->options.threshold.value;
@@ -164,7 +166,7 @@ static kn_status finish_perplexity(const kn_metric *metric, const kn_tally *tall
     return KN_OK;
 }
 
-/* For each class: how often it was rightly answered, answered, and the target. */
+/* For each class: the true positives, the predictions and the targets. */
 static kn_status reduce_class_counts(kn_metric *metric, const kn_metric_input *input,
                                      kn_metric_batch *batch) {
     judged seen = {0};

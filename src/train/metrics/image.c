@@ -1,4 +1,5 @@
-/* PSNR and SSIM. Each batch gives a mean, weighted by its pixels or its images. */
+/* The image-quality metrics PSNR and SSIM. Each batch gives a mean, weighted by its pixels or its
+ * images. */
 #include "train/metrics/metric.h"
 
 #include "base/error.h"

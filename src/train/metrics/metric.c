@@ -1,4 +1,4 @@
-/* Making metrics, and taking batches. */
+/* The public calls that create, update and read a metric, and the table of built-in kinds. */
 #include "train/metrics/metric.h"
 
 #include "base/error.h"

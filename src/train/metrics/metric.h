@@ -1,7 +1,7 @@
-/* What each kind of metric supplies, and what it is given.
- *
- * A batch is reduced to a small tensor, which is read later and becomes a tally: a list of doubles.
- * Tallies merge in the order of their batches, and a value is a function of a tally. */
+/* The interface that each kind of metric implements. A batch is reduced on the device to a small
+ * tensor, its summary. That is read later, so that an update does not wait for a GPU, and becomes a
+ * tally: a list of doubles. Tallies merge in the order of their batches, and the metric's value is
+ * a function of a tally. */
 #ifndef KILN_TRAIN_METRICS_METRIC_H
 #define KILN_TRAIN_METRICS_METRIC_H
 
@@ -16,7 +16,7 @@ typedef KN_VECTOR(double) kn_tally;
 /* What must stay the same from batch to batch; zero for metrics that have no classes. */
 typedef struct kn_metric_layout {
     int64_t classes;
-    bool is_yes_no; /* Binary or multi-label, as against one class of several. */
+    bool is_yes_no; /* Binary or multi-label, as against multi-class. */
 } kn_metric_layout;
 
 typedef struct kn_metric_batch {
@@ -24,10 +24,10 @@ typedef struct kn_metric_batch {
     kn_shape shape;    /* Of the summary. */
     kn_metric_layout layout;
     double known[2]; /* What the host knew at the update, such as the batch's weight. */
-    int64_t label;   /* The observer's at the update. */
+    int64_t label;   /* The observer's label at the update. */
 } kn_metric_batch;
 
-/* Hears the first number of each batch's tally when that is read. */
+/* A callback that gets the first number of each batch's tally when that is read. */
 typedef struct kn_metric_observer {
     void (*see)(void *user, int64_t label, double first);
     void *user;

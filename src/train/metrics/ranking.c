@@ -1,4 +1,5 @@
-/* AUROC and average precision. A row of the tally is an item's scores, then its targets. */
+/* AUROC and average precision. They sort all scores, so the tally keeps a row for each item: its
+ * scores, then its targets. */
 #include "train/metrics/metric.h"
 
 #include "base/error.h"
@@ -65,7 +66,8 @@ static kn_status count_rows(const kn_metric *metric, const kn_metric_batch *batc
     return KN_OK;
 }
 
-/* Appends class `column` against the rest, without ignored targets. Returns the new count. */
+/* Appends the scores of class `column`, one-vs-rest, without ignored targets. Returns the new
+ * count. */
 static size_t collect(const kn_metric *metric, const kn_tally *tally, size_t column, ranked *items,
                       size_t count) {
     const kn_metric_layout layout = metric->layout;

@@ -1,4 +1,5 @@
-/* Bringing a metric's unread batches to the host and merging them. */
+/* Reads the summaries of a metric's pending batches back to the host, and merges them into its
+ * tally. */
 #include "train/metrics/metric.h"
 
 #include "base/error.h"
@@ -102,7 +103,7 @@ static void take_group(kn_metric *metric, const kn_metric_batch *batches, size_t
     const kn_status together = length > 1 ? read_group(metric, batches, length)
                                           : read_values(metric, batches->summary, count);
     note_failure(metric, together, failure);
-    /* The failure may be one member's, or a GPU's late word on other work: read each again. */
+    /* The failure may be one member's, or a GPU's deferred check of other work: read each again. */
     const bool is_read = together == KN_OK;
     for (size_t i = 0; i < length; i++) {
         kn_status status = is_read ? KN_OK : read_values(metric, batches[i].summary, count);

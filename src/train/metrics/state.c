@@ -1,4 +1,5 @@
-/* A metric's state as little-endian 64-bit words: a header, both tallies, and a checksum. */
+/* Serializes a metric's state for checkpoints, as little-endian 64-bit words: a header, both
+ * tallies, and a checksum. */
 #include "train/metrics/metric.h"
 
 #include "base/error.h"

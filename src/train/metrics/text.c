@@ -1,4 +1,5 @@
-/* Character and word error rates: edits over the length of the targets. */
+/* Character and word error rates: the edit distance, computed on the host, over the length of the
+ * targets. */
 #include "train/metrics/metric.h"
 
 #include "base/dtype.h"

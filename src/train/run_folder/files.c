@@ -1,4 +1,4 @@
-/* Naming, listing, reading and renaming the files of a run folder. */
+/* The POSIX calls behind listing, reading and renaming the files of a run folder. */
 #include "train/run_folder/files.h"
 
 #include <ctype.h>

@@ -1,4 +1,4 @@
-/* The names in a run folder, and the small file operations that its sources share. */
+/* The names of the files in a run folder, and the small file operations that its sources share. */
 #ifndef KILN_TRAIN_RUN_FOLDER_FILES_H
 #define KILN_TRAIN_RUN_FOLDER_FILES_H
 
@@ -30,7 +30,7 @@ typedef KN_VECTOR(int64_t) kn_checkpoint_list;
 
 kn_path kn_path_in(const char *folder, const char *name);
 
-/* Within the run folder. */
+/* The checkpoint's path, relative to the run folder. */
 kn_checkpoint_name kn_name_checkpoint(int64_t updates);
 
 /* KN_ERROR_IO with errno's reason. */
@@ -42,8 +42,8 @@ bool kn_name_is_taken(const char *path);
 /* Up to `limit` bytes and a NUL, to be freed with kn_free; NULL on failure. `size` may be NULL. */
 char *kn_read_file_start(const char *path, size_t limit, size_t *size);
 
-/* The numbers in a folder's names, in rising order. A missing folder has none. Free `items` with
- * kn_free, also on failure. */
+/* The numbers of the folder's entries named PREFIX NUMBER SUFFIX, in rising order. A missing folder
+ * has none. Free `items` with kn_free, also on failure. */
 kn_status kn_list_numbers(const char *path, const char *prefix, const char *suffix,
                           kn_checkpoint_list *list);
 

@@ -1,4 +1,4 @@
-/* flock, with the list of held locks that a forked child needs to let go of them. */
+/* Uses flock, and lists the held locks so that a forked child can close its copies of them. */
 #include "train/run_folder/lock.h"
 
 #include <errno.h>

@@ -1,4 +1,5 @@
-/* The lock of a run folder. It ends with the process that took it, whatever children that has. */
+/* The lock that keeps two runs out of one folder. It ends with the process that took it, even if
+ * forked children live on. */
 #ifndef KILN_TRAIN_RUN_FOLDER_LOCK_H
 #define KILN_TRAIN_RUN_FOLDER_LOCK_H
 

@@ -1,4 +1,5 @@
-/* Telling a run's files from others', by its ledger and by their content. */
+/* Formats the ledger's lines, and judges each file of a run folder by the ledger and by its
+ * content. */
 #include "train/run_folder/ownership.h"
 
 #include "train/run_folder/ownership_evidence.h"
@@ -60,7 +61,7 @@ kn_ledger_line kn_ledger_wrote_config(const char *text, size_t size) {
     return content_line(KN_CONFIG_FILE, text, size);
 }
 
-/* What would be the header of a safetensors file, with its length; NULL on failure. */
+/* Reads a file as if it were safetensors: the length field and the header. NULL on failure. */
 static char *read_header(const char *path, size_t limit, size_t *size) {
     uint64_t length = 0;
     char *start = kn_read_file_start(path, sizeof length, size);
@@ -71,7 +72,8 @@ static char *read_header(const char *path, size_t limit, size_t *size) {
     return kn_read_file_start(path, sizeof length + KN_MIN(length, limit), size);
 }
 
-/* The header holds the checksum of the weights, and still tells whose they are once damaged. */
+/* The header holds the checksum of the weights, so it identifies the model even if they are
+ * damaged. */
 kn_status kn_ledger_wrote_model(const char *path, kn_ledger_line *line) {
     size_t size;
     char *header = read_header(path, KN_MAX_HEADER_BYTES, &size);
@@ -207,7 +209,7 @@ kn_status kn_has_checkpoint_header(const char *path, bool *has_header) {
     return KN_OK;
 }
 
-/* Without its header, a checkpoint is one that is blank, or that the run listed and is damaged. */
+/* A file without a checkpoint's header is the run's only if it is blank, or listed and damaged. */
 static kn_status judge_checkpoint(inspection *work, const char *name, const char *path,
                                   kn_ownership *owner) {
     bool has_header;

@@ -1,7 +1,7 @@
-/* Which files of a folder its run wrote. A learner changes no other.
+/* Tells which files in a folder its run wrote, since a learner must change no others.
  *
- * The run lists each file in a ledger before the file appears. A folder that has no ledger, as one
- * of Kiln 0.1, is judged by what its log and its checkpoints say. */
+ * The run lists each file in a ledger, .kiln-files, before the file appears. A folder without a
+ * ledger, such as one of Kiln 0.1, is judged by what its log and its checkpoints say. */
 #ifndef KILN_TRAIN_RUN_FOLDER_OWNERSHIP_H
 #define KILN_TRAIN_RUN_FOLDER_OWNERSHIP_H
 
@@ -29,8 +29,8 @@ typedef struct kn_folder_survey {
     bool holds_results; /* A checkpoint, a model or a line of metrics. */
 } kn_folder_survey;
 
-/* Changes nothing. Fails as kn_refuse_foreign_file if a name that a run writes is taken by
- * another's file. `config` is the text that the run would write. */
+/* Changes nothing. Fails as kn_refuse_foreign_file if a name that a run writes is taken by someone
+ * else's file. `config` is the text that the run would write. */
 kn_status kn_survey_folder(const char *folder, const char *config, kn_folder_survey *survey);
 
 kn_status kn_refuse_foreign_file(const char *path);
@@ -47,7 +47,7 @@ kn_ledger_line kn_ledger_wrote(const char *name);
 kn_ledger_line kn_ledger_deleted(const char *name);
 kn_ledger_line kn_ledger_wrote_config(const char *text, size_t size);
 
-/* For the model that is at `path` for now. */
+/* `path` is where the model is at present, which may be a temporary name. */
 kn_status kn_ledger_wrote_model(const char *path, kn_ledger_line *line);
 
 #endif

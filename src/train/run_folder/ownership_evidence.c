@@ -1,4 +1,5 @@
-/* Recognising the config and the model of a run folder that has no ledger. */
+/* Compares the config with the copies in the log and the checkpoints, and the model's tensors with
+ * those of each checkpoint. */
 #include "train/run_folder/ownership_evidence.h"
 
 #include "base/text.h"
@@ -14,7 +15,7 @@ static char *read_log(const char *folder) {
                                        : kn_copy_string("");
 }
 
-/* A file that is no whole set of weights gives NULL, and is no failure. */
+/* A file that does not load as weights gives NULL, and is no failure. */
 static kn_status try_to_load(const char *folder, const char *name, kn_weights **weights) {
     *weights = kn_weights_load(kn_path_in(folder, name).text, NULL);
     return !*weights && kn_error_status() == KN_ERROR_MEMORY ? KN_ERROR_MEMORY : KN_OK;

@@ -1,4 +1,5 @@
-/* Opening a run folder and writing its files. ownership.c says which of them may be touched. */
+/* Opens a run folder and writes its files, in an order that lets a killed run resume. ownership.c
+ * says which of them may be touched. */
 #include "train/run_folder/run_folder.h"
 
 #include "io/atomic_file.h"
@@ -17,8 +18,7 @@
 #define LOCK_FILE ".lock"
 #define NUMBER_MARK "{n}"
 
-/* The name of a temporary file that no process gives, so the next run deletes what is left of it.
- */
+/* A temporary name that no process generates. The next run deletes it if it is left behind. */
 #define UNLISTED_MODEL_FILE KN_TEMPORARY_PREFIX "0-0"
 
 /* Leaves room in a kn_path for any name below the folder. */
@@ -47,13 +47,14 @@ kn_path kn_run_folder_checkpoint(const kn_run_folder *folder, int64_t updates) {
     return kn_run_folder_file(folder, kn_name_checkpoint(updates).text);
 }
 
-/* For a file that only the ledger shows to be the run's: the line is on the disk before it. */
+/* Adds a ledger line and fsyncs it, for a file that only the ledger shows to be the run's. */
 static kn_status list_file(const kn_run_folder *folder, kn_ledger_line line) {
     if (dprintf(folder->ledger, "%s", line.text) >= 0 && fsync(folder->ledger) == 0) return KN_OK;
     return kn_file_refused("write", kn_run_folder_file(folder, KN_LEDGER_FILE).text);
 }
 
-/* For a file whose content shows it too, unless it is damaged. */
+/* Adds a ledger line without fsync, for a file whose content also shows it, unless it is
+ * damaged. */
 static void mention_file(const kn_run_folder *folder, kn_ledger_line line) {
     dprintf(folder->ledger, "%s", line.text);
 }
@@ -240,7 +241,8 @@ static kn_status set_damaged_checkpoints_aside(const kn_run_folder *folder) {
     return status;
 }
 
-/* Each file goes before those that show it to be the run's, in case the process is killed. */
+/* Each file is deleted before those that prove it to be the run's, in case the process is
+ * killed. */
 static kn_status delete_run(kn_run_folder *folder) {
     if (folder->survey.model == KN_FILE_PRESUMED_OWN) KN_TRY(set_aside(folder, KN_MODEL_FILE));
     if (folder->survey.model == KN_FILE_OWN) KN_TRY(delete_file(folder, KN_MODEL_FILE));

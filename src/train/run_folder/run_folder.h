@@ -1,4 +1,5 @@
-/* The folder of a run: all that writes, renames or deletes a file in it. */
+/* A run's output folder, with its checkpoints, model, config, metrics and log. Whatever writes,
+ * renames or deletes one of those goes through here. */
 #ifndef KILN_TRAIN_RUN_FOLDER_RUN_FOLDER_H
 #define KILN_TRAIN_RUN_FOLDER_RUN_FOLDER_H
 
@@ -12,7 +13,8 @@ typedef struct kn_run_folder kn_run_folder;
 typedef enum kn_earlier_run { KN_REFUSE_RUN, KN_RESUME_RUN, KN_DELETE_RUN } kn_earlier_run;
 
 /* Makes and locks the folder; a final "{n}" in `path` stands for a number. It borrows `config`, the
- * text of config.json. NULL on failure, as when another's file has a name that a run writes. */
+ * text of config.json. NULL on failure, as when someone else's file has a name that a run
+ * writes. */
 kn_run_folder *kn_run_folder_open(const char *path, kn_earlier_run earlier, const char *config);
 void kn_run_folder_close(kn_run_folder *folder);
 
@@ -20,7 +22,7 @@ const char *kn_run_folder_name(const kn_run_folder *folder);
 kn_path kn_run_folder_file(const kn_run_folder *folder, const char *name);
 kn_path kn_run_folder_checkpoint(const kn_run_folder *folder, int64_t updates);
 
-/* Adds a line with the time to experiment.log. A log that cannot be written ends no run. */
+/* Adds a timestamped line to experiment.log. A failure to write it is ignored. */
 void kn_run_folder_log(const kn_run_folder *folder, const char *line);
 
 /* Replaces config.json and metrics.jsonl. */

@@ -1,4 +1,5 @@
-/* Event files in a folder: starting one, and trimming the earlier ones on resume. */
+/* The TensorBoard writer: appends scalars to a new event file, and on resume trims the earlier
+ * files of the steps that will be repeated. */
 #include <kiln/events.h>
 
 #include "base/error.h"
@@ -46,7 +47,7 @@ static kn_status append(kn_events *events, const kn_event_record *record) {
         if (written < 0 && errno == EINTR) continue;
         if (written < 0) {
             refuse("write", events->path.data);
-            /* If this fails too, the next record overwrites the piece. */
+            /* If this fails too, the next record overwrites the partial one. */
             if (done && ftruncate(events->descriptor, events->size) != 0) errno = 0;
             return KN_ERROR_IO;
         }
@@ -96,7 +97,7 @@ static kn_status keep_records(kn_events *events, FILE *file, trimmed *kept) {
     return KN_OK;
 }
 
-/* TensorBoard's readers differ in whether they hide a step that comes again, so it is removed. */
+/* TensorBoard's readers differ in how they treat a repeated step, so the old one is removed. */
 static kn_status trim_file(kn_events *events, const char *path) {
     struct stat info;
     if (lstat(path, &info) != 0 || !S_ISREG(info.st_mode)) return KN_OK;
@@ -107,7 +108,7 @@ static kn_status trim_file(kn_events *events, const char *path) {
     if (status == KN_OK && ferror(file)) status = refuse("read", path);
     const bool is_unchanged = ftello(file) == (off_t)kept.bytes.count;
     fclose(file);
-    /* A file that does not start with a record is another's. */
+    /* A file that does not start with a record is not Kiln's. */
     const bool is_own = status == KN_OK && (kept.bytes.count > 0 || info.st_size == 0);
     if (is_own && !kept.points) {
         status = unlink(path) == 0 ? KN_OK : refuse("remove", path);
@@ -134,7 +135,7 @@ static kn_status trim_entry(kn_events *events, const char *folder, const char *n
 }
 
 static kn_status trim_folder(kn_events *events, const char *folder) {
-    /* The names come first, since a file that is replaced may be listed twice. */
+    /* List the names first: during a readdir, a file that is replaced may appear twice. */
     struct dirent **entries;
     const int count = scandir(folder, &entries, NULL, NULL);
     if (count < 0) return errno == ENOENT ? KN_OK : refuse("list", folder);

@@ -1,3 +1,5 @@
+/* Writes the few protobuf fields of a scalar event directly, so that Kiln needs no protobuf
+ * library. */
 #include "train/tensorboard/record.h"
 
 #include <string.h>
@@ -16,7 +18,7 @@ enum {
     VALUE_SIMPLE = 2 * 8 + 5
 };
 
-/* CRC-32C, rotated and offset as TFRecord has it. */
+/* TFRecord's masked CRC-32C. */
 static uint32_t checksum(const unsigned char *bytes, size_t size) {
     uint32_t crc = UINT32_MAX;
     for (size_t i = 0; i < size; i++) {

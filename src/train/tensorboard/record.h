@@ -1,4 +1,5 @@
-/* The records of an event file: TFRecord frames around TensorFlow's Event messages. */
+/* Encodes and decodes the records of a TensorBoard event file: TFRecord frames around TensorFlow's
+ * Event messages. */
 #ifndef KILN_TRAIN_TENSORBOARD_RECORD_H
 #define KILN_TRAIN_TENSORBOARD_RECORD_H
 

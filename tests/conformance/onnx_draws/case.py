@@ -1,3 +1,6 @@
+"""What the generators of random ONNX models share: Draw, a seeded source of random choices and
+tensors, and Case, one operator with its inputs and attributes."""
+
 import random
 
 import numpy as np

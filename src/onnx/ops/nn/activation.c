@@ -1,4 +1,4 @@
-/* Activations. */
+/* ONNX's activations, and the softmax family, whose `axis` changes meaning at opset 13. */
 #include "onnx/ops/nn/fused.h"
 
 static kn_tensor plain(kn_onnx_call *call) {

@@ -1,10 +1,11 @@
-/* Attention, its cache and its positions. */
+/* ONNX's transformer operators: Attention, RotaryEmbedding, and TensorScatter, which updates a KV
+ * cache. */
 #include "onnx/run/checked.h"
 
 #include <math.h>
 
 enum { QUERY, KEY, VALUE, MASK, PAST_KEY, PAST_VALUE, KEY_COUNTS };
-enum { PRODUCT, BIASED, CAPPED, WEIGHTS }; /* what output 3 shows */
+enum { PRODUCT, BIASED, CAPPED, WEIGHTS }; /* values of qk_matmul_output_mode */
 
 /* [batch, heads, length, width], from that or from [batch, length, heads * width]. */
 static kn_tensor by_heads(kn_onnx_call *call, int index, const char *attribute) {
@@ -34,7 +35,8 @@ static void restrict_to(kn_attention_options *options, kn_tensor seen) {
     options->mask = kn_is_absent(options->mask) ? seen : kn_logical_and(options->mask, seen);
 }
 
-/* `scores` is [batch, heads, queries, keys]. Without `may_claim`, causality is a mask too. */
+/* `scores` is the shape [batch, heads, queries, keys]. Unless `may_claim` says that the attention
+ * composite will run, is_causal becomes an explicit mask. */
 static kn_attention_options read_masks(kn_onnx_call *call, const kn_shape *scores, bool may_claim) {
     kn_attention_options options = {0};
     const int64_t keys = scores->dims[3];
@@ -67,7 +69,8 @@ static kn_attention_options read_masks(kn_onnx_call *call, const kn_shape *score
     return options;
 }
 
-/* Step by step, for a cap or for output 3. The cap leaves a hidden key hidden. */
+/* Unfused attention, for a softcap or for output 3 (qk_matmul_output). A masked score stays
+ * -infinity under the softcap. */
 static kn_tensor attend_in_stages(kn_onnx_call *call, kn_tensor query, kn_tensor key,
                                   kn_tensor value, const kn_attention_options *options,
                                   double cap) {

@@ -1,4 +1,5 @@
-/* Convolutions. */
+/* ONNX's convolutions: plain, transposed and deformable. ONNX allows asymmetric padding, which
+ * becomes an explicit pad or crop around Kiln's convolution. */
 #include "ops/spatial/conv.h"
 #include "onnx/ops/nn/sliding.h"
 
@@ -22,7 +23,7 @@ static int64_t group_count(kn_onnx_call *call, const char *name) {
     return kn_onnx_bounded(call, name, 1, 1, 1 << 24);
 }
 
-/* Kiln's convolutions pad both sides alike, so what one side has more is added to `x`. */
+/* Kiln's convolutions pad both sides alike, so the excess of one side is padded onto `x`. */
 static kn_conv_options place_conv(kn_onnx_call *call, const kn_onnx_sliding *sliding,
                                   kn_tensor *x) {
     kn_conv_options options = {.groups = group_count(call, "group")};
@@ -74,8 +75,8 @@ static kn_tensor deform_conv(kn_onnx_call *call) {
                                   .mask = kn_onnx_optional_input(call, 4)});
 }
 
-/* Derives the pads where the result's size is given or implied. A result that is larger than what
- * the kernel reaches has a negative padding behind. */
+/* Derives the pads where output_shape or auto_pad fixes the result's size. A result that is larger
+ * than the kernel reaches has a negative trailing pad. */
 static void place_transposed(kn_onnx_call *call, kn_onnx_sliding *sliding, const int64_t *extra) {
     kn_onnx_ints given = kn_onnx_int_list(call, "output_shape");
     if (given.count == (size_t)sliding->axes + 2)

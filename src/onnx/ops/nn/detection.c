@@ -1,14 +1,16 @@
-/* Regions and boxes. These wait for the boxes, which decide how much work there is. */
+/* ONNX's object-detection operators: RoI pooling and non-maximum suppression. They read the boxes
+ * back to the host, and so wait for the device, since the boxes decide how much work there is. */
 #include "onnx/run/checked.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-/* Regions are pooled in batches that gather about so many elements. */
+/* Regions are pooled in batches that gather about this many elements. */
 #define GATHERED_AT_ONCE ((int64_t)1 << 23)
 
-/* One axis of every region's bins. Each bin has `taps` weighted positions, and one that needs fewer
- * repeats its last: at no weight in a sum, and at the same weight in a maximum. */
+/* The sampling table for one axis of every region's output bins. Each bin has `taps` weighted
+ * positions. One that needs fewer is padded: with zero weights for a sum, and by repeating its last
+ * tap for a maximum. */
 typedef struct bins {
     int64_t size, count, taps;
     int64_t *positions; /* [regions, count, taps] */
@@ -225,7 +227,7 @@ static bool overlaps(const candidate *a, const candidate *b, float threshold) {
     return shared > 0 && shared / (areas[0] + areas[1] - shared) > threshold;
 }
 
-/* Moves those that stay to the front, best first, and counts them. */
+/* Greedy NMS. Moves the kept boxes to the front, best first, and returns their count. */
 static int64_t suppress(candidate *list, int64_t count, int64_t limit, float threshold) {
     qsort(list, (size_t)count, sizeof *list, by_falling_score);
     int64_t kept = 0;

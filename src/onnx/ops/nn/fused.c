@@ -1,3 +1,5 @@
+/* Runs the fused GELU, norms and attention. Shapes are known only at run time, so each run decides
+ * whether the composite fits; attention also reproduces the original graph's masking and NaNs. */
 #include "onnx/ops/nn/fused.h"
 
 #include <math.h>
@@ -31,7 +33,7 @@ static kn_tensor norm(kn_onnx_call *call) {
     return fits || kn_is_absent(bias) ? y : kn_add(y, bias);
 }
 
-/* Whether an input is left out, or is a number on the host that adds no axes to a matrix. */
+/* Whether an input is omitted, or is a host scalar whose broadcast adds no axes to a matrix. */
 static bool is_number(const kn_onnx_call *call, int index) {
     const kn_onnx_value *value = kn_onnx_input_value(call, index);
     return !value->kind || (value->floats && value->count == 1 && value->shape.rank <= 2);
@@ -46,7 +48,7 @@ static bool has_step(kn_onnx_call *call, int step) {
     return kn_onnx_input_int(call, KN_ATTEND_STEPS, 0) & step;
 }
 
-/* `shown` where the mask leaves a score, and `hidden` where it does not. */
+/* `shown` where the mask keeps a score, and `hidden` where it does not. */
 static kn_tensor by_mask(kn_onnx_call *call, kn_tensor shown, kn_tensor hidden) {
     return kn_onnx_has_input(call, KN_ATTEND_SEEN)
                ? kn_where(kn_onnx_input(call, KN_ATTEND_SEEN), shown, hidden)
@@ -74,8 +76,8 @@ static kn_tensor attention_as_written(kn_onnx_call *call) {
     return kn_matmul(kn_cast(weights, kn_tensor_dtype(value)), value);
 }
 
-/* The composite adds a bias, and a sum does not hide a score that is NaN or huge. That score can be
- * made 0 first only if the mask hides a key from all queries. */
+/* The composite masks by adding a bias, which does not hide a score that is NaN or huge. Zeroing
+ * the key prevents such a score, but works only if the mask hides that key from all queries. */
 static bool masks_whole_keys(const kn_onnx_call *call, int index) {
     const kn_shape *shape = &kn_onnx_input_value(call, index)->shape;
     return shape->rank < 2 || shape->dims[shape->rank - 2] == 1;
@@ -107,7 +109,7 @@ static bool fits_composite(kn_onnx_call *call, kn_tensor query, kn_tensor key) {
     return fits;
 }
 
-/* An operand with its factor applied, or if that is a number, put into `scale`. */
+/* An operand times its factor. A scalar factor is folded into `scale` instead. */
 static kn_tensor operand(kn_onnx_call *call, int index, int factor, double *scale) {
     const kn_tensor x = kn_onnx_input(call, index);
     if (!is_number(call, factor) || kn_tensor_rank(x) < 2) return applied(call, kn_mul, x, factor);
@@ -115,7 +117,7 @@ static kn_tensor operand(kn_onnx_call *call, int index, int factor, double *scal
     return x;
 }
 
-/* Along the last axis, which stays. */
+/* any() along the last axis, with keep_dims. */
 static kn_tensor any_in_row(kn_tensor x) {
     return kn_tensor_rank(x) ? kn_any(x, KN_AXES(-1), &(kn_reduce_options){.keep_dims = true}) : x;
 }

@@ -1,11 +1,12 @@
-/* Operators that stand for several nodes of a file. Each computes those nodes one by one where
- * Kiln's composite would not give their result, so recognising one at load is always safe. */
+/* The fused operators that import/patterns.c puts in place of a subgraph. Each falls back to the
+ * original ops where Kiln's composite would give another result, so fusing at load is always
+ * safe. */
 #ifndef KILN_ONNX_OPS_NN_FUSED_H
 #define KILN_ONNX_OPS_NN_FUSED_H
 
 #include "onnx/run/run.h"
 
-/* The inputs of the two norms. The axis is a constant; weight and bias may be left out. */
+/* The inputs of the two norms. The axis is a constant; weight and bias are optional. */
 enum { KN_NORM_X, KN_NORM_EPSILON, KN_NORM_AXIS, KN_NORM_WEIGHT, KN_NORM_BIAS, KN_NORM_INPUTS };
 
 /* softmax(where(mask, (q * factor) (k' * factor) * factor / divisor, fill) + bias) v, with the
@@ -22,7 +23,7 @@ enum {
     KN_ATTEND_HIDDEN, /* or one that is true where it is replaced */
     KN_ATTEND_FILL,
     KN_ATTEND_BIAS,
-    KN_ATTEND_STEPS, /* a constant with the bits below */
+    KN_ATTEND_STEPS, /* a constant that holds the flags below */
     KN_ATTEND_INPUTS
 };
 
@@ -35,7 +36,7 @@ enum {
 extern const kn_onnx_operator kn_onnx_fused_gelu, kn_onnx_fused_gelu_tanh, kn_onnx_fused_layer_norm,
     kn_onnx_fused_rms_norm, kn_onnx_fused_attention;
 
-/* `function` along the call's `axis`, as Softmax of its opset has it. */
+/* Applies `function` along the call's `axis`, with the meaning that Softmax has in its opset. */
 kn_tensor kn_onnx_along_axis(kn_onnx_call *call, kn_tensor x,
                              kn_tensor (*function)(kn_tensor, int));
 

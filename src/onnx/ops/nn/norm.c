@@ -1,4 +1,5 @@
-/* Normalisation. */
+/* ONNX's normalisations: batch, instance, group, layer, RMS, Lp, mean-variance and local
+ * response. */
 #include "onnx/run/checked.h"
 #include "ops/norm/standardize.h"
 
@@ -14,7 +15,7 @@ static double epsilon_of(kn_onnx_call *call) {
     return epsilon;
 }
 
-/* Statistics are taken in f32, or for f64 in that, whatever the stash type. */
+/* Only validates and returns stash_type: statistics are always computed in f32, or f64 for f64. */
 static kn_dtype stash_type(kn_onnx_call *call) {
     const kn_dtype dtype = kn_onnx_dtype(call, "stash_type", KN_F32);
     if (!kn_dtype_is_float(dtype)) kn_onnx_invalid(call, "stash_type is not floating-point");
@@ -31,8 +32,8 @@ static kn_tensor running_statistic(kn_tensor before, kn_tensor batch, double mom
     return kn_cast(kn_add(kn_mul_scalar(before, momentum), share), kn_tensor_dtype(before));
 }
 
-/* The node says whether it trains, and not the scope: a model that was exported for inference is
- * fine-tuned with its statistics frozen. */
+/* The node's training_mode decides, not the scope's mode: a model that was exported for inference
+ * is fine-tuned with its statistics frozen. */
 static kn_tensor batch_normalization(kn_onnx_call *call) {
     kn_tensor x = kn_onnx_floating_input(call, 0);
     const kn_shape shape = kn_onnx_ranked_shape(call, 0, 1, KN_MAX_RANK);
@@ -159,7 +160,7 @@ static kn_tensor local_response(kn_onnx_call *call) {
                                                KN_SET(kn_onnx_float(call, "beta", 0.75)),
                                                KN_SET(kn_onnx_float(call, "bias", 1))};
     if (size % 2) return kn_local_response_norm(x, size, &options);
-    /* ONNX has the odd neighbour behind the channel, and Kiln in front. */
+    /* With an even size, ONNX puts the extra neighbour after the channel, and Kiln before it. */
     return kn_flip(kn_local_response_norm(kn_flip(x, KN_AXES(1)), size, &options), KN_AXES(1));
 }
 

@@ -1,4 +1,5 @@
-/* Pools. */
+/* ONNX's pooling operators: max, average and Lp, over sliding windows or globally, and
+ * MaxUnpool. */
 #include "ops/spatial/pool.h"
 #include "onnx/ops/nn/sliding.h"
 
@@ -20,7 +21,7 @@ static bool read_pool(kn_onnx_call *call, kn_onnx_sliding *sliding) {
     return !call->error;
 }
 
-/* From positions within the spatial axes to those within the whole input. */
+/* Converts indices within one channel's plane to ONNX's, which are flat over the whole input. */
 static kn_tensor flat_indices(kn_onnx_call *call, kn_tensor within,
                               const kn_onnx_sliding *sliding) {
     kn_shape shape = kn_onnx_input_shape(call, 0);
@@ -102,8 +103,8 @@ static kn_tensor global_pool(kn_onnx_call *call) {
     return (variant == MAX ? kn_max : kn_mean)(x, axes, &(kn_reduce_options){.keep_dims = true});
 }
 
-/* As in ONNX's own case, the indices count within the size that the pool implies, and a larger
- * output_shape only adds zeros behind. */
+/* As in ONNX's own test case, the indices refer to the size that the pool implies, and a larger
+ * output_shape only appends zeros. */
 static kn_tensor max_unpool(kn_onnx_call *call) {
     const kn_tensor x = kn_onnx_input(call, 0);
     kn_shape shape = kn_onnx_input_shape(call, 0);

@@ -1,4 +1,5 @@
-/* RNN, LSTM and GRU. A layer that PyTorch has too is one node; any other is recorded by steps. */
+/* ONNX's RNN, LSTM and GRU. A layer that PyTorch has too runs as Kiln's own recurrence; one with
+ * peepholes, clipping or other activations is unrolled into plain ops, a time step at a time. */
 #include "onnx/run/checked.h"
 #include "ops/sequence/recurrence.h"
 
@@ -70,7 +71,7 @@ typedef struct layer {
     kn_recurrent_state initial;
 } layer;
 
-/* Alphas and betas go in turn to the functions that take them. */
+/* activation_alpha and activation_beta are consumed in order by the functions that take them. */
 static void read_functions(kn_onnx_call *call, layer *layers, size_t directions) {
     const kn_recurrence kind = layers->kind;
     const size_t each = kind == KN_RECURRENCE_LSTM ? 3 : kind == KN_RECURRENCE_GRU ? 2 : 1;
@@ -102,7 +103,7 @@ static kn_tensor part(const layer *l, kn_tensor x, int axis, int gate) {
     return kn_narrow(x, axis, gate * l->hidden, l->hidden);
 }
 
-/* The gate's value, with the peephole of that number if `cell` is there. */
+/* Gate number `index`, with its peephole connection if `cell` is present. */
 static kn_tensor gate(const layer *l, int function, kn_tensor sums, int index, kn_tensor cell) {
     kn_tensor x = part(l, sums, 1, index);
     if (!kn_is_absent(cell) && !kn_is_absent(l->peepholes))
@@ -132,7 +133,8 @@ static kn_recurrent_state next_state(const layer *l, kn_tensor from_input, kn_re
     return (kn_recurrent_state){.hidden = kn_lerp(candidate, s.hidden, first)};
 }
 
-/* Both give `hidden` after every step, [batch, steps, hidden], and `cell` after the last. */
+/* This and run_whole give `hidden` after every step, [batch, steps, hidden], and `cell` after the
+ * last. */
 static kn_recurrent_state run_by_steps(kn_onnx_call *call, const layer *l) {
     kn_tensor *hiddens = kn_onnx_scratch(call, (size_t)l->steps, sizeof *hiddens);
     if (!hiddens) return (kn_recurrent_state){kn_failed(), kn_failed()};
@@ -181,7 +183,7 @@ static kn_recurrent_state run_whole(const layer *l) {
                                                                  : kn_squeeze(found.cell, 0)};
 }
 
-/* One direction's share of an input, in the type of the sequence; zeros if it is left out. */
+/* One direction's slice of an input, in the type of the sequence; zeros if it is omitted. */
 static kn_tensor share_of(kn_onnx_call *call, const layer *l, int index, kn_shape shape, int axis,
                           int direction) {
     const kn_dtype dtype = kn_tensor_dtype(l->x);

@@ -1,4 +1,5 @@
-/* Resize and Upsample. For each axis the host lists the old elements that make each new one. */
+/* ONNX's Resize and Upsample, one axis at a time. The host builds a table of each output element's
+ * source positions and weights, and the device gathers and sums them. */
 #include "onnx/run/checked.h"
 #include "ops/spatial/sliding_window.h"
 
@@ -19,7 +20,7 @@ typedef struct resize_settings {
     int64_t from, to;
     double scale;
     double length;     /* `to`, before it was rounded */
-    double start, end; /* of the crop, as parts of the axis */
+    double start, end; /* of the crop, as fractions of the axis */
 } resize_settings;
 
 static method read_method(kn_onnx_call *call, bool is_early) {
@@ -43,12 +44,12 @@ static method read_method(kn_onnx_call *call, bool is_early) {
     return how;
 }
 
-/* Scales are f32, so 3 / 0.6 is 5 only if the quotient is too. */
+/* Divides in f32, the type of ONNX's scales: 3 / 0.6 is exactly 5 only at that precision. */
 static double unscaled(double position, const resize_settings *r) {
     return (double)((float)position / (float)r->scale);
 }
 
-/* Where new element `i` lies among the old ones. */
+/* The input coordinate of output element `i`, by coordinate_transformation_mode. */
 static double source_of(const method *how, const resize_settings *r, int64_t i) {
     const double x = (double)i, last = (double)(r->from - 1);
     const double centred = unscaled(x + 0.5, r) - 0.5;
@@ -87,7 +88,7 @@ static int64_t clamped(double position, const resize_settings *r) {
     return (int64_t)fmin(fmax(position, 0), (double)(r->from - 1));
 }
 
-/* [to, taps] */
+/* Each output element's source positions and weights, both [to, taps]. */
 typedef struct tap_table {
     int64_t taps;
     int64_t *positions;

@@ -1,3 +1,5 @@
+/* Validates the sliding-window attributes, and derives the padding and the output size by ONNX's
+ * rules for auto_pad and ceil_mode. */
 #include "onnx/ops/nn/sliding.h"
 
 #define MAX_SETTING ((int64_t)1 << 24)

@@ -1,4 +1,5 @@
-/* The attributes that convolutions, pools and Col2Im share. */
+/* The sliding-window attributes (kernel, strides, dilations, pads, auto_pad) that ONNX's
+ * convolutions, pools and Col2Im share. */
 #ifndef KILN_ONNX_OPS_NN_SLIDING_H
 #define KILN_ONNX_OPS_NN_SLIDING_H
 
@@ -17,15 +18,15 @@ typedef enum kn_onnx_auto_pad {
 typedef struct kn_onnx_sliding {
     int axes;
     kn_onnx_auto_pad auto_pad;
-    kn_windows windows[3]; /* of [batch, spatial axes..., channels]; `padding` is that in front */
-    int64_t after[3];      /* the padding behind */
+    kn_windows windows[3]; /* of [batch, spatial axes..., channels]; `padding` is the leading */
+    int64_t after[3];      /* the trailing padding */
 } kn_onnx_sliding;
 
 static inline int64_t kn_onnx_extent(const kn_windows *w) {
     return (w->kernel - 1) * w->dilation + 1;
 }
 
-/* Copies a list of `count` numbers from `low` to 2^24, or if it is empty writes `low`. */
+/* Copies a list of `count` numbers, each from `low` to 2^24. An empty list gives `low` for all. */
 void kn_onnx_spatial_list(kn_onnx_call *call, const char *name, kn_onnx_ints list, int count,
                           int64_t low, int64_t *values);
 

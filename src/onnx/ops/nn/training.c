@@ -1,4 +1,4 @@
-/* Losses and dropout. */
+/* ONNX operators that matter in training: the classification losses, and dropout. */
 #include "onnx/run/checked.h"
 
 /* NegativeLogLikelihoodLoss, and as variant 1 SoftmaxCrossEntropyLoss. */
@@ -18,7 +18,8 @@ static kn_tensor class_loss(kn_onnx_call *call) {
                                                         .ignore_index = options.ignore_index});
 }
 
-/* A node's seed is mixed into the context's stream, which moves on: each run has another mask. */
+/* The node's seed is mixed into the context's random stream, which advances, so each run gets a new
+ * mask. */
 static kn_tensor random_mask(kn_onnx_call *call, kn_shape shape, double probability) {
     const kn_random_state state = kn_get_random_state();
     const uint64_t seed = (uint64_t)kn_onnx_int(call, "seed", 0);
@@ -28,7 +29,7 @@ static kn_tensor random_mask(kn_onnx_call *call, kn_shape shape, double probabil
     return mask;
 }
 
-/* Before opset 12 the node does not say whether it trains, so the scope does. */
+/* Before opset 12 the node has no training_mode, so the scope's mode decides. */
 static kn_tensor dropout(kn_onnx_call *call) {
     const kn_tensor x = kn_onnx_floating_input(call, 0);
     const kn_shape shape = kn_onnx_input_shape(call, 0);
