@@ -8,14 +8,7 @@
 #define KN_ONNX_LAST_OPSET 29
 
 /* The values of TensorProto.DataType that the code refers to. */
-enum {
-    KN_ONNX_FLOAT = 1,
-    KN_ONNX_INT64 = 7,
-    KN_ONNX_UINT4 = 21,
-    KN_ONNX_INT4 = 22,
-    KN_ONNX_UINT2 = 25,
-    KN_ONNX_INT2 = 26
-};
+enum { KN_ONNX_UINT4 = 21, KN_ONNX_INT4 = 22, KN_ONNX_UINT2 = 25, KN_ONNX_INT2 = 26 };
 
 typedef struct kn_onnx_ints {
     const int64_t *items;
@@ -64,6 +57,10 @@ typedef enum kn_onnx_attribute_type {
     KN_ATTRIBUTE_STRINGS = 8,
     KN_ATTRIBUTE_SPARSE_TENSOR = 11
 } kn_onnx_attribute_type;
+
+static inline bool kn_onnx_is_list(kn_onnx_attribute_type type) {
+    return type == KN_ATTRIBUTE_FLOATS || type == KN_ATTRIBUTE_INTS || type == KN_ATTRIBUTE_STRINGS;
+}
 
 /* A single number or string is stored as a list of one. */
 typedef struct kn_onnx_attribute {

@@ -62,8 +62,8 @@ static kn_status read_value(kn_onnx_builder *builder, kn_octets message, const k
                             kn_onnx_attribute *attribute) {
     kn_onnx_arena *arena = &builder->import->model->arena;
     const int64_t type = kn_wire_int(message, KN_FIELD_TYPE, 0);
-    const bool is_single = type < KN_ATTRIBUTE_FLOATS;
     attribute->type = type > 0 && type <= KN_ATTRIBUTE_SPARSE_TENSOR ? type : 0;
+    const bool is_single = !kn_onnx_is_list(attribute->type);
     switch (type) {
     case KN_ATTRIBUTE_FLOAT:
     case KN_ATTRIBUTE_FLOATS:

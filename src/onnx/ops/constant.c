@@ -7,7 +7,7 @@ static kn_tensor constant(kn_onnx_call *call) {
     const bool is_float = value->type == KN_ATTRIBUTE_FLOAT || value->type == KN_ATTRIBUTE_FLOATS;
     if (!is_float && value->type != KN_ATTRIBUTE_INT && value->type != KN_ATTRIBUTE_INTS)
         return kn_onnx_unsupported(call, "a string or a sparse tensor");
-    const kn_shape shape = {value->type >= KN_ATTRIBUTE_FLOATS,
+    const kn_shape shape = {kn_onnx_is_list(value->type),
                             {(int64_t)(is_float ? value->floats.count : value->ints.count)}};
     return is_float ? kn_onnx_give_host(call, KN_F32, &shape, value->floats.items, KN_F64)
                     : kn_onnx_give_host(call, KN_I64, &shape, value->ints.items, KN_I64);

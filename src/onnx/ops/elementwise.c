@@ -60,6 +60,15 @@ static kn_tensor (*const on_device[])(kn_tensor, kn_tensor) = {
     [GREATER_EQUAL] = kn_greater_equal,
 };
 
+static bool is_logical(operation chosen) {
+    return chosen == AND || chosen == OR || chosen == XOR;
+}
+
+static bool gives_bool(operation chosen) {
+    return is_logical(chosen) || chosen == EQUAL || chosen == LESS || chosen == LESS_EQUAL ||
+           chosen == GREATER || chosen == GREATER_EQUAL;
+}
+
 static bool compares(operation chosen, bool is_less, bool is_equal, bool is_greater) {
     return (is_less && (chosen == LESS || chosen == LESS_EQUAL)) ||
            (is_greater && (chosen == GREATER || chosen == GREATER_EQUAL)) ||
@@ -115,13 +124,13 @@ static kn_tensor combine_on_host(kn_onnx_call *call, operation chosen, const kn_
         else
             a.floats[i] = of_floats(chosen, a.floats[i], b.floats[i]);
     }
-    return kn_onnx_give_host(call, chosen >= AND ? KN_BOOL : first->dtype, shape, &a,
+    return kn_onnx_give_host(call, gives_bool(chosen) ? KN_BOOL : first->dtype, shape, &a,
                              kn_onnx_host_dtype(first->dtype));
 }
 
 static kn_tensor combine(kn_onnx_call *call, operation chosen) {
     const kn_onnx_value *a = kn_onnx_operand(call, 0), *b = kn_onnx_operand(call, 1);
-    const bool is_for_ints = chosen == MOD || (chosen >= AND && chosen <= XOR);
+    const bool is_for_ints = chosen == MOD || is_logical(chosen);
     kn_shape shape;
     if (call->input_count == 2 && a->dtype == b->dtype &&
         (a->ints ? chosen != POW : !is_for_ints) && kn_onnx_broadcasts_on_host(call, &shape))

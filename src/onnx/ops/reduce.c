@@ -39,6 +39,10 @@ static kn_tensor reduced(int variant, kn_tensor x, kn_axes axes, const kn_reduce
     return kn_trunc_divide(sum, kn_number_like(sum, (double)reduced_count(x, &axes)));
 }
 
+static bool runs_on_host(int variant) {
+    return variant == SUM || variant == PRODUCT || variant == MAX || variant == MIN;
+}
+
 /* Reduces host integers on the host, so that a shape computed from them does not wait for the
  * device. */
 static kn_tensor total_on_host(kn_onnx_call *call, const kn_onnx_value *x, bool keeps_dims) {
@@ -64,7 +68,7 @@ static kn_tensor reduce(kn_onnx_call *call) {
     if (call->error) return kn_onnx_failed(call);
     const kn_onnx_value *value = kn_onnx_input_value(call, 0);
     if (value->ints && value->count && value->dtype != KN_U64 && axes.count == rank &&
-        variant <= MIN)
+        runs_on_host(variant))
         return total_on_host(call, value, options.keep_dims);
     const kn_tensor x = kn_onnx_input(call, 0);
     if (kn_tensor_status(x) != KN_OK) return x;

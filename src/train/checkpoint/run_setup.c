@@ -155,8 +155,18 @@ static void describe_function(setup_text *setup, const kn_schedule *schedule, in
  * it. */
 static void describe_schedule(setup_text *setup, const kn_schedule *schedule, const char *prefix,
                               int64_t length) {
-    static const char *const kinds[] = {"constant", "linear", "exponential", "step",     "cosine",
-                                        "custom",   "Noam",   "one cycle",   "sequence", "product"};
+    static const char *const kinds[] = {
+        [KN_SCHEDULE_CONSTANT] = "constant",
+        [KN_SCHEDULE_LINEAR] = "linear",
+        [KN_SCHEDULE_EXPONENTIAL] = "exponential",
+        [KN_SCHEDULE_STEP] = "step",
+        [KN_SCHEDULE_COSINE] = "cosine",
+        [KN_SCHEDULE_CUSTOM] = "custom",
+        [KN_SCHEDULE_NOAM] = "Noam",
+        [KN_SCHEDULE_ONE_CYCLE] = "one cycle",
+        [KN_SCHEDULE_SEQUENCE] = "sequence",
+        [KN_SCHEDULE_PRODUCT] = "product",
+    };
     const kn_schedule_kind kind = schedule->kind;
     const bool has_parts = kind == KN_SCHEDULE_SEQUENCE || kind == KN_SCHEDULE_PRODUCT;
     const bool has_ends =

@@ -5,8 +5,12 @@
 #include "optim/optimizer.h"
 #include "train/learner/state.h"
 
-static const char *const interruptions[] = {NULL,     "a callback", "the stop key",
-                                            "SIGHUP", "SIGTERM",    "SIGINT"};
+#define BY_CALLBACK "a callback"
+#define BY_STOP_KEY "the stop key"
+
+/* Ranks exchange an index into this, and the highest wins. */
+static const char *const interruptions[] = {NULL,     BY_CALLBACK, BY_STOP_KEY,
+                                            "SIGHUP", "SIGTERM",   "SIGINT"};
 
 enum { INTERRUPTION, IS_STOPPED, VALUES_ARE_DUE, DRAWS };
 
@@ -19,8 +23,8 @@ typedef struct run_start {
 } run_start;
 
 static const char *own_interruption(const kn_learner *learner) {
-    if (learner->callback_interrupted) return interruptions[1];
-    if (kn_dashboard_wants_stop(learner->dashboard)) return interruptions[2];
+    if (learner->callback_interrupted) return BY_CALLBACK;
+    if (kn_dashboard_wants_stop(learner->dashboard)) return BY_STOP_KEY;
     return kn_interrupt_seen(&learner->watch);
 }
 

@@ -77,8 +77,11 @@ kn_tensor kn_onnx_along_axis(kn_onnx_call *call, kn_tensor x,
     return kn_reshape(function(kn_flatten(x, axis, -1), axis), shape);
 }
 
+enum { SOFTMAX, LOG_SOFTMAX, HARDMAX };
+
 static kn_tensor along_axis(kn_onnx_call *call) {
-    static kn_tensor (*const functions[])(kn_tensor, int) = {kn_softmax, kn_log_softmax, hardmax};
+    static kn_tensor (*const functions[])(kn_tensor, int) = {
+        [SOFTMAX] = kn_softmax, [LOG_SOFTMAX] = kn_log_softmax, [HARDMAX] = hardmax};
     return kn_onnx_along_axis(call, kn_onnx_input(call, 0), functions[kn_onnx_row(call)->variant]);
 }
 
@@ -95,9 +98,9 @@ const kn_onnx_operator kn_onnx_activation_operators[] = {
     {"Selu", 6, .run = selu},
     {"Shrink", 9, .run = shrink},
     {"Sigmoid", 6, plain, .unary = kn_sigmoid},
-    {"Softmax", 1, along_axis, .variant = 0},
-    {"LogSoftmax", 1, along_axis, .variant = 1},
-    {"Hardmax", 1, along_axis, .variant = 2},
+    {"Softmax", 1, along_axis, .variant = SOFTMAX},
+    {"LogSoftmax", 1, along_axis, .variant = LOG_SOFTMAX},
+    {"Hardmax", 1, along_axis, .variant = HARDMAX},
     {"Softplus", 1, plain, .unary = kn_softplus},
     {"Softsign", 1, plain, .unary = kn_softsign},
     {"Swish", 24, .run = swish},

@@ -101,10 +101,13 @@ static bool fits_composite(kn_onnx_call *call, kn_tensor query, kn_tensor key) {
         fits &= keys.dims[i] == value->shape.dims[i] &&
                 (keys.dims[i] == scores.dims[i] || keys.dims[i] == 1);
     scores.dims[rank - 1] = keys.dims[rank - 1];
-    for (int i = KN_ATTEND_SEEN; i <= KN_ATTEND_BIAS; i++) {
+    /* Masking must not broadcast the scores to a larger shape. */
+    static const int masking[] = {KN_ATTEND_SEEN, KN_ATTEND_HIDDEN, KN_ATTEND_FILL, KN_ATTEND_BIAS};
+    for (size_t i = 0; i < KN_COUNT_OF(masking); i++) {
         kn_shape joined;
-        fits &= kn_broadcast_shapes(&scores, &kn_onnx_input_value(call, i)->shape, &joined) &&
-                kn_shape_equal(joined, scores);
+        fits &=
+            kn_broadcast_shapes(&scores, &kn_onnx_input_value(call, masking[i])->shape, &joined) &&
+            kn_shape_equal(joined, scores);
     }
     return fits;
 }

@@ -187,7 +187,8 @@ static kn_recurrent_state run_whole(const layer *l) {
 static kn_tensor share_of(kn_onnx_call *call, const layer *l, int index, kn_shape shape, int axis,
                           int direction) {
     const kn_dtype dtype = kn_tensor_dtype(l->x);
-    const kn_tensor whole = index <= R || kn_onnx_has_input(call, index)
+    const bool is_required = index == W || index == R;
+    const kn_tensor whole = is_required || kn_onnx_has_input(call, index)
                                 ? kn_cast(kn_onnx_shaped_input(call, index, shape), dtype)
                                 : kn_zeros(shape, KN_ONNX_PLACE(call, dtype));
     return kn_select(whole, axis, direction);
