@@ -18,7 +18,8 @@ typedef struct kn_saved_progress {
     double base_rate, rate;
 } kn_saved_progress;
 
-/* Also checks the format's version. */
+/* These also write and check the format's version. */
+kn_status kn_write_progress(kn_weights *snapshot, const kn_saved_progress *progress);
 kn_status kn_read_progress(const kn_weights *checkpoint, kn_saved_progress *saved);
 
 /* Gives NULL if there is no such entry. */

@@ -1,6 +1,6 @@
-/* Plots one metric's curves in the terminal, in braille dots or, without Unicode, in ASCII
- * marks. */
-#include "train/dashboard/view.h"
+/* Scales the curves to the area, on a log axis where that suits, and plots them in braille dots or,
+ * without Unicode, in ASCII marks. */
+#include "train/dashboard/chart.h"
 
 #include "base/memory.h"
 
@@ -120,7 +120,7 @@ static void draw_curves(canvas *plot, const kn_series *series, bool has_unicode)
     for (int i = 0; i < area.height * area.width; i++) {
         const cell drawn = plot->cells[i];
         if (!drawn.dots) continue;
-        kn_view_put(area, i / area.width, i % area.width, kn_view_phase_style(drawn.phase),
+        kn_area_put(area, i / area.width, i % area.width, kn_phase_style(drawn.phase),
                     has_unicode ? BRAILLE_BLANK + drawn.dots : plain_marks[drawn.phase]);
     }
     kn_free(plot->cells);
@@ -143,29 +143,29 @@ static void draw_axes(kn_area area, const canvas *plot, bool has_unicode) {
     enum { UPRIGHT, TICK, CORNER, LEVEL };
     const int axis = plot->area.left - area.left - 1, bottom = plot->area.height;
     for (int row = 0; row < bottom; row++) {
-        kn_view_put(area, row, axis, A_DIM, lines[has_label(plot, row) ? TICK : UPRIGHT]);
+        kn_area_put(area, row, axis, A_DIM, lines[has_label(plot, row) ? TICK : UPRIGHT]);
         if (!has_label(plot, row)) continue;
-        kn_view_print(area, row, 0, A_DIM, "%*s", axis - 1, label_at(plot, row).text);
+        kn_area_print(area, row, 0, A_DIM, "%*s", axis - 1, label_at(plot, row).text);
     }
     for (int column = axis; column < area.width; column++) {
-        kn_view_put(area, bottom, column, A_DIM, lines[column == axis ? CORNER : LEVEL]);
+        kn_area_put(area, bottom, column, A_DIM, lines[column == axis ? CORNER : LEVEL]);
     }
-    if (plot->is_logarithmic) kn_view_print(area, bottom, 0, A_DIM, "%*s", axis - 1, "log");
+    if (plot->is_logarithmic) kn_area_print(area, bottom, 0, A_DIM, "%*s", axis - 1, "log");
     char last[KN_WORD_CAPACITY];
     const int length = snprintf(last, sizeof last, "epoch %.9g", plot->x.high);
-    const int end = kn_view_print(area, bottom + 1, axis + 1, A_DIM, "%.9g", plot->x.low);
+    const int end = kn_area_print(area, bottom + 1, axis + 1, A_DIM, "%.9g", plot->x.low);
     if (end < area.width - length) {
-        kn_view_print(area, bottom + 1, area.width - length, A_DIM, "%s", last);
+        kn_area_print(area, bottom + 1, area.width - length, A_DIM, "%s", last);
     }
 }
 
 static void draw_legend(kn_area area, const kn_series *series, bool has_unicode) {
-    int column = kn_view_print(area, 0, 0, A_BOLD, "%s", series->name);
+    int column = kn_area_print(area, 0, 0, A_BOLD, "%s", series->name);
     for (int phase = 0; phase < KN_PHASE_COUNT; phase++) {
         if (!series->curves[phase].count) continue;
-        const attr_t style = kn_view_phase_style(phase);
-        kn_view_put(area, 0, column + 3, style, has_unicode ? L'\u2500' : plain_marks[phase]);
-        column = kn_view_print(area, 0, column + 5, style, "%s", kn_phase_name(phase));
+        const attr_t style = kn_phase_style(phase);
+        kn_area_put(area, 0, column + 3, style, has_unicode ? L'\u2500' : plain_marks[phase]);
+        column = kn_area_print(area, 0, column + 5, style, "%s", kn_phase_name(phase));
     }
 }
 

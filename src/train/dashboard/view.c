@@ -4,12 +4,10 @@
 
 #include "base/memory.h"
 #include "base/system.h"
+#include "train/dashboard/chart.h"
 
 #include <math.h>
-#include <stdarg.h>
-#include <stdlib.h>
 #include <string.h>
-#include <wchar.h>
 
 enum {
     VALUE_WIDTH = 10,
@@ -19,37 +17,6 @@ enum {
     MIN_BAR_WIDTH = 5,
     SHOWN_NOTES = 3
 };
-
-void kn_view_put(kn_area area, int row, int column, attr_t style, wchar_t character) {
-    if (row < 0 || row >= area.height || column < 0 || column >= area.width) return;
-    attrset(style);
-    mvaddnwstr(area.top + row, area.left + column, &character, 1);
-    attrset(A_NORMAL);
-}
-
-int kn_view_print(kn_area area, int row, int column, attr_t style, const char *format, ...) {
-    char text[KN_LINE_CAPACITY];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    for (const char *rest = text; *rest;) {
-        wchar_t character;
-        size_t bytes = mbrtowc(&character, rest, strlen(rest), &(mbstate_t){0});
-        const bool is_valid = bytes <= MB_CUR_MAX;
-        if (!is_valid || wcwidth(character) < 0) character = L'?';
-        rest += is_valid ? bytes : 1;
-        const int cells = wcwidth(character);
-        if (cells && column + cells <= area.width) kn_view_put(area, row, column, style, character);
-        column += cells;
-    }
-    return column;
-}
-
-attr_t kn_view_phase_style(kn_phase phase) {
-    static const short colors[KN_PHASE_COUNT] = {COLOR_CYAN, COLOR_YELLOW, COLOR_GREEN};
-    return COLOR_PAIR(colors[phase]);
-}
 
 static kn_area take_top(kn_area *area, int rows) {
     kn_area taken = *area;
@@ -72,27 +39,27 @@ static void draw_title(kn_area area, const kn_dashboard_state *state) {
              kn_word_of_duration(kn_seconds() - state->opened).text, left.text);
     if ((int)strlen(times) + 12 > area.width) snprintf(times, sizeof times, "%s left", left.text);
     const int column = KN_MAX(0, area.width - (int)strlen(times));
-    kn_view_print(area, 0, column, A_NORMAL, "%s", times);
+    kn_area_print(area, 0, column, A_NORMAL, "%s", times);
     area.width = column - 2;
-    kn_view_print(area, 0, 0, A_BOLD, "%s", state->title);
+    kn_area_print(area, 0, 0, A_BOLD, "%s", state->title);
 }
 
 static void draw_bar(kn_area area, int column, double share, attr_t style, bool has_unicode) {
     if (isnan(share)) return;
     share = fmin(1, fmax(0, share));
     const int width = area.width - column - 5;
-    if (width >= 0) kn_view_print(area, 0, area.width - 4, A_NORMAL, "%3d%%", (int)(100 * share));
+    if (width >= 0) kn_area_print(area, 0, area.width - 4, A_NORMAL, "%3d%%", (int)(100 * share));
     for (int i = 0; width >= MIN_BAR_WIDTH && i < width; i++) {
         const bool is_done = i < (int)(share * width);
         const wchar_t *marks = has_unicode ? L"\u2500\u2501" : L"-#";
-        kn_view_put(area, 0, column + i, is_done ? style : A_DIM, marks[is_done]);
+        kn_area_put(area, 0, column + i, is_done ? style : A_DIM, marks[is_done]);
     }
 }
 
 static void draw_progress(kn_area area, const kn_dashboard_state *state, bool has_unicode) {
     const kn_progress *now = &state->progress;
     if (!state->has_progress) {
-        kn_view_print(area, 0, 0, A_DIM, "starting");
+        kn_area_print(area, 0, 0, A_DIM, "starting");
         return;
     }
     const kn_word epoch = kn_word_of_count(now->epoch, now->epochs);
@@ -101,15 +68,15 @@ static void draw_progress(kn_area area, const kn_dashboard_state *state, bool ha
     const size_t widest =
         strlen(kn_word_of_count(KN_MAX(now->batch, now->batches), now->batches).text);
     const int column = 8 + (int)KN_MAX(widest, strlen(epoch.text));
-    const attr_t style = kn_view_phase_style(now->phase);
+    const attr_t style = kn_phase_style(now->phase);
     kn_area line = take_top(&area, 1);
-    const int end = kn_view_print(line, 0, 0, A_NORMAL, "epoch %s", epoch.text);
+    const int end = kn_area_print(line, 0, 0, A_NORMAL, "epoch %s", epoch.text);
     if (area.height == 0) {
-        kn_view_print(line, 0, end + 2, style, "%s %s", kn_phase_name(now->phase), batch.text);
+        kn_area_print(line, 0, end + 2, style, "%s %s", kn_phase_name(now->phase), batch.text);
         return;
     }
     draw_bar(line, column, kn_dashboard_share_done(state), COLOR_PAIR(COLOR_GREEN), has_unicode);
-    kn_view_print(area, 0, 0, A_NORMAL, "%-5s %s", kn_phase_name(now->phase), batch.text);
+    kn_area_print(area, 0, 0, A_NORMAL, "%-5s %s", kn_phase_name(now->phase), batch.text);
     draw_bar(area, column, now->batches > 0 ? (double)now->batch / (double)now->batches : NAN,
              style, has_unicode);
 }
@@ -145,8 +112,8 @@ static void draw_table(kn_area area, const kn_dashboard_state *state, const tabl
     const kn_area heading = take_top(&area, area.height > 1);
     for (int phase = 0; phase < KN_PHASE_COUNT; phase++) {
         if (!layout->columns[phase]) continue;
-        kn_view_print(heading, 0, layout->columns[phase], kn_view_phase_style(phase), "%*s",
-                      VALUE_WIDTH, kn_phase_name(phase));
+        kn_area_print(heading, 0, layout->columns[phase], kn_phase_style(phase), "%*s", VALUE_WIDTH,
+                      kn_phase_name(phase));
     }
     kn_area names = area;
     names.width = KN_MIN(area.width, layout->name_width);
@@ -155,10 +122,10 @@ static void draw_table(kn_area area, const kn_dashboard_state *state, const tabl
         const bool is_selected = i == (int)state->selected;
         const attr_t style = is_selected ? A_BOLD : A_NORMAL;
         const kn_series *series = state->series[i];
-        kn_view_print(names, i - first, 0, style, "%c %s", is_selected ? '>' : ' ', series->name);
+        kn_area_print(names, i - first, 0, style, "%c %s", is_selected ? '>' : ' ', series->name);
         for (int phase = 0; phase < KN_PHASE_COUNT; phase++) {
             if (!layout->columns[phase] || !series->curves[phase].has_value) continue;
-            kn_view_print(area, i - first, layout->columns[phase], style, "%*s", VALUE_WIDTH,
+            kn_area_print(area, i - first, layout->columns[phase], style, "%*s", VALUE_WIDTH,
                           kn_word_of_value(series->curves[phase].value).text);
         }
     }
@@ -188,19 +155,19 @@ static void draw_metrics(kn_area area, const kn_dashboard_state *state, bool has
 static void draw_notes(kn_area area, const kn_dashboard_state *state) {
     for (int row = 0; row < area.height; row++) {
         const size_t index = state->note_count - (size_t)(area.height - row);
-        kn_view_print(area, row, 0, A_NORMAL, "%s", state->notes[index % KN_MAX_NOTES]);
+        kn_area_print(area, row, 0, A_NORMAL, "%s", state->notes[index % KN_MAX_NOTES]);
     }
 }
 
 static void draw_keys(kn_area area, const kn_dashboard_state *state, bool has_unicode) {
     if (state->wants_stop) {
-        kn_view_print(area, 0, 0, A_BOLD | COLOR_PAIR(COLOR_RED), "stopping");
+        kn_area_print(area, 0, 0, A_BOLD | COLOR_PAIR(COLOR_RED), "stopping");
         return;
     }
-    int column = kn_view_print(area, 0, 0, A_BOLD, "q");
-    column = kn_view_print(area, 0, column, A_DIM, " stop   ");
-    column = kn_view_print(area, 0, column, A_BOLD, "%s", has_unicode ? "\u2191 \u2193" : "j k");
-    kn_view_print(area, 0, column, A_DIM, " metric");
+    int column = kn_area_print(area, 0, 0, A_BOLD, "q");
+    column = kn_area_print(area, 0, column, A_DIM, " stop   ");
+    column = kn_area_print(area, 0, column, A_BOLD, "%s", has_unicode ? "\u2191 \u2193" : "j k");
+    kn_area_print(area, 0, column, A_DIM, " metric");
 }
 
 void kn_view_draw(const kn_dashboard_state *state, bool has_unicode) {

@@ -8,7 +8,6 @@
 #include <kiln/reduce.h>
 
 #include <inttypes.h>
-#include <math.h>
 
 static kn_status items_of(const kn_metric_input *input, double *items) {
     *items = input->items ? (double)input->items : 1;
@@ -23,12 +22,6 @@ static kn_status items_of(const kn_metric_input *input, double *items) {
     return KN_OK;
 }
 
-kn_status kn_metric_ratio(const kn_metric *metric, const kn_tally *tally, double *value) {
-    (void)metric;
-    *value = tally->items[1] != 0 ? tally->items[0] / tally->items[1] : NAN;
-    return KN_OK;
-}
-
 static kn_status reduce_loss(kn_metric *metric, const kn_metric_input *input,
                              kn_metric_batch *batch) {
     (void)metric;
@@ -38,16 +31,6 @@ static kn_status reduce_loss(kn_metric *metric, const kn_metric_input *input,
     const int64_t count = kn_tensor_count(input->loss);
     if (count == 0) batch->known[0] = 0;
     batch->summary = count == 1 ? input->loss : kn_mean_all(kn_metric_widen(input->loss));
-    return KN_OK;
-}
-
-kn_status kn_metric_weigh(const kn_metric *metric, const kn_metric_batch *batch,
-                          const double *values, kn_tally *tally) {
-    (void)metric;
-    const double items = batch->known[0];
-    /* The mean of an empty batch is NaN, which a weight of 0 would not remove. */
-    tally->items[0] = items > 0 ? values[0] * items : 0;
-    tally->items[1] = items;
     return KN_OK;
 }
 

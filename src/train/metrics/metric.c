@@ -7,7 +7,6 @@
 #include "base/system.h"
 #include "io/number_text.h"
 
-#include <kiln/elementwise.h>
 #include <kiln/scope.h>
 
 #include <inttypes.h>
@@ -159,20 +158,6 @@ void kn_metric_free(kn_metric *metric) {
 
 kn_metric_info kn_metric_get_info(const kn_metric *metric) {
     return metric ? metric->info : (kn_metric_info){.name = ""};
-}
-
-size_t kn_metric_width(const kn_metric *metric, kn_metric_layout layout) {
-    return metric->rules->width ? metric->rules->width(metric, layout) : 2;
-}
-
-kn_tensor kn_metric_widen(kn_tensor x) {
-    return kn_tensor_dtype(x) == KN_F64 ? x : kn_cast(x, KN_F32);
-}
-
-kn_status kn_metric_refuse_shapes(const kn_metric_input *input, const char *wanted) {
-    const kn_shape output = kn_tensor_shape(input->output), target = kn_tensor_shape(input->target);
-    return kn_fail(KN_ERROR_SHAPE, "needs %s, not output %s and target %s", wanted,
-                   KN_SHAPE_TEXT(output), KN_SHAPE_TEXT(target));
 }
 
 static kn_status check_input(const kn_metric *metric, const kn_metric_input *input) {

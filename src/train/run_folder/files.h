@@ -17,6 +17,16 @@
 /* The metadata key that makes a safetensors file a checkpoint. */
 #define KN_CHECKPOINT_KEY "kiln.checkpoint"
 
+/* What the log says once the model is saved. */
+#define KN_MODEL_LOG_LINE "Wrote " KN_MODEL_FILE "."
+
+typedef enum kn_ownership {
+    KN_FILE_ABSENT,
+    KN_FILE_OWN,
+    KN_FILE_PRESUMED_OWN, /* Nothing proves it, so it may be renamed, but not deleted. */
+    KN_FILE_FOREIGN
+} kn_ownership;
+
 typedef struct kn_path {
     char text[PATH_MAX];
 } kn_path;

@@ -12,16 +12,6 @@
 #define KN_LEDGER_HEADING "The files that a Kiln run wrote in this folder.\n"
 #define KN_LEDGER_KEPT_CONFIG "kept " KN_CONFIG_FILE "\n"
 
-/* What the log says once the model is saved. */
-#define KN_MODEL_LOG_LINE "Wrote " KN_MODEL_FILE "."
-
-typedef enum kn_ownership {
-    KN_FILE_ABSENT,
-    KN_FILE_OWN,
-    KN_FILE_PRESUMED_OWN, /* Nothing proves it, so it may be renamed, but not deleted. */
-    KN_FILE_FOREIGN
-} kn_ownership;
-
 typedef struct kn_folder_survey {
     kn_ownership config; /* A foreign one holds the run's settings, and can stay as it is. */
     kn_ownership model;

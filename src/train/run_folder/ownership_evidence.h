@@ -2,7 +2,7 @@
 #ifndef KILN_TRAIN_RUN_FOLDER_OWNERSHIP_EVIDENCE_H
 #define KILN_TRAIN_RUN_FOLDER_OWNERSHIP_EVIDENCE_H
 
-#include "train/run_folder/ownership.h"
+#include "train/run_folder/files.h"
 
 /* In the log's line for each start of a run, which ends with the config's text. */
 #define KN_LOGGED_START "Z Kiln "
