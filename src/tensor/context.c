@@ -64,19 +64,3 @@ void kn_context_free(kn_context *context) {
     tear_down(context);
     kn_free(context);
 }
-
-bool kn_node_list_push(kn_node_list *list, kn_node *node) {
-    if (list->count == list->capacity &&
-        !kn_grow(&list->items, &list->capacity, list->count + 1, sizeof(kn_node *))) {
-        return false;
-    }
-    list->items[list->count++] = node;
-    return true;
-}
-
-kn_status kn_fail_step(kn_context *context) {
-    if (context->step_depth && !context->step_error) context->step_error = kn_error_capture();
-    for (size_t i = context->frames.count; i-- > 0 && context->frames.items[i].op;)
-        context->frames.items[i].op_lacked_memory |= kn_error_status() == KN_ERROR_MEMORY;
-    return kn_error_status();
-}

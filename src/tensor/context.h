@@ -131,7 +131,14 @@ static inline kn_frame *kn_innermost_frame(const kn_context *context) {
 }
 
 /* Appends to a list whose nodes' marks belong to another. */
-bool kn_node_list_push(kn_node_list *list, kn_node *node);
+static inline bool kn_node_list_push(kn_node_list *list, kn_node *node) {
+    if (list->count == list->capacity &&
+        !kn_grow(&list->items, &list->capacity, list->count + 1, sizeof(kn_node *))) {
+        return false;
+    }
+    list->items[list->count++] = node;
+    return true;
+}
 
 /* Either may be NULL. */
 void kn_apply_scope_options(kn_frame *frame, const kn_scope_options *options);
@@ -149,7 +156,12 @@ void kn_end_recording(kn_context *context);
 kn_status kn_finish_step(kn_context *context, bool commits);
 
 /* If a step is open, the last error becomes its failure, unless it has one. Returns its status. */
-kn_status kn_fail_step(kn_context *context);
+static inline kn_status kn_fail_step(kn_context *context) {
+    if (context->step_depth && !context->step_error) context->step_error = kn_error_capture();
+    for (size_t i = context->frames.count; i-- > 0 && context->frames.items[i].op;)
+        context->frames.items[i].op_lacked_memory |= kn_error_status() == KN_ERROR_MEMORY;
+    return kn_error_status();
+}
 
 /* The open device that a handle means, with its id; NULL with the error set. */
 kn_open_device *kn_resolve_device(kn_device device, int *id);

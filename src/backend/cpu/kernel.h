@@ -74,7 +74,13 @@ extern const kn_cpu_claimant kn_cpu_attention, kn_cpu_attention_gradient, kn_cpu
 bool kn_cpu_claims(void *device, const kn_claim *claim);
 
 /* The element at index 0 of one of a claim's tensors. */
-char *kn_claim_data(const kn_cpu_launch *launch, int index);
+static inline char *kn_claim_data(const kn_cpu_launch *launch, int index) {
+    const kn_claim_tensor *tensor = &launch->plan->kernel->claim->tensors[index];
+    int64_t offset = tensor->offset;
+    if (tensor->offset_parameter != KN_NO_PARAMETER)
+        offset += (int64_t)launch->parameters[tensor->offset_parameter];
+    return launch->buffers[tensor->buffer] + offset * (int64_t)kn_dtype_size(tensor->dtype);
+}
 
 /* Builds the kernel's vector program, and reserves its registers. */
 kn_status kn_plan_program(kn_cpu_kernel *plan, int64_t tile);

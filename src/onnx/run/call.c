@@ -134,6 +134,17 @@ double kn_onnx_input_float(kn_onnx_call *call, int index, double fallback) {
     return number ? *number : fallback;
 }
 
+bool kn_onnx_value_of(kn_tensor x, kn_onnx_value *value) {
+    const kn_node *node = kn_input("kn_onnx_forward", x);
+    if (!node) return false;
+    *value = (kn_onnx_value){.kind = KN_ONNX_TENSOR,
+                             .dtype = node->dtype,
+                             .shape = kn_ints_shape(node->shape),
+                             .tensor = x,
+                             .count = (size_t)node->shape->product};
+    return true;
+}
+
 bool kn_onnx_wants_output(const kn_onnx_call *call, int index) {
     return index < call->output_count && call->node->outputs[index];
 }

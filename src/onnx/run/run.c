@@ -3,17 +3,6 @@
 
 #include "weights/weights.h"
 
-bool kn_onnx_value_of(kn_tensor x, kn_onnx_value *value) {
-    const kn_node *node = kn_input("kn_onnx_forward", x);
-    if (!node) return false;
-    *value = (kn_onnx_value){.kind = KN_ONNX_TENSOR,
-                             .dtype = node->dtype,
-                             .shape = kn_ints_shape(node->shape),
-                             .tensor = x,
-                             .count = (size_t)node->shape->product};
-    return true;
-}
-
 typedef struct node_label {
     char text[sizeof(kn_printable_text) + 64];
 } node_label;

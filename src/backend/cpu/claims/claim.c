@@ -27,11 +27,3 @@ bool kn_cpu_claims(void *device, const kn_claim *claim) {
 kn_status kn_plan_claim(kn_cpu_kernel *plan) {
     return claimant_of(plan->kernel->claim->kind)->plan(plan);
 }
-
-char *kn_claim_data(const kn_cpu_launch *launch, int index) {
-    const kn_claim_tensor *tensor = &launch->plan->kernel->claim->tensors[index];
-    int64_t offset = tensor->offset;
-    if (tensor->offset_parameter != KN_NO_PARAMETER)
-        offset += (int64_t)launch->parameters[tensor->offset_parameter];
-    return launch->buffers[tensor->buffer] + offset * (int64_t)kn_dtype_size(tensor->dtype);
-}
