@@ -14,10 +14,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define BUCKETS 4096
-
 typedef struct module {
-    struct module *next;
     CUfunction function; /* NULL until it is loaded */
     bool is_listed;      /* in the batch that is being built */
     void *image;         /* between compiling and loading */
@@ -29,7 +26,8 @@ struct kn_cuda_modules {
     kn_mutex lock;
     bool is_exact; /* else NVRTC is older than the GPU, and the driver finishes its PTX */
     uint64_t loaded;
-    module *buckets[BUCKETS];
+    KN_VECTOR(void *) entries; /* each a module */
+    kn_string_map entry_of_source;
 };
 
 kn_status kn_cuda_open_compiler(kn_cuda *cuda, int capability) {
@@ -138,14 +136,18 @@ static kn_status load(kn_cuda *cuda, module *entry) {
 
 static module *find_module(struct kn_cuda_modules *modules, const char *source) {
     const size_t length = strlen(source);
-    module **bucket = &modules->buckets[kn_hash_text(0, source, length) % BUCKETS];
-    for (module *entry = *bucket; entry; entry = entry->next)
-        if (strcmp(entry->source, source) == 0) return entry;
-    module *entry = kn_alloc(1, sizeof *entry + length + 1);
+    const int64_t known = kn_string_map_get(&modules->entry_of_source, source, length);
+    if (known >= 0) return modules->entries.items[known];
+    const size_t place = modules->entries.count;
+    module *entry =
+        KN_RESERVE(modules->entries, place + 1) ? kn_alloc(1, sizeof *entry + length + 1) : NULL;
     if (!entry) return NULL;
     memcpy(entry->source, source, length + 1);
-    entry->next = *bucket;
-    return *bucket = entry;
+    if (!kn_string_map_put(&modules->entry_of_source, entry->source, length, (int64_t)place)) {
+        kn_free(entry);
+        return NULL;
+    }
+    return modules->entries.items[modules->entries.count++] = entry;
 }
 
 static kn_status build(kn_cuda *cuda, module **missing, size_t count) {
