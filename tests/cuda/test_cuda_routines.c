@@ -43,7 +43,7 @@ static void make_copier(copier *self) {
     *self = (copier){
         .routine = {.workspace_bytes = 100, .result_dtype = KN_F32, .launch = copy_operand}};
     assert_ok(kn_cuda_write_step(&self->step, gpu(), &copy, false, (kn_cuda_choice){0}));
-    assert_ok(kn_cuda_compile_steps(gpu(), &self->step, 1));
+    assert_ok(kn_cuda_compile_steps(gpu(), &self->step, 1, true));
 }
 
 static void check_memory(void *memory, kn_dtype dtype, double first) {
@@ -84,7 +84,7 @@ static void check_runs(kn_dtype dtype, int store_count) {
     kn_cuda_step step;
     assert_ok(
         kn_cuda_write_step(&step, cuda, &kernel, false, (kn_cuda_choice){&routine.routine, 0}));
-    assert_ok(kn_cuda_compile_steps(cuda, &step, 1));
+    assert_ok(kn_cuda_compile_steps(cuda, &step, 1, true));
     assert_int_equal(step.workspace_bytes,
                      KN_CUDA_ALIGNMENT + (dtype != KN_F32 && store_count == 1 ? 4 * COUNT : 0));
 

@@ -66,7 +66,7 @@ static kn_status build(kn_cuda *cuda, cuda_executable *ready, size_t *workspace_
     }
     *workspace_bytes = kn_cuda_share_workspace(program, ready->steps);
     kn_cuda_form_batches(program, ready->steps);
-    return kn_cuda_compile_steps(cuda, ready->steps, program->kernel_count);
+    return kn_cuda_compile_steps(cuda, ready->steps, program->kernel_count, false);
 }
 
 kn_status kn_cuda_prepare(void *device, const kn_program *program, void **result,

@@ -4,6 +4,7 @@
 
 #include "backend/cuda/codegen/write.h"
 #include "backend/cuda/compile.h"
+#include "backend/cuda/saved_source.h"
 
 #include <string.h>
 
@@ -159,7 +160,7 @@ static bool mark_as_batch(kn_cuda_launch *launch) {
     return !text.failed;
 }
 
-kn_status kn_cuda_compile_steps(kn_cuda *cuda, kn_cuda_step *steps, int count) {
+kn_status kn_cuda_compile_steps(kn_cuda *cuda, kn_cuda_step *steps, int count, bool is_trial) {
     const size_t most = (size_t)count * KN_CUDA_MOST_LAUNCHES;
     const char **sources = (const char **)kn_alloc(most, sizeof *sources);
     CUfunction *functions = (CUfunction *)kn_alloc(most, sizeof(CUfunction));
@@ -170,6 +171,8 @@ kn_status kn_cuda_compile_steps(kn_cuda *cuda, kn_cuda_step *steps, int count) {
             kn_cuda_launch *launch = &steps[i].launches[j];
             if (launch->batch_capacity && !mark_as_batch(launch))
                 status = kn_fail(KN_ERROR_MEMORY, "out of host memory while writing a GPU kernel");
+            if (status == KN_OK && !is_trial)
+                status = kn_cuda_save_source(steps[i].kernel, launch->code.text.data);
             sources[total++] = launch->code.text.data;
         }
     }

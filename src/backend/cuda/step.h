@@ -51,7 +51,7 @@ kn_status kn_cuda_write_step(kn_cuda_step *step, const kn_cuda *cuda, const kn_k
 void kn_cuda_free_step(kn_cuda_step *step);
 
 /* Gives each launch its function. */
-kn_status kn_cuda_compile_steps(kn_cuda *cuda, kn_cuda_step *steps, int count);
+kn_status kn_cuda_compile_steps(kn_cuda *cuda, kn_cuda_step *steps, int count, bool is_trial);
 
 /* How many elementwise kernels like this one fit into a launch. */
 int kn_cuda_batch_capacity(const kn_cuda_launch *launch);

@@ -4,6 +4,7 @@
 
 #include "backend/cuda/attention/plan.h"
 #include "backend/cuda/compile.h"
+#include "backend/cuda/saved_source.h"
 #include "base/memory.h"
 
 typedef struct attention {
@@ -38,7 +39,7 @@ static void free_attention(kn_cuda_routine *routine) {
     kn_free(routine);
 }
 
-static kn_status compile(kn_cuda *cuda, attention *self) {
+static kn_status compile(kn_cuda *cuda, const kn_kernel *kernel, attention *self) {
     kn_text texts[KN_ATTENTION_MAX_KERNELS] = {0};
     const char *sources[KN_ATTENTION_MAX_KERNELS] = {0};
     kn_status status = KN_OK;
@@ -46,6 +47,7 @@ static kn_status compile(kn_cuda *cuda, attention *self) {
         kn_attention_source(&self->kernels[i], &texts[i]);
         sources[i] = kn_text_string(&texts[i]);
         if (texts[i].failed) status = KN_ERROR_MEMORY;
+        if (status == KN_OK) status = kn_cuda_save_source(kernel, sources[i]);
     }
     if (status == KN_OK)
         status = kn_cuda_compile(cuda, sources, (size_t)self->count, self->functions);
@@ -73,7 +75,7 @@ kn_status kn_cuda_attention_routine(kn_cuda *cuda, const kn_kernel *kernel, bool
     self->claim = kernel->claim;
     self->count = kn_attention_plan(self->claim, &cuda->target, allows_tf32, self->kernels);
     const kn_status status = self->count
-                                 ? compile(cuda, self)
+                                 ? compile(cuda, kernel, self)
                                  : kn_fail(KN_ERROR_UNSUPPORTED, "no routine runs this claim");
     if (status != KN_OK) {
         kn_free(self);

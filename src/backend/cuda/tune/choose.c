@@ -188,7 +188,8 @@ kn_status kn_cuda_prepare_trials(kn_cuda *cuda, const kn_program *program) {
         status = batch ? add_to_batch(cuda, kernel, program->allows_tf32, batch) : KN_ERROR_MEMORY;
     }
     if (!batch) return status;
-    if (status == KN_OK) status = kn_cuda_compile_steps(cuda, batch->steps, batch->step_count);
+    if (status == KN_OK)
+        status = kn_cuda_compile_steps(cuda, batch->steps, batch->step_count, true);
     for (int i = 0; i < batch->step_count; i++) kn_cuda_free_step(&batch->steps[i]);
     kn_free(batch);
     return status;

@@ -127,7 +127,7 @@ kn_status kn_cuda_time_choice(kn_cuda *cuda, const kn_kernel *kernel, bool allow
     }
     kn_cuda_step step;
     kn_status status = kn_cuda_write_step(&step, cuda, &alone, allows_tf32, choice);
-    if (status == KN_OK) status = kn_cuda_compile_steps(cuda, &step, 1);
+    if (status == KN_OK) status = kn_cuda_compile_steps(cuda, &step, 1, true);
     if (status == KN_OK) status = time_step(cuda, &step, buffers, seconds);
     kn_cuda_free_step(&step);
     return status;
