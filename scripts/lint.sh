@@ -23,6 +23,7 @@ python_lint() { $venv/bin/ruff check --quiet; }
 python_types() { sources '*.py' ':!tests' | xargs $venv/bin/mypy --no-error-summary; }
 shell_lint() { sources '*.sh' .ci/run | xargs shellcheck --external-sources; }
 include_order() { python3 scripts/check_layers.py; }
+tree() { python3 scripts/check_tree.py; }
 links() { python3 scripts/check_links.py; }
 reference() { make --silent reference BUILD="$build"; }
 public_api() { scripts/check_api.sh "$build" && python3 -B scripts/api_record.py; }
@@ -36,7 +37,7 @@ c_analysis() {
 }
 
 failures=()
-for check in c_format python_format python_lint python_types shell_lint include_order links \
+for check in c_format python_format python_lint python_types shell_lint include_order tree links \
     public_api reference c_analysis; do
     echo "lint: $check"
     $check || failures+=("$check")

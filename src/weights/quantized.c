@@ -1,6 +1,6 @@
 /* Quantizes the matrices of a weight set, and converts between quantized and floating-point weights
  * during a load. A matrix NAME is stored as NAME.scales and as its integers, the "words".
- * docs/quantization.md has the layout. */
+ * docs/topics/weights.md#quantized-files has the layout. */
 #include "weights/quantized.h"
 
 #include "base/text.h"

@@ -1,4 +1,4 @@
-/* Each result of a Winograd convolution is within the multiple that docs/cpu.md states of
+/* Each result of a Winograd convolution is within the multiple that docs/internals/cpu.md states of
  * FLT_EPSILON times its own sum of |x| |w|, whatever lies beside its window. */
 #include "harness.h"
 

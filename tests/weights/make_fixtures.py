@@ -46,7 +46,7 @@ def network():
 
 
 def quantized():
-    """Version 1 of the layout, packed as docs/quantization.md says."""
+    """Version 1 of the layout, packed as docs/topics/weights.md says."""
     counts = torch.arange(128).reshape(2, 64)
     fields = (counts % 15 - 8) & 15
     pairs = (fields[:, 0::2] | fields[:, 1::2] << 4).to(torch.uint8)
@@ -67,7 +67,7 @@ def tied():
 
 
 def checksummed():
-    """The checksum as docs/weights.md defines it."""
+    """The checksum as docs/topics/weights.md defines it."""
     values = torch.tensor([[1.5, -2, 3]])
     crc = zlib.crc32(b"w\0F32\0" + struct.pack("<2q", 1, 3) + values.numpy().tobytes())
     checksum = (crc + zlib.crc32(b"epoch\x007\0")) % 2**32
