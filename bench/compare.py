@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Runs Kiln and its peers in turns, and prints how many times as fast Kiln is.
 
-Run it with a Python that has torch. Each time is the median over the turns. On the CPU, eager
+Run it with a Python that has torch. Each time is the median over the turns. On the CPU,
 PyTorch runs with the default allocator and with a heap that is never trimmed, and the better of the
 two counts. On a GPU the peers use CUDA.
 """
@@ -9,6 +9,7 @@ two counts. On a GPU the peers use CUDA.
 import argparse
 import importlib.util
 import json
+import math
 import os
 import statistics
 import subprocess
@@ -99,7 +100,8 @@ def print_table(table: Table, unit: str, as_json: bool) -> None:
     peers = [peer for peer in PEERS if any(peer in row for row in table.values())]
     if not as_json:
         print(f"{'workload':<16}{'Kiln, ' + unit:>11}", end="")
-        print("".join(f"{peer + ', ' + unit:>19}{'ratio':>7}" for peer in peers))
+        print("".join(f"{peer + ', ' + unit:>19}{'ratio':>7}" for peer in peers), end="")
+        print(f"{'to the best':>13}")
     for name, row in table.items():
         if as_json:
             print(json.dumps({"workload": name, "unit": unit, **row}))
@@ -108,7 +110,8 @@ def print_table(table: Table, unit: str, as_json: bool) -> None:
             f"{row[peer]:>19.3f}{row[peer] / row['kiln']:>7.2f}" if peer in row else " " * 26
             for peer in peers
         ]
-        print(f"{name:<16}{row['kiln']:>11.3f}{''.join(cells)}".rstrip())
+        best = min((row[peer] for peer in peers if peer in row), default=math.nan)
+        print(f"{name:<16}{row['kiln']:>11.3f}{''.join(cells)}{best / row['kiln']:>13.2f}")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -156,7 +159,7 @@ def peer_runners(arguments: argparse.Namespace, options: list[str]) -> list[Runn
         if peer != "onnxruntime":
             command += [f"--device={'cpu' if on_cpu else 'cuda'}", f"--mode={peer}"]
         runners.append(Runner(peer, command))
-        if on_cpu and peer == "eager" and not arguments.memory:
+        if on_cpu and peer != "onnxruntime" and not arguments.memory:
             runners.append(Runner(peer, command, UNTRIMMED_HEAP))
     return runners
 
