@@ -92,6 +92,19 @@ static void test_a_mean_between_two_floats_counts_in_full(void **state) {
     assert_holds(kn_var_all(x), 1e-6, 1.0 / 3);
 }
 
+static void test_fused_arithmetic_keeps_its_order(void **state) {
+    (void)state;
+    const kn_tensor x = stored(VECTOR(0.25, 0.75, 2.5)), large = stored(VECTOR(1e7, 1e7, 1e7));
+    const kn_tensor tiny = stored(VECTOR(0x1p-100, 0x1p-99, 0x1p-98));
+    kn_scope scope = kn_scope_open();
+    assert_holds(kn_scope_return(scope, kn_sub(kn_add(x, large), large)), 0, 0, 1, 2);
+    scope = kn_scope_open();
+    assert_holds(kn_scope_return(scope, kn_add_scalar(kn_add_scalar(x, 1e7), -1e7)), 0, 0, 1, 2);
+    scope = kn_scope_open();
+    const kn_tensor grown = kn_mul_scalar(kn_mul_scalar(tiny, 0x1p100), 0x1p100);
+    assert_holds(kn_scope_return(scope, grown), 0, 0x1p100, 0x1p101, 0x1p102);
+}
+
 static void test_running_statistics_of_a_16_bit_norm_converge(void **state) {
     (void)state;
     kn_module *norm = kn_batch_norm_new(
@@ -114,6 +127,7 @@ int main(void) {
         scoped_test(test_attention_keeps_an_f32_bias),
         scoped_test(test_constant_rows_normalise_to_zero),
         scoped_test(test_a_mean_between_two_floats_counts_in_full),
+        scoped_test(test_fused_arithmetic_keeps_its_order),
         scoped_test(test_running_statistics_of_a_16_bit_norm_converge),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

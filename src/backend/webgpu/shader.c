@@ -9,7 +9,6 @@
 /* Keeps one launch of a scatter short enough for drivers that end long ones. */
 #define SCATTER_STAGE_SOURCES 16384
 
-#define ARITHMETIC [KN_OP_ADD] = "$0 + $1", [KN_OP_MUL] = "$0 * $1"
 #define BITWISE [KN_OP_AND] = "$0 & $1", [KN_OP_OR] = "$0 | $1"
 #define EQUALITY [KN_OP_EQ] = "$0 == $1", [KN_OP_NE] = "$0 != $1"
 #define SELECTION [KN_OP_SELECT] = "select($2, $1, $0)"
@@ -20,9 +19,11 @@ static const kn_dialect wgsl = {
     .variable = "var $0: $T = $1;\n",
     .function = "fn $0(p: u32) -> $T {\n",
     .convert = "$T($0)",
-    .float_ops = {ARITHMETIC, SELECTION, [KN_OP_FLOOR] = "floor($0)", [KN_OP_ROUND] = "round($0)"},
-    .integer_ops = {ARITHMETIC, BITWISE, EQUALITY, SELECTION, [KN_OP_SUB] = "$0 - $1",
-                    [KN_OP_XOR] = "$0 ^ $1", [KN_OP_LT] = "$0 < $1", [KN_OP_LE] = "$0 <= $1"},
+    .float_ops = {SELECTION, [KN_OP_FLOOR] = "floor($0)", [KN_OP_ROUND] = "round($0)"},
+    .integer_ops =
+        {BITWISE, EQUALITY,
+         SELECTION, [KN_OP_ADD] = "$0 + $1", [KN_OP_MUL] = "$0 * $1", [KN_OP_SUB] = "$0 - $1",
+         [KN_OP_XOR] = "$0 ^ $1", [KN_OP_LT] = "$0 < $1", [KN_OP_LE] = "$0 <= $1"},
     .bool_ops = {BITWISE, EQUALITY, SELECTION, [KN_OP_XOR] = "$0 != $1"},
 };
 
@@ -184,6 +185,7 @@ kn_status kn_shader_write(kn_shader *shader, const kn_kernel *kernel,
     }
     kn_source_named(&shader->source, "stage", 0);
     kn_source_named(&shader->source, "first_group", 0);
+    kn_source_named(&shader->source, "zero", 0);
     switch (kernel->kind) {
     case KN_KERNEL_MAP: write_map(shader); break;
     case KN_KERNEL_REDUCE:

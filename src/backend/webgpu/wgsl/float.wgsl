@@ -32,11 +32,18 @@ fn le_f32(a: f32, b: f32) -> bool { return (a <= b) & !either_nan(a, b); }
 fn max_f32(a: f32, b: f32) -> f32 { return nan_if(either_nan(a, b), max(a, b)); }
 fn min_f32(a: f32, b: f32) -> f32 { return nan_if(either_nan(a, b), min(a, b)); }
 
+// WGSL lets a compiler reassociate, so (a + b) - a may become b. It cannot see through an argument.
+fn as_rounded(x: f32) -> f32 { return float_of(bits_of(x) ^ args.zero); }
+fn add_f32(a: f32, b: f32) -> f32 { return as_rounded(a + b); }
+fn mul_f32(a: f32, b: f32) -> f32 { return as_rounded(a * b); }
+
 // A compiler may take x - x for 0 and x / x for 1, whatever x is.
-fn sub_f32(a: f32, b: f32) -> f32 { return nan_if((bits_of(a) == bits_of(b)) & !is_finite(a), a - b); }
+fn sub_f32(a: f32, b: f32) -> f32 {
+    return as_rounded(nan_if((bits_of(a) == bits_of(b)) & !is_finite(a), a - b));
+}
 fn div_f32(a: f32, b: f32) -> f32 {
     let has_no_ratio = (magnitude(a) == magnitude(b)) & (!is_finite(a) | !is_true_f32(a));
-    return nan_if(has_no_ratio, quotient(a, b));
+    return as_rounded(nan_if(has_no_ratio, quotient(a, b)));
 }
 
 // Hardware divides through a rough reciprocal. One correction makes exact quotients exact.
