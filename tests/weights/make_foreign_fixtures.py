@@ -165,7 +165,9 @@ def damaged_files():
     deflated = (FOREIGN / "arrays_deflated.npz").read_bytes()
     size = deflated.index(b"PK\x01\x02") + 24
     for name, claim in (("bomb.npz", 1 << 31), ("longer.npz", 140), ("shorter.npz", 1000)):
-        (DAMAGED / name).write_bytes(deflated[:size] + struct.pack("<I", claim) + packed[size + 4 :])
+        (DAMAGED / name).write_bytes(
+            deflated[:size] + struct.pack("<I", claim) + deflated[size + 4 :]
+        )
     plain = (FOREIGN / "arrays.npz").read_bytes()
     (DAMAGED / "flipped.npz").write_bytes(plain.replace(struct.pack("<f", 5), bytes(4), 1))
     np.savez(DAMAGED / "objects.npz", **{"a\x1b[2J\n": np.array([None])})

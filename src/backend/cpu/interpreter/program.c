@@ -96,7 +96,7 @@ static bool wants_band(const builder *b, const kn_cpu_step *load) {
 static int add_load(builder *b, const kn_instruction *source) {
     const kn_dtype stored = b->kernel->buffers[source->buffer].dtype;
     kn_cpu_step load = step_for(b, source, kn_step_load);
-    const kn_access *access = load.access;
+    const kn_access *access = &b->kernel->accesses[source->access];
     int64_t period = 1, positions = 1;
     for (int i = access->rank - 1; i >= 0; i--) {
         positions *= access->size[i];
@@ -175,7 +175,9 @@ static int add_instruction(builder *b, const kn_instruction *source) {
         break;
     case KN_OP_LOAD: return add_load(b, source);
     case KN_OP_GATHER:
-        step.run = step.size == 4 && !step.access->guarded ? b->isa->gather_words : kn_step_gather;
+        step.run = step.size == 4 && !b->kernel->accesses[source->access].guarded
+                       ? b->isa->gather_words
+                       : kn_step_gather;
         step.operands[0] = (int16_t)at_level(b, step.operands[0], source->level);
         return widened(b, add(b, step), b->kernel->buffers[source->buffer].dtype);
     case KN_OP_IOTA: step.run = kn_step_iota; break;
