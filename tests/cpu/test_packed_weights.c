@@ -66,6 +66,46 @@ static void a_packed_weight_lasts_until_it_is_written(void **state) {
     assert_int_equal(live_bytes(), at_first);
 }
 
+/* Beside the same convolution in f64, which keeps nothing and does not use Winograd's method. */
+static void check_convolutions(kn_tensor weight, kn_tensor x, bool transposes) {
+    const kn_tensor wide_x = kn_cast(x, KN_F64), wide_weight = kn_cast(weight, KN_F64);
+    const kn_tensor expected = transposes
+                                   ? kn_conv_transpose2d(wide_x, wide_weight, KN_ABSENT, NULL)
+                                   : kn_conv2d(wide_x, wide_weight, KN_ABSENT, NULL);
+    for (int run = 0; run < RUNS; run++) {
+        const kn_tensor y = transposes ? kn_conv_transpose2d(x, weight, KN_ABSENT, NULL)
+                                       : kn_conv2d(x, weight, KN_ABSENT, NULL);
+        double error = 1;
+        assert_ok(kn_read_f64(kn_max_all(kn_abs(kn_sub(y, expected))), &error, 1));
+        assert_true(error < 0.01);
+    }
+}
+
+static void a_winograd_convolution_keeps_its_weight_too(void **state) {
+    (void)state;
+    static const int64_t channels[][2] = {{128, 128}, {131, 77}, {70, 203}};
+    for (int i = 0; i < 6; i++) {
+        const int64_t *size = channels[i / 2];
+        const bool transposes = i % 2;
+        kn_scope scope = kn_scope_open();
+        const kn_tensor weight =
+            kn_variable_new(kn_random_normal(KN_SHAPE(size[0], size[1], 3, 3), 0, 1, NULL), NULL);
+        kn_scope_close(scope);
+        const uint64_t with_weight = live_bytes();
+        for (int round = 0; round < 2; round++) {
+            scope = kn_scope_open();
+            check_convolutions(weight,
+                               kn_random_normal(KN_SHAPE(2, size[!transposes], 13, 16), 0, 1, NULL),
+                               transposes);
+            kn_scope_close(scope);
+            assert_true(live_bytes() >= with_weight + (uint64_t)(size[0] * size[1]) * 9 * 4);
+            negate(weight);
+            assert_int_equal(live_bytes(), with_weight);
+        }
+        assert_ok(kn_release(weight));
+    }
+}
+
 #ifdef KILN_TESTS_CORE_ONLY
 static void loading_replaces_a_packed_weight(void **state) {
     (void)state;
@@ -117,8 +157,10 @@ int main(void) {
     if (kn_device_find("cpu", &cpu) != KN_OK || kn_set_default_device(cpu) != KN_OK ||
         kn_set_threads(2) != KN_OK)
         return 1;
-    const struct CMUnitTest tests[] = {cmocka_unit_test(a_packed_weight_lasts_until_it_is_written),
-                                       cmocka_unit_test(loading_replaces_a_packed_weight),
-                                       cmocka_unit_test(nothing_is_kept_near_the_memory_limit)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_packed_weight_lasts_until_it_is_written),
+        cmocka_unit_test(a_winograd_convolution_keeps_its_weight_too),
+        cmocka_unit_test(loading_replaces_a_packed_weight),
+        cmocka_unit_test(nothing_is_kept_near_the_memory_limit)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

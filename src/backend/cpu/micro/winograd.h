@@ -11,7 +11,7 @@
 #define NEAR2 (NEAR * NEAR)
 #define FAR2 (FAR * FAR)
 
-/* Lagrange's denominators go with the side that has the taps. */
+/* Lagrange's denominators go into the transform back, whose factors absorb most of them. */
 #define ZERO_SCALE (1 / (NEAR2 * FAR2))
 #define NEAR_SCALE (1 / (2 * NEAR2 * (NEAR2 - FAR2)))
 #define FAR_SCALE (1 / (2 * FAR2 * (FAR2 - NEAR2)))
@@ -40,9 +40,9 @@ INLINE void line_to_points(floats *to, const floats *x, const int side) {
         set_pair(to + 3, add_scaled(x[0], FAR2, x[2]), FAR, add_scaled(x[1], FAR2, x[3]));
         to[5] = x[3];
     } else {
-        to[0] = x[0] * ZERO_SCALE;
-        set_pair(to + 1, add_scaled(x[0], NEAR2, x[2]) * NEAR_SCALE, NEAR * NEAR_SCALE, x[1]);
-        set_pair(to + 3, add_scaled(x[0], FAR2, x[2]) * FAR_SCALE, FAR * FAR_SCALE, x[1]);
+        to[0] = x[0];
+        set_pair(to + 1, add_scaled(x[0], NEAR2, x[2]), NEAR, x[1]);
+        set_pair(to + 3, add_scaled(x[0], FAR2, x[2]), FAR, x[1]);
         to[5] = x[2];
     }
 }
@@ -50,15 +50,13 @@ INLINE void line_to_points(floats *to, const floats *x, const int side) {
 INLINE void line_from_points(floats *to, const floats *x, const int side) {
     const floats near_even = x[1] + x[2], near_odd = x[1] - x[2];
     const floats far_even = x[3] + x[4], far_odd = x[3] - x[4];
+    to[0] = add_scaled(add_scaled(x[0] * ZERO_SCALE, NEAR_SCALE, near_even), FAR_SCALE, far_even);
+    to[1] = add_scaled(near_odd * (NEAR * NEAR_SCALE), FAR * FAR_SCALE, far_odd);
     if (side == KN_TILE_SIDE) {
-        to[0] = x[0] + near_even + far_even;
-        to[1] = add_scaled(near_odd * NEAR, FAR, far_odd);
-        to[2] = add_scaled(near_even * NEAR2, FAR2, far_even);
-        to[3] = add_scaled(add_scaled(x[5], NEAR * NEAR2, near_odd), FAR * FAR2, far_odd);
+        to[2] = add_scaled(near_even * (NEAR2 * NEAR_SCALE), FAR2 * FAR_SCALE, far_even);
+        to[3] = add_scaled(add_scaled(x[5], NEAR * NEAR2 * NEAR_SCALE, near_odd),
+                           FAR * FAR2 * FAR_SCALE, far_odd);
     } else {
-        to[0] =
-            add_scaled(add_scaled(x[0] * ZERO_SCALE, NEAR_SCALE, near_even), FAR_SCALE, far_even);
-        to[1] = add_scaled(near_odd * (NEAR * NEAR_SCALE), FAR * FAR_SCALE, far_odd);
         to[2] =
             add_scaled(add_scaled(x[5], NEAR2 * NEAR_SCALE, near_even), FAR2 * FAR_SCALE, far_even);
     }
@@ -68,15 +66,19 @@ static float *points_at(const kn_square *square, int64_t channel) {
     return square->points + channel / PANEL_FLOATS * square->panel_stride + channel % PANEL_FLOATS;
 }
 
-INLINE void vectors_to_points(const kn_square *square, const int side, const bool gives_taps) {
+INLINE void vectors_to_points(const kn_square *square, const int side, const bool gives_taps,
+                              const int height, const int width) {
     const int64_t stride = square->point_stride, count = square->channels;
+    const box_layout boxes = boxes_of(side, gives_taps, height, width);
     for (int64_t at = 0; at + LANES <= count; at += LANES) {
         floats half[KN_PATCH_SIDE][KN_PATCH_SIDE], line[KN_PATCH_SIDE], points[KN_PATCH_SIDE];
+        measurement measured;
         UNROLLED for (int y = 0; y < side; y++) {
             UNROLLED for (int x = 0; x < side; x++) {
                 line[x] = *(const floats *)(square->pixels[y * side + x] + at);
             }
             line_to_points(half[y], line, side);
+            measure_row(&measured, boxes, y, line);
             /* The first columns of the next patch are the last of this one. */
             if (side == KN_TAPS_SIDE || !square->next) continue;
             UNROLLED for (int x = side - KN_TILE_SIDE; x < side; x++) {
@@ -84,20 +86,21 @@ INLINE void vectors_to_points(const kn_square *square, const int side, const boo
             }
         }
         float *to = points_at(square, at);
+        store_measurement(&measured, boxes, to, stride);
         UNROLLED for (int x = 0; x < KN_PATCH_SIDE; x++) {
             UNROLLED for (int y = 0; y < side; y++) line[y] = half[y][x];
             line_to_points(points, line, side);
             UNROLLED for (int y = 0; y < KN_PATCH_SIDE; y++, to += stride) * (floats *)to =
                 points[y];
         }
-        to = points_at(square, at);
-        if (side == KN_TAPS_SIDE)
-            measure(square, at, to, side, false, side, side);
-        else if (square->extent[0] + square->extent[1] == 2 * KN_TILE_SIDE)
-            measure(square, at, to, side, gives_taps, KN_TILE_SIDE, KN_TILE_SIDE);
-        else
-            measure(square, at, to, side, gives_taps, square->extent[0], square->extent[1]);
     }
+}
+
+INLINE void image_to_points(const kn_square *square, const int side, const bool gives_taps) {
+    if (square->extent[0] + square->extent[1] == 2 * KN_TILE_SIDE)
+        vectors_to_points(square, side, gives_taps, KN_TILE_SIDE, KN_TILE_SIDE);
+    else
+        vectors_to_points(square, side, gives_taps, square->extent[0], square->extent[1]);
 }
 
 INLINE void vectors_from_points(const kn_square *square, const int side) {
@@ -135,13 +138,13 @@ static kn_square last_channels(const kn_square *square, floats *room) {
 
 static void whole_to_points(const kn_square *square) {
     if (square->side == KN_TAPS_SIDE)
-        vectors_to_points(square, KN_TAPS_SIDE, false);
+        vectors_to_points(square, KN_TAPS_SIDE, false, KN_TAPS_SIDE, KN_TAPS_SIDE);
     else if (square->side == KN_TILE_SIDE)
-        vectors_to_points(square, KN_TILE_SIDE, true);
+        image_to_points(square, KN_TILE_SIDE, true);
     else if (square->gives_taps)
-        vectors_to_points(square, KN_PATCH_SIDE, true);
+        image_to_points(square, KN_PATCH_SIDE, true);
     else
-        vectors_to_points(square, KN_PATCH_SIDE, false);
+        image_to_points(square, KN_PATCH_SIDE, false);
 }
 
 static void whole_from_points(const kn_square *square) {

@@ -28,54 +28,89 @@ INLINE floats *plane_of(float *points, int64_t stride, int64_t plane) {
     return (floats *)(points + plane * stride);
 }
 
-/* The sum of the `length` values from x[0] on, where length is at most `most`. */
-INLINE floats run_sum(const floats *x, int length, const int most) {
-    floats sum = x[0];
-    UNROLLED for (int i = 1; i < most; i++) {
-        if (i < length) sum += x[i];
-    }
-    return sum;
+/* A square's floor is the least sum of magnitudes in a box, over the places that the box can take.
+ * Each result meets one such box of a patch, and every single element of the other square. This is
+ * passed by value, so that its constants unroll the loops. */
+typedef struct box_layout {
+    int side, most_box, box_height, box_width, places_down, places_across;
+} box_layout;
+
+/* The energy and the floor, taken row by row as a square is transformed. */
+typedef struct measurement {
+    floats runs[KN_PATCH_SIDE][KN_TILE_SIDE], energies[3];
+    floats any; /* 0 only if every element is; for taps, their sum */
+} measurement;
+
+INLINE box_layout boxes_of(const int side, const bool gives_taps, const int height,
+                           const int width) {
+    if (side != KN_PATCH_SIDE) return (box_layout){side, 1, 1, 1, height, width};
+    if (gives_taps)
+        return (box_layout){side, KN_TILE_SIDE, height, width, KN_TAPS_SIDE, KN_TAPS_SIDE};
+    return (box_layout){side, KN_TAPS_SIDE, KN_TAPS_SIDE, KN_TAPS_SIDE, height, width};
 }
 
-/* The floor is the least sum of magnitudes in a box, over the places that the box can take. Each
- * result meets one such box of a patch, and every single element of the other square. */
-INLINE void measure(const kn_square *square, int64_t at, float *to, const int side,
-                    const bool gives_taps, const int height, const int width) {
-    const bool box_is_tile = side == KN_PATCH_SIDE && gives_taps;
-    const int most_box = side != KN_PATCH_SIDE ? 1 : gives_taps ? KN_TILE_SIDE : KN_TAPS_SIDE;
-    const int most_places = side - most_box + 1;
-    const int box[] = {box_is_tile ? height : most_box, box_is_tile ? width : most_box};
-    const int places[] = {box_is_tile ? most_places : height, box_is_tile ? most_places : width};
-    floats runs[KN_TILE_SIDE][KN_PATCH_SIDE], energies[3] = {0};
-    floats any = {0}; /* 0 only if every element is; for taps, their sum */
-    UNROLLED for (int y = 0; y < side; y++) {
-        floats line[KN_PATCH_SIDE];
-        UNROLLED for (int x = 0; x < side; x++) {
-            line[x] = magnitude_of(*(const floats *)(square->pixels[y * side + x] + at));
-            energies[x % 3] = multiply_add(line[x], line[x], energies[x % 3]);
-            if (side == KN_TAPS_SIDE)
-                any += line[x];
-            else
-                any = (floats)((ints)any | (ints)line[x]);
-        }
-        UNROLLED for (int x = 0; x < most_places; x++) {
-            runs[x][y] = run_sum(line + x, box[1], most_box);
+/* The sum of `box` values from each place on. Whole boxes share terms with their neighbours. */
+INLINE void box_sums(const box_layout b, floats *sums, const floats *x, const int box) {
+    if (b.most_box == KN_TAPS_SIDE) {
+        const floats front = x[1] + x[2], back = x[3] + x[4];
+        sums[0] = x[0] + front;
+        sums[1] = front + x[3];
+        sums[2] = x[2] + back;
+        sums[3] = back + x[5];
+    } else if (b.most_box == KN_TILE_SIDE && box == KN_TILE_SIDE) {
+        const floats middle = x[2] + x[3], front = x[1] + middle;
+        sums[0] = x[0] + front;
+        sums[1] = front + x[4];
+        sums[2] = middle + x[4] + x[5];
+    } else {
+        UNROLLED for (int place = 0; place <= b.side - b.most_box; place++) {
+            sums[place] = x[place];
+            UNROLLED for (int i = 1; i < b.most_box - 1; i++) {
+                if (i < box) sums[place] += x[place + i];
+            }
         }
     }
-    floats least = splat(FLT_MAX);
-    if (side == KN_TAPS_SIDE) least = any * MAX_TAP_FLOOR;
-    UNROLLED for (int x = 0; x < most_places; x++) {
-        floats of_column = run_sum(runs[x], box[0], most_box);
-        UNROLLED for (int y = 1; y < most_places; y++) {
-            if (y < places[0])
-                of_column = at_most(of_column, run_sum(runs[x] + y, box[0], most_box));
-        }
-        if (x < places[1]) least = at_most(least, of_column);
+}
+
+/* Whether the boxes in the four corners cover a patch, so that they tell if it is all 0. */
+INLINE bool corners_cover(const box_layout b) {
+    return b.most_box > 1 && b.box_height + b.box_width == 2 * b.most_box;
+}
+
+INLINE void measure_row(measurement *m, const box_layout b, const int y, const floats *row) {
+    floats line[KN_PATCH_SIDE];
+    if (y == 0) m->energies[0] = m->energies[1] = m->energies[2] = m->any = (floats){0};
+    UNROLLED for (int x = 0; x < b.side; x++) {
+        line[x] = magnitude_of(row[x]);
+        m->energies[x % 3] = multiply_add(line[x], line[x], m->energies[x % 3]);
+        if (b.side == KN_TAPS_SIDE)
+            m->any += line[x];
+        else if (!corners_cover(b))
+            m->any = (floats)((ints)m->any | (ints)line[x]);
     }
-    const floats energy = (energies[0] + energies[1] + energies[2]) * ENERGY_SCALE;
+    box_sums(b, m->runs[y], line, b.box_width);
+}
+
+INLINE void store_measurement(const measurement *m, const box_layout b, float *points,
+                              int64_t stride) {
+    const int last = b.side - b.most_box;
+    floats any = m->any, least = splat(FLT_MAX);
+    if (b.side == KN_TAPS_SIDE) least = any * MAX_TAP_FLOOR;
+    UNROLLED for (int x = 0; x <= last; x++) {
+        floats column[KN_PATCH_SIDE], boxes[KN_TILE_SIDE];
+        UNROLLED for (int y = 0; y < b.side; y++) column[y] = m->runs[y][x];
+        box_sums(b, boxes, column, b.box_height);
+        floats of_column = boxes[0];
+        UNROLLED for (int y = 1; y <= last; y++) {
+            if (y < b.places_down) of_column = at_most(of_column, boxes[y]);
+        }
+        if (x < b.places_across) least = at_most(least, of_column);
+        if (corners_cover(b) && (x == 0 || x == last)) any += boxes[0] + boxes[last];
+    }
+    const floats energy = (m->energies[0] + m->energies[1] + m->energies[2]) * ENERGY_SCALE;
     const floats minimum = (floats)((any != 0) & (ints)splat(MIN_ENERGY));
-    *plane_of(to, square->point_stride, KN_ENERGY) = at_least(energy, minimum);
-    *plane_of(to, square->point_stride, KN_FLOOR) = least;
+    *plane_of(points, stride, KN_ENERGY) = at_least(energy, minimum);
+    *plane_of(points, stride, KN_FLOOR) = least;
 }
 
 /* The lanes of one vector that a set of columns holds. */

@@ -5,6 +5,11 @@
 
 #include <string.h>
 
+#define LINE_FLOATS (KN_ALIGNMENT / (int64_t)sizeof(float))
+
+/* Kept weights stream from main memory faster than the hardware prefetches them. */
+#define WEIGHTS_AHEAD 768
+
 static int64_t full_panel(const kn_tiled_conv *c) {
     return (int64_t)c->isa->lanes * c->isa->panel_vectors;
 }
@@ -30,6 +35,20 @@ static void transform_image(const kn_tiled_conv *c, const kn_tiled_image *image,
     }
 }
 
+static void transform_block(const kn_tiled_conv *c, kn_weight_block block, int64_t depth,
+                            kn_square *square) {
+    int64_t offsets[KN_TAPS];
+    for (int place = 0; place < KN_TAPS; place++) offsets[place] = kn_tap_offset(c, &block, place);
+    for (int64_t i = 0; i < depth; i++, square->points += right_panel(c)) {
+        float *first = (float *)block.data + i * block.depth_stride;
+        for (int place = 0; place < KN_TAPS; place++)
+            square->pixels[place] = first + offsets[place];
+        for (int64_t at = 0; c->kept_weight && at < block.depth_stride; at += LINE_FLOATS)
+            __builtin_prefetch(first + at + WEIGHTS_AHEAD, 0, 2);
+        c->isa->to_points(square);
+    }
+}
+
 static void transform_weights(const kn_tiled_conv *c, kn_position_run depth,
                               kn_position_run columns, kn_square square, float *room) {
     square.side = KN_TAPS_SIDE;
@@ -39,15 +58,22 @@ static void transform_weights(const kn_tiled_conv *c, kn_position_run depth,
         kn_weight_block block = kn_weights_from(c, depth.start + done, columns.start);
         if (block.column_stride != 1)
             block = kn_gather_weights(c, block, count, columns.count, room);
-        int64_t offsets[KN_TAPS];
-        for (int place = 0; place < KN_TAPS; place++)
-            offsets[place] = kn_tap_offset(c, &block, place);
-        for (int64_t i = 0; i < count; i++, square.points += right_panel(c)) {
-            float *first = (float *)block.data + i * block.depth_stride;
-            for (int place = 0; place < KN_TAPS; place++)
-                square.pixels[place] = first + offsets[place];
-            c->isa->to_points(&square);
-        }
+        transform_block(c, block, count, &square);
+    }
+}
+
+static void transform_kept_weights(const kn_tiled_conv *c, kn_position_run depth,
+                                   kn_position_run columns, kn_square square) {
+    const int64_t panel = right_panel(c);
+    float *points = square.points;
+    square.side = KN_TAPS_SIDE;
+    for (int64_t done = 0; done < columns.count; done += panel, points += square.panel_stride) {
+        const int64_t first = (columns.start + done) * c->w->depth + depth.start * panel;
+        const kn_weight_block block = {
+            c->kept_weight + first * KN_TAPS, KN_TAPS * panel, {KN_TAPS_SIDE * panel, panel}, 1};
+        square.points = points;
+        square.channels = KN_MIN(panel, columns.count - done);
+        transform_block(c, block, depth.count, &square);
     }
 }
 
@@ -84,6 +110,8 @@ static void make_right(const kn_cpu_launch *launch, char *scratch, int64_t index
                               .panel_stride = right_panel(c) * w->depth_block};
     if (c->gives_weight)
         transform_image(c, &c->patches, depth, columns, square, right_panel(c));
+    else if (c->kept_weight)
+        transform_kept_weights(c, depth, columns, square);
     else
         transform_weights(c, depth, columns, square, (float *)(scratch + w->taps_at));
 }
@@ -105,29 +133,6 @@ static void share_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
             make_right(launch, kn_scratch_of(launch, worker), (task - lefts) / layers,
                        task % layers);
     }
-}
-
-/* Weights that a task transforms for itself come from main memory, so those of its next layer are
- * prefetched while it multiplies. */
-static kn_lookahead next_weights(const kn_tiled_conv *c, int64_t across, int64_t layer,
-                                 const kn_product_block *block) {
-    const kn_winograd *w = c->w;
-    const kn_position_run depth = kn_piece(layer + 1, w->depth_block, w->depth),
-                          columns = kn_piece(across, w->column_block, w->columns);
-    if (c->gives_weight || w->right.is_shared || depth.count <= 0) return (kn_lookahead){0};
-    /* Each output channel has one run of them, or with channels last one for each tap. */
-    const int64_t *strides = c->conv->weight_stride, runs = strides[1] == 1 ? KN_TAPS : 1;
-    const int64_t size = sizeof(float);
-    kn_lookahead ahead = {
-        .buffers = {(const char *)kn_weights_from(c, depth.start, columns.start).data},
-        .count = 1,
-        .rows = (c->gives_input ? depth : columns).count * runs,
-        .row_stride = strides[0] / runs * size,
-        .row_bytes = (c->gives_input ? columns : depth).count * KN_TAPS / runs * size};
-    const int64_t turns = KN_PLANES * kn_ceil_div(block->rows, block->strip) *
-                          kn_ceil_div(block->vectors, c->isa->panel_vectors);
-    ahead.lines_each = kn_ceil_div(ahead.rows * kn_ceil_div(ahead.row_bytes, KN_ALIGNMENT), turns);
-    return ahead;
 }
 
 /* Those of `tiles` that need this plane, counted from the first. */
@@ -172,8 +177,6 @@ static void sum_layers(const kn_cpu_launch *launch, char *scratch, int64_t down,
         const float *right = points_of(launch, scratch, &w->right, across, layer);
         block.depth = kn_piece(layer, w->depth_block, w->depth).count;
         block.adds_to_c = layer > layers.start;
-        kn_lookahead ahead = next_weights(c, across, layer, &block);
-        block.ahead = ahead.rows ? &ahead : NULL;
         const kn_position_run tiles = c->gives_weight ? kn_piece(layer, w->depth_block, w->depth)
                                                       : kn_piece(down, w->row_block, w->rows);
         for (int plane = 0; plane < KN_PLANES; plane++) {
@@ -300,9 +303,30 @@ static kn_tiled_conv describe(const kn_cpu_launch *launch) {
     return c;
 }
 
+/* Weights that do not change are gathered once, as the right operand of a GEMM would be. */
+static const float *keep_weight(const kn_tiled_conv *c, kn_cpu_launch *launch) {
+    if (c->gives_weight || c->w->column_block % right_panel(c)) return NULL;
+    const kn_weight_block weights = kn_weights_from(c, 0, 0);
+    kn_contraction gemm = {.batches = 1,
+                           .m = c->w->rows,
+                           .n = c->w->columns,
+                           .k = c->w->depth * KN_TAPS,
+                           .b_column_stride = weights.column_stride,
+                           .column_block = c->w->column_block,
+                           .threads = c->w->threads,
+                           .packs_b = weights.column_stride != 1,
+                           .b_batch = kn_access_at(0),
+                           .b_depth = kn_access_at(c->conv->weight_offset)};
+    kn_access_append(&gemm.b_depth, c->w->depth, weights.depth_stride);
+    for (int axis = 0; axis < 2; axis++)
+        kn_access_append(&gemm.b_depth, KN_TAPS_SIDE, weights.tap_strides[axis]);
+    return kn_kept_panels(&gemm, launch, c->conv->weight);
+}
+
 void kn_winograd_run(kn_cpu_launch *launch) {
     const kn_winograd *w = launch->plan->winograd;
-    const kn_tiled_conv c = describe(launch);
+    kn_tiled_conv c = describe(launch);
+    c.kept_weight = keep_weight(&c, launch);
     launch->argument = &c;
     kn_launch_job(launch, w->threads, shared_blocks(w, &w->left) + shared_blocks(w, &w->right),
                   share_tasks);

@@ -20,7 +20,8 @@ typedef struct kn_tiled_conv {
     bool gives_weight, gives_input;
     kn_tiled_image patches, tiles;
     const float *weight;
-    float *results; /* NULL if each tile runs the epilogue itself */
+    const float *kept_weight; /* or NULL; as [panel][depth][tap][column] */
+    float *results;           /* NULL if each tile runs the epilogue itself */
 } kn_tiled_conv;
 
 typedef struct kn_corner {
