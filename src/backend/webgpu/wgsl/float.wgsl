@@ -92,15 +92,20 @@ fn exp_f32(x: f32) -> f32 {
     return nan_if(is_nan(x), scaled(1.0 + e.rest, e.exponent));
 }
 
+// For an exponent within 30 of 0.
+fn small_expm1(e: Exponential) -> f32 {
+    let unit = power_of_two(e.exponent);
+    return select(e.rest * unit + (unit - 1.0), e.rest, e.exponent == 0);
+}
+
 fn expm1_f32(x: f32) -> f32 {
     let e = exponential(x);
-    let unit = power_of_two(clamp(e.exponent, -30, 30));
-    let near = select(e.rest * unit + (unit - 1.0), with_sign_of(e.rest, x), e.exponent == 0);
+    let near = with_sign_of(small_expm1(Exponential(e.rest, clamp(e.exponent, -30, 30))), x);
     return nan_if(is_nan(x), select(near, scaled(1.0 + e.rest, e.exponent), e.exponent > 30));
 }
 
 fn tanh_f32(x: f32) -> f32 {
-    let e = expm1_f32(2.0 * min(abs(x), 10.0));
+    let e = small_expm1(exponential(2.0 * min(abs(x), 10.0)));
     return nan_if(is_nan(x), with_sign_of(select(e / (e + 2.0), 1.0, abs(x) > 9.0), x));
 }
 
