@@ -8,13 +8,13 @@ from pathlib import Path
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 PANELS = {"Two CPU cores": "Two CPU cores", "CUDA": "NVIDIA H200"}
 PANEL_WIDTH, LABEL_WIDTH, BAR_WIDTH, ROW_HEIGHT, TOP = 400, 115, 230, 22, 60
-LEAST, MOST = 0.5, 40
+LEAST, MOST = 0.8, 6
 
 
 def ratios_under(heading: str, page: str) -> list[tuple[str, str]]:
-    """Each workload of the section, with its ratio to eager PyTorch."""
+    """Each workload of the section, with the last cell of its row: the ratio to the best peer."""
     section = page.split(f"## {heading}\n")[1].split("\n## ")[0]
-    return re.findall(r"^\| `([\w-]+)` \| [\d.]+ \| [\d.]+ \| ([\d.]+) \|", section, re.MULTILINE)
+    return re.findall(r"^\| `([\w-]+)` \| [\d.]+ \|.* ([\d.]+) \|$", section, re.MULTILINE)
 
 
 def position(ratio: float) -> int:
@@ -43,7 +43,7 @@ def main() -> None:
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}"',
         ' font-family="sans-serif" font-size="13">',
         '<rect width="100%" height="100%" fill="white"/>',
-        '<text x="10" y="22" font-size="15">Times as fast as eager PyTorch (log scale)</text>',
+        '<text x="10" y="22" font-size="15">Times as fast as the best peer (log scale)</text>',
     ]
     for i, (title, rows) in enumerate(tables.items()):
         lines += [f'<g transform="translate({i * PANEL_WIDTH})">', *panel(title, rows), "</g>"]
