@@ -50,11 +50,8 @@ static void report_slotless(const char *op, kn_tensor x) {
 
 static kn_node *shared_input(kn_context *context, const char *op, kn_tensor x,
                              const kn_slot_entry *entry) {
-    /* A variable use holds its cell, so if the handle is still valid, the cell is the right one. */
-    const kn_variable_use *use =
-        kn_find_use(context, atomic_load_explicit(&entry->target, memory_order_acquire));
-    if (use && atomic_load_explicit(&entry->generation, memory_order_acquire) == x.generation)
-        return use->node;
+    const kn_variable_use *use = kn_use_of_handle(context, x, entry);
+    if (use) return use->node;
     kn_cell *cell = kn_cell_of(x);
     if (!cell) kn_report(op, KN_ERROR_HANDLE, "the tensor handle is stale: it was released");
     kn_node *node = cell ? kn_node_of_cell(context, cell, op) : NULL;

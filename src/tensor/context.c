@@ -1,16 +1,15 @@
 /* Each thread's context: made at first use, freed when the thread ends, or swapped by the user. */
 #include "tensor/context.h"
 
-#include "base/threads.h"
 #include "tensor/variable_use.h"
 
+KN_THREAD_LOCAL kn_context *kn_thread_context;
 static KN_THREAD_LOCAL kn_context own_context;
-static KN_THREAD_LOCAL kn_context *current;
 static KN_THREAD_LOCAL kn_callback at_exit;
 
 static void tear_down(void *argument) {
-    kn_context *context = argument, *previous = current;
-    current = context;
+    kn_context *context = argument, *previous = kn_thread_context;
+    kn_thread_context = context;
     if (context->step_depth) kn_finish_step(context, false);
     kn_drop_frames(context, 0);
     if (context->staged_count) kn_sync();
@@ -36,15 +35,14 @@ static void tear_down(void *argument) {
     kn_slot_owner_free(&context->slots);
     kn_graph_free(&context->graph);
     *context = (kn_context){0};
-    current = previous == context ? NULL : previous;
+    kn_thread_context = previous == context ? NULL : previous;
 }
 
-kn_context *kn_current_context(void) {
-    if (current) return current;
+kn_context *kn_enter_own_context(void) {
     at_exit = (kn_callback){tear_down, &own_context};
     kn_at_thread_exit(&at_exit);
-    current = &own_context;
-    return current;
+    kn_thread_context = &own_context;
+    return kn_thread_context;
 }
 
 kn_context *kn_context_new(void) {
@@ -52,15 +50,15 @@ kn_context *kn_context_new(void) {
 }
 
 kn_context *kn_context_swap(kn_context *context) {
-    kn_context *previous = current == &own_context ? NULL : current;
-    current = context;
+    kn_context *previous = kn_thread_context == &own_context ? NULL : kn_thread_context;
+    kn_thread_context = context;
     kn_error_redirect(context ? &context->error : NULL);
     return previous;
 }
 
 void kn_context_free(kn_context *context) {
     if (!context) return;
-    if (context == current) kn_context_swap(NULL);
+    if (context == kn_thread_context) kn_context_swap(NULL);
     tear_down(context);
     kn_free(context);
 }

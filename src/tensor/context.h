@@ -3,6 +3,7 @@
 #ifndef KILN_TENSOR_CONTEXT_H
 #define KILN_TENSOR_CONTEXT_H
 
+#include "base/threads.h"
 #include "runtime/execute.h"
 #include "tensor/slots.h"
 #include "tensor/snapshot.h"
@@ -124,7 +125,14 @@ struct kn_context {
     kn_error_slot error;
 };
 
-kn_context *kn_current_context(void);
+/* NULL until the thread's first call, and after a swap back to its own context. */
+extern KN_THREAD_LOCAL kn_context *kn_thread_context;
+
+kn_context *kn_enter_own_context(void);
+
+static inline kn_context *kn_current_context(void) {
+    return kn_thread_context ? kn_thread_context : kn_enter_own_context();
+}
 
 static inline kn_frame *kn_innermost_frame(const kn_context *context) {
     return context->frames.count ? &context->frames.items[context->frames.count - 1] : NULL;

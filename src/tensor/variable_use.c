@@ -6,9 +6,13 @@
 
 kn_cell *kn_cell_of(kn_tensor handle) {
     const kn_slot_owner *owner = NULL;
-    if (!kn_slot_find(handle, &owner) || owner != &kn_shared_slots) return NULL;
-    kn_cells_lock();
     const kn_slot_entry *entry = kn_slot_find(handle, &owner);
+    if (!entry || owner != &kn_shared_slots) return NULL;
+    const kn_variable_use *use =
+        kn_thread_context ? kn_use_of_handle(kn_thread_context, handle, entry) : NULL;
+    if (use) return kn_cell_retain(use->cell);
+    kn_cells_lock();
+    entry = kn_slot_find(handle, &owner);
     kn_cell *cell = entry ? kn_cell_retain(entry->target) : NULL;
     kn_cells_unlock();
     return cell;
@@ -17,6 +21,15 @@ kn_cell *kn_cell_of(kn_tensor handle) {
 kn_variable_use *kn_find_use(const kn_context *context, const kn_cell *cell) {
     const int index = kn_pointer_map_get(&context->use_of_cell, cell);
     return index < 0 ? NULL : &context->uses.items[index];
+}
+
+const kn_variable_use *kn_use_of_handle(const kn_context *context, kn_tensor handle,
+                                        const kn_slot_entry *entry) {
+    /* A use holds its cell, so if the handle is still valid, the cell is the right one. */
+    const kn_variable_use *use =
+        kn_find_use(context, atomic_load_explicit(&entry->target, memory_order_acquire));
+    const uint32_t generation = atomic_load_explicit(&entry->generation, memory_order_acquire);
+    return generation == handle.generation ? use : NULL;
 }
 
 bool kn_add_use(kn_context *context, kn_cell *cell, kn_node *node, kn_use_kind kind,

@@ -9,6 +9,10 @@ kn_cell *kn_cell_of(kn_tensor handle);
 
 kn_variable_use *kn_find_use(const kn_context *context, const kn_cell *cell);
 
+/* The context's use of the cell behind a shared handle, or NULL. It takes no lock. */
+const kn_variable_use *kn_use_of_handle(const kn_context *context, kn_tensor handle,
+                                        const kn_slot_entry *entry);
+
 /* Makes `node` what the cell stands for, taking a reference to both. */
 bool kn_add_use(kn_context *context, kn_cell *cell, kn_node *node, kn_use_kind kind,
                 int64_t host_counter);
