@@ -19,7 +19,7 @@ endif()
 # ctest lists these as not run.
 set(disabled "")
 if(NOT KILN_WITH_THREADS)
-  list(APPEND disabled test_threads test_thread_pool test_races test_planning_time)
+  list(APPEND disabled test_threads test_thread_pool test_thread_census test_races test_planning_time)
 endif()
 if(CMAKE_CROSSCOMPILING)
   list(APPEND disabled test_planning_time test_depthwise_speed) # they compare times

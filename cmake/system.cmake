@@ -14,7 +14,7 @@ endif()
 
 if(NOT KILN_WITH_THREADS)
   list(APPEND system_sources no_threads)
-  list(FILTER core_sources EXCLUDE REGEX "/base/thread_pool\\.c$")
+  list(FILTER core_sources EXCLUDE REGEX "/base/thread_(pool|census)\\.c$")
   add_compile_definitions(KN_WITHOUT_THREADS)
 elseif(WIN32)
   list(APPEND system_sources windows_threads)

@@ -17,11 +17,14 @@ typedef struct tally {
     int threads;
     int runs[MAX_TASKS];
     atomic_int bad_indices;
+    atomic_uint indices; /* a bit for each */
 } tally;
 
 static void count_tasks(void *context, kn_worker *worker) {
     tally *counts = context;
-    if (worker->index >= counts->threads) counts->bad_indices++;
+    const unsigned bit = 1U << worker->index;
+    if (worker->index >= counts->threads || atomic_fetch_or(&counts->indices, bit) & bit)
+        counts->bad_indices++;
     for (int64_t task; kn_next_task(worker, &task);) counts->runs[task]++;
 }
 
@@ -83,6 +86,18 @@ static void several_callers_share_the_pool(void **state) {
     for (int i = 0; i < 4; i++) assert_true(succeeded[i]);
 }
 
+static void nest(void *failures, kn_worker *worker) {
+    for (int64_t task; kn_next_task(worker, &task);)
+        *(atomic_int *)failures += !each_task_runs_once(20);
+}
+
+static void a_job_may_call_the_pool(void **state) {
+    (void)state;
+    atomic_int failures = 0;
+    kn_parallel(4, 50, nest, &failures);
+    assert_int_equal(failures, 0);
+}
+
 static void assert_in_child(bool (*check)(void)) {
 #if defined(__SANITIZE_THREAD__)
     print_message("ThreadSanitizer cannot start threads after a fork\n");
@@ -91,7 +106,8 @@ static void assert_in_child(bool (*check)(void)) {
     print_message("qemu cannot start threads after a fork\n");
     skip();
 #endif
-    assert_true(all_threads_take_part(3));
+    /* Until the callers of earlier tests no longer count. */
+    while (!all_threads_take_part(3)) sched_yield();
     const pid_t child = fork();
     assert_true(child >= 0);
     if (child == 0) _exit(check() ? 0 : 1);
@@ -131,8 +147,10 @@ static void the_caller_works_alone_when_no_thread_starts(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(tasks_run_once), cmocka_unit_test(idle_threads_sleep_and_wake),
+        cmocka_unit_test(tasks_run_once),
+        cmocka_unit_test(idle_threads_sleep_and_wake),
         cmocka_unit_test(several_callers_share_the_pool),
+        cmocka_unit_test(a_job_may_call_the_pool),
         cmocka_unit_test(a_child_process_starts_its_own_threads),
         cmocka_unit_test(the_caller_works_alone_when_no_thread_starts)};
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -41,3 +41,7 @@ bool kn_next_task(kn_worker *worker, int64_t *task) {
     *task = worker->next++;
     return *task < worker->end;
 }
+
+void kn_begin_computing(void) {}
+
+void kn_end_computing(void) {}
