@@ -12,7 +12,8 @@ uint64_t kn_cuda_kernels_loaded(kn_cuda *cuda);
 
 /* Each source includes no header and defines one `extern "C" __global__` function, `kiln_kernel`.
  * Those that no cache holds are compiled in parallel. Functions live as long as the process.
- * The context is current; the device's lock need not be held. */
+ * The context is current; the device's lock need not be held. A call waits for another thread only
+ * while that builds one of these sources, and fails with it; a later call tries again. */
 kn_status kn_cuda_compile(kn_cuda *cuda, const char *const *sources, size_t count,
                           CUfunction *functions);
 
