@@ -7,7 +7,9 @@
 
 #include <kiln/settings.h>
 
+#include <glob.h>
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -136,6 +138,93 @@ static void threads_tune_a_class_once(void **state) {
     assert_int_equal(fakes[1].trials, 1);
 }
 
+/* As another process would, unknown to this one. */
+static void delete_files(void) {
+    char pattern[80];
+    snprintf(pattern, sizeof pattern, "%s/*", folder);
+    glob_t files;
+    assert_int_equal(glob(pattern, 0, NULL, &files), 0);
+    for (size_t i = 0; i < files.gl_pathc; i++) assert_int_equal(unlink(files.gl_pathv[i]), 0);
+    globfree(&files);
+}
+
+static void a_known_class_needs_no_disk(void **state) {
+    (void)state;
+    fake fakes[] = {FAKE(0, 0, 9), FAKE(1, 0, 4)};
+    assert_int_equal(CHOOSE(fakes), 10);
+    delete_files();
+    assert_false(kn_needs_tuning("a class"));
+    assert_int_equal(CHOOSE(fakes), 10);
+    assert_int_equal(fakes[1].trials, 1);
+}
+
+static void each_folder_has_its_own_choices(void **state) {
+    (void)state;
+    char other[] = "/tmp/kiln-tuning-XXXXXX";
+    assert_non_null(mkdtemp(other));
+    fake first[] = {FAKE(0, 0, 9), FAKE(1, 0, 4)}, second[] = {FAKE(0, 0, 1), FAKE(1, 0, 4)};
+    assert_ok(kn_set_cache_dir(NULL));
+    assert_int_equal(setenv("KILN_CACHE_DIR", folder, 1), 0);
+    assert_int_equal(CHOOSE(first), 10);
+    assert_int_equal(setenv("KILN_CACHE_DIR", other, 1), 0);
+    assert_int_equal(CHOOSE(second), 0);
+    assert_ok(kn_set_cache_dir(folder));
+    assert_int_equal(CHOOSE(second), 10);
+    assert_ok(kn_set_cache_dir(other));
+    kn_disk_cache_trim(0);
+    assert_int_equal(rmdir(other), 0);
+}
+
+static void more_classes_than_are_remembered_keep_their_choices(void **state) {
+    (void)state;
+    const kn_candidate candidates[] = {{0, 0}, {1, 0}};
+    fake fakes[] = {FAKE(0, 0, 2), FAKE(1, 0, 0)};
+    const int classes = 2 * KN_REMEMBERED_CLASSES + 1;
+    for (int i = 0; i < 2 * classes; i++) {
+        const int family = i % classes % 2;
+        char key[32];
+        snprintf(key, sizeof key, "class %d", i % classes);
+        fakes[1].seconds = family ? 1 : 3;
+        const kn_tuning tuning = {key, 1, candidates, 2, run_fake, fakes, 100};
+        assert_int_equal(kn_tune(&tuning).family, family);
+    }
+    assert_int_equal(fakes[0].trials, classes);
+}
+
+static sem_t trial_started, trial_may_end;
+
+static bool run_held_trial(void *context, kn_candidate candidate, kn_trial *trial) {
+    (void)context, (void)candidate;
+    sem_post(&trial_started);
+    sem_wait(&trial_may_end);
+    *trial = (kn_trial){1, 7};
+    return true;
+}
+
+static void *tune_slowly(void *unused) {
+    kn_tune(&(kn_tuning){"a slow class", 1, &(kn_candidate){0, 0}, 1, run_held_trial, NULL, 100});
+    return unused;
+}
+
+/* It hangs if they wait. */
+static void questions_do_not_wait_for_a_tuning(void **state) {
+    (void)state;
+    fake fakes[] = {FAKE(0, 0, 9), FAKE(1, 0, 4)};
+    assert_int_equal(CHOOSE(fakes), 10);
+    sem_init(&trial_started, 0, 0);
+    sem_init(&trial_may_end, 0, 0);
+    pthread_t tuner;
+    assert_int_equal(pthread_create(&tuner, NULL, tune_slowly, NULL), 0);
+    sem_wait(&trial_started);
+    const bool needs_known = kn_needs_tuning("a class"), needs_new = kn_needs_tuning("a new class");
+    const int choice = CHOOSE(fakes);
+    sem_post(&trial_may_end);
+    pthread_join(tuner, NULL);
+    assert_false(needs_known);
+    assert_true(needs_new);
+    assert_int_equal(choice, 10);
+}
+
 static void sizes_up_to_200_fall_into_15_classes(void **state) {
     (void)state;
     int classes = 0;
@@ -150,14 +239,19 @@ static void sizes_up_to_200_fall_into_15_classes(void **state) {
 int main(void) {
     snprintf(folder, sizeof folder, "/tmp/kiln-tuning-XXXXXX");
     if (!mkdtemp(folder)) return 1;
-    const struct CMUnitTest tests[] = {cache_test(the_fastest_right_candidate_wins),
-                                       cache_test(a_choice_is_stored_and_never_revised),
-                                       cache_test(hopeless_families_and_late_ranks_are_skipped),
-                                       cache_test(a_failed_reference_is_stored_as_the_rule),
-                                       cache_test(nothing_is_timed_when_off_or_without_a_store),
-                                       cache_test(a_damaged_record_is_tuned_again),
-                                       cache_test(threads_tune_a_class_once),
-                                       cmocka_unit_test(sizes_up_to_200_fall_into_15_classes)};
+    const struct CMUnitTest tests[] = {
+        cache_test(the_fastest_right_candidate_wins),
+        cache_test(a_choice_is_stored_and_never_revised),
+        cache_test(hopeless_families_and_late_ranks_are_skipped),
+        cache_test(a_failed_reference_is_stored_as_the_rule),
+        cache_test(nothing_is_timed_when_off_or_without_a_store),
+        cache_test(a_damaged_record_is_tuned_again),
+        cache_test(threads_tune_a_class_once),
+        cache_test(a_known_class_needs_no_disk),
+        cache_test(each_folder_has_its_own_choices),
+        cache_test(more_classes_than_are_remembered_keep_their_choices),
+        cache_test(questions_do_not_wait_for_a_tuning),
+        cmocka_unit_test(sizes_up_to_200_fall_into_15_classes)};
     const int failures = cmocka_run_group_tests(tests, NULL, NULL);
     rmdir(folder);
     return failures;

@@ -1,7 +1,9 @@
 /* Times the candidates within a budget, and stores the winner in the disk cache. A choice is used
- * only once it has been read back, so that processes which share the cache agree. */
+ * only once it has been read back, so that processes which share the cache agree; from then on it
+ * is remembered. */
 #include "backend/tune/tune.h"
 
+#include "base/hash.h"
 #include "base/memory.h"
 #include "base/settings.h"
 #include "base/system.h"
@@ -18,8 +20,21 @@ typedef struct record {
     uint64_t problem;
 } record;
 
-static kn_mutex lock = KN_MUTEX_INIT;
+/* Open addressing, at most half full. It allocates nothing, so it cannot fail. */
+#define SLOT_COUNT (2 * (size_t)KN_REMEMBERED_CLASSES)
+
+typedef struct known_class {
+    uint64_t hash; /* of the cache's identity and the key; 0 if the slot is empty */
+    record value;
+} known_class;
+
+static known_class slots[SLOT_COUNT];
+static size_t remembered_count;
+static kn_mutex slots_lock = KN_MUTEX_INIT;
+
+static kn_mutex tuning_lock = KN_MUTEX_INIT;
 static double seconds_spent;
+static atomic_bool is_out_of_time;
 
 int64_t kn_size_class(int64_t size) {
     int shift = 0;
@@ -36,10 +51,49 @@ static bool read_record(const char *key, record *found) {
     return is_whole;
 }
 
+static known_class *slot_for(uint64_t hash) {
+    size_t at = (size_t)(hash % SLOT_COUNT);
+    while (slots[at].hash && slots[at].hash != hash) at = (at + 1) % SLOT_COUNT;
+    return &slots[at];
+}
+
+static bool recall(uint64_t hash, record *found) {
+    kn_mutex_lock(&slots_lock);
+    const known_class known = *slot_for(hash);
+    kn_mutex_unlock(&slots_lock);
+    *found = known.value;
+    return known.hash != 0;
+}
+
+static void remember(uint64_t hash, record value) {
+    kn_mutex_lock(&slots_lock);
+    if (remembered_count == KN_REMEMBERED_CLASSES) {
+        memset(slots, 0, sizeof slots);
+        remembered_count = 0;
+    }
+    known_class *place = slot_for(hash);
+    if (!place->hash) {
+        *place = (known_class){hash, value};
+        remembered_count++;
+    }
+    kn_mutex_unlock(&slots_lock);
+}
+
+/* A miss is not remembered: another process may store the record at any time. */
+static bool find_record(const char *key, record *found) {
+    const uint64_t text_hash = kn_hash_text(kn_disk_cache_identity(), key, strlen(key));
+    const uint64_t hash = text_hash ? text_hash : 1;
+    if (recall(hash, found)) return true;
+    if (!read_record(key, found)) return false;
+    remember(hash, *found);
+    return true;
+}
+
 /* An old probe may be readable in a folder that no longer takes writes, so each one differs. */
 static bool can_store(void) {
     static const char key[] = "tuning probe";
-    const record probe = {.problem = (uint64_t)(kn_seconds() * 1e9)};
+    static atomic_uint probes; /* two threads may read the same time */
+    const record probe = {.problem = kn_hash_word((uint64_t)(kn_seconds() * 1e9) << 16, probes++)};
     record before = {0}, after = {0};
     read_record(key, &before);
     kn_disk_cache_write(key, &probe, sizeof probe);
@@ -76,34 +130,31 @@ static kn_candidate fastest(const kn_tuning *tuning) {
 
 /* What is returned has been read from the disk, so that the next process chooses the same. */
 static bool tune_and_store(const kn_tuning *tuning, record *found) {
-    if (read_record(tuning->key, found)) return true;
+    if (find_record(tuning->key, found)) return true;
     if (!can_store()) return false;
     const double start = kn_seconds();
     record made = {{KN_BY_RULE, 0}, tuning->problem};
-    if (seconds_spent < KN_TUNING_SECONDS) made.winner = fastest(tuning);
+    if (!is_out_of_time) made.winner = fastest(tuning);
     seconds_spent += kn_seconds() - start;
-    if (read_record(tuning->key, found)) return true; /* another process was quicker */
+    is_out_of_time = seconds_spent >= KN_TUNING_SECONDS;
+    if (find_record(tuning->key, found)) return true; /* another process was quicker */
     kn_disk_cache_write(tuning->key, &made, sizeof made);
-    return read_record(tuning->key, found);
+    return find_record(tuning->key, found);
 }
 
 bool kn_needs_tuning(const char *key) {
     record found;
-    if (!kn_autotune_enabled() || read_record(key, &found)) return false;
-    kn_mutex_lock(&lock);
-    const bool would = seconds_spent < KN_TUNING_SECONDS && can_store();
-    kn_mutex_unlock(&lock);
-    return would;
+    return kn_autotune_enabled() && !is_out_of_time && !find_record(key, &found) && can_store();
 }
 
 kn_candidate kn_tune(const kn_tuning *tuning) {
     const kn_candidate by_rule = {KN_BY_RULE, 0};
     if (!kn_autotune_enabled()) return by_rule;
     record found;
-    if (!read_record(tuning->key, &found)) {
-        kn_mutex_lock(&lock);
+    if (!find_record(tuning->key, &found)) {
+        kn_mutex_lock(&tuning_lock);
         const bool is_stored = tune_and_store(tuning, &found);
-        kn_mutex_unlock(&lock);
+        kn_mutex_unlock(&tuning_lock);
         if (!is_stored) return by_rule;
     }
     for (int i = 0; i < tuning->count; i++) {

@@ -39,11 +39,14 @@ typedef struct kn_tuning {
 /* Once a process has tuned for this long, further classes are stored as KN_BY_RULE. */
 #define KN_TUNING_SECONDS 60.0
 
+/* So many records are kept in memory. One more drops them, and each is read again when needed. */
+#define KN_REMEMBERED_CLASSES 4096
+
 /* The winner; for another problem of its class, rank 0 of the winner's family. Any thread may call
- * it, and one tunes at a time. Never fails. */
+ * it, and one tunes at a time; a class that is stored waits for none. Never fails. */
 kn_candidate kn_tune(const kn_tuning *tuning);
 
-/* Whether kn_tune would run trials for this key. */
+/* Whether kn_tune would run trials for this key. It never waits for a tuning. */
 bool kn_needs_tuning(const char *key);
 
 /* Rounds down to two significant bits, so that similar sizes share a key. */

@@ -27,11 +27,13 @@ typedef struct header {
 static kn_mutex lock = KN_MUTEX_INIT;
 static char chosen_folder[PATH_MAX];
 static bool is_chosen;
+static atomic_uint changes;
 
 kn_status kn_set_cache_dir(const char *folder) {
     if (folder && strlen(folder) >= sizeof chosen_folder)
         return kn_fail(KN_ERROR_ARGUMENT, "kn_set_cache_dir: the path is too long");
     kn_mutex_lock(&lock);
+    changes++;
     is_chosen = folder != NULL;
     snprintf(chosen_folder, sizeof chosen_folder, "%s", folder ? folder : "");
     kn_mutex_unlock(&lock);
@@ -51,6 +53,12 @@ static bool find_folder(char folder[PATH_MAX]) {
         length = snprintf(folder, PATH_MAX, "%s/.cache/kiln", home);
     kn_mutex_unlock(&lock);
     return length > 0 && length < PATH_MAX;
+}
+
+uint64_t kn_disk_cache_identity(void) {
+    char folder[PATH_MAX];
+    const size_t length = find_folder(folder) ? strlen(folder) : 0;
+    return kn_hash_text(kn_hash_word(1, changes), folder, length);
 }
 
 static uint64_t key_hash(const char *key) {
@@ -138,6 +146,7 @@ void kn_disk_cache_trim(uint64_t bytes) {
         total += files[i].bytes;
         if (total > bytes) unlinkat(directory, files[i].name, 0);
     }
+    if (total > bytes) changes++;
     free(files);
     if (directory >= 0) close(directory);
 }

@@ -15,6 +15,10 @@
 void *kn_disk_cache_read(const char *key, size_t *bytes);
 void kn_disk_cache_write(const char *key, const void *value, size_t bytes);
 
+/* Changes when the folder does, and when this process removes entries. A copy of a value that is
+ * kept in memory is good as long as this is what it was before the read. */
+uint64_t kn_disk_cache_identity(void);
+
 /* Removes the least recently used entries until at most `bytes` are left. */
 void kn_disk_cache_trim(uint64_t bytes);
 
