@@ -130,20 +130,25 @@ static void add_residual(kn_module *sequence, int64_t inputs, int64_t outputs, i
     kn_module_define(module, residual_forward, &block, sizeof block);
 }
 
-kn_module *resnet18_new(void) {
+kn_module *resnet18_new_with(int64_t width, int64_t classes) {
     kn_module *model = kn_sequential_new(KN_ROOT, "resnet18");
-    add_conv_and_norm(model, 3, 64, 7, 2);
+    add_conv_and_norm(model, 3, width, 7, 2);
     kn_activation_new(model, NULL, kn_relu);
     kn_max_pool2d_new(model, NULL, KN_SHAPE(3),
                       &(kn_max_pool_options){.stride = {2, 2}, .padding = {1, 1}});
-    for (int64_t inputs = 64, outputs = 64; outputs <= 512; inputs = outputs, outputs *= 2) {
+    for (int64_t inputs = width, outputs = width; outputs <= 8 * width;
+         inputs = outputs, outputs *= 2) {
         add_residual(model, inputs, outputs, outputs / inputs);
         add_residual(model, outputs, outputs, 1);
     }
     kn_adaptive_avg_pool2d_new(model, NULL, 1, 1);
     kn_flatten_new(model, NULL, 1, -1);
-    kn_linear_new(model, NULL, 512, 1000, NULL);
+    kn_linear_new(model, NULL, 8 * width, classes, NULL);
     return model;
+}
+
+kn_module *resnet18_new(void) {
+    return resnet18_new_with(64, 1000);
 }
 
 typedef struct decoder {

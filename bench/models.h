@@ -19,6 +19,9 @@ kn_module *tasnet_new(void);
 /* [batch, 3, height, width] to [batch, 1000]. */
 kn_module *resnet18_new(void);
 
+/* The same layers, with `width` channels in the first stage. */
+kn_module *resnet18_new_with(int64_t width, int64_t classes);
+
 typedef struct gpt_sizes {
     int64_t vocabulary, length, width, heads, layers;
 } gpt_sizes;

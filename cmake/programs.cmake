@@ -15,7 +15,7 @@ kiln_add_program(kiln_cli kiln ${cli_sources})
 target_include_directories(kiln_cli SYSTEM PRIVATE ${KILN_LINKED_INCLUDE_DIRS})
 target_link_libraries(kiln_cli PRIVATE ${KILN_LINKED_LINK_LIBRARIES})
 
-file(GLOB bench_sources CONFIGURE_DEPENDS bench/*.c)
+file(GLOB bench_sources CONFIGURE_DEPENDS bench/*.c bench/modes/*.c bench/twins/*.c)
 kiln_add_program(kiln-bench kiln-bench ${bench_sources})
 kiln_add_program(kiln-sweep kiln-sweep bench/sweep/main.c bench/sweep/layers.c)
 

@@ -3,12 +3,11 @@
 import argparse
 import io
 import json
-import statistics
-import time
 import warnings
 
 import onnxruntime
 import torch
+from timing import median_of_rounds
 from workloads import resnet18
 
 
@@ -23,15 +22,11 @@ def step_ms(threads: int, seconds: float) -> float:
     session = onnxruntime.InferenceSession(model.getvalue(), options, ["CPUExecutionProvider"])
     feed = {"x": image.numpy()}
 
-    def timed(count: int) -> float:
-        start = time.perf_counter()
-        for _ in range(count):
-            session.run(None, feed)
-        return (time.perf_counter() - start) * 1e3 / count
+    def step() -> None:
+        session.run(None, feed)
 
-    timed(1)
-    count = max(1, int(seconds * 200 / timed(2)))
-    return statistics.median(timed(count) for _ in range(5))
+    step()
+    return median_of_rounds(step, seconds)
 
 
 if __name__ == "__main__":

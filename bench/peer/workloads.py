@@ -10,17 +10,16 @@ shapes.
 
 import argparse
 import json
-import statistics
 import time
 from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
+from timing import Step, captured, mean_ms, median_of_rounds
 from torch import Tensor, nn
 
 Batch = tuple[Tensor, Tensor]
 Loss = Callable[[Tensor, Tensor], Tensor]
-Step = Callable[[], object]
 
 
 class GuideCnn(nn.Module):
@@ -231,37 +230,15 @@ def kernel_step(name: str, device: str, compiled: bool) -> Step:
     return torch.no_grad()(torch.compile(work) if compiled else work)
 
 
-def captured(step: Step) -> Step:
-    side = torch.cuda.Stream()
-    side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):
-        for _ in range(3):
-            step()
-    torch.cuda.current_stream().wait_stream(side)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        step()
-    return graph.replay
-
-
 def measure(name: str, device: str, mode: str, seconds: float) -> dict[str, str | float]:
     sync = torch.cuda.synchronize if device == "cuda" else lambda: None
-
-    def timed(count: int) -> float:
-        start = time.perf_counter()
-        for _ in range(count):
-            step()
-        sync()
-        return (time.perf_counter() - start) * 1e3 / count
-
     step = (training_step if name in TRAINING else kernel_step)(name, device, "compile" in mode)
     sync()
     start = time.perf_counter()
     step = captured(step) if "graph" in mode else step
-    timed(1)
+    mean_ms(step, 1, sync)
     first_ms = (time.perf_counter() - start) * 1e3
-    count = max(1, int(seconds * 200 / timed(2)))
-    step_ms = statistics.median(timed(count) for _ in range(5))
+    step_ms = median_of_rounds(step, seconds, sync)
     return {
         "workload": name,
         "device": device,
