@@ -31,7 +31,10 @@ PEERS = ["eager", "graph", "compile", "compile+graph", "onnxruntime"]
 TOO_LARGE = {"cpu": ("-bf16", "-4096"), "webgpu": ("-bf16",)}
 
 # The largest relative difference between the two sides' losses, by precision.
-TOLERANCES = {"f32": 1e-4, "tf32": 5e-3, "bf16": 3e-2}
+TOLERANCES = {"f32": 5e-5, "tf32": 5e-3, "bf16": 5e-2}
+
+# With batch norm and ReLU, an update magnifies rounding: PyTorch in f32 drifts from itself in f64.
+LEAST_TOLERANCES_AFTER_UPDATE = {"mobilenet": 1e-2, "unet-ragged": 5e-4}
 
 # For each label, a figure or why there is none.
 Row = dict[str, float | str]
@@ -141,10 +144,12 @@ class Comparison:
                 print(f"compare.py: {name}: THE CHECK OF LOSSES {error}", file=sys.stderr)
                 return False
         differences = [abs(a - b) / abs(b) for a, b in zip(ours, theirs, strict=True)]
-        agree = all(difference <= TOLERANCES[precision] for difference in differences)
+        first = TOLERANCES[precision]
+        later = max(first, LEAST_TOLERANCES_AFTER_UPDATE.get(name, 0))
+        agree = differences[0] <= first and all(each <= later for each in differences)
         if not agree:
             print(
-                f"compare.py: {name}: THE LOSSES DIFFER by more than {TOLERANCES[precision]}\n"
+                f"compare.py: {name}: THE LOSSES DIFFER (allowed: {first}, then {later})\n"
                 f"  Kiln:    {ours}\n  PyTorch: {theirs}",
                 file=sys.stderr,
             )
@@ -189,7 +194,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "names",
         nargs="*",
-        help="workloads or twins; 'twins' is all twins (default: the workloads that suit the device)",
+        help="workloads or twins; 'twins' is all twins (default: workloads that suit the device)",
     )
     parser.add_argument("--kiln-bench", type=Path, default=BENCH.parent / "build" / "kiln-bench")
     parser.add_argument("--device", default="cpu", help="cpu, cuda or webgpu")

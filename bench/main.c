@@ -11,6 +11,7 @@ static int run(options chosen) {
     if (chosen.threads && kn_set_threads((int)chosen.threads) != KN_OK) return failed("--threads");
     int (*mode)(const options *) = NULL;
     if (strcmp(chosen.names[0], "shape-cost") == 0) mode = run_shape_cost;
+    if (strcmp(chosen.names[0], "serving") == 0) mode = run_serving;
     if (!mode) return run_workloads(&chosen);
     chosen.names++;
     chosen.name_count--;

@@ -101,10 +101,12 @@ kn_module *tasnet_new(void) {
     return model;
 }
 
-static void add_conv_and_norm(kn_module *sequence, int64_t inputs, int64_t outputs, int64_t kernel,
-                              int64_t stride) {
-    const kn_conv_layer_options options = {
-        .stride = {stride, stride}, .padding = {kernel / 2, kernel / 2}, .no_bias = true};
+void add_conv_and_norm(kn_module *sequence, int64_t inputs, int64_t outputs, int64_t kernel,
+                       int64_t stride, int64_t groups) {
+    const kn_conv_layer_options options = {.stride = {stride, stride},
+                                           .padding = {kernel / 2, kernel / 2},
+                                           .groups = groups,
+                                           .no_bias = true};
     kn_conv2d_new(sequence, NULL, inputs, outputs, KN_SHAPE(kernel), &options);
     kn_batch_norm_new(sequence, NULL, outputs, NULL);
 }
@@ -122,17 +124,17 @@ static void add_residual(kn_module *sequence, int64_t inputs, int64_t outputs, i
     kn_module *module = kn_module_new(sequence, NULL, "Residual");
     residual block;
     block.body = kn_sequential_new(module, "body");
-    add_conv_and_norm(block.body, inputs, outputs, 3, stride);
+    add_conv_and_norm(block.body, inputs, outputs, 3, stride, 1);
     kn_activation_new(block.body, NULL, kn_relu);
-    add_conv_and_norm(block.body, outputs, outputs, 3, 1);
+    add_conv_and_norm(block.body, outputs, outputs, 3, 1, 1);
     block.skip = kn_sequential_new(module, "skip");
-    if (stride != 1) add_conv_and_norm(block.skip, inputs, outputs, 1, stride);
+    if (stride != 1) add_conv_and_norm(block.skip, inputs, outputs, 1, stride, 1);
     kn_module_define(module, residual_forward, &block, sizeof block);
 }
 
 kn_module *resnet18_new_with(int64_t width, int64_t classes) {
     kn_module *model = kn_sequential_new(KN_ROOT, "resnet18");
-    add_conv_and_norm(model, 3, width, 7, 2);
+    add_conv_and_norm(model, 3, width, 7, 2, 1);
     kn_activation_new(model, NULL, kn_relu);
     kn_max_pool2d_new(model, NULL, KN_SHAPE(3),
                       &(kn_max_pool_options){.stride = {2, 2}, .padding = {1, 1}});

@@ -16,6 +16,10 @@ kn_module *hand_written_cell_new(void);
 /* [batch, segments, 40] to [batch, segments, 2, 40]. */
 kn_module *tasnet_new(void);
 
+/* Adds a square convolution that pads by half its kernel, and a batch norm. */
+void add_conv_and_norm(kn_module *sequence, int64_t inputs, int64_t outputs, int64_t kernel,
+                       int64_t stride, int64_t groups);
+
 /* [batch, 3, height, width] to [batch, 1000]. */
 kn_module *resnet18_new(void);
 

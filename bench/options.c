@@ -110,7 +110,7 @@ static int parse_option(int letter, const char *word, options *parsed) {
     case 'c': return parse_count("--cycles", 1, 1000, &parsed->cycles);
     case 'a': return parse_count("--samples", 1, 100, &parsed->samples);
     case 'n': return parse_count("--shapes", 0, 100000, &parsed->shapes);
-    case 'C': return parse_count("--clients", 1, 1024, &parsed->clients);
+    case 'C': return parse_count("--clients", 1, MAX_CLIENTS, &parsed->clients);
     case 's': return parse_seconds(&parsed->seconds);
     case 'z': return parse_scale(&parsed->scale);
     case 'p': return parse_precision(&parsed->precision);

@@ -5,6 +5,7 @@
 #include "twins/twins.h"
 
 #define EXIT_USAGE 2
+#define MAX_CLIENTS 256
 
 typedef enum action {
     ACTION_RUN,

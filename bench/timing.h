@@ -22,8 +22,6 @@ typedef struct measurement {
 
 double now_ms(void);
 
-void sort_times(double *times, size_t count);
-
 /* Milliseconds a step, over `count` steps and one sync. */
 double time_steps(stepper *run, int64_t count);
 

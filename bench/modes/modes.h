@@ -13,4 +13,8 @@ int describe_twins(const options *chosen);
 /* Times steps at new sizes beside steps at known ones, and watches memory as shapes add up. */
 int run_shape_cost(const options *chosen);
 
+/* Times requests to one model from many threads and processes, and beside a thread that writes it.
+ */
+int run_serving(const options *chosen);
+
 #endif

@@ -32,17 +32,18 @@ class Trainer:
             self.model.load_state_dict(torch.load(weights, map_location=device))
         if self.model.channels_last:
             self.model.to(memory_format=torch.channels_last)
-        whole_graph = "graph" in mode and not self.model.static_part
-        self.optimizer = self.model.optimizer(capturable=whole_graph)
+        self.mode, self.whole_graph = mode, "graph" in mode and not self.model.static_part
+        self.optimizer = self.model.optimizer(capturable=self.whole_graph)
         self.model.batch(self.feed, sizes.most)  # fills the pools, so that no timed step does
-
         self.train: Callable[[Batch], Tensor] = lambda batch: self.update(self.to_device(batch))
+
+    def compile_and_capture(self) -> None:
         part = self.model.get_submodule(self.model.static_part)
-        if "compile" in mode:
-            part.forward = torch.compile(part.forward, dynamic=sizes.changes)
-        if whole_graph:
+        if "compile" in self.mode:
+            part.forward = torch.compile(part.forward, dynamic=self.sizes.changes)
+        if self.whole_graph:
             self.capture_step()
-        elif "graph" in mode:
+        elif "graph" in self.mode:
             self.capture_part(part)
 
     def batch(self, index: int) -> Batch:
@@ -100,7 +101,7 @@ class Trainer:
 def configure(sizes: Sizes) -> None:
     torch.backends.cuda.matmul.allow_tf32 = sizes.precision != "f32"
     torch.backends.cudnn.allow_tf32 = sizes.precision != "f32"
-    # cuDNN tunes each new convolution and compiles each new attention, which pays only if it recurs.
+    # cuDNN tunes a convolution and compiles an attention for each shape, which must recur to pay.
     sizes_recur = len(set(sizes.cycle)) == 1
     torch.backends.cudnn.benchmark = sizes_recur
     torch.backends.cuda.enable_cudnn_sdp(sizes_recur)
@@ -116,7 +117,8 @@ def measure(sizes: Sizes, arguments: argparse.Namespace) -> dict[str, object]:
         return {"losses": list(itertools.islice(losses, warm_up_steps))}
 
     step = losses.__next__  # it reads the loss, and so waits for the device
-    figures: dict[str, object] = {"first_ms": round(mean_ms(step, 1), 1)}
+    first_ms = mean_ms(trainer.compile_and_capture, 1) + mean_ms(step, 1)
+    figures: dict[str, object] = {"first_ms": round(first_ms, 1)}
     mean_ms(step, warm_up_steps - 1)
     if sizes.changes:
         cycles = [mean_ms(step, len(sizes.cycle)) for _ in range(arguments.cycles)]

@@ -61,6 +61,30 @@ kn_module *feed_forward_new(kn_module *parent, const char *name, int64_t width, 
     return layers;
 }
 
+typedef struct pre_norm_block {
+    kn_module *norm1, *attention, *norm2, *mlp;
+    bool is_causal;
+} pre_norm_block;
+
+static kn_tensor pre_norm_block_forward(const void *data, kn_tensor x) {
+    const pre_norm_block *block = data;
+    x = kn_add(x, self_attention_forward(block->attention, kn_forward(block->norm1, x), KN_ABSENT,
+                                         block->is_causal));
+    return kn_add(x, kn_forward(block->mlp, kn_forward(block->norm2, x)));
+}
+
+void add_pre_norm_block(kn_module *sequence, const twin_sizes *sizes, bool is_causal,
+                        kn_module *(*make_mlp)(kn_module *parent, const char *name,
+                                               const twin_sizes *sizes)) {
+    kn_module *module = kn_module_new(sequence, NULL, "PreNormBlock");
+    pre_norm_block block = {.is_causal = is_causal};
+    block.norm1 = kn_layer_norm_new(module, "norm1", KN_SHAPE(sizes->width), NULL);
+    block.attention = self_attention_new(module, "attention", sizes);
+    block.norm2 = kn_layer_norm_new(module, "norm2", KN_SHAPE(sizes->width), NULL);
+    block.mlp = make_mlp(module, "mlp", sizes);
+    kn_module_define(module, pre_norm_block_forward, &block, sizeof block);
+}
+
 twin_batch labelled_images(feed *source, const twin_sizes *sizes, int64_t size) {
     twin_batch data = {.x = feed_images(source, sizes->batch, size, size)};
     data.y = feed_integers(source, KN_SHAPE(sizes->batch), sizes->classes);

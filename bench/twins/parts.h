@@ -26,6 +26,12 @@ kn_tensor self_attention_forward(const kn_module *module, kn_tensor x, kn_tensor
 /* Linear, GELU, linear. */
 kn_module *feed_forward_new(kn_module *parent, const char *name, int64_t width, int64_t hidden);
 
+/* Adds a transformer block that normalises before its attention and before its "mlp", which
+ * `make_mlp` makes. */
+void add_pre_norm_block(kn_module *sequence, const twin_sizes *sizes, bool is_causal,
+                        kn_module *(*make_mlp)(kn_module *parent, const char *name,
+                                               const twin_sizes *sizes));
+
 /* Square images of side `size`, each with a label. */
 twin_batch labelled_images(feed *source, const twin_sizes *sizes, int64_t size);
 

@@ -10,7 +10,10 @@ kn_status trainer_open(trainer *training, const twin_setup *setup) {
     const twin_family *family = setup->family;
     kn_set_seed(0);
     kn_set_tf32(setup->precision != PRECISION_F32);
+    const kn_scope building = kn_scope_open();
     *training = (trainer){.setup = *setup, .model = family->make_model(&setup->sizes)};
+    kn_scope_close(building);
+    if (!training->model) return kn_error_status();
     training->optimizer =
         family->make_optimizer
             ? family->make_optimizer(training->model)

@@ -1,1 +1,1 @@
-"""The PyTorch side of the twins. Each module has a file of the same name in ../../twins/."""
+"""The PyTorch side of the twins in ../../twins/: a module for each family, with its `Model`."""

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from .family import Batch, Family, Sizes
 
 
-def small_embedding(count: int, width: int) -> nn.Embedding:
-    embedding = nn.Embedding(count, width)
+def small_embedding(count: int, width: int, sparse: bool = False) -> nn.Embedding:
+    embedding = nn.Embedding(count, width, sparse=sparse)
     nn.init.normal_(embedding.weight, std=0.02)
     return embedding
 
@@ -47,6 +47,24 @@ class SelfAttention(nn.Module):
 
 def feed_forward(width: int, hidden: int) -> nn.Module:
     return nn.Sequential(nn.Linear(width, hidden), nn.GELU(), nn.Linear(hidden, width))
+
+
+class PreNormBlock(nn.Module):
+    def __init__(self, sizes: Sizes, is_causal: bool, mlp: nn.Module) -> None:
+        super().__init__()
+        self.norm1, self.norm2 = nn.LayerNorm(sizes.width), nn.LayerNorm(sizes.width)
+        self.attention, self.mlp, self.is_causal = SelfAttention(sizes), mlp, is_causal
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x + self.attention(self.norm1(x), is_causal=self.is_causal)
+        return x + self.mlp(self.norm2(x))
+
+
+def conv_and_norm(
+    inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 1
+) -> list[nn.Module]:
+    conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
+    return [conv, nn.BatchNorm2d(outputs)]
 
 
 def label_loss(logits: Tensor, labels: Tensor) -> Tensor:
