@@ -71,7 +71,7 @@ class Comparison:
             return self.twins
         unsuited = TOO_LARGE.get(self.arguments.device.partition(":")[0], ())
         suited = [name for name in self.workloads if not name.endswith(unsuited)]
-        names = []
+        names: list[str] = []
         for name in self.arguments.names or suited:
             if name not in ["twins", *self.workloads, *self.twins]:
                 sys.exit(f"compare.py: no workload is called '{name}'")
