@@ -29,6 +29,7 @@
 #include <kiln/quantize.h>
 #include <kiln/recurrent.h>
 #include <kiln/reduce.h>
+#include <kiln/scan.h>
 #include <kiln/schedule.h>
 #include <kiln/scope.h>
 #include <kiln/settings.h>

@@ -59,7 +59,7 @@ typedef struct kn_recurrent_result {
     kn_recurrent_state state; /**< After the last step, shaped like the initial one. */
 } kn_recurrent_result;
 
-/** Runs an RNN, LSTM or GRU layer over x [steps, batch, inputs], of at most 65536 steps. For a
+/** Runs an RNN, LSTM or GRU layer over x [steps, batch, inputs]. For a
  *  single sequence [steps, inputs], no tensor has the batch axis. `x` and the state have the
  *  parameters' type, unless autocast narrows them all. */
 KN_API kn_recurrent_result kn_recurrent_forward(const kn_module *layer, kn_tensor x,

@@ -39,18 +39,8 @@ static kn_node *copy_node(kn_context *context, int own_place) {
         if (known && known->segment == segment && known->copy) source = known->copy;
         if (!kn_node_list_push(sources, source)) return NULL;
     }
-    const kn_shape shape = kn_ints_shape(node->shape);
-    kn_node_spec spec = {.primitive = node->primitive,
-                         .dtype = node->dtype,
-                         .shape = &shape,
-                         .attributes = node->attributes ? node->attributes->items : NULL,
-                         .attribute_count = node->attributes ? node->attributes->count : 0,
-                         .sources = sources->items,
-                         .source_count = sources->count};
-    for (int i = 0; i < kn_primitives[node->primitive].words; i++) spec.words[i] = node->words[i];
-    kn_node *copy = kn_record(&spec);
+    kn_node *copy = kn_record_like(node, sources->items, sources->count);
     if (!copy) return NULL;
-    if (copy->primitive == KN_COMPOSITE) copy->output_count = node->output_count;
     copy->flags |= KN_NODE_RECOMPUTED;
     copy = kn_lookup("kn_backward", kn_adopt(copy));
     return copy && kn_pointer_map_put(&context->recomputable_places, copy, own_place) ? copy : NULL;

@@ -54,12 +54,12 @@ static int index_of(const kn_context *context, kn_node *node) {
     return kn_node_index(&context->sweep, kn_original_of(context, node));
 }
 
-static bool is_listed(const kn_context *context, kn_node *node) {
+bool kn_is_swept(const kn_context *context, kn_node *node) {
     return index_of(context, node) >= 0;
 }
 
 static bool enlist(kn_context *context, kn_node *node) {
-    return is_listed(context, node) ||
+    return kn_is_swept(context, node) ||
            (KN_PUSH(context->first_terms, -1) && kn_node_enlist(&context->sweep, node));
 }
 
@@ -72,7 +72,7 @@ static kn_status list_dependents(kn_context *context, size_t first_taped,
         for (int j = 0; j < kn_node_source_count(node); j++) {
             kn_node *source = kn_original_of(context, kn_node_sources(node)[j]);
             if (kn_is_target(targets, source) && !enlist(context, source)) return KN_ERROR_MEMORY;
-            depends |= is_listed(context, source);
+            depends |= kn_is_swept(context, source);
         }
         if (depends && !enlist(context, node)) return KN_ERROR_MEMORY;
     }
@@ -89,10 +89,9 @@ static kn_status check_gradient(kn_context *context, const kn_node *source, kn_n
     return kn_check_for_nan(context, gradient, context->backward_origin);
 }
 
-/* Gives the gradient the source's shape and type, and adds it to the source's terms. */
-static kn_status pass_to(kn_context *context, kn_node *source, kn_tensor gradient,
-                         const kn_node *user) {
-    if (kn_is_absent(gradient) || !is_listed(context, source)) return KN_OK;
+kn_status kn_pass_gradient(kn_context *context, kn_node *source, kn_tensor gradient,
+                           const kn_node *user) {
+    if (kn_is_absent(gradient) || !kn_is_swept(context, source)) return KN_OK;
     kn_node *given = kn_input(op, gradient);
     if (!given) return kn_error_status();
     KN_TRY(check_gradient(context, source, given));
@@ -116,7 +115,7 @@ static kn_status differentiate_decomposition(kn_context *context, const kn_node 
     for (int i = 0; i < call->input_count; i++) {
         kn_node *source = node->source_list[i];
         inputs[i] = call->inputs[i];
-        if (!is_listed(context, source)) continue;
+        if (!kn_is_swept(context, source)) continue;
         inputs[i] = kn_emit(&(kn_node_spec){.primitive = KN_IDENTITY,
                                             .dtype = source->dtype,
                                             .sources = &source,
@@ -139,7 +138,7 @@ static kn_status differentiate_decomposition(kn_context *context, const kn_node 
     nested_sweeps--;
     KN_TRY(status);
     for (int i = 0; i < call->input_count; i++) {
-        if (wanted[i] && is_listed(context, wanted[i]))
+        if (wanted[i] && kn_is_swept(context, wanted[i]))
             input_gradients[i] = kn_sum_terms(context, (int)wanted[i]->mark);
     }
     context->sweep.count = context->first_terms.count = listed;
@@ -179,7 +178,7 @@ static kn_status visit_composite(kn_context *context, int index, kn_node *node) 
     for (int i = 0; i < (int)node->listed_sources; i++) inputs[i] = kn_source_handle(node, i);
     kn_composite_call call = kn_composite_call_of(node, inputs, settings);
     for (int i = 0; i < call.input_count; i++)
-        call.wanted |= (unsigned)is_listed(context, node->source_list[i]) << i;
+        call.wanted |= (unsigned)kn_is_swept(context, node->source_list[i]) << i;
     const kn_composite *definition = kn_node_composite(node);
     if (definition->backward)
         definition->backward(&call, outputs, output_gradients, input_gradients);
@@ -187,7 +186,7 @@ static kn_status visit_composite(kn_context *context, int index, kn_node *node) 
         KN_TRY(
             differentiate_decomposition(context, node, &call, output_gradients, input_gradients));
     for (int i = 0; i < call.input_count; i++)
-        KN_TRY(pass_to(context, node->source_list[i], input_gradients[i], NULL));
+        KN_TRY(kn_pass_gradient(context, node->source_list[i], input_gradients[i], NULL));
     return KN_OK;
 }
 
@@ -196,9 +195,9 @@ static kn_status visit_concat(kn_context *context, const kn_node *node, kn_tenso
     int64_t start = 0;
     for (uint32_t i = 0; i < node->listed_sources; i++) {
         kn_node *part = node->source_list[i];
-        if (is_listed(context, part))
-            KN_TRY(
-                pass_to(context, part, kn_narrow(g, axis, start, part->shape->items[axis]), NULL));
+        if (kn_is_swept(context, part))
+            KN_TRY(kn_pass_gradient(context, part,
+                                    kn_narrow(g, axis, start, part->shape->items[axis]), NULL));
         start += part->shape->items[axis];
     }
     return KN_OK;
@@ -208,9 +207,21 @@ static kn_status visit(kn_context *context, int index) {
     kn_node *node = kn_recomputed(context, context->sweep.items[index]);
     if (!node) return kn_error_status();
     if (node->primitive == KN_COMPOSITE) return visit_composite(context, index, node);
+    if (node->primitive == KN_LOOP_END) return kn_differentiate_loop(context, index, node);
+    if (node->primitive == KN_LOOP_STATE || node->primitive == KN_LOOP_ITEM) {
+        return kn_report(
+            op, KN_ERROR_UNSUPPORTED,
+            "a gradient inside the body of a scan cannot go back through earlier steps; "
+            "take it for a state or an item, or after the scan");
+    }
     const kn_tensor g = kn_sum_terms(context, index);
+    if (node->primitive == KN_LOOP_SAVED)
+        return kn_pass_gradient(context, node->fixed_sources[1], g, NULL);
+    if (node->primitive == KN_CHECKED)
+        return kn_pass_gradient(context, node->first_source, g, NULL);
     if (node->primitive == KN_CONCAT) return visit_concat(context, node, g);
-    if (node->primitive == KN_OUTPUT || kn_is_plain_slice(node)) {
+    const bool is_of_loop = node->primitive == KN_LOOP_STACK || node->primitive == KN_LOOP_LAST;
+    if (node->primitive == KN_OUTPUT || is_of_loop || kn_is_plain_slice(node)) {
         return kn_add_term(context, index_of(context, node->first_source), g, node)
                    ? KN_OK
                    : KN_ERROR_MEMORY;
@@ -219,7 +230,8 @@ static kn_status visit(kn_context *context, int index) {
         kn_node_is_elementwise(node) ? kn_elementwise_gradient : rules[node->primitive];
     for (int i = 0; i < kn_node_source_count(node); i++) {
         kn_node *source = node->fixed_sources[i];
-        if (is_listed(context, source)) KN_TRY(pass_to(context, source, rule(node, i, g), node));
+        if (kn_is_swept(context, source))
+            KN_TRY(kn_pass_gradient(context, source, rule(node, i, g), node));
     }
     return KN_OK;
 }
@@ -233,7 +245,7 @@ kn_status kn_sweep(kn_context *context, size_t first_taped, const kn_targets *ta
         if (!output) return kn_error_status();
         output = kn_original_of(context, output);
         if (kn_is_target(targets, output) && !enlist(context, output)) return KN_ERROR_MEMORY;
-        KN_TRY(pass_to(context, output, seeds[i], NULL));
+        KN_TRY(kn_pass_gradient(context, output, seeds[i], NULL));
     }
     for (size_t i = context->sweep.count; i-- > first;) {
         kn_node *node = context->sweep.items[i];

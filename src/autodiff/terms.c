@@ -6,7 +6,21 @@
 
 #include <stdlib.h>
 
+/* Under activation checkpointing, a term that waited for the end of the sweep would keep its
+ * scope's activations alive. So it is added at once, to the sum of the others. */
+static bool add_at_once(kn_context *context, int index, kn_tensor value, const kn_node *user) {
+    const int first = context->first_terms.items[index];
+    kn_gradient_term *sum = first < 0 ? NULL : &context->terms.items[first];
+    if (!sum || !user || !(user->flags & KN_NODE_RECOMPUTED) || user->primitive != KN_MATMUL ||
+        !kn_node_cell(context->sweep.items[index]) || kn_is_plain_slice(sum->user))
+        return false;
+    sum->value = kn_add(kn_in_compute_type(sum->value), kn_in_compute_type(value));
+    sum->user = NULL;
+    return true;
+}
+
 bool kn_add_term(kn_context *context, int index, kn_tensor value, const kn_node *user) {
+    if (add_at_once(context, index, value, user)) return true;
     if (!KN_PUSH(context->terms,
                  (kn_gradient_term){value, user, context->first_terms.items[index]}))
         return false;
@@ -140,7 +154,8 @@ kn_tensor kn_sum_terms(kn_context *context, int index) {
     }
     for (; first >= 0; first = context->terms.items[first].next)
         kn_term_sum_add(&sum, alone(&context->terms.items[first]));
-    return kn_term_sum_total(&sum);
+    const kn_tensor total = kn_term_sum_total(&sum);
+    return kn_is_absent(total) || !kn_node_cell(node) ? total : kn_cast(total, node->dtype);
 }
 
 kn_tensor kn_sum_target_terms(kn_context *context, int index) {

@@ -21,6 +21,7 @@ static char environment_problem[256];
 static int default_threads;
 static atomic_int threads, max_bindings, log_level;
 static atomic_bool fusion_off, autotune_off, tf32_on, detects_nan;
+static bool checks_templates;
 static size_t profile_rows;
 static atomic_size_t memory_limit, max_binding_bytes;
 
@@ -59,6 +60,7 @@ static void read_environment(void) {
     if (read_number("KILN_AUTOTUNE", 0, 1, "0 or 1", &value)) autotune_off = value == 0;
     if (read_number("KILN_TF32", 0, 1, "0 or 1", &value)) tf32_on = value == 1;
     if (read_number("KILN_DETECT_NAN", 0, 1, "0 or 1", &value)) detects_nan = value == 1;
+    if (read_number("KILN_CHECK_TEMPLATES", 0, 1, "0 or 1", &value)) checks_templates = value == 1;
     if (read_number("KILN_PROFILE", 0, INT32_MAX, "a number of rows", &value))
         profile_rows = (size_t)value;
     if (read_number("KILN_MAX_BINDING_BYTES", KN_MIN_BINDING_BYTES, SIZE_MAX, "at least 1K",
@@ -177,6 +179,11 @@ bool kn_tf32_allowed(void) {
 void kn_set_nan_detection(bool enabled) {
     load();
     detects_nan = enabled;
+}
+
+bool kn_checks_templates(void) {
+    load();
+    return checks_templates;
 }
 
 bool kn_detects_nan(void) {

@@ -17,6 +17,7 @@ bool kn_fusion_enabled(void);
 bool kn_autotune_enabled(void);
 bool kn_tf32_allowed(void);
 bool kn_detects_nan(void);
+bool kn_checks_templates(void);
 size_t kn_profile_rows_at_exit(void);
 size_t kn_max_binding_bytes(void); /* 0: the device's own */
 int kn_max_bindings(void);         /* 0: the device's own */

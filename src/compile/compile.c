@@ -4,11 +4,16 @@
 #include "compile/passes.h"
 #include "compile/split/binding_range.h"
 
-static void log_kernel(const kn_kernel *kernel, int number) {
+static void log_call(const kn_program *program, int number) {
+    const kn_call *call = &program->calls[number];
+    const kn_kernel *kernel = &program->kernels[call->kernel];
     kn_text text = {0};
     char description[sizeof((kn_kernel_profile){0}).kernel];
     kn_kernel_describe(kernel, description, sizeof description);
-    kn_text_append(&text, "kernel %d: %s, %d stores:", number, description, kernel->store_count);
+    kn_text_append(&text, "kernel %d", number);
+    if (call->loop != KN_NO_LOOP)
+        kn_text_append(&text, ", %lld times", (long long)kn_call_trips(program, call));
+    kn_text_append(&text, ": %s, %d stores:", description, kernel->store_count);
     for (int i = 0; i < kernel->instruction_count; i++) {
         const kn_instruction *instruction = &kernel->instructions[i];
         if (instruction->level == KN_LEVEL_UNIFORM) continue;
@@ -18,6 +23,14 @@ static void log_kernel(const kn_kernel *kernel, int number) {
     }
     kn_log_line(KN_LOG_DEBUG, "%s", kn_text_string(&text));
     kn_text_free(&text);
+}
+
+void kn_log_plan(const kn_request *request, const kn_target *target, const kn_plan *plan) {
+    const kn_program *program = &plan->program;
+    kn_log_line(KN_LOG_INFO, "new plan on %s: %zu nodes in %d kernels", target->name,
+                request->nodes.count, program->call_count);
+    for (int i = 0; i < program->call_count && kn_log_enabled(KN_LOG_DEBUG); i++)
+        log_call(program, i);
 }
 
 static kn_status run_passes(kn_compiler *compiler) {
@@ -30,19 +43,16 @@ static kn_status run_passes(kn_compiler *compiler) {
     KN_TRY(kn_choose_fusion_roots(compiler));
     KN_TRY(kn_fuse(compiler));
     KN_TRY(kn_plan_memory(compiler));
-    KN_TRY(kn_bind_ranges(compiler));
-    kn_program *program = &compiler->plan->program;
-    program->allows_tf32 = compiler->target->allows_tf32;
-    program->parameter_count = compiler->graph_parameters + (int)compiler->plan->derived.count;
-    kn_log_line(KN_LOG_INFO, "new plan on %s: %zu nodes in %d kernels", compiler->target->name,
-                compiler->request->nodes.count, program->kernel_count);
-    for (int i = 0; i < program->kernel_count && kn_log_enabled(KN_LOG_DEBUG); i++)
-        log_kernel(&program->kernels[i], i);
-    return KN_OK;
+    if (!kn_open_size_trace) {
+        KN_TRY(kn_pack_slots(&compiler->needs, compiler->needs.elements.items,
+                             &compiler->target->limits, compiler->plan));
+        KN_TRY(kn_bind_ranges(compiler));
+    }
+    return kn_link(compiler);
 }
 
 static kn_status compile(kn_request *request, const kn_target *target, kn_plan *plan,
-                         bool cuts_eagerly) {
+                         bool cuts_eagerly, kn_memory_needs *needs) {
     *plan = (kn_plan){0};
     kn_compiler compiler = {
         .request = request, .target = target, .plan = plan, .cuts_eagerly = cuts_eagerly};
@@ -56,9 +66,19 @@ static kn_status compile(kn_request *request, const kn_target *target, kn_plan *
         kn_free(value->readers.items);
         kn_free(value);
     }
-    for (size_t i = 0; i < compiler.kernel_buffers.count; i++)
-        kn_free(compiler.kernel_buffers.items[i].items);
-    kn_free(compiler.kernel_buffers.items);
+    for (size_t i = 0; i < compiler.loops.count; i++) {
+        kn_value_loop *loop = compiler.loops.items[i];
+        kn_free((void *)loop->next_values.items);
+        kn_free((void *)loop->roots.items);
+        kn_free(loop);
+    }
+    if (needs)
+        *needs = compiler.needs;
+    else
+        kn_memory_needs_free(&compiler.needs);
+    kn_free_placed_kernels(&compiler.kernels);
+    kn_free((void *)compiler.loops.items);
+    kn_free(compiler.parameters.items);
     kn_free(compiler.values.items);
     kn_free(compiler.buckets);
     kn_free(compiler.of_node.items);
@@ -67,33 +87,17 @@ static kn_status compile(kn_request *request, const kn_target *target, kn_plan *
     return status;
 }
 
+kn_status kn_compile_symbolic(kn_request *request, const kn_target *target, kn_plan *plan,
+                              kn_memory_needs *needs) {
+    return compile(request, target, plan, false, needs);
+}
+
 kn_status kn_compile(kn_request *request, const kn_target *target, kn_plan *plan) {
-    const kn_status status = compile(request, target, plan, false);
-    if (status != KN_ERROR_UNSUPPORTED) return status;
-    kn_plan_free(plan);
-    return compile(request, target, plan, true);
-}
-
-void kn_free_kernels(kn_program *program) {
-    for (int i = 0; i < program->kernel_count; i++) {
-        const kn_kernel *kernel = &program->kernels[i];
-        if (kernel->kind == KN_KERNEL_CLAIM) kn_free((void *)kernel->claim);
-        kn_free(kernel->instructions);
-        kn_free(kernel->accesses);
-        kn_free(kernel->stores);
-        kn_free(kernel->buffers);
+    kn_status status = compile(request, target, plan, false, NULL);
+    if (status == KN_ERROR_UNSUPPORTED) {
+        kn_plan_free(plan);
+        status = compile(request, target, plan, true, NULL);
     }
-    kn_free(program->kernels);
-}
-
-void kn_plan_free(kn_plan *plan) {
-    kn_free_kernels(&plan->program);
-    kn_free(plan->program.slots);
-    kn_free(plan->fresh_bytes.items);
-    kn_free(plan->derived.items);
-    kn_free(plan->results.items);
-    kn_free(plan->relayouts.items);
-    kn_free(plan->origins);
-    kn_free(plan->commits);
-    kn_free(plan->check_regions);
+    if (status == KN_OK) kn_log_plan(request, target, plan);
+    return status;
 }

@@ -82,17 +82,56 @@ static bool can_move_later(const kn_group *group, const kn_group *to) {
     return true;
 }
 
+/* Whether a kernel runs between the two groups. It looks at the latest few. */
+static bool are_apart(const kn_compiler *compiler, const kn_group *early, const kn_group *late) {
+    for (int64_t time = late->time - 1; time > early->time; time--) {
+        if (late->time - time > MAX_MEMBERS) return true;
+        const kn_group *between = compiler->groups.items[time];
+        while (between->merged_into) between = between->merged_into;
+        if (between->time == time && !kn_value_is_passive(between->members.items[0])) return true;
+    }
+    return false;
+}
+
+static bool dies_before(const kn_value *value, const kn_group *group) {
+    if (!value->group || value->is_result || value->is_commit || value->readers.count > MAX_MEMBERS)
+        return false;
+    for (size_t i = 0; i < value->readers.count; i++) {
+        const kn_group *reader = value->readers.items[i]->group;
+        if (!reader || reader->time >= group->time) return false;
+    }
+    return true;
+}
+
+/* Run later, a group that makes little of much, as a reduction does, keeps that alive meanwhile. */
+static bool holds_much_if_later(const kn_compiler *compiler, const kn_group *group,
+                                const kn_group *to) {
+    if (group->members.items[0]->is_late || !are_apart(compiler, group, to)) return false;
+    for (size_t i = 0; i < group->members.count; i++) {
+        const kn_value *member = group->members.items[i];
+        for (size_t j = 0; j < member->reads.count; j++) {
+            const kn_value *read = member->reads.items[j];
+            if (read->group != group && dies_before(read, to) && kn_is_much_larger(read, member))
+                return true;
+        }
+    }
+    return false;
+}
+
 /* Merges `other` into `group` if that is legal. False only when memory ran out. */
 static bool try_merge(kn_compiler *compiler, kn_kernel_builder *builder, kn_group *group,
                       kn_group *other) {
     const kn_value_list *a = &group->members, *b = &other->members;
     const size_t count = a->count + b->count;
     if (other == group || !b->count || count > MAX_MEMBERS) return true;
-    if (a->items[0]->is_late != b->items[0]->is_late) return true;
+    if (a->items[0]->is_late != b->items[0]->is_late || a->items[0]->loop != b->items[0]->loop)
+        return true;
     const kn_group *early = group->time < other->time ? group : other;
     const kn_group *late = early == group ? other : group;
     const bool moves_earlier = can_move_earlier(late, early);
-    if (!moves_earlier && !can_move_later(early, late)) return true;
+    if (!moves_earlier &&
+        (!can_move_later(early, late) || holds_much_if_later(compiler, early, late)))
+        return true;
 
     kn_value *members[MAX_MEMBERS];
     for (size_t i = 0, j = 0; i + j < count;) {
@@ -137,7 +176,7 @@ static bool join_neighbours(kn_compiler *compiler, kn_kernel_builder *builder, k
     }
     for (size_t i = 0; i <= root->reads.count; i++) {
         kn_value *shared = i < root->reads.count ? root->reads.items[i] : root->whole;
-        if (!shared || shared->count < root->count) continue;
+        if (!shared || kn_size_less(shared->count, root->count)) continue;
         kn_group *sibling = current(&shared->latest_reader);
         if (sibling && !try_merge(compiler, builder, group, sibling)) return false;
         shared->latest_reader = group;
@@ -166,33 +205,18 @@ static kn_status write_kernel(kn_compiler *compiler, kn_kernel_builder *builder,
                               const kn_group *group) {
     const kn_target *target = compiler->target;
     if (!kn_build_kernel(builder, compiler, group->members.items, group->members.count) ||
-        builder->kernel.count > target->limits.max_positions) {
+        !kn_size_at_most(builder->kernel.count, (uint64_t)target->limits.max_positions)) {
         return kn_fail(
             KN_ERROR_UNSUPPORTED,
             "an op with a result of shape %s exceeds the limits of %s: use a smaller batch",
             KN_SHAPE_TEXT(group->members.items[0]->is), target->name);
     }
-    if (!KN_PUSH(compiler->kernel_buffers, (kn_value_list){0})) return KN_ERROR_MEMORY;
-    kn_program *program = &compiler->plan->program;
-    kn_value_list *values = &compiler->kernel_buffers.items[program->kernel_count];
-    if (compiler->plan->origins) compiler->plan->origins[program->kernel_count] = builder->origins;
-    kn_kernel *kernel = &program->kernels[program->kernel_count++];
-    *kernel = builder->kernel;
-    kernel->instructions = kn_alloc_copy(builder->instructions, (size_t)kernel->instruction_count,
-                                         sizeof(kn_instruction));
-    kernel->accesses =
-        kn_alloc_copy(builder->accesses, (size_t)kernel->access_count, sizeof(kn_access));
-    kernel->stores = kn_alloc_copy(builder->stores, (size_t)kernel->store_count, sizeof(kn_store));
-    kernel->buffers =
-        kn_alloc_copy(builder->buffers, (size_t)kernel->buffer_count, sizeof(kn_kernel_buffer));
-    if (kernel->kind == KN_KERNEL_CLAIM) {
-        kernel->claim = kn_alloc_copy(kernel->claim, 1, sizeof(kn_claim));
-        if (!kernel->claim) return KN_ERROR_MEMORY;
-    }
-    if (!kernel->instructions || !kernel->accesses || !kernel->stores || !kernel->buffers)
-        return KN_ERROR_MEMORY;
-    for (int i = 0; i < kernel->buffer_count; i++) {
-        if (!kn_value_list_push(values, builder->buffer_values[i])) return KN_ERROR_MEMORY;
+    kn_placed_kernel *placed = &compiler->kernels.items[compiler->kernels.count++];
+    *placed =
+        (kn_placed_kernel){.loop = group->members.items[0]->loop, .origins = builder->origins};
+    if (!kn_kernel_copy(&placed->kernel, &builder->kernel)) return KN_ERROR_MEMORY;
+    for (int i = 0; i < placed->kernel.buffer_count; i++) {
+        if (!kn_value_list_push(&placed->values, builder->buffer_values[i])) return KN_ERROR_MEMORY;
     }
     return KN_OK;
 }
@@ -208,23 +232,17 @@ static kn_status fuse(kn_compiler *compiler, kn_kernel_builder *builder) {
         if (root->is_root && !collect_reads(root, root, ++compiler->stamp)) return KN_ERROR_MEMORY;
     }
     mark_late(compiler);
-    for (int late = 0; late < 2; late++) {
-        for (size_t i = 0; i < values->count; i++) {
-            kn_value *root = values->items[i];
-            if (root->is_root && root->is_late == late && !place_root(compiler, builder, root))
-                return KN_ERROR_MEMORY;
-        }
-    }
+    kn_value_list schedule = {0};
+    bool fits = kn_schedule_roots(compiler, &schedule);
+    for (size_t i = 0; fits && i < schedule.count; i++)
+        fits = place_root(compiler, builder, schedule.items[i]);
+    kn_free((void *)schedule.items);
+    if (!fits) return KN_ERROR_MEMORY;
     kn_group **groups = compiler->groups.items;
     size_t kernels = 0;
     for (size_t i = 0; i < compiler->groups.count; i++) kernels += is_kernel(groups[i]);
     if (kernels) qsort(groups, compiler->groups.count, sizeof(kn_group *), earliest_first);
-    compiler->plan->program.kernels = kn_alloc(kernels, sizeof(kn_kernel));
-    if (!compiler->plan->program.kernels) return KN_ERROR_MEMORY;
-    if (compiler->target->notes_origins) {
-        compiler->plan->origins = kn_alloc(kernels, sizeof(kn_kernel_origins));
-        if (!compiler->plan->origins) return KN_ERROR_MEMORY;
-    }
+    if (!KN_RESERVE(compiler->kernels, kernels)) return KN_ERROR_MEMORY;
     for (size_t i = 0; i < compiler->groups.count; i++) {
         if (is_kernel(groups[i])) KN_TRY(write_kernel(compiler, builder, groups[i]));
     }

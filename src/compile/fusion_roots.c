@@ -26,6 +26,14 @@ bool kn_narrows_a_product(const kn_value *value) {
            (value->is.dtype == KN_F16 || value->is.dtype == KN_BF16);
 }
 
+/* Inlined into a late user, it would keep all of its table alive until then. Fusion still merges it
+ * with a user that comes soon. */
+static bool gathers_little_of_much(const kn_value *value) {
+    if (value->is.kind != KN_VALUE_MAP || value->is.op != KN_OP_GATHER) return false;
+    const kn_value *table = kn_value_base(value->is.operands[1]);
+    return is_computed(table) && kn_is_much_larger(table, value);
+}
+
 void kn_mark_needed(kn_compiler *compiler) {
     for (size_t i = compiler->values.count; i-- > 0;) {
         kn_value *value = compiler->values.items[i];
@@ -33,15 +41,22 @@ void kn_mark_needed(kn_compiler *compiler) {
         value->is_needed |= is_wanted;
         if (!value->is_needed || !is_computed(value)) continue;
         value->is_root |= is_wanted || value->is.kind != KN_VALUE_MAP ||
-                          kn_narrows_a_product(value) ||
+                          kn_narrows_a_product(value) || gathers_little_of_much(value) ||
                           (!compiler->target->fuses && !value->is_uniform);
         for (size_t j = 0; j < value->writes.count; j++) value->writes.items[j]->is_needed = true;
         for (int j = 0; kn_value_operands(value)[j]; j++) {
             kn_value *operand = kn_value_operands(value)[j], *base = kn_value_base(operand);
             base->is_needed = true;
             if (!is_inlined(base)) continue;
+            /* What no trip changes is computed once, before the loop. */
             base->is_root = !kn_value_inlines(value, j) ||
-                            !(base->is_uniform || kn_value_is_aligned(operand, &value->order));
+                            !(base->is_uniform || (base->loop == value->loop &&
+                                                   kn_value_is_aligned(operand, &value->order)));
+        }
+        /* A loop's state needs its next value, which comes later. */
+        if (value->twin && !value->twin->is_needed) {
+            value->twin->is_needed = true;
+            i = (size_t)value->twin->number + 1;
         }
     }
 }
@@ -109,7 +124,8 @@ static bool is_worth_repeating(const kn_kernel_builder *builder, const kn_value 
         if (instruction->level != KN_LEVEL_UNIFORM) cost += cost_of(instruction->op);
     }
     for (int i = 0; i < builder->kernel.buffer_count; i++) {
-        large_reads += builder->buffers[i].is_read && builder->buffers[i].count >= value->count;
+        large_reads +=
+            builder->buffers[i].is_read && !kn_size_less(builder->buffers[i].count, value->count);
     }
     return cost <= MAX_REPEATED_COST && large_reads <= 1;
 }

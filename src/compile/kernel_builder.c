@@ -30,15 +30,15 @@ int kn_builder_buffer(kn_kernel_builder *builder, kn_value *value, bool is_writt
     builder->has_ranges |= kn_value_is_oversize(builder->compiler, value);
     builder->buffer_values[kernel->buffer_count] = value;
     builder->buffers[kernel->buffer_count] =
-        (kn_kernel_buffer){-1, (kn_dtype)value->is.dtype, value->count, !is_written, is_written};
+        (kn_kernel_buffer){(kn_dtype)value->is.dtype, value->count, !is_written, is_written};
     return kernel->buffer_count++;
 }
 
 static bool same_access(const kn_access *a, const kn_access *b) {
-    const size_t bytes = (size_t)a->rank * sizeof(int64_t);
-    return a->rank == b->rank && a->offset == b->offset &&
-           a->offset_parameter == b->offset_parameter && a->guarded == b->guarded &&
-           memcmp(a->size, b->size, bytes) == 0 && memcmp(a->stride, b->stride, bytes) == 0;
+    return a->rank == b->rank && a->offset_parameter == b->offset_parameter &&
+           a->guarded == b->guarded && kn_size_equal(a->offset, b->offset) &&
+           kn_sizes_equal(a->stride, b->stride, a->rank) &&
+           kn_sizes_equal(a->size, b->size, a->rank);
 }
 
 static int add_access(kn_kernel_builder *builder, const kn_access *access) {
@@ -74,7 +74,8 @@ static int append_once(kn_kernel_builder *builder, const kn_instruction *new) {
         const kn_instruction *old = &builder->instructions[i];
         if (old->op == new->op && old->type == new->type && old->level == new->level &&
             old->buffer == new->buffer && old->access == new->access &&
-            old->parameter == new->parameter && old->bits == new->bits) {
+            old->parameter ==
+                new->parameter &&kn_size_equal((int64_t)old->bits, (int64_t) new->bits)) {
             return i;
         }
     }
@@ -101,7 +102,8 @@ static int emit_generator(kn_kernel_builder *builder, kn_value *operand, const k
 static bool reads_own_row(const kn_kernel_builder *builder, const kn_value *base,
                           const kn_access *access) {
     const kn_reduction_shape *shape = &builder->kernel.reduction;
-    if (!builder->reductions || shape->inner != 1 || base->count != shape->outer) return false;
+    if (!builder->reductions || shape->inner != 1 || !kn_size_equal(base->count, shape->outer))
+        return false;
     kn_access rows = {2, KN_NO_PARAMETER, 0, {shape->outer, shape->extent}, {1, 0}, false};
     if (shape->outer == 1) rows = (kn_access){1, KN_NO_PARAMETER, 0, {shape->extent}, {0}, false};
     return same_access(access, &rows);
@@ -119,7 +121,8 @@ static int emit_operand(kn_kernel_builder *builder, kn_value *operand, const kn_
         load.access = add_access(builder, &access);
         return append_once(builder, &load);
     }
-    if (base->count == operand->count && kn_access_is_identity(&access)) return base->instruction;
+    if (kn_access_is_identity(&access) && kn_size_equal(base->count, operand->count))
+        return base->instruction;
     if (level != KN_LEVEL_FULL || !reads_own_row(builder, base, &access)) return refuse(builder);
     builder->kernel.kind = KN_KERNEL_ROW;
     return base->instruction;
@@ -227,6 +230,11 @@ static void add_store(kn_kernel_builder *builder, kn_value *value, kn_level leve
         (kn_store){value->instruction, level, buffer, add_access(builder, &access)};
 }
 
+static bool same_reduction(const kn_reduction_shape *a, const kn_reduction_shape *b) {
+    return kn_sizes_equal((int64_t[]){a->outer, a->extent, a->inner},
+                          (int64_t[]){b->outer, b->extent, b->inner}, 3);
+}
+
 /* Finds the kernel's kind and extent: one matmul, convolution or scatter, or reductions of one
  * shape. */
 static void choose_kind(kn_kernel_builder *builder, kn_value *const *members, size_t count) {
@@ -238,11 +246,11 @@ static void choose_kind(kn_kernel_builder *builder, kn_value *const *members, si
         if (kind == KN_VALUE_MAP || kind == KN_VALUE_WRITE) continue;
         if (kind == KN_VALUE_REDUCE && (builder->reductions++ || kernel->kind == KN_KERNEL_MAP)) {
             const kn_reduction_shape *shape = &member->is.reduction;
-            if (builder->reductions > 1 && memcmp(shape, &kernel->reduction, sizeof *shape) != 0)
+            if (builder->reductions > 1 && !same_reduction(shape, &kernel->reduction))
                 refuse(builder);
             kernel->kind = KN_KERNEL_REDUCE;
             kernel->reduction = *shape;
-            kernel->count = member->count * shape->extent;
+            kernel->count = kn_size_times(member->count, shape->extent);
             note_origin(builder, member);
         } else if (kernel->kind != KN_KERNEL_MAP || (kind != KN_VALUE_PRODUCT && count > 1)) {
             refuse(builder);
@@ -262,7 +270,8 @@ static bool is_within_limits(const kn_kernel_builder *builder) {
            (!builder->has_ranges || kernel->kind == KN_KERNEL_MAP ||
             kn_ranges_fit(builder->compiler->target, kernel)) &&
            builder->reductions <= limits->max_row_reductions &&
-           (kernel->kind != KN_KERNEL_ROW || kernel->reduction.extent <= limits->max_row_extent) &&
+           (kernel->kind != KN_KERNEL_ROW ||
+            kn_size_at_most(kernel->reduction.extent, (uint64_t)limits->max_row_extent)) &&
            kn_kernel_argument_bytes(kernel) <= limits->max_argument_bytes;
 }
 
@@ -291,10 +300,11 @@ bool kn_build_kernel(kn_kernel_builder *builder, kn_compiler *compiler, kn_value
     const bool has_program = kernel->kind != KN_KERNEL_SCATTER && kernel->kind != KN_KERNEL_CLAIM;
     for (size_t i = 0; i < count && !builder->is_refused && has_program; i++) {
         kn_value *member = members[i];
-        const bool is_full = member->count == kernel->count;
+        const bool is_full = kn_size_equal(member->count, kernel->count);
         const kn_level level = is_full ? KN_LEVEL_FULL : KN_LEVEL_REDUCED;
         if (!is_full && (!builder->reductions ||
-                         member->count != kernel->reduction.outer * kernel->reduction.inner)) {
+                         !kn_size_equal(member->count, kn_size_times(kernel->reduction.outer,
+                                                                     kernel->reduction.inner)))) {
             return false;
         }
         emit_value(builder, member, level);

@@ -23,7 +23,7 @@ static void describe_matmul(kn_kernel_builder *builder, kn_value *value) {
     shape->m = value->is.dims[rank - 2];
     shape->n = value->is.dims[rank - 1];
     shape->k = value->is.operands[0]->is.dims[rank - 1];
-    shape->batches = value->count / (shape->m * shape->n);
+    shape->batches = kn_size_product(value->is.dims, rank - 2);
     shape->refuses_tf32 = value->is.refuses_tf32;
     shape->a = matrix_of(builder, value->is.operands[0]);
     shape->b = matrix_of(builder, value->is.operands[1]);
@@ -65,17 +65,15 @@ static void describe_scatter(kn_kernel_builder *builder, kn_value *value) {
     const int axis = value->is.axis;
     const kn_order row_major = kn_row_major();
     kn_scatter_shape *shape = &builder->kernel.scatter;
-    *shape = (kn_scatter_shape){.outer = 1,
-                                .extent = value->is.dims[axis],
-                                .inner = 1,
-                                .sources = operands[1]->is.dims[axis],
-                                .combine = (kn_op)value->is.op,
-                                .base = kn_value_access(operands[0], &row_major),
-                                .index = kn_value_access(operands[1], &row_major),
-                                .source = kn_value_access(operands[2], &row_major)};
-    for (int i = 0; i < value->is.rank; i++) {
-        if (i != axis) *(i < axis ? &shape->outer : &shape->inner) *= value->is.dims[i];
-    }
+    *shape = (kn_scatter_shape){
+        .outer = kn_size_product(value->is.dims, axis),
+        .extent = value->is.dims[axis],
+        .inner = kn_size_product(value->is.dims + axis + 1, value->is.rank - axis - 1),
+        .sources = operands[1]->is.dims[axis],
+        .combine = (kn_op)value->is.op,
+        .base = kn_value_access(operands[0], &row_major),
+        .index = kn_value_access(operands[1], &row_major),
+        .source = kn_value_access(operands[2], &row_major)};
     shape->base_buffer = read_buffer(builder, operands[0]);
     shape->index_buffer = read_buffer(builder, operands[1]);
     shape->source_buffer = read_buffer(builder, operands[2]);

@@ -2,8 +2,6 @@
  * last wins if any of them comes from a convolution. */
 #include "compile/layout.h"
 
-#include <stdlib.h>
-
 /* A suggestion is only an optimisation, so it need not reach the start of a long chain. */
 #define SUGGESTION_DEPTH 48
 
@@ -44,7 +42,9 @@ kn_order kn_order_of(const kn_value *value, kn_preference *preference) {
     kn_order order = kn_row_major();
     *preference = KN_PREFERS_NOTHING;
     for (int i = 0; i < view->part_count; i++) {
-        reach[view->axis[i]] = KN_MAX(reach[view->axis[i]], llabs(view->stride[i]));
+        const int64_t step =
+            view->stride[i] < 0 ? kn_size_negated(view->stride[i]) : view->stride[i];
+        if (kn_size_less(reach[view->axis[i]], step)) reach[view->axis[i]] = step;
     }
     /* A broadcast axis has no place in memory; an axis whose elements are each repeated has one. */
     for (int i = 0; i < view->part_count; i++) {
@@ -54,7 +54,7 @@ kn_order kn_order_of(const kn_value *value, kn_preference *preference) {
     /* Sort the axes that have parts by falling stride; the others stay where they are. */
     for (int i = 0; i < value->is.rank; i++) {
         for (int j = i + 1; j < value->is.rank && reach[order.axes[i]]; j++) {
-            if (reach[order.axes[j]] <= reach[order.axes[i]]) continue;
+            if (!kn_size_less(reach[order.axes[i]], reach[order.axes[j]])) continue;
             const uint8_t outer = order.axes[j];
             order.axes[j] = order.axes[i];
             order.axes[i] = outer;

@@ -2,6 +2,7 @@
  * end or decomposed, and views become strides. */
 #include "compile/layout.h"
 #include "compile/passes.h"
+#include "compile/template/trace.h"
 #include "compile/view.h"
 
 #include <stdlib.h>
@@ -17,7 +18,6 @@ typedef struct lowering {
     size_t tuple_capacity;
     int nested_expansions;
     kn_value_list tuples, sources;
-    kn_walk_stack stack;
 } lowering;
 
 static kn_status lower_node(lowering *state, kn_node *node);
@@ -35,27 +35,10 @@ static bool cover_nodes(lowering *state) {
             kn_grow(&state->tuple_of, &state->tuple_capacity, count, sizeof(int)));
 }
 
-/* The key does not say what a decomposition took from outside, so a later hit would be wrong. */
-static kn_status require_born_since(const lowering *state, const kn_node *node, uint32_t births) {
-    if (node->birth - births < state->compiler->request->graph->births - births) return KN_OK;
-    return kn_fail(KN_ERROR_UNSUPPORTED, "a decomposition may use only its own inputs");
-}
-
 static kn_status lower_expansion(lowering *state, const kn_node *node,
-                                 const kn_expansion *expansion, uint32_t births) {
-    kn_node_list *nodes = &state->compiler->request->nodes;
-    const size_t first = nodes->count, inputs = node->listed_sources;
-    for (size_t i = 0; i < inputs; i++) {
-        if (!kn_node_enlist(nodes, expansion->placeholders[i])) return KN_ERROR_MEMORY;
-    }
-    for (uint32_t i = 0; i < node->output_count; i++) {
-        KN_TRY(require_born_since(state, expansion->outputs[i], births));
-        KN_TRY(kn_graph_walk(expansion->outputs[i], nodes, &state->stack));
-    }
-    for (size_t i = first + inputs; i < nodes->count; i++) {
-        for (int j = 0; j < kn_node_source_count(nodes->items[i]); j++)
-            KN_TRY(require_born_since(state, kn_node_sources(nodes->items[i])[j], births));
-    }
+                                 const kn_open_expansion *open) {
+    const kn_node_list *nodes = &state->compiler->request->nodes;
+    const size_t first = open->first_node, inputs = node->listed_sources;
     if (!cover_nodes(state)) return KN_ERROR_MEMORY;
     for (size_t i = 0; i < inputs; i++) {
         state->compiler->of_node.items[first + i] = value_of(state, node->source_list[i]);
@@ -64,7 +47,7 @@ static kn_status lower_expansion(lowering *state, const kn_node *node,
         KN_TRY(lower_node(state, nodes->items[i]));
     state->tuple_of[node->mark] = (int)state->tuples.count;
     for (uint32_t i = 0; i < node->output_count; i++) {
-        if (!kn_value_list_push(&state->tuples, value_of(state, expansion->outputs[i]))) {
+        if (!kn_value_list_push(&state->tuples, value_of(state, open->nodes.outputs[i]))) {
             return KN_ERROR_MEMORY;
         }
     }
@@ -72,26 +55,28 @@ static kn_status lower_expansion(lowering *state, const kn_node *node,
 }
 
 static kn_value *expand_composite(lowering *state, const kn_node *node) {
-    kn_request *request = state->compiler->request;
-    const size_t count = request->nodes.count;
-    const uint32_t births = request->graph->births;
+    kn_compiler *compiler = state->compiler;
     if (state->nested_expansions == MAX_NESTED_EXPANSIONS) {
         kn_fail(KN_ERROR_UNSUPPORTED, "%s is nested in more than %d other ops",
                 kn_node_composite(node)->name, MAX_NESTED_EXPANSIONS);
         return NULL;
     }
-    kn_expansion expansion = {0};
-    kn_status status = request->expand(node, &expansion);
-    state->nested_expansions++;
-    if (status == KN_OK) status = lower_expansion(state, node, &expansion, births);
-    state->nested_expansions--;
-    request->nodes.count = count;
-    for (size_t i = 0; i < KN_MAX_COMPOSITE_INPUTS; i++) {
-        kn_node_release(request->graph, expansion.placeholders[i]);
+    kn_open_expansion open;
+    kn_status status = kn_expansion_open(&open, compiler->request, node);
+    if (status == KN_OK) {
+        const kn_trace_place outer_place = kn_trace_enter_expansion(compiler->request, node, &open);
+        kn_value_loop *outer_loop = compiler->loop;
+        compiler->loop = NULL;
+        for (uint32_t i = 0; i < node->listed_sources; i++)
+            compiler->loop =
+                kn_inner_loop(compiler->loop, value_of(state, node->source_list[i])->loop);
+        state->nested_expansions++;
+        status = lower_expansion(state, node, &open);
+        state->nested_expansions--;
+        compiler->loop = outer_loop;
+        kn_trace_leave_expansion(outer_place);
     }
-    for (size_t i = 0; i < KN_MAX_COMPOSITE_OUTPUTS; i++) {
-        kn_node_release(request->graph, expansion.outputs[i]);
-    }
+    kn_expansion_close(&open, compiler->request);
     return status == KN_OK ? state->tuples.items[state->tuple_of[node->mark]] : NULL;
 }
 
@@ -131,7 +116,7 @@ static kn_value *lower_slice(const lowering *state, const kn_node *node, kn_valu
     const kn_slicing slicing = {.axis = axis,
                                 .length = shape->dims[axis],
                                 .step = kn_node_attribute(node, 1),
-                                .start = (int64_t)node->words[0],
+                                .start = parameter == KN_NO_PARAMETER ? kn_symbolic_word(node) : 0,
                                 .start_parameter = parameter,
                                 .may_overhang = node->primitive == KN_PADDED_SLICE};
     return kn_view_slice(state->compiler, source, &slicing);
@@ -141,7 +126,8 @@ static kn_value *lower_generator(kn_compiler *compiler, const kn_node *node, con
                                  int parameter) {
     const bool is_baked = parameter == KN_NO_PARAMETER;
     if (node->primitive == KN_SCALAR) {
-        return is_baked ? kn_value_constant(compiler, node->words[0], node->dtype, shape)
+        return is_baked ? kn_value_constant(compiler, (uint64_t)kn_symbolic_word(node), node->dtype,
+                                            shape)
                         : kn_value_parameter(compiler, parameter, node->dtype, shape);
     }
     const bool is_random = node->primitive == KN_RANDOM;
@@ -176,6 +162,7 @@ static kn_value *lower_pending(lowering *state, const kn_node *node, const kn_sh
     case KN_RANDOM: return lower_generator(compiler, node, shape, parameter);
     case KN_IDENTITY:
     case KN_STAGED:
+    case KN_LOOP_SAVED:
     case KN_CHECKED: return sources[0];
     case KN_RESHAPE: return kn_view_reshape(compiler, sources[0], shape);
     case KN_PERMUTE: return kn_view_permute(compiler, sources[0], node->attributes->items);
@@ -188,13 +175,19 @@ static kn_value *lower_pending(lowering *state, const kn_node *node, const kn_sh
     case KN_CONCAT:
         return kn_lower_concat(compiler, sources, node->listed_sources,
                                (int)kn_node_attribute(node, 0), shape);
+    case KN_LOOP:
+    case KN_LOOP_STATE:
+    case KN_LOOP_ITEM:
+    case KN_LOOP_END:
+    case KN_LOOP_STACK:
+    case KN_LOOP_LAST: return kn_lower_loop_node(compiler, node, sources, shape);
     default: return kn_split_oversize(compiler, node, sources);
     }
 }
 
 static kn_status lower_node(lowering *state, kn_node *node) {
     kn_compiler *compiler = state->compiler;
-    const kn_shape shape = kn_ints_shape(node->shape);
+    const kn_shape shape = kn_symbolic_shape(node);
     if (!compiler->target->limits.storage_bytes[node->dtype]) {
         return kn_fail(KN_ERROR_UNSUPPORTED, "%s has no %s: cast to f32, or use the cpu",
                        compiler->target->name, kn_dtype_name(node->dtype));
@@ -211,7 +204,8 @@ static kn_status lower_node(lowering *state, kn_node *node) {
         value = lower_pending(state, node, &shape);
     }
     compiler->of_node.items[node->mark] = value;
-    return value ? KN_OK : kn_error_status();
+    if (!value) return kn_error_status();
+    return kn_open_size_trace && kn_open_size_trace->is_abandoned ? KN_ERROR_UNSUPPORTED : KN_OK;
 }
 
 typedef struct aged_node {
@@ -270,6 +264,5 @@ kn_status kn_lower(kn_compiler *compiler) {
     kn_free(state.tuple_of);
     kn_free(state.tuples.items);
     kn_free(state.sources.items);
-    kn_free(state.stack.items);
     return status;
 }

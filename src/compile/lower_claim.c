@@ -2,6 +2,7 @@
 #include "compile/layout.h"
 #include "compile/passes.h"
 #include "compile/split/binding_range.h"
+#include "compile/template/trace.h"
 #include "compile/view.h"
 
 typedef struct offer {
@@ -34,7 +35,7 @@ static kn_claim_tensor describe_output(const kn_output_type *type, const kn_orde
         const int axis = order->axes[position];
         tensor.dims[axis] = type->shape.dims[axis];
         tensor.strides[axis] = tensor.dims[axis] == 1 ? 0 : stride;
-        stride *= tensor.dims[axis];
+        stride = kn_size_times(stride, tensor.dims[axis]);
     }
     return tensor;
 }
@@ -55,14 +56,14 @@ static bool write_offer(kn_compiler *compiler, const kn_node *node, kn_value *co
                         .input_count = (int)node->listed_sources,
                         .output_count = (int)node->output_count,
                         .definition = definition->claim_definition};
-    claim->setting_count = kn_composite_settings(node, claim->settings);
+    claim->setting_count = kn_symbolic_settings(node, claim->settings);
     for (int i = 0; i < claim->input_count; i++) {
         result->inputs[i] = addressable(compiler, sources[i], is_dense);
         if (!result->inputs[i]) return false;
         claim->tensors[i] = describe_input(result->inputs[i]);
     }
     for (int i = 0; i < claim->output_count; i++) {
-        const kn_output_type type = kn_composite_output(node, i);
+        const kn_output_type type = kn_symbolic_output(node, i);
         const int like = definition->order_like[i] - 1;
         kn_preference preference;
         const bool follows =
@@ -74,7 +75,8 @@ static bool write_offer(kn_compiler *compiler, const kn_node *node, kn_value *co
     return true;
 }
 
-static bool can_offer(const kn_target *target, const kn_node *node, kn_value *const *sources) {
+static bool can_offer(const kn_compiler *compiler, const kn_node *node, kn_value *const *sources) {
+    const kn_target *target = compiler->target;
     const kn_claim_kind kind = kn_node_composite(node)->claim;
     const kn_limits *limits = &target->limits;
     /* Without fusion the library's own composites are decomposed, which gives tests a reference
@@ -83,8 +85,8 @@ static bool can_offer(const kn_target *target, const kn_node *node, kn_value *co
     const int bindings =
         (int)(node->listed_sources + node->output_count) + limits->hidden_bindings[KN_KERNEL_CLAIM];
     for (uint32_t i = 0; i < node->listed_sources; i++) {
-        const int64_t count = KN_MAX(sources[i]->count, kn_value_base(sources[i])->count);
-        if (!sources[i]->count || kn_is_oversize(target, (kn_dtype)sources[i]->is.dtype, count))
+        if (!sources[i]->count || kn_value_is_oversize(compiler, sources[i]) ||
+            kn_value_is_oversize(compiler, kn_value_base(sources[i])))
             return false;
     }
     for (uint32_t i = 0; i < node->output_count; i++) {
@@ -108,6 +110,7 @@ static kn_value *accept(kn_compiler *compiler, const offer *taken) {
     for (int i = 0; i < claim->input_count; i++) {
         kernel->claimed->inputs[i] = taken->inputs[i];
         taken->inputs[i]->is_pinned = true;
+        kernel->loop = kn_inner_loop(kernel->loop, taken->inputs[i]->loop);
     }
     for (int i = 0; i < claim->output_count; i++) {
         shape = kn_shape_of(outputs[i].dims, (size_t)outputs[i].rank);
@@ -127,11 +130,11 @@ kn_status kn_lower_claim(kn_compiler *compiler, const kn_node *node, kn_value *c
                          kn_value **kernel) {
     const kn_target *target = compiler->target;
     *kernel = NULL;
-    if (!can_offer(target, node, sources)) return KN_OK;
+    if (!can_offer(compiler, node, sources)) return KN_OK;
     for (int is_dense = 0; is_dense < 2; is_dense++) {
         offer attempt;
         if (!write_offer(compiler, node, sources, is_dense, &attempt)) return KN_ERROR_MEMORY;
-        if (!target->claims(target->device, &attempt.claim)) continue;
+        if (!kn_offer_claim(target, &attempt.claim)) continue;
         *kernel = accept(compiler, &attempt);
         return *kernel ? KN_OK : KN_ERROR_MEMORY;
     }

@@ -8,7 +8,8 @@
 
 static kn_value *constant(kn_compiler *compiler, double number, kn_dtype dtype,
                           const kn_shape *shape) {
-    return kn_value_constant(compiler, kn_scalar_bits(number, dtype), dtype, shape);
+    const int64_t bits = kn_size_literal((int64_t)kn_scalar_bits(number, dtype));
+    return kn_value_constant(compiler, (uint64_t)bits, dtype, shape);
 }
 
 /* One reduction for each run of reduced axes that are neighbours in memory, innermost first. */
@@ -17,7 +18,7 @@ static kn_value *reduce(kn_compiler *compiler, kn_op combine, kn_value *value,
     if (value && value->count == 0) {
         return constant(compiler, combine == KN_OP_MUL, (kn_dtype)value->is.dtype, shape);
     }
-    while (value && value->count != kn_shape_count(*shape)) {
+    while (value && !kn_size_equal(value->count, kn_size_product(shape->dims, shape->rank))) {
         kn_preference preference;
         const kn_order order = kn_order_of(value, &preference);
         kn_shape smaller = kn_value_shape(value);
@@ -25,10 +26,10 @@ static kn_value *reduce(kn_compiler *compiler, kn_op combine, kn_value *value,
         for (int position = shape->rank - 1; position >= 0; position--) {
             const int axis = order.axes[position];
             if (shape->dims[axis] == 1) {
-                extent *= smaller.dims[axis];
+                extent = kn_size_times(extent, smaller.dims[axis]);
                 smaller.dims[axis] = 1;
             } else if (extent == 1) {
-                inner *= smaller.dims[axis];
+                inner = kn_size_times(inner, smaller.dims[axis]);
             } else {
                 break;
             }
@@ -36,7 +37,8 @@ static kn_value *reduce(kn_compiler *compiler, kn_op combine, kn_value *value,
         kn_definition definition =
             kn_define(KN_VALUE_REDUCE, (int)combine, (kn_dtype)value->is.dtype, &smaller);
         definition.operands[0] = value;
-        definition.reduction = (kn_reduction_shape){value->count / (extent * inner), extent, inner};
+        const int64_t outer = kn_size_over(value->count, kn_size_times(extent, inner));
+        definition.reduction = (kn_reduction_shape){outer, extent, inner};
         value->is_pinned = true;
         value = kn_value_intern(compiler, &definition, NULL);
         if (!value) break;
@@ -70,7 +72,8 @@ static kn_value *product(kn_compiler *compiler, kn_definition *definition, kn_va
 static kn_value *integer_matmul(kn_compiler *compiler, kn_value *a, kn_value *b,
                                 const kn_shape *shape) {
     const int64_t m = shape->dims[shape->rank - 2], n = shape->dims[shape->rank - 1];
-    const int64_t k = a->is.dims[a->is.rank - 1], batch = kn_shape_count(*shape) / (m * n);
+    const int64_t k = a->is.dims[a->is.rank - 1],
+                  batch = kn_size_product(shape->dims, shape->rank - 2);
     const kn_dtype dtype = (kn_dtype)a->is.dtype;
     kn_value *factors[] = {kn_view_reshape(compiler, a, &(kn_shape){4, {batch, m, k, 1}}),
                            kn_view_reshape(compiler, b, &(kn_shape){4, {batch, 1, k, n}})};
@@ -151,7 +154,8 @@ static kn_value *lower_conv(kn_compiler *compiler, const kn_node *node, kn_value
         second = kn_value_copy(compiler, second, kn_channels_last(shape->rank));
     if (first && second &&
         (kn_value_is_oversize(compiler, first) || kn_value_is_oversize(compiler, second) ||
-         kn_is_oversize(compiler->target, dtype, kn_shape_count(*shape)))) {
+         (!kn_open_size_trace &&
+          kn_is_oversize(compiler->target, dtype, kn_shape_count(*shape))))) {
         kn_fail(KN_ERROR_UNSUPPORTED,
                 "a convolution's weight, and each item of its batch, must fit one binding on %s, "
                 "which is %llu bytes; this one has the shapes %s, %s and %s",
@@ -227,26 +231,38 @@ kn_value *kn_lower_concat(kn_compiler *compiler, kn_value *const *parts, size_t 
         definition.operands[0] = parts[i];
         if (!kn_value_intern(compiler, &definition, NULL)) return NULL;
     }
-    const kn_definition definition = kn_define(KN_VALUE_CONCAT, 0, dtype, shape);
+    kn_definition definition = kn_define(KN_VALUE_CONCAT, 0, dtype, shape);
+    definition.axis = axis;
     kn_value *whole = kn_value_intern(compiler, &definition, NULL);
     if (!whole) return NULL;
     kn_adopt_order(whole, parts, count);
-    const kn_view dense = kn_view_of(whole);
-    int64_t start = 0;
     for (size_t i = first_write; i < (size_t)whole->number; i++) {
         kn_value *write = compiler->values.items[i];
         write->whole = whole;
+        whole->loop = kn_inner_loop(whole->loop, write->loop);
+        if (!kn_value_list_push(&whole->writes, write)) return NULL;
+    }
+    /* The whole is new in each trip, so all of it is written in each. */
+    for (size_t i = 0; i < whole->writes.count; i++) whole->writes.items[i]->loop = whole->loop;
+    kn_place_writes(whole);
+    return whole;
+}
+
+void kn_place_writes(kn_value *whole) {
+    const int axis = whole->is.axis;
+    const kn_view dense = kn_view_of(whole);
+    int64_t start = 0;
+    for (size_t i = 0; i < whole->writes.count; i++) {
+        kn_value *write = whole->writes.items[i];
         write->order = whole->order;
         kn_view slice = kn_view_of(write);
         for (int part = 0; part < slice.part_count; part++) {
             slice.stride[part] = kn_view_stride(&dense, slice.axis[part]);
         }
-        slice.offset = start * kn_view_stride(&dense, axis);
+        slice.offset = kn_size_times(start, kn_view_stride(&dense, axis));
         write->is.view = slice;
-        start += write->is.dims[axis];
-        if (!kn_value_list_push(&whole->writes, write)) return NULL;
+        start = kn_size_plus(start, write->is.dims[axis]);
     }
-    return whole;
 }
 
 kn_value *kn_lower_structured(kn_compiler *compiler, const kn_node *node, kn_value *const *sources,

@@ -2,43 +2,46 @@
  * one's where it may (buffer donation). An elementwise kernel or a scatter overwrites an input
  * that nothing reads later. The rest is packed by lifetime into scratch regions. */
 #include "base/shape.h"
-#include "compile/arena.h"
 #include "compile/layout.h"
 #include "compile/passes.h"
 #include "compile/split/binding_range.h"
 
+#include <stdlib.h>
+
+#define SCRATCH (-1)
+
 typedef struct planner {
     kn_compiler *compiler;
     KN_VECTOR(kn_slot) slots;
-    kn_arena arena;
-    int first_scratch_region;
-    size_t largest_bytes;
+    KN_VECTOR(size_t) end_of_slot; /* of a scratch slot: its last event */
 } planner;
 
-static size_t bytes_of(const planner *state, const kn_value *value) {
-    const uint64_t size = state->compiler->target->limits.storage_bytes[value->is.dtype];
-    return kn_clamp_to_size((uint64_t)value->count * size);
-}
-
-static kn_status give_slot(planner *state, kn_value *value, int region, size_t offset) {
+static kn_status give_slot(planner *state, kn_value *value, int region) {
     const kn_target *target = state->compiler->target;
-    const size_t bytes = bytes_of(state, value);
-    if (bytes > target->limits.max_region_bytes) {
+    kn_memory_needs *needs = &state->compiler->needs;
+    const uint8_t size = target->limits.storage_bytes[value->is.dtype];
+    if (!kn_size_at_most(value->count, target->limits.max_region_bytes / size)) {
         return kn_fail(KN_ERROR_UNSUPPORTED,
                        "a %s tensor of shape %s takes %zu bytes, but a buffer on %s holds %llu: "
                        "use a smaller batch",
-                       kn_dtype_name((kn_dtype)value->is.dtype), KN_SHAPE_TEXT(value->is), bytes,
-                       target->name, (unsigned long long)target->limits.max_region_bytes);
+                       kn_dtype_name((kn_dtype)value->is.dtype), KN_SHAPE_TEXT(value->is),
+                       kn_clamp_to_size((uint64_t)value->count * size), target->name,
+                       (unsigned long long)target->limits.max_region_bytes);
     }
-    if (value->is.kind != KN_VALUE_INPUT && bytes > state->largest_bytes) {
-        state->largest_bytes = bytes;
-        /* A copy that only stores a node is made after lowering, so a message names what it
-         * copies. */
-        state->compiler->plan->largest_node =
-            value->node < 0 ? value->is.operands[0]->node : value->node;
-    }
+    /* A copy that only stores a node is made after lowering, so a message names what it copies. */
+    const kn_value *named =
+        value->node < 0 && value->is.operands[0] ? value->is.operands[0] : value;
+    const bool is_scratch = region == SCRATCH;
     value->slot = (int)state->slots.count;
-    return KN_PUSH(state->slots, (kn_slot){region, offset, bytes}) ? KN_OK : KN_ERROR_MEMORY;
+    const bool fits =
+        KN_PUSH(state->slots, (kn_slot){.region = is_scratch ? 0 : region}) &&
+        KN_PUSH(needs->slots, (kn_slot_need){named->node, size, is_scratch}) &&
+        KN_PUSH(needs->elements, value->count) &&
+        (!is_scratch ||
+         (KN_PUSH(needs->events, (kn_slot_event){2 * value->first_kernel, value->slot}) &&
+          KN_PUSH(needs->events, (kn_slot_event){2 * value->last_kernel + 1, value->slot}))) &&
+        KN_PUSH(state->end_of_slot, needs->events.count - 1);
+    return fits ? KN_OK : KN_ERROR_MEMORY;
 }
 
 static int buffer_of(const kn_value_list *buffers, const kn_value *value) {
@@ -54,17 +57,19 @@ static bool is_elementwise(const kn_kernel *kernel, kn_level level, int access) 
 
 /* Whether `next` may take the memory of `old`, which the kernel that writes `next` reads last. */
 static bool can_overwrite(const kn_compiler *compiler, const kn_value *old, const kn_value *next) {
-    const kn_kernel *kernel = &compiler->plan->program.kernels[next->first_kernel];
-    if (old->is.dtype != next->is.dtype || old->count != next->count ||
+    const kn_placed_kernel *placed = &compiler->kernels.items[next->first_kernel];
+    const kn_kernel *kernel = &placed->kernel;
+    if (old->is.dtype != next->is.dtype || old->spans_trips || next->spans_trips ||
         kn_value_is_oversize(compiler, old))
         return false;
-    const int buffer = buffer_of(&compiler->kernel_buffers.items[next->first_kernel], old);
+    const int buffer = buffer_of(&placed->values, old);
     if (kernel->kind == KN_KERNEL_SCATTER) {
         const kn_scatter_shape *scatter = &kernel->scatter;
         return buffer == scatter->base_buffer && kn_access_is_identity(&scatter->base) &&
-               buffer != scatter->index_buffer && buffer != scatter->source_buffer;
+               buffer != scatter->index_buffer && buffer != scatter->source_buffer &&
+               kn_size_equal(old->count, next->count);
     }
-    if (old->count != kernel->count || next->is.kind != KN_VALUE_MAP ||
+    if (next->is.kind != KN_VALUE_MAP ||
         (kernel->kind != KN_KERNEL_MAP && kernel->kind != KN_KERNEL_ROW))
         return false;
     for (int i = 0; i < kernel->instruction_count; i++) {
@@ -73,22 +78,31 @@ static bool can_overwrite(const kn_compiler *compiler, const kn_value *old, cons
         if (load->op != KN_OP_LOAD || !is_elementwise(kernel, load->level, load->access))
             return false;
     }
-    return true;
+    return kn_size_equal(old->count, kernel->count) && kn_size_equal(old->count, next->count);
+}
+
+/* Memory that a loop uses but does not own lives through all of the loop. Returns the last kernel
+ * that the use lasts to. */
+static int note_use(kn_value *value, const kn_placed_kernel *placed, int number) {
+    const kn_value_loop *home = value->twin ? value->loop->parent : value->loop;
+    const kn_value_loop *loop = kn_loop_inside(home, placed->loop);
+    if (value->first_kernel < 0) value->first_kernel = loop ? loop->first_call : number;
+    value->last_kernel = loop ? loop->end_call - 1 : number;
+    value->spans_trips |= loop != NULL;
+    return value->last_kernel;
 }
 
 static void measure_lifetimes(kn_compiler *compiler) {
     kn_plan *plan = compiler->plan;
-    for (int k = 0; k < plan->program.kernel_count; k++) {
-        const kn_value_list *buffers = &compiler->kernel_buffers.items[k];
-        for (size_t i = 0; i < buffers->count; i++) {
-            if (buffers->items[i]->first_kernel < 0) buffers->items[i]->first_kernel = k;
-            buffers->items[i]->last_kernel = k;
+    kn_measure_loops(compiler);
+    for (int k = 0; k < (int)compiler->kernels.count; k++) {
+        const kn_placed_kernel *placed = &compiler->kernels.items[k];
+        for (size_t i = 0; i < placed->values.count; i++) {
+            kn_value *value = placed->values.items[i];
+            const int last = note_use(value, placed, k);
+            if (value->is_check && placed->kernel.buffers[i].is_written)
+                plan->checked_calls = last + 1;
         }
-    }
-    for (size_t i = 0; i < compiler->checks.count; i++) {
-        const kn_value *flag = compiler->checks.items[i];
-        if (flag->is_root)
-            plan->checked_kernels = KN_MAX(plan->checked_kernels, flag->first_kernel + 1);
     }
 }
 
@@ -98,7 +112,7 @@ static void overwrite_variables(kn_compiler *compiler) {
         const kn_value *old = compiler->of_node.items[commit->old];
         kn_value *next = compiler->commits.items[i];
         if (!commit->owns_old || !next->is_root || next->slot >= 0 || old->is_result ||
-            old->is_commit || next->first_kernel < compiler->plan->checked_kernels) {
+            old->is_commit || next->first_kernel < compiler->plan->checked_calls) {
             continue;
         }
         if (old->last_kernel < next->first_kernel ||
@@ -113,70 +127,63 @@ static kn_status place_inputs_and_results(planner *state) {
     const kn_value_list *values = &compiler->values;
     for (size_t i = 0; i < values->count; i++) {
         kn_value *value = values->items[i];
-        if (value->is.kind == KN_VALUE_INPUT) KN_TRY(give_slot(state, value, value->is.input, 0));
+        if (value->is.kind == KN_VALUE_INPUT) KN_TRY(give_slot(state, value, value->is.input));
     }
     overwrite_variables(compiler);
     int region = (int)compiler->request->inputs.count;
     for (size_t i = 0; i < values->count; i++) {
         kn_value *value = values->items[i];
         if (value->slot >= 0 || !(value->is_result || value->is_commit)) continue;
-        KN_TRY(give_slot(state, value, region++, 0));
-        if (!KN_PUSH(compiler->plan->fresh_bytes, bytes_of(state, value))) return KN_ERROR_MEMORY;
+        KN_TRY(give_slot(state, value, region++));
     }
-    state->first_scratch_region = region;
+    compiler->needs.input_regions = (int)compiler->request->inputs.count;
+    compiler->needs.own_regions = region;
     return KN_OK;
 }
 
 static bool is_dying_scratch(const planner *state, const kn_value *value, int kernel) {
-    return value->slot >= 0 && value->last_kernel == kernel &&
-           state->slots.items[value->slot].region >= state->first_scratch_region;
-}
-
-static size_t padded(const planner *state, size_t bytes) {
-    return kn_round_up(bytes, KN_MAX(state->compiler->target->limits.alignment, KN_ALIGNMENT));
+    return value->slot >= 0 && value->first_kernel < kernel && value->last_kernel == kernel &&
+           state->compiler->needs.slots.items[value->slot].is_scratch;
 }
 
 static kn_status place_scratch(planner *state, int kernel) {
-    const kn_value_list *buffers = &state->compiler->kernel_buffers.items[kernel];
+    kn_compiler *compiler = state->compiler;
+    const kn_value_list *buffers = &compiler->kernels.items[kernel].values;
     bool is_inherited[KN_MAX_BUFFERS] = {false};
     for (size_t i = 0; i < buffers->count; i++) {
         kn_value *value = buffers->items[i];
         for (size_t j = 0; j < buffers->count && value->slot < 0; j++) {
             const kn_value *old = buffers->items[j];
-            if (is_inherited[j] || old->first_kernel == kernel ||
-                !is_dying_scratch(state, old, kernel) ||
-                !can_overwrite(state->compiler, old, value)) {
+            if (is_inherited[j] || !is_dying_scratch(state, old, kernel) ||
+                !can_overwrite(compiler, old, value)) {
                 continue;
             }
             value->slot = old->slot;
+            compiler->needs.events.items[state->end_of_slot.items[old->slot]].time =
+                2 * value->last_kernel + 1;
             is_inherited[j] = true;
         }
         if (value->slot >= 0) continue;
-        kn_arena_block extent;
-        if (!kn_arena_take(&state->arena, padded(state, bytes_of(state, value)), &extent))
-            return KN_ERROR_MEMORY;
-        KN_TRY(give_slot(state, value, state->first_scratch_region + extent.region, extent.offset));
-    }
-    for (size_t i = 0; i < buffers->count; i++) {
-        if (is_inherited[i] || !is_dying_scratch(state, buffers->items[i], kernel) ||
-            buffer_of(buffers, buffers->items[i]) != (int)i)
-            continue;
-        const kn_slot *slot = &state->slots.items[buffers->items[i]->slot];
-        const kn_arena_block extent = {slot->region - state->first_scratch_region, slot->offset,
-                                       padded(state, slot->bytes)};
-        if (!kn_arena_give(&state->arena, extent)) return KN_ERROR_MEMORY;
+        KN_TRY(give_slot(state, value, SCRATCH));
+        const kn_value *twin = value->twin;
+        if (!twin || twin->slot < 0) continue;
+        kn_slot *own = &state->slots.items[value->slot], *other = &state->slots.items[twin->slot];
+        own->counter = other->counter = value->loop->counter;
+        own->twin_distance = twin->slot - value->slot;
+        other->twin_distance = -own->twin_distance;
     }
     return KN_OK;
 }
 
 /* Two values with one slot become one buffer, which the kernel reads and writes. */
-static void bind_slots(kn_kernel *kernel, const kn_value_list *values) {
+static void bind_slots(kn_placed_kernel *placed) {
+    kn_kernel *kernel = &placed->kernel;
     int renumbered[KN_MAX_BUFFERS], count = 0;
     for (int i = 0; i < kernel->buffer_count; i++) {
         kn_kernel_buffer buffer = kernel->buffers[i];
-        buffer.slot = values->items[i]->slot;
+        const int slot = placed->values.items[i]->slot;
         int same = 0;
-        while (same < count && (kernel->buffers[same].slot != buffer.slot ||
+        while (same < count && (placed->slots[same] != slot ||
                                 kernel->buffers[same].is_written == buffer.is_written))
             same++;
         if (same < count)
@@ -184,6 +191,7 @@ static void bind_slots(kn_kernel *kernel, const kn_value_list *values) {
         else
             count++;
         kernel->buffers[same] = buffer;
+        placed->slots[same] = slot;
         renumbered[i] = same;
     }
     kernel->buffer_count = count;
@@ -206,21 +214,9 @@ static kn_placement placement_of(const planner *state, int node, const kn_value 
                           kn_layout_of(&value->order, &shape), value->is_root};
 }
 
-static kn_status plan_memory(planner *state) {
-    kn_compiler *compiler = state->compiler;
+static bool place_results(const planner *state) {
+    const kn_compiler *compiler = state->compiler;
     kn_plan *plan = compiler->plan;
-    measure_lifetimes(compiler);
-    KN_TRY(place_inputs_and_results(state));
-    for (int k = 0; k < plan->program.kernel_count; k++) {
-        KN_TRY(place_scratch(state, k));
-        bind_slots(&plan->program.kernels[k], &compiler->kernel_buffers.items[k]);
-    }
-    for (size_t i = 0; i < state->arena.region_bytes.count; i++) {
-        if (!KN_PUSH(plan->fresh_bytes, state->arena.region_bytes.items[i])) return KN_ERROR_MEMORY;
-    }
-    plan->commits = kn_alloc(compiler->commits.count, sizeof *plan->commits);
-    plan->check_regions = kn_alloc(compiler->checks.count, sizeof *plan->check_regions);
-    if (!plan->commits || !plan->check_regions) return KN_ERROR_MEMORY;
     for (size_t i = 0; i < plan->results.count; i++) {
         const int node = plan->results.items[i].node;
         plan->results.items[i] = placement_of(state, node, compiler->of_node.items[node]);
@@ -229,27 +225,40 @@ static kn_status plan_memory(planner *state) {
         const int node = plan->relayouts.items[i].node;
         plan->relayouts.items[i] = placement_of(state, node, compiler->of_node.items[node]->relaid);
     }
-    for (size_t i = 0; i < compiler->commits.count; i++) {
-        plan->commits[i] = placement_of(state, compiler->request->commits.items[i].value,
-                                        compiler->commits.items[i]);
+    bool fits = true;
+    for (size_t i = 0; fits && i < compiler->commits.count; i++) {
+        fits = KN_PUSH(plan->commits, placement_of(state, compiler->request->commits.items[i].value,
+                                                   compiler->commits.items[i]));
     }
-    for (size_t i = 0; i < compiler->checks.count; i++) {
-        plan->check_regions[i] = placement_of(state, -1, compiler->checks.items[i]).region;
+    for (size_t i = 0; fits && i < compiler->checks.count; i++)
+        fits = KN_PUSH(plan->checks, placement_of(state, -1, compiler->checks.items[i]));
+    return fits;
+}
+
+static int earliest_first(const void *left, const void *right) {
+    const kn_slot_event *a = left, *b = right;
+    return a->time != b->time ? a->time - b->time : a->slot - b->slot;
+}
+
+static kn_status plan_memory(planner *state) {
+    kn_compiler *compiler = state->compiler;
+    measure_lifetimes(compiler);
+    KN_TRY(place_inputs_and_results(state));
+    for (int k = 0; k < (int)compiler->kernels.count; k++) {
+        KN_TRY(place_scratch(state, k));
+        bind_slots(&compiler->kernels.items[k]);
     }
-    return KN_OK;
+    kn_slot_event *events = compiler->needs.events.items;
+    if (events) qsort(events, compiler->needs.events.count, sizeof *events, earliest_first);
+    return place_results(state) ? KN_OK : KN_ERROR_MEMORY;
 }
 
 kn_status kn_plan_memory(kn_compiler *compiler) {
     planner state = {.compiler = compiler};
-    state.arena.max_region_bytes =
-        (size_t)KN_MIN(compiler->target->limits.max_region_bytes, SIZE_MAX);
     const bool has_room = KN_RESERVE(state.slots, compiler->request->inputs.count + 1);
     const kn_status status = has_room && state.slots.items ? plan_memory(&state) : KN_ERROR_MEMORY;
-    kn_program *program = &compiler->plan->program;
-    program->slots = state.slots.items;
-    program->slot_count = (int)state.slots.count;
-    program->region_count =
-        (int)(compiler->request->inputs.count + compiler->plan->fresh_bytes.count);
-    kn_arena_free(&state.arena);
+    compiler->plan->program.slots = state.slots.items;
+    compiler->plan->program.slot_count = (int)state.slots.count;
+    kn_free(state.end_of_slot.items);
     return status;
 }

@@ -18,6 +18,13 @@ kn_value *kn_lower_structured(kn_compiler *compiler, const kn_node *node, kn_val
 kn_value *kn_lower_concat(kn_compiler *compiler, kn_value *const *parts, size_t count, int axis,
                           const kn_shape *shape);
 
+/* Gives a concatenation's writes their slices of it, in its present order. */
+void kn_place_writes(kn_value *whole);
+
+/* KN_LOOP, or one of the primitives that refer to it. */
+kn_value *kn_lower_loop_node(kn_compiler *compiler, const kn_node *node, kn_value *const *sources,
+                             const kn_shape *shape);
+
 /* Sets `kernel` to the claim that computes a composite, or to NULL if it must be decomposed. */
 kn_status kn_lower_claim(kn_compiler *compiler, const kn_node *node, kn_value *const *sources,
                          kn_value **kernel);
@@ -36,11 +43,29 @@ void kn_mark_needed(kn_compiler *compiler);
 /* Chooses the remaining roots, so that each one's expression fits a kernel. */
 kn_status kn_choose_fusion_roots(kn_compiler *compiler);
 
-/* Groups the roots into kernels, and writes the program's kernels in order. */
+/* Lists the roots in the order of running, with those of a loop side by side. It needs their
+ * `reads` and `is_late`. */
+bool kn_schedule_roots(const kn_compiler *compiler, kn_value_list *schedule);
+
+/* Groups the roots into kernels, and places those in order. */
 kn_status kn_fuse(kn_compiler *compiler);
 void kn_free_groups(kn_compiler *compiler);
 
-/* Gives each stored value a slot, and the plan its regions. */
+/* Gives each stored value a slot, and each slot a lifetime. */
 kn_status kn_plan_memory(kn_compiler *compiler);
+
+/* Sets each loop's range of calls from the placed kernels. It is empty for a loop that has none. */
+void kn_measure_loops(const kn_compiler *compiler);
+
+/* Makes the program's distinct kernels, calls and loops from the placed kernels. */
+kn_status kn_link(kn_compiler *compiler);
+void kn_free_placed_kernels(kn_placed_kernels *kernels);
+
+/* Under an open trace: the plan with symbols for numbers, and what packing its slots takes. On
+ * failure both must still be freed. */
+kn_status kn_compile_symbolic(kn_request *request, const kn_target *target, kn_plan *plan,
+                              kn_memory_needs *needs);
+
+void kn_log_plan(const kn_request *request, const kn_target *target, const kn_plan *plan);
 
 #endif

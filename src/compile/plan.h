@@ -26,7 +26,7 @@ typedef struct kn_request_node {
 
 typedef struct kn_request_commit {
     int value, old; /* nodes */
-    bool owns_old;  /* nothing else holds the old buffer, so it may be overwritten */
+    bool owns_old;  /* nothing else holds the old buffer or may come to, so it may be overwritten */
 } kn_request_commit;
 
 typedef struct kn_expansion {
@@ -42,6 +42,7 @@ typedef struct kn_request {
     KN_VECTOR(kn_request_commit) commits;
     KN_VECTOR(int) inputs, checks; /* nodes: the first one of each input; each KN_CHECKED */
     kn_pointer_map origins;        /* of the context's nodes, if they were watched */
+    kn_walk_stack walk;
     /* Runs a composite's decomposition. The caller releases the nodes that it gets. */
     kn_status (*expand)(const kn_node *composite, kn_expansion *expansion);
 } kn_request;
@@ -76,36 +77,33 @@ static inline bool kn_is_oversize(const kn_target *target, kn_dtype dtype, int64
     return (uint64_t)count * target->limits.storage_bytes[dtype] > target->limits.max_binding_bytes;
 }
 
-/* parameter = (base is KN_NO_PARAMETER ? 0 : parameters[base]) + parameters[start] * stride */
-typedef struct kn_derived_parameter {
-    int base, start;
-    int64_t stride;
-} kn_derived_parameter;
-
 #define KN_KERNEL_ORIGINS 6
 
 typedef struct kn_kernel_origins {
     int items[KN_KERNEL_ORIGINS]; /* the main op's first; KN_NO_ORIGIN after the last */
 } kn_kernel_origins;
 
+typedef KN_VECTOR(kn_placement) kn_placement_list;
+
 /* The regions are the request's inputs, then those in `fresh_bytes`: results, then scratch.
- * The parameters are the words of the request's pending nodes in order, then the derived ones. */
+ * The parameters are the words of the request's pending nodes in order, then the program's own. */
 typedef struct kn_plan {
     kn_program program;
     KN_VECTOR(size_t) fresh_bytes;
-    KN_VECTOR(kn_derived_parameter) derived;
-    KN_VECTOR(kn_placement) results;   /* nodes that get stored */
-    KN_VECTOR(kn_placement) relayouts; /* inputs in a better order, for their variables to adopt */
-    kn_placement *commits;             /* one for each of the request's */
-    int *check_regions;                /* likewise */
-    kn_kernel_origins *origins;        /* for each kernel, if the target notes them */
-    int largest_node;                  /* that needs the most new memory, for messages */
-    int checked_kernels; /* after so many, the checks are known and no input is overwritten yet */
+    kn_placement_list results;   /* nodes that get stored */
+    kn_placement_list relayouts; /* inputs in a better order, for their variables to adopt */
+    kn_placement_list commits;   /* one for each of the request's */
+    kn_placement_list checks;    /* likewise */
+    kn_kernel_origins *origins;  /* for each call, if the target notes them */
+    int first_scratch_region;
+    int largest_node;  /* that needs the most new memory, for messages */
+    int checked_calls; /* after so many, the checks are known and no input is overwritten yet */
 } kn_plan;
 
-/* On failure the plan must still be freed. */
+/* On failure the plan must still be freed, as after the next. */
 kn_status kn_compile(kn_request *request, const kn_target *target, kn_plan *plan);
+bool kn_plan_copy(kn_plan *copy, const kn_plan *plan);
 void kn_plan_free(kn_plan *plan);
-void kn_free_kernels(kn_program *program);
+size_t kn_plan_bytes(const kn_plan *plan);
 
 #endif

@@ -35,7 +35,9 @@ static kn_value *all_clear(kn_compiler *compiler) {
         worst = kn_value_map(compiler, KN_OP_MAX, KN_I32, &single, pair);
     }
     kn_value *pair[] = {kn_view_reshape(compiler, worst, &single),
-                        kn_value_constant(compiler, (uint32_t)KN_NO_BAD_INDEX, KN_I32, &single)};
+                        kn_value_constant(compiler,
+                                          (uint64_t)kn_size_literal((uint32_t)KN_NO_BAD_INDEX),
+                                          KN_I32, &single)};
     return kn_value_map(compiler, KN_OP_EQ, KN_BOOL, &single, pair);
 }
 
@@ -46,7 +48,7 @@ static kn_status choose_checks_and_commits(kn_compiler *compiler) {
         const kn_node *flag = request->nodes.items[request->checks.items[i]]->fixed_sources[1];
         kn_value *value = storable(compiler, of_node[flag->mark]);
         if (!kn_value_list_push(&compiler->checks, value)) return KN_ERROR_MEMORY;
-        value->is_result = true;
+        value->is_result = value->is_check = true;
     }
     const bool guards = compiler->target->guards_commits && request->checks.count;
     kn_value *guard = guards ? all_clear(compiler) : NULL;
@@ -66,8 +68,8 @@ static kn_status choose_checks_and_commits(kn_compiler *compiler) {
 
 static bool is_worth_storing(const kn_node *node, const kn_value *value, unsigned roles) {
     if (!kn_node_is_cheap(node)) return true;
-    const bool is_tuple = node->primitive == KN_COMPOSITE && node->output_count > 1;
-    if (is_tuple || value->is.kind == KN_VALUE_VIEW || value->is.kind == KN_VALUE_GENERATOR)
+    if (!kn_node_is_storable(node) || value->is.kind == KN_VALUE_VIEW ||
+        value->is.kind == KN_VALUE_GENERATOR)
         return false;
     /* An index check that has not been read yet must be seen by later submissions too. */
     if (node->primitive == KN_CHECKED) return false;

@@ -5,6 +5,12 @@
 #include "compile/layout.h"
 #include "compile/view.h"
 
+/* Each pair of values that are alike is a fact of a template. */
+#define MAX_ALIKE 512
+
+#define MUCH_LARGER 16
+#define NEGLIGIBLE_COUNT 65536
+
 _Static_assert(sizeof(kn_definition) ==
                    24 + 8 * KN_MAX_RANK + 17 * KN_MAX_PARTS + 20 + 4 * sizeof(kn_value *),
                "definitions are compared as bytes");
@@ -34,9 +40,69 @@ kn_shape kn_value_shape(const kn_value *value) {
     return kn_shape_of(value->is.dims, (size_t)value->is.rank);
 }
 
+#define MAX_SIZE_LISTS 4
+
+typedef struct size_list {
+    int64_t *items;
+    int count;
+} size_list;
+
+static int list_sizes(kn_definition *is, size_list lists[MAX_SIZE_LISTS]) {
+    int count = 0;
+    lists[count++] = (size_list){is->dims, is->rank};
+    if (is->kind == KN_VALUE_VIEW) {
+        lists[count++] = (size_list){is->view.size, is->view.part_count};
+        lists[count++] = (size_list){is->view.stride, is->view.part_count};
+        lists[count++] = (size_list){&is->view.offset, 1};
+    } else if (is->kind == KN_VALUE_REDUCE) {
+        lists[count++] = (size_list){&is->reduction.outer, 1};
+        lists[count++] = (size_list){&is->reduction.extent, 1};
+        lists[count++] = (size_list){&is->reduction.inner, 1};
+    } else if (is->kind == KN_VALUE_MAP && is->op == KN_OP_GATHER) {
+        lists[count++] = (size_list){&is->index_stride, 1};
+        lists[count++] = (size_list){&is->index_limit, 1};
+    } else if (is->kind == KN_VALUE_GENERATOR && is->op == KN_OP_CONSTANT) {
+        lists[count++] = (size_list){(int64_t *)&is->constant_bits, 1};
+    }
+    return count;
+}
+
+/* The definition, or under a trace a copy in `room` with numbers for its symbols. */
+static const kn_definition *resolved(const kn_definition *definition, kn_definition *room) {
+    if (!kn_open_size_trace) return definition;
+    size_list lists[MAX_SIZE_LISTS];
+    memcpy(room, definition, sizeof *room);
+    for (int i = list_sizes(room, lists); i-- > 0;)
+        kn_resolve_symbols(NULL, lists[i].items, lists[i].count);
+    return room;
+}
+
+/* For two definitions that are equal but for their numbers. */
+static bool have_equal_sizes(const kn_definition *a, const kn_definition *b) {
+    int64_t sizes[2][KN_MAX_RANK + 2 * KN_MAX_PARTS + 1];
+    int count = 0;
+    for (int side = 0; side < 2; side++) {
+        size_list lists[MAX_SIZE_LISTS];
+        const int list_count = list_sizes((kn_definition *)(side ? b : a), lists);
+        count = 0;
+        for (int i = 0; i < list_count; count += lists[i++].count)
+            memcpy(sizes[side] + count, lists[i].items, (size_t)lists[i].count * sizeof(int64_t));
+    }
+    return kn_sizes_equal(sizes[0], sizes[1], count);
+}
+
+static bool is_defined_by(const kn_value *value, const kn_definition *definition) {
+    kn_definition rooms[2];
+    /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison,cert-exp42-c,cert-flp37-c) */
+    if (memcmp(resolved(&value->is, rooms), resolved(definition, rooms + 1), sizeof *rooms) != 0)
+        return false;
+    return !kn_open_size_trace || have_equal_sizes(&value->is, definition);
+}
+
 static kn_value **bucket_of(const kn_compiler *compiler, const kn_definition *definition) {
-    return &compiler
-                ->buckets[kn_hash_bytes(definition, sizeof *definition) % compiler->bucket_count];
+    kn_definition room;
+    const uint64_t hash = kn_hash_bytes(resolved(definition, &room), sizeof room);
+    return &compiler->buckets[hash % compiler->bucket_count];
 }
 
 static bool is_always_new(const kn_definition *definition) {
@@ -62,6 +128,75 @@ static bool grow_table(kn_compiler *compiler) {
     return true;
 }
 
+bool kn_is_much_larger(const kn_value *read, const kn_value *value) {
+    return kn_size_less(kn_size_times(value->count, kn_size_literal(MUCH_LARGER)), read->count) &&
+           !kn_size_at_most(read->count, NEGLIGIBLE_COUNT);
+}
+
+kn_value_loop *kn_loop_inside(const kn_value_loop *outer, kn_value_loop *loop) {
+    while (loop && loop->parent != outer) loop = loop->parent;
+    return loop;
+}
+
+/* NULL for one of the graph's, and for none. */
+static kn_own_parameter *own_parameter(const kn_compiler *compiler, int parameter) {
+    const int index = parameter - compiler->graph_parameters;
+    return index < 0 ? NULL : &compiler->parameters.items[index];
+}
+
+static kn_value_loop *loop_of_parameter(const kn_compiler *compiler, int parameter) {
+    const kn_own_parameter *own = own_parameter(compiler, parameter);
+    return own ? own->loop : NULL;
+}
+
+int kn_derive_parameter(kn_compiler *compiler, int base, int start, int64_t stride) {
+    const int number = compiler->graph_parameters + (int)compiler->parameters.count;
+    const kn_own_parameter derived = {.is = {number, base, start, stride},
+                                      .loop = kn_inner_loop(loop_of_parameter(compiler, base),
+                                                            loop_of_parameter(compiler, start))};
+    return KN_PUSH(compiler->parameters, derived) ? number : KN_NO_PARAMETER;
+}
+
+static kn_value_loop *loop_of(const kn_compiler *compiler, const kn_definition *definition) {
+    kn_value_loop *loop = definition->kind == KN_VALUE_VIEW
+                              ? loop_of_parameter(compiler, definition->view.offset_parameter)
+                              : NULL;
+    for (int i = 0; definition->operands[i]; i++)
+        loop = kn_inner_loop(loop, definition->operands[i]->loop);
+    return loop;
+}
+
+/* Tests that two views of one value, or two generators, differ in their numbers, unless they differ
+ * in something else. */
+static void trace_difference(const kn_definition *a, const kn_definition *b) {
+    if (a->op != b->op || a->dtype != b->dtype || a->rank != b->rank) return;
+    if (a->kind != KN_VALUE_VIEW || kn_views_match(&a->view, &b->view)) have_equal_sizes(a, b);
+}
+
+/* An instance must not have two values that a compile would have merged, nor one to split. */
+static void trace_new_value(kn_compiler *compiler, kn_value *value) {
+    const kn_definition *is = &value->is;
+    const kn_limits *limits = &compiler->target->limits;
+    const unsigned bytes = KN_MAX(limits->storage_bytes[is->dtype],
+                                  limits->storage_bytes[kn_compute_dtype((kn_dtype)is->dtype)]);
+    if (!kn_size_at_most(value->count, limits->max_binding_bytes / KN_MAX(bytes, 1)))
+        kn_abandon_size_trace();
+    kn_value **last = NULL;
+    if (is->kind == KN_VALUE_GENERATOR && (is->op == KN_OP_CONSTANT || is->op == KN_OP_IOTA))
+        last = &compiler->last_generator;
+    if (is->kind == KN_VALUE_VIEW && !is->operands[0]->is_uniform) {
+        kn_own_parameter *offset = own_parameter(compiler, is->view.offset_parameter);
+        last = offset ? &offset->last_view : &is->operands[0]->last_view;
+    }
+    if (!last) return;
+    int count = 0;
+    for (const kn_value *other = *last; other && count++ < MAX_ALIKE; other = other->earlier_alike)
+        trace_difference(is, &other->is);
+    if (count > MAX_ALIKE) kn_abandon_size_trace();
+    value->earlier_alike = *last;
+    *last = value;
+}
+
 kn_value *kn_value_intern(kn_compiler *compiler, const kn_definition *definition, bool *is_new) {
     const bool is_unique = is_always_new(definition);
     const bool is_recomputed = compiler->recomputes && kn_kind_is_computed(definition->kind);
@@ -69,9 +204,7 @@ kn_value *kn_value_intern(kn_compiler *compiler, const kn_definition *definition
     if (compiler->values.count > compiler->bucket_count && !grow_table(compiler)) return NULL;
     kn_value **bucket = bucket_of(compiler, definition);
     for (kn_value *known = is_unique ? NULL : *bucket; known; known = known->same_hash) {
-        if (known->is_recomputed != is_recomputed) continue;
-        /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison,cert-exp42-c,cert-flp37-c) */
-        if (memcmp(&known->is, definition, sizeof *definition) == 0) return known;
+        if (known->is_recomputed == is_recomputed && is_defined_by(known, definition)) return known;
     }
     kn_value *value = kn_alloc(1, sizeof *value);
     if (!kn_value_list_push(&compiler->values, value)) {
@@ -79,7 +212,8 @@ kn_value *kn_value_intern(kn_compiler *compiler, const kn_definition *definition
         return NULL;
     }
     memcpy(&value->is, definition, sizeof *definition);
-    value->count = kn_shape_count(kn_value_shape(value));
+    value->count = kn_size_product(definition->dims, definition->rank);
+    value->loop = loop_of(compiler, definition);
     value->number = (int)compiler->values.count - 1;
     value->node = compiler->node;
     /* A copy that is made after lowering counts for what it copies. */
@@ -92,6 +226,7 @@ kn_value *kn_value_intern(kn_compiler *compiler, const kn_definition *definition
         value->same_hash = *bucket;
         *bucket = value;
     }
+    if (kn_open_size_trace) trace_new_value(compiler, value);
     if (is_new) *is_new = true;
     return value;
 }

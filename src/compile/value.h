@@ -6,7 +6,8 @@
 #ifndef KILN_COMPILE_VALUE_H
 #define KILN_COMPILE_VALUE_H
 
-#include "compile/plan.h"
+#include "compile/slot_packing.h"
+#include "compile/template/sizes.h"
 
 typedef enum kn_value_kind {
     KN_VALUE_EMPTY,
@@ -17,9 +18,9 @@ typedef enum kn_value_kind {
     KN_VALUE_REDUCE,
     KN_VALUE_PRODUCT, /* matmul or convolution */
     KN_VALUE_SCATTER,
-    KN_VALUE_WRITE, /* stores its operand in its slice of a concatenation */
-    KN_VALUE_CONCAT,
-    KN_VALUE_CLAIM, /* a back end's own kernel; only its outputs are stored */
+    KN_VALUE_WRITE,  /* stores its operand in its slice of a concatenation */
+    KN_VALUE_CONCAT, /* also a loop's state, and what it stacks */
+    KN_VALUE_CLAIM,  /* a back end's own kernel; only its outputs are stored */
     KN_VALUE_OUTPUT
 } kn_value_kind;
 
@@ -56,7 +57,7 @@ typedef struct kn_definition {
         int parameter;         /* of a KN_OP_PARAMETER, or the first of a KN_OP_RANDOM's two */
         int input;             /* of an input: its number in the request */
         int output;            /* of a claim's output: which one */
-        int axis;              /* of a scatter */
+        int axis;              /* of a scatter or a concatenation */
         kn_layout copy_layout; /* keeps apart the copies of one value in different orders */
         bool refuses_tf32;     /* of a matmul */
     };
@@ -77,13 +78,45 @@ typedef struct kn_claimed {
     kn_value *outputs[KN_MAX_COMPOSITE_OUTPUTS];
 } kn_claimed;
 
+/* A value that changes from trip to trip belongs to a loop; all else is computed before it. */
+typedef struct kn_value_loop {
+    struct kn_value_loop *parent; /* NULL for an outermost one */
+    int depth, counter;
+    int64_t trips;
+    kn_value_list next_values; /* of its states */
+    kn_value_list roots;       /* with those of the loops inside it */
+    int number, first_call, end_call;
+} kn_value_loop;
+
+/* A parameter that the program works out: a loop's counter, or an offset. */
+typedef struct kn_own_parameter {
+    kn_derived_parameter is; /* a counter's `start` is KN_NO_PARAMETER */
+    kn_value_loop *loop;
+    kn_value *last_view; /* that has it as its offset */
+} kn_own_parameter;
+
+/* A kernel at its place in the program, with the plan's numbers for slots and parameters. */
+typedef struct kn_placed_kernel {
+    kn_kernel kernel;
+    kn_value_list values; /* in each of its buffers, until they get slots */
+    int slots[KN_MAX_BUFFERS];
+    kn_value_loop *loop;
+    kn_kernel_origins origins;
+} kn_placed_kernel;
+
+typedef KN_VECTOR(kn_placed_kernel) kn_placed_kernels;
+
 struct kn_value {
     kn_definition is;
     int64_t count;
     int number; /* operands have smaller ones */
     kn_value *same_hash;
-    int node, origin;   /* `node` is the request's */
-    bool is_recomputed; /* for backward, so it must not merge with its twin of the forward pass */
+    int node, origin;    /* `node` is the request's */
+    bool is_recomputed;  /* for backward, so it must not merge with its twin of the forward pass */
+    kn_value_loop *loop; /* the innermost in which it varies, or NULL */
+    kn_value *twin;      /* a loop's state and the memory for its next value name each other */
+    /* While a template is traced: the values that other sizes could make equal to it. */
+    kn_value *earlier_alike, *last_view;
 
     kn_order order;
     kn_preference preference;
@@ -95,7 +128,7 @@ struct kn_value {
     kn_value *relaid; /* of an input: a copy in a better layout, for its variable to keep */
 
     /* Which values get memory. */
-    bool is_needed, is_result, is_commit;
+    bool is_needed, is_result, is_commit, is_check;
     bool is_root;   /* computed once, in one kernel; others are inlined into their users */
     bool is_shared; /* inlined into more than one root */
     kn_value *owner;
@@ -104,7 +137,7 @@ struct kn_value {
     /* Which roots share a kernel. */
     kn_value_list reads, readers;
     struct kn_group *group, *latest_reader;
-    bool is_late;
+    bool is_late, is_scheduled;
 
     /* While a kernel is built. */
     uint32_t emitted_stamp, member_stamp, visit_stamp;
@@ -112,6 +145,7 @@ struct kn_value {
 
     /* Where it is stored. */
     int slot, first_kernel, last_kernel;
+    bool spans_trips; /* a loop uses it again and again */
 };
 
 typedef struct kn_compiler {
@@ -125,12 +159,17 @@ typedef struct kn_compiler {
     /* Set for a second try: what is oversize is cut even if it might never have been stored. */
     bool cuts_eagerly;
     uint32_t stamp;
-    int node, origin;      /* of the node that is being lowered */
-    bool recomputes;       /* likewise */
+    int node, origin;    /* of the node that is being lowered */
+    bool recomputes;     /* likewise */
+    kn_value_loop *loop; /* around the decomposition that is being lowered */
+    kn_value *last_generator;
     kn_value_list of_node; /* parallel to the request's nodes */
     kn_value_list commits, checks;
     KN_VECTOR(struct kn_group *) groups;
-    KN_VECTOR(kn_value_list) kernel_buffers; /* for each kernel, the value in each of its buffers */
+    KN_VECTOR(void *) loops;                /* each a kn_value_loop */
+    KN_VECTOR(kn_own_parameter) parameters; /* they follow the graph's */
+    kn_placed_kernels kernels;
+    kn_memory_needs needs;
 } kn_compiler;
 
 /* As KN_PUSH; false when memory ran out. */
@@ -143,6 +182,17 @@ kn_definition kn_define(kn_value_kind kind, int op, kn_dtype dtype, const kn_sha
 kn_value *kn_value_intern(kn_compiler *compiler, const kn_definition *definition, bool *is_new);
 
 kn_shape kn_value_shape(const kn_value *value);
+
+/* Of two loops of which one is inside the other, or is NULL. */
+static inline kn_value_loop *kn_inner_loop(kn_value_loop *a, kn_value_loop *b) {
+    return !a || (b && b->depth > a->depth) ? b : a;
+}
+
+/* The loop directly inside `outer` (NULL: in no loop) that is or holds `loop`; else NULL. */
+kn_value_loop *kn_loop_inside(const kn_value_loop *outer, kn_value_loop *loop);
+
+/* A new parameter, base + start * stride; KN_NO_PARAMETER when memory ran out. */
+int kn_derive_parameter(kn_compiler *compiler, int base, int start, int64_t stride);
 
 static inline kn_value *kn_value_base(kn_value *value) {
     return value->is.kind == KN_VALUE_VIEW ? value->is.operands[0] : value;
@@ -158,6 +208,10 @@ static inline bool kn_kind_is_computed(int kind) {
     return kind != KN_VALUE_EMPTY && kind != KN_VALUE_INPUT && kind != KN_VALUE_GENERATOR &&
            kind != KN_VALUE_VIEW;
 }
+
+/* Whether it would cost much memory to keep `read` alive in place of `value`, which is made from
+ * it. */
+bool kn_is_much_larger(const kn_value *read, const kn_value *value);
 
 /* Whether other values' kernels fill its memory. */
 static inline bool kn_value_is_passive(const kn_value *value) {

@@ -34,24 +34,38 @@ kn_view kn_view_of(const kn_value *value) {
     int64_t strides[KN_MAX_RANK] = {0}, stride = 1;
     for (int i = value->is.rank - 1; i >= 0; i--) {
         strides[value->order.axes[i]] = stride;
-        stride *= value->is.dims[value->order.axes[i]];
+        stride = kn_size_times(stride, value->is.dims[value->order.axes[i]]);
     }
     kn_view view = {.offset_parameter = KN_NO_PARAMETER};
     for (int i = 0; i < value->is.rank; i++) add_part(&view, i, value->is.dims[i], strides[i]);
     return view;
 }
 
+bool kn_views_match(const kn_view *a, const kn_view *b) {
+    return a->part_count == b->part_count && a->offset_parameter == b->offset_parameter &&
+           a->guarded == b->guarded && memcmp(a->axis, b->axis, sizeof a->axis) == 0;
+}
+
+static bool same_view(const kn_view *a, const kn_view *b) {
+    return kn_views_match(a, b) && kn_size_equal(a->offset, b->offset) &&
+           kn_sizes_equal(a->stride, b->stride, a->part_count) &&
+           kn_sizes_equal(a->size, b->size, a->part_count);
+}
+
+static bool has_shape(const kn_value *value, const kn_shape *shape) {
+    return shape->rank == value->is.rank &&
+           kn_sizes_equal(shape->dims, value->is.dims, shape->rank);
+}
+
 kn_value *kn_view_new(kn_compiler *compiler, kn_value *base, const kn_shape *shape,
                       const kn_view *view) {
     const kn_view dense = kn_view_of(base);
-    if (kn_shape_equal(*shape, kn_value_shape(base)) && memcmp(view, &dense, sizeof dense) == 0) {
-        base->is_pinned = true;
+    base->is_pinned = true;
+    if (shape->rank == base->is.rank && same_view(view, &dense) && has_shape(base, shape))
         return base;
-    }
     kn_definition definition = kn_define(KN_VALUE_VIEW, 0, (kn_dtype)base->is.dtype, shape);
     definition.operands[0] = base;
     definition.view = *view;
-    base->is_pinned = true;
     return kn_value_intern(compiler, &definition, NULL);
 }
 
@@ -63,8 +77,9 @@ kn_access kn_view_access(const kn_view *view, const kn_order *order, int rank) {
         for (int i = 0; i < view->part_count; i++) {
             if (view->axis[i] != order->axes[position]) continue;
             const int last = access.rank - 1;
-            if (last >= 0 && access.stride[last] == view->size[i] * view->stride[i]) {
-                access.size[last] *= view->size[i];
+            if (last >= 0 &&
+                kn_size_equal(access.stride[last], kn_size_times(view->size[i], view->stride[i]))) {
+                access.size[last] = kn_size_times(access.size[last], view->size[i]);
             } else {
                 access.size[access.rank++] = view->size[i];
             }
@@ -81,7 +96,7 @@ kn_access kn_value_access(const kn_value *value, const kn_order *order) {
 }
 
 bool kn_value_is_aligned(kn_value *value, const kn_order *order) {
-    if (kn_value_base(value)->count != value->count) return false;
+    if (!kn_size_equal(kn_value_base(value)->count, value->count)) return false;
     if (value->is.kind != KN_VALUE_VIEW && memcmp(order, &value->order, sizeof *order) == 0)
         return true;
     const kn_access access = kn_value_access(value, order);
@@ -96,11 +111,13 @@ static bool regroup(const kn_value *value, const kn_shape *shape, kn_view *resul
     *result = without_parts(&view);
     for (int axis = 0, run = 0; axis < shape->rank; axis++) {
         for (int64_t wanted = shape->dims[axis]; wanted > 1;) {
-            const int64_t taken = KN_MIN(wanted, runs.size[run]);
-            if (taken < 2 || wanted % taken || runs.size[run] % taken) return false;
-            wanted /= taken;
-            runs.size[run] /= taken;
-            if (!add_part(result, axis, taken, runs.stride[run] * runs.size[run])) return false;
+            /* Each piece takes all of the axis or all of the run, whichever divides the other. */
+            const int64_t taken = kn_size_divides(wanted, runs.size[run]) ? wanted : runs.size[run];
+            if (taken < 2 || !kn_size_divides(taken, wanted)) return false;
+            wanted = kn_size_over(wanted, taken);
+            runs.size[run] = kn_size_over(runs.size[run], taken);
+            if (!add_part(result, axis, taken, kn_size_times(runs.stride[run], runs.size[run])))
+                return false;
             if (runs.size[run] == 1) run++;
         }
     }
@@ -109,7 +126,7 @@ static bool regroup(const kn_value *value, const kn_shape *shape, kn_view *resul
 
 kn_value *kn_view_reshape(kn_compiler *compiler, kn_value *value, const kn_shape *shape) {
     kn_view view;
-    if (!value || kn_shape_equal(*shape, kn_value_shape(value))) return value;
+    if (!value || has_shape(value, shape)) return value;
     while (!regroup(value, shape, &view)) {
         value = kn_value_copy(compiler, value, kn_row_major());
         if (!value) return NULL;
@@ -130,7 +147,7 @@ kn_value *kn_view_permute(kn_compiler *compiler, kn_value *value, const int64_t 
 }
 
 kn_value *kn_view_expand(kn_compiler *compiler, kn_value *value, const kn_shape *shape) {
-    if (!value || kn_shape_equal(*shape, kn_value_shape(value))) return value;
+    if (!value || has_shape(value, shape)) return value;
     const kn_view from = kn_view_of(value);
     kn_view view = without_parts(&from);
     bool fits = true;
@@ -171,18 +188,18 @@ kn_value *kn_view_slice(kn_compiler *compiler, kn_value *value, const kn_slicing
     shape.dims[slicing->axis] = slicing->length;
     for (int axis = 0; axis < shape.rank; axis++) {
         if (axis == slicing->axis)
-            add_part(&view, axis, slicing->length, stride * slicing->step);
+            add_part(&view, axis, slicing->length,
+                     kn_size_times(stride, kn_size_literal(slicing->step)));
         else
             add_axis(&view, axis, &from, axis);
     }
     view.guarded |= slicing->may_overhang && stride != 0;
     if (slicing->start_parameter == KN_NO_PARAMETER) {
-        view.offset += slicing->start * stride;
+        view.offset = kn_size_plus(view.offset, kn_size_times(slicing->start, stride));
     } else if (stride != 0) {
-        const kn_derived_parameter offset = {from.offset_parameter, slicing->start_parameter,
-                                             stride};
-        view.offset_parameter = compiler->graph_parameters + (int)compiler->plan->derived.count;
-        if (!KN_PUSH(compiler->plan->derived, offset)) return NULL;
+        view.offset_parameter =
+            kn_derive_parameter(compiler, from.offset_parameter, slicing->start_parameter, stride);
+        if (view.offset_parameter == KN_NO_PARAMETER) return NULL;
     }
     return kn_view_new(compiler, kn_value_base(value), &shape, &view);
 }

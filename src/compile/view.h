@@ -7,6 +7,9 @@
 /* How `value` addresses its base. */
 kn_view kn_view_of(const kn_value *value);
 
+/* Whether they differ at most in their sizes, strides and offsets. */
+bool kn_views_match(const kn_view *a, const kn_view *b);
+
 kn_value *kn_view_new(kn_compiler *compiler, kn_value *base, const kn_shape *shape,
                       const kn_view *view);
 kn_value *kn_view_reshape(kn_compiler *compiler, kn_value *value, const kn_shape *shape);

@@ -3,6 +3,7 @@
 
 #include "base/settings.h"
 #include "runtime/deferred_check.h"
+#include "runtime/queue_order.h"
 #include "tensor/submit.h"
 
 #include <stdlib.h>
@@ -79,6 +80,7 @@ kn_status kn_exchange_load(kn_exchange *exchange, kn_tensor x) {
     kn_node_retain(node);
     kn_status status = kn_evaluate(context, &node, 1, true);
     if (status == KN_OK) status = kn_deferred_check_resolve(node->stored->deferred_check, false);
+    if (status == KN_OK) status = kn_order_reads(&node->stored, 1);
     if (status == KN_OK) exchange->from = kn_buffer_retain(node->stored);
     kn_node_release(&context->graph, node);
     return status;

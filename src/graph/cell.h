@@ -9,6 +9,7 @@
  * cell. The fields from `buffer` on are guarded by kn_cells_lock. */
 typedef struct kn_cell {
     atomic_int references;
+    char apart[KN_APART_BYTES / 2]; /* as in kn_buffer */
     atomic_bool is_trainable;
     bool is_variable;
     atomic_bool is_in_use; /* something has been computed from it */
@@ -23,7 +24,12 @@ typedef struct kn_cell {
     kn_buffer
         *buffer; /* NULL while the value is pending in the step that kept it, or if it failed */
     kn_error *error;
-    bool is_busy;         /* a commit is under way and may be overwriting the buffer */
+    bool is_busy;        /* a commit is under way */
+    bool is_overwritten; /* and it may be writing the buffer, so readers wait for it too */
+    /* The queues that have read it since the last commit, and that commit's queue. */
+    _Atomic(kn_queue_set) readers;
+    kn_queue_set committer;
+    int spared_commits;   /* so many more go to a new buffer, since other threads read it */
     int64_t host_counter; /* a host number that commits together with the value */
     bool is_ahead;        /* an early assign has committed, and its host counter has not */
 } kn_cell;
@@ -38,10 +44,18 @@ void kn_cell_release(kn_cell *cell);
 void kn_cells_lock(void);
 void kn_cells_unlock(void);
 
+/* To read alone: threads that hold it this way do not contend, but exclude the others. */
+void kn_cells_lock_shared(void);
+void kn_cells_unlock_shared(void);
+
+/* With the lock held either way: the variable's value, with a new reference. */
+kn_buffer *kn_cell_read(kn_cell *cell);
+
 /* A commit takes the lock this way, waits until none of its cells is busy, and makes each busy. The
- * same thread ends it, again with the lock held. */
+ * same thread ends it, again with the lock held. Unless it `must_overwrite`, a variable that other
+ * threads have read lately is not `is_overwritten`: they go on reading the old value meanwhile. */
 void kn_cells_lock_for_commit(void);
-void kn_cell_begin_commit(kn_cell *cell);
+void kn_cell_begin_commit(kn_cell *cell, bool must_overwrite);
 void kn_cell_end_commit(kn_cell *cell);
 
 /* With the lock held: wait until some commit ends; announce that one has. */

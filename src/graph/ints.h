@@ -9,6 +9,7 @@ typedef struct kn_ints {
     struct kn_ints *next;
     uint64_t hash;
     uint32_t references; /* an unused list stays until the table is crowded */
+    uint32_t mark;       /* its place in the key that is being written; see graph/key.h */
     int count;
     int64_t product; /* of a shape: its number of elements */
     int64_t items[];

@@ -46,6 +46,12 @@ static void *take_block(kn_graph *graph, int size_class) {
     return block;
 }
 
+static uint8_t loop_bits(int primitive, unsigned of_sources) {
+    if (primitive == KN_LOOP) of_sources = of_sources << 1 | 0x10U;
+    if (primitive == KN_LOOP_END) of_sources >>= 1;
+    return (uint8_t)(of_sources & KN_NODE_LOOP_BITS);
+}
+
 kn_node *kn_node_new(kn_graph *graph, int primitive, kn_dtype dtype, int device, kn_ints *shape,
                      kn_ints *attributes, kn_node *const *sources, size_t source_count) {
     const bool is_listed = kn_primitives[primitive].sources == KN_ANY_SOURCES;
@@ -70,7 +76,13 @@ kn_node *kn_node_new(kn_graph *graph, int primitive, kn_dtype dtype, int device,
     } else {
         list = node->fixed_sources;
     }
-    for (size_t i = 0; i < source_count; i++) list[i] = kn_node_retain(sources[i]);
+    unsigned flags = 0;
+    for (size_t i = 0; i < source_count; i++) {
+        list[i] = kn_node_retain(sources[i]);
+        flags |= sources[i]->flags;
+    }
+    if (primitive == KN_LOOP_STACK) flags = sources[0]->flags;
+    node->flags = loop_bits(primitive, flags & KN_NODE_LOOP_BITS);
     graph->live_nodes++;
     return node;
 }
@@ -156,10 +168,16 @@ void kn_node_name(const kn_node *node, char *text, size_t capacity) {
         snprintf(text, capacity, "%s", kn_primitives[node->primitive].name);
 }
 
+bool kn_node_is_storable(const kn_node *node) {
+    const bool is_tuple = node->primitive == KN_COMPOSITE && node->output_count > 1;
+    return !is_tuple && node->primitive != KN_LOOP_END && !(node->flags & KN_NODE_LOOP_BITS);
+}
+
 bool kn_node_is_cheap(const kn_node *node) {
+    if (!kn_node_is_storable(node)) return true;
     if (node->primitive == KN_OUTPUT) return kn_node_composite(node->first_source)->is_elementwise;
-    if (node->primitive != KN_COMPOSITE) return kn_primitives[node->primitive].is_cheap;
-    return node->output_count > 1 || kn_node_composite(node)->is_elementwise;
+    if (node->primitive == KN_COMPOSITE) return kn_node_composite(node)->is_elementwise;
+    return kn_primitives[node->primitive].is_cheap;
 }
 
 kn_status kn_graph_walk(kn_node *root, kn_node_list *list, kn_walk_stack *stack) {

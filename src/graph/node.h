@@ -14,7 +14,11 @@ enum kn_node_flag {
     KN_NODE_PASSED = 2,     /* a submission has computed it without storing it */
     KN_NODE_RECOMPUTED = 4, /* a copy that backward made of a node of the forward pass */
     KN_NODE_WITHOUT_NAN = 8,
+    /* One bit for each loop around it, from the lowest, up to the innermost in which it varies. */
+    KN_NODE_LOOP_BITS = 0xF0,
 };
+
+#define KN_MAX_LOOP_DEPTH 4
 
 typedef struct kn_node {
     uint8_t primitive, dtype, device, flags;
@@ -84,6 +88,15 @@ static inline kn_primitive_form kn_node_form(const kn_node *node) {
     return kn_primitives[node->primitive].form;
 }
 
+/* 0 for a node that has one value; else it has one in each trip of a loop that is nested so deep.
+ */
+static inline int kn_node_loop_depth(const kn_node *node) {
+    return __builtin_popcount(node->flags & KN_NODE_LOOP_BITS);
+}
+
+/* Whether it is one tensor, which memory could hold. */
+bool kn_node_is_storable(const kn_node *node);
+
 static inline bool kn_node_is_elementwise(const kn_node *node) {
     return kn_node_form(node) == KN_FORM_ELEMENTWISE;
 }
@@ -144,7 +157,7 @@ static inline bool kn_node_enlist(kn_node_list *list, kn_node *node) {
 /* The op that records such a node alone; one that is composed of several has another name. */
 void kn_node_name(const kn_node *node, char *text, size_t capacity);
 
-/* Whether a live handle may leave it pending. A composite's tuple of outputs is never stored. */
+/* Whether a live handle may leave it pending. */
 bool kn_node_is_cheap(const kn_node *node);
 
 typedef struct kn_walk_frame {

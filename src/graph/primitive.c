@@ -65,5 +65,12 @@ const kn_primitive_row kn_primitives[KN_PRIMITIVE_COUNT] = {
     [KN_TRANSFER] = {KN_FORM_KERNEL, 1, 0, false, "kn_to"},
     [KN_COMPOSITE] = {KN_FORM_KERNEL, KN_ANY_SOURCES, 0, false, "a composite"},
     [KN_OUTPUT] = {KN_FORM_KERNEL, 1, 0, false, "a composite"},
+    [KN_LOOP] = {KN_FORM_SOURCE, KN_ANY_SOURCES, 0, true, "kn_scan"},
+    [KN_LOOP_STATE] = {KN_FORM_SOURCE, 2, 0, true, "kn_scan"},
+    [KN_LOOP_ITEM] = {KN_FORM_SOURCE, 2, 0, true, "kn_scan"},
+    [KN_LOOP_SAVED] = {KN_FORM_ALIAS, 2, 0, true, "kn_scan"},
+    [KN_LOOP_END] = {KN_FORM_SOURCE, KN_ANY_SOURCES, 0, true, "kn_scan"},
+    [KN_LOOP_STACK] = {KN_FORM_KERNEL, 2, 0, false, "kn_scan"},
+    [KN_LOOP_LAST] = {KN_FORM_KERNEL, 1, 0, false, "kn_scan"},
     [KN_GRADIENTS] = {KN_FORM_SOURCE, KN_ANY_SOURCES, 0, false, "kn_backward"},
 };

@@ -32,7 +32,15 @@ typedef enum kn_primitive {
     KN_TRANSFER,             /* a stored copy of the source, which is on another device */
     KN_COMPOSITE,            /* a0: its kn_composite; the rest are its own */
     KN_OUTPUT,               /* output a0 of a composite that has several */
-    KN_GRADIENTS,            /* not a tensor: pairs of variable and gradient */
+    /* Loops; ops/sequence/loop.h records them. `loop` and `end` are not tensors. */
+    KN_LOOP,       /* (the loop around it, if any); its one size is the number of trips */
+    KN_LOOP_STATE, /* (loop, first value): what a trip gets from the one before */
+    KN_LOOP_ITEM,  /* (loop, sequence): the trip's slice along a0, from the far end if a1 */
+    KN_LOOP_SAVED, /* source 0, which was saved from a value that source 1 would compute again */
+    KN_LOOP_END,   /* (loop, a0 pairs of a state and its next value, then values to stack) */
+    KN_LOOP_STACK, /* (end, value): of all trips, along a new axis a0, from the far end if a1 */
+    KN_LOOP_LAST,  /* (end): state a0 after the last trip */
+    KN_GRADIENTS,  /* not a tensor: pairs of variable and gradient */
     KN_PRIMITIVE_COUNT
 } kn_primitive;
 

@@ -5,7 +5,8 @@
 #define KILN_KERNEL_BACKEND_H
 
 #include "base/dtype.h"
-#include "kernel/kernel.h"
+#include "kernel/program.h"
+#include "kernel/queue.h"
 
 /* The limits of a device as created. The compiler splits kernels until each one fits. */
 typedef struct kn_limits {
@@ -29,18 +30,6 @@ typedef struct kn_limits {
 /* An upper bound on the launch arguments of a kernel: 512 bytes, and 8 for each size, stride,
  * offset and parameter that its instructions and stores use. */
 size_t kn_kernel_argument_bytes(const kn_kernel *kernel);
-
-/* What one run of a program works on. */
-typedef struct kn_run {
-    void *const *regions; /* from `allocate`; NULL for one that no kernel uses */
-    const uint64_t *parameters;
-    void *workspace; /* from `allocate`, at least as large as `prepare` asked; NULL if it asked 0 */
-    int first_kernel, end_kernel;
-    /* Only if the back end `times_kernels`: when not NULL, `run` waits, and sets the entry of each
-     * kernel that it ran to its time on the device. */
-    double *kernel_seconds;
-    struct kn_buffer *const *buffers; /* behind the regions; may be NULL */
-} kn_run;
 
 /* An adapter, before it is opened. */
 typedef struct kn_adapter {
@@ -91,10 +80,14 @@ typedef struct kn_backend {
                          size_t *workspace_bytes);
     void (*discard)(void *device, void *executable);
 
-    /* Queues the kernels first_kernel .. end_kernel - 1. It runs all of them, or fails and runs
-     * none, unless the device is lost. */
+    /* Queues the run's calls. It runs all of them, or fails and runs none, unless the device is
+     * lost. */
     kn_status (*run)(void *device, void *executable, const kn_run *run);
     kn_status (*wait)(void *device);
+
+    /* Optional. With it, uploads, downloads, runs and `wait` concern the thread's own queue, and
+     * this makes that queue's later work follow all that the others hold now. */
+    kn_status (*follow_queues)(void *device, kn_queue_set others);
 } kn_backend;
 
 extern const kn_backend kn_cpu_backend;

@@ -2,7 +2,8 @@
 #ifndef KILN_KERNEL_BUFFER_H
 #define KILN_KERNEL_BUFFER_H
 
-#include <kiln/base.h>
+#include "kernel/queue.h"
+
 #include <stdatomic.h>
 
 /* The order of a value's axes in memory. Nibble i, xor i, is the i-th outermost axis, so 0 is
@@ -15,7 +16,9 @@ static inline int kn_layout_axis(kn_layout layout, int position) {
 
 typedef struct kn_buffer {
     atomic_int references;
-    void *memory; /* the back end's; NULL for an empty tensor */
+    char
+        apart[KN_APART_BYTES / 2]; /* threads that serve a model count it, and only read the rest */
+    void *memory;                  /* the back end's; NULL for an empty tensor */
     size_t bytes;
     kn_layout layout;
     bool is_borrowed; /* the user's memory: never written, in no pool, aligned only to its elements
@@ -26,6 +29,9 @@ typedef struct kn_buffer {
     struct kn_deferred_check
         *deferred_check; /* index checks that the value depends on and nobody has read */
     struct kn_pool *pool;
+    /* On a device with queues: the one that wrote it last, and all that have used it since. */
+    int writer;
+    _Atomic(kn_queue_set) users;
     void (*recycle)(struct kn_buffer *buffer);
     /* Another form of the value, such as a weight packed for GEMM, which a back end sets once
      * and any reader may use. `reads` is the back end's too. Both are reset when the buffer is
@@ -35,8 +41,13 @@ typedef struct kn_buffer {
     /* Memory for `derived`, or NULL if none can be spared. Borrowed memory has no such function. */
     struct kn_buffer *(*take_room)(const struct kn_buffer *buffer, uint64_t bytes);
     bool is_derived;
-    struct kn_buffer *newer, *older; /* while pooled */
-    uint64_t pooled_at;
+
+    /* The pool's. */
+    struct kn_shelf *shelf;
+    int size_class;
+    size_t counted_bytes;
+    struct kn_buffer *newer, *older;
+    uint64_t filled_at; /* when it was last taken for more than half of its size */
 } kn_buffer;
 
 static inline kn_buffer *kn_buffer_retain(kn_buffer *buffer) {

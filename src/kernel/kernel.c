@@ -1,5 +1,8 @@
-/* The tables of scalar ops and of kinds of kernel. Code asks them, and never relies on an order. */
+/* The tables of scalar ops and of kinds of kernel, which code asks so that it never relies on an
+ * order; and a kernel's size and copies. */
 #include "kernel/kernel.h"
+
+#include "base/memory.h"
 #include "kernel/backend.h"
 
 const kn_op_row kn_ops[KN_OP_COUNT] = {
@@ -72,4 +75,35 @@ size_t kn_kernel_argument_bytes(const kn_kernel *kernel) {
         if (op == KN_OP_RANDOM || op == KN_OP_GATHER) words += 2;
     }
     return 512 + 8 * words;
+}
+
+bool kn_kernel_copy(kn_kernel *copy, const kn_kernel *kernel) {
+    *copy = *kernel;
+    copy->instructions = kn_alloc_copy(kernel->instructions, (size_t)kernel->instruction_count,
+                                       sizeof(kn_instruction));
+    copy->accesses =
+        kn_alloc_copy(kernel->accesses, (size_t)kernel->access_count, sizeof(kn_access));
+    copy->stores = kn_alloc_copy(kernel->stores, (size_t)kernel->store_count, sizeof(kn_store));
+    copy->buffers =
+        kn_alloc_copy(kernel->buffers, (size_t)kernel->buffer_count, sizeof(kn_kernel_buffer));
+    const bool is_claim = kernel->kind == KN_KERNEL_CLAIM;
+    if (is_claim) copy->claim = kn_alloc_copy(kernel->claim, 1, sizeof(kn_claim));
+    return copy->instructions && copy->accesses && copy->stores && copy->buffers &&
+           (!is_claim || copy->claim);
+}
+
+void kn_kernel_free(kn_kernel *kernel) {
+    if (kernel->kind == KN_KERNEL_CLAIM) kn_free(kernel->claim);
+    kn_free(kernel->instructions);
+    kn_free(kernel->accesses);
+    kn_free(kernel->stores);
+    kn_free(kernel->buffers);
+}
+
+size_t kn_kernel_bytes(const kn_kernel *kernel) {
+    return sizeof *kernel + (kernel->kind == KN_KERNEL_CLAIM ? sizeof(kn_claim) : 0) +
+           (size_t)kernel->instruction_count * sizeof(kn_instruction) +
+           (size_t)kernel->access_count * sizeof(kn_access) +
+           (size_t)kernel->store_count * sizeof(kn_store) +
+           (size_t)kernel->buffer_count * sizeof(kn_kernel_buffer);
 }

@@ -49,7 +49,7 @@ typedef enum kn_op {
 
     KN_OP_NARROW,    /* operand 0 as the type `narrow_to` would hold it: rounded or wrapped */
     KN_OP_CONSTANT,  /* `bits` */
-    KN_OP_PARAMETER, /* the bits in the run's parameter `parameter` */
+    KN_OP_PARAMETER, /* the bits in the parameter `parameter` */
     KN_OP_LOAD,      /* buffer[address], widened to the compute type */
     KN_OP_GATHER,    /* buffer[address + clamp(operand 0, 0, index_limit - 1) * index_stride];
                         operand 0 is i32 or i64 */
@@ -141,7 +141,6 @@ typedef struct kn_store {
 } kn_store;
 
 typedef struct kn_kernel_buffer {
-    int slot; /* in the program */
     kn_dtype dtype;
     int64_t count;
     bool is_read, is_written;
@@ -219,6 +218,7 @@ extern const kn_kernel_kind_row kn_kernel_kinds[KN_KERNEL_KIND_COUNT];
 #define KN_MAX_INSTRUCTIONS 192
 #define KN_MAX_BUFFERS 32
 #define KN_MAX_STORES 32
+#define KN_MAX_PARAMETERS (3 * KN_MAX_INSTRUCTIONS + KN_MAX_STORES)
 
 typedef struct kn_kernel {
     kn_kernel_kind kind;
@@ -231,13 +231,14 @@ typedef struct kn_kernel {
         kn_matmul_shape matmul;
         kn_conv_shape conv;
         kn_scatter_shape scatter;
-        const kn_claim *claim;
+        kn_claim *claim;
     };
     kn_instruction *instructions;
     kn_access *accesses;
     kn_store *stores;
     kn_kernel_buffer *buffers; /* Different entries never overlap, unless neither is written. */
     int instruction_count, access_count, store_count, buffer_count;
+    int parameter_count; /* each call gives it its own, numbered from 0 */
 } kn_kernel;
 
 static inline bool kn_is_product(const kn_kernel *kernel) {
@@ -254,19 +255,11 @@ const char *kn_kernel_kind_name(const kn_kernel *kernel);
 /* Its kind and sizes, such as "map 4096, 3 buffers". */
 void kn_kernel_describe(const kn_kernel *kernel, char *text, size_t capacity);
 
-/* A piece of one of the run's regions. */
-typedef struct kn_slot {
-    int region;
-    size_t offset; /* a multiple of the device's alignment */
-    size_t bytes;
-} kn_slot;
+/* A copy with arrays of its own. After a failure it must still be freed. */
+bool kn_kernel_copy(kn_kernel *copy, const kn_kernel *kernel);
+void kn_kernel_free(kn_kernel *kernel);
 
-/* Kernels that run in order. A run supplies the regions and the parameters. */
-typedef struct kn_program {
-    kn_kernel *kernels;
-    kn_slot *slots;
-    int kernel_count, slot_count, region_count, parameter_count;
-    bool allows_tf32; /* f32 products may round their operands to 10 bits of fraction */
-} kn_program;
+/* Of the host's memory, with its arrays. */
+size_t kn_kernel_bytes(const kn_kernel *kernel);
 
 #endif

@@ -2,9 +2,6 @@
  * The loop over time is in ops/sequence. Inside, a sequence is [batch, steps, features]. */
 #include "nn/recurrent.h"
 
-/* The loop is unrolled, so a plan grows with the number of time steps. */
-#define MAX_STEPS 65536
-
 static const char layer_op[] = "kn_recurrent_forward", cell_op[] = "kn_recurrent_step";
 
 static kn_tensor parameter(const kn_recurrent_module *net, int layer, int direction,
@@ -104,7 +101,7 @@ static kn_recurrent_result run_layer(const kn_recurrent_module *net, int layer, 
                                      kn_tensor is_real, kn_recurrent_state initial) {
     const kn_shape shape = kn_tensor_shape(x);
     const int64_t gates = kn_gate_count(net->kind) * net->hidden;
-    kn_unrolling loop = {.kind = net->kind, .weight = stacked(net, layer, KN_WEIGHT_HH)};
+    kn_recurrent_sequence loop = {.kind = net->kind, .weight = stacked(net, layer, KN_WEIGHT_HH)};
     /* One matmul projects the input of all steps. */
     kn_tensor from_input = kn_product(kn_flatten(as_read(net, x), 1, 2),
                                       stacked(net, layer, KN_WEIGHT_IH), false, true);
@@ -126,7 +123,7 @@ static kn_recurrent_result run_layer(const kn_recurrent_module *net, int layer, 
     loop.initial.hidden = kn_narrow(initial.hidden, 0, first, net->directions);
     if (!kn_is_absent(initial.cell))
         loop.initial.cell = kn_narrow(initial.cell, 0, first, net->directions);
-    const kn_recurrent_state found = kn_unroll(&loop);
+    const kn_recurrent_state found = kn_run_recurrence(&loop);
     return (kn_recurrent_result){side_by_side(net, found.hidden),
                                  {kn_select(found.hidden, 2, -1), found.cell}};
 }
@@ -185,12 +182,6 @@ static kn_recurrent_result forward(const kn_recurrent_module *net, kn_tensor x,
     const int64_t steps = input->shape->items[has_batch && !swaps];
     const int64_t rows = (int64_t)net->layers * net->directions;
     const kn_shape batch = {has_batch, {has_batch ? input->shape->items[swaps] : 0}};
-    if (steps > MAX_STEPS) {
-        kn_report(layer_op, KN_ERROR_UNSUPPORTED,
-                  "%lld steps are more than %d: cut the sequence, and carry the state over",
-                  (long long)steps, MAX_STEPS);
-        return failed_result();
-    }
     const kn_shape state =
         has_batch ? KN_SHAPE(rows, batch.dims[0], net->hidden) : KN_SHAPE(rows, net->hidden);
     if (!complete_state(layer_op, net, input, state, &given.initial)) return failed_result();

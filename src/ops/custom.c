@@ -3,6 +3,7 @@
 #include "kernel/custom.h"
 
 #include "base/text.h"
+#include "ops/loop/loop.h"
 #include "ops/support.h"
 
 _Static_assert(KN_MAX_CUSTOM_INPUTS <= KN_MAX_COMPOSITE_INPUTS &&
@@ -140,18 +141,6 @@ static kn_status check_counts(const kn_custom_op *op, const kn_custom_call *call
                      op->kernels.options.output_count, outputs ? output_count : 0);
 }
 
-/* Passes `integers` through a copy of the index check `check`. */
-static kn_tensor under_check(kn_tensor integers, const kn_node *check) {
-    kn_node *sources[] = {kn_input("kn_custom_apply", integers), check->fixed_sources[1]};
-    if (!sources[0]) return kn_failed();
-    return kn_emit(&(kn_node_spec){.primitive = KN_CHECKED,
-                                   .dtype = sources[0]->dtype,
-                                   .attributes = check->attributes->items,
-                                   .attribute_count = check->attributes->count,
-                                   .sources = sources,
-                                   .source_count = 2});
-}
-
 /* A decomposition's index checks do not reach the plan. So an op with an integer input records its
  * `forward` once more, for those checks alone, and that input passes through them. */
 static void check_indices(const kn_custom_op *op, const kn_custom_call *call, kn_tensor *inputs) {
@@ -171,8 +160,13 @@ static void check_indices(const kn_custom_op *op, const kn_custom_call *call, kn
     context->is_planning = false;
     context->noted_checks = NULL;
     kn_tensor integers = inputs[first];
+    const int depth = kn_open_loop_depth();
     for (size_t i = 0; i < checks.count; i++) {
-        integers = under_check(integers, checks.items[i]);
+        const kn_node *check = checks.items[i];
+        /* A scan of its own has passed the checks of its body on. */
+        if (kn_node_loop_depth(check) <= depth)
+            integers = kn_under_check(integers, check->attributes->items,
+                                      kn_handle_for(check->fixed_sources[1]));
         kn_node_release(&context->graph, checks.items[i]);
     }
     kn_free(checks.items);

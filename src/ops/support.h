@@ -60,6 +60,9 @@ kn_tensor kn_checked_indices(const char *op, kn_tensor index, int64_t limit, kn_
  * this name. */
 kn_tensor kn_checked_argument(const char *op, const char *name, kn_tensor integers, int64_t limit);
 
+/* `x` as a KN_CHECKED node, whose attributes are the KN_CHECK_WORDS of `message`. */
+kn_tensor kn_under_check(kn_tensor x, const int64_t *message, kn_tensor flag);
+
 /* Whether the host already knows that these integers are all in [0, limit). */
 bool kn_is_known_in_range(const kn_node *index, int64_t limit);
 

@@ -38,8 +38,7 @@ static void find_liveness(kn_request *request) {
     }
 }
 
-static kn_status key_binding_ranges(kn_request *request, kn_plan_key *key,
-                                    const kn_target *target) {
+static kn_status key_binding_ranges(kn_request *request, kn_words *key, const kn_target *target) {
     kn_request_node *facts = request->facts.items;
     for (size_t i = 0; i < request->nodes.count; i++) {
         const kn_node *node = request->nodes.items[i];
@@ -72,38 +71,19 @@ static bool number_input(kn_request *request, kn_execution *execution, int index
     return true;
 }
 
-static uint64_t *write_ints(uint64_t *word, const kn_ints *ints) {
-    *word++ = (uint64_t)ints->count;
-    for (int i = 0; i < ints->count; i++) *word++ = (uint64_t)ints->items[i];
-    return word;
-}
-
 static bool describe_node(kn_request *request, kn_execution *execution, int index) {
     const kn_node *node = request->nodes.items[index];
     const kn_request_node *facts = &request->facts.items[index];
-    const int primitive = node->stored ? KN_LEAF : node->primitive;
-    const int source_count = node->stored ? 0 : kn_node_source_count(node);
-    const kn_ints *attributes = node->stored || primitive == KN_CHECKED ? NULL : node->attributes;
-    kn_plan_key *key = &execution->key;
-    const size_t most =
-        4 + KN_MAX_RANK + (size_t)source_count + (attributes ? (size_t)attributes->count : 0);
-    if (!KN_RESERVE(*key, key->count + most)) return false;
-    if (node->stored && !number_input(request, execution, index)) return false;
-    if (primitive == KN_CHECKED && !KN_PUSH(request->checks, index)) return false;
-
-    uint64_t *word = key->items + key->count;
-    *word++ = (uint64_t)primitive | (uint64_t)node->dtype << 8 |
-              (uint64_t)(node->stored ? 0 : facts->roles) << 16 |
-              (uint64_t)(attributes != NULL) << 24 |
-              (uint64_t)(node->flags & KN_NODE_RECOMPUTED) << 25 | (uint64_t)source_count << 32;
-    if (node->stored) *word++ = (uint64_t)facts->input << 32 | node->stored->layout;
-    kn_node *const *sources = kn_node_sources(node);
-    for (int i = 0; i < source_count; i++) *word++ = sources[i]->mark;
-    /* An elementwise op's shape follows from its sources'. */
-    if (kn_primitives[primitive].form != KN_FORM_ELEMENTWISE) word = write_ints(word, node->shape);
-    if (attributes) word = write_ints(word, attributes);
-    key->count = (size_t)(word - key->items);
-    for (int i = 0; i < kn_primitives[primitive].words; i++) {
+    kn_graph_key *key = &execution->key;
+    if (!kn_graph_key_add(key, node, 0, node->stored ? 0 : facts->roles)) return false;
+    if (node->stored) {
+        return number_input(request, execution, index) &&
+               KN_PUSH(key->structure, (uint64_t)facts->input << 32 | node->stored->layout);
+    }
+    if (node->primitive == KN_CHECKED && kn_node_is_storable(node) &&
+        !KN_PUSH(request->checks, index))
+        return false;
+    for (int i = 0; i < kn_primitives[node->primitive].words; i++) {
         if (!KN_PUSH(execution->parameters, node->words[i])) return false;
     }
     return true;
@@ -111,8 +91,9 @@ static bool describe_node(kn_request *request, kn_execution *execution, int inde
 
 kn_status kn_analyse_request(kn_request *request, kn_execution *execution,
                              const kn_target *target) {
-    kn_plan_key *key = &execution->key;
-    key->count = execution->parameters.count = execution->dying_holders.count = 0;
+    kn_words *key = &execution->key.structure;
+    kn_graph_key_clear(&execution->key);
+    execution->parameters.count = execution->dying_holders.count = 0;
     request->inputs.count = request->checks.count = 0;
     kn_pointer_map_clear(&execution->input_of_buffer);
     count_uses(request);
@@ -138,9 +119,10 @@ kn_status kn_analyse_request(kn_request *request, kn_execution *execution,
     for (size_t i = 0; i < request->commits.count; i++) {
         kn_request_commit *commit = &request->commits.items[i];
         const kn_buffer *old = request->nodes.items[commit->old]->stored;
-        /* The variable is busy, so no other thread can come to hold its buffer through it. */
+        /* Where it starts true, no other thread can come to hold the buffer through the variable.
+         */
         const int holders = atomic_load_explicit(&old->references, memory_order_acquire);
-        commit->owns_old =
+        commit->owns_old &=
             !old->is_borrowed &&
             holders == 1 + execution->dying_holders.items[request->facts.items[commit->old].input];
         if (!KN_PUSH(*key,

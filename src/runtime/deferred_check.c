@@ -3,8 +3,9 @@
 #include "runtime/deferred_check.h"
 
 #include "base/memory.h"
+#include "base/threads.h"
 #include "graph/primitive.h"
-#include "runtime/pool.h"
+#include "runtime/queue_order.h"
 
 #include <string.h>
 
@@ -14,14 +15,14 @@ struct kn_deferred_check {
     int64_t description[KN_CHECK_WORDS];
     kn_buffer *flag; /* NULL once it has been read */
     kn_error *error;
-    bool is_reported;
+    atomic_bool is_reported;
 };
 
 static kn_mutex lock = KN_FORK_SAFE_MUTEX_INIT;
 
 kn_status kn_read_check(kn_buffer *flag, const int64_t *description) {
     int32_t index;
-    KN_TRY(flag->pool->backend->download(flag->pool->device, flag->memory, KN_I32, &index, 1));
+    KN_TRY(kn_download_buffer(flag, KN_I32, &index, 1));
     if (index == KN_NO_BAD_INDEX) return KN_OK;
     if (description[0] == KN_CHECK_OF_VALUES)
         return kn_fail(KN_ERROR_ARGUMENT, "%s %d", (const char *)(description + 1), -index);
@@ -61,21 +62,32 @@ void kn_deferred_check_release(kn_deferred_check *deferred_check) {
     }
 }
 
-kn_status kn_deferred_check_resolve(kn_deferred_check *deferred_check, bool only_news) {
-    if (!deferred_check) return KN_OK;
-    const kn_error *first = NULL;
+/* Reading waits for the GPU, so it holds no lock; two threads may both read, and find the same. */
+static void read_flag(kn_deferred_check *deferred_check) {
     kn_mutex_lock(&lock);
-    for (; deferred_check; deferred_check = deferred_check->earlier) {
-        if (deferred_check->flag &&
-            kn_read_check(deferred_check->flag, deferred_check->description) != KN_OK) {
-            deferred_check->error = kn_error_capture();
-        }
-        kn_buffer_release(deferred_check->flag);
-        deferred_check->flag = NULL;
-        if (deferred_check->error && !(only_news && deferred_check->is_reported))
-            first = deferred_check->error;
-        deferred_check->is_reported = true;
-    }
+    kn_buffer *flag = kn_buffer_retain(deferred_check->flag);
     kn_mutex_unlock(&lock);
+    if (!flag) return;
+    kn_error *error =
+        kn_read_check(flag, deferred_check->description) == KN_OK ? NULL : kn_error_capture();
+    kn_mutex_lock(&lock);
+    const bool is_first = deferred_check->flag != NULL;
+    if (is_first) deferred_check->error = error;
+    deferred_check->flag = NULL;
+    kn_mutex_unlock(&lock);
+    if (is_first)
+        kn_buffer_release(flag);
+    else
+        kn_error_release(error);
+    kn_buffer_release(flag);
+}
+
+kn_status kn_deferred_check_resolve(kn_deferred_check *deferred_check, bool only_news) {
+    const kn_error *first = NULL;
+    for (; deferred_check; deferred_check = deferred_check->earlier) {
+        read_flag(deferred_check);
+        const bool was_reported = atomic_exchange(&deferred_check->is_reported, true);
+        if (deferred_check->error && !(only_news && was_reported)) first = deferred_check->error;
+    }
     return first ? kn_error_raise(first) : KN_OK;
 }

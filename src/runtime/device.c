@@ -93,11 +93,9 @@ static kn_status open_locked(int backend, int adapter) {
         device->backend = backends[backend];
         if (device->backend->open(adapter, &device->handle, &device->limits) == KN_OK) {
             memcpy(device->name, list->names[adapter], sizeof device->name);
-            device->pool = (kn_pool){.backend = device->backend,
-                                     .device = device->handle,
-                                     .name = device->name,
-                                     .max_bytes = device->limits.max_region_bytes};
-            device->pool.lock = device->plans.lock = (kn_mutex)KN_FORK_SAFE_MUTEX_INIT;
+            kn_pool_init(&device->pool, device->backend, device->handle, device->name,
+                         device->limits.max_region_bytes);
+            device->plans.lock = (kn_mutex)KN_FORK_SAFE_MUTEX_INIT;
             devices[id_of(backend, adapter)] = device;
             if (device->backend->is_host) kn_on_memory_shortage(give_back_host_caches);
             kn_log_line(KN_LOG_INFO, "opened %s: %s", device->name,

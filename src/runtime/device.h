@@ -12,6 +12,11 @@
 /* Ids run from 1 to below this. */
 #define KN_DEVICE_ID_END (1 + KN_BACKEND_COUNT * KN_MAX_ADAPTERS)
 
+typedef struct kn_run_counts {
+    atomic_uint_fast64_t submissions, kernels, updates_in_place, updates_moved;
+    char apart[KN_APART_BYTES];
+} kn_run_counts;
+
 typedef struct kn_open_device {
     const kn_backend *backend;
     void *handle;
@@ -19,7 +24,7 @@ typedef struct kn_open_device {
     kn_limits limits;
     kn_pool pool;
     kn_plan_cache plans;
-    atomic_uint_fast64_t submissions, kernels, updates_in_place, updates_moved;
+    kn_run_counts counts[KN_QUEUE_COUNT];
 } kn_open_device;
 
 /* NULL, with the error set, for an id that kn_device_find did not give. */

@@ -5,9 +5,14 @@
 #include "base/settings.h"
 #include "base/shape.h"
 #include "runtime/profile.h"
+#include "runtime/queue_order.h"
 
 static kn_buffer *region(const kn_execution *execution, int index) {
     return execution->buffers.items[index];
+}
+
+static void tally(atomic_uint_fast64_t *counter, uint64_t amount) {
+    if (amount) atomic_fetch_add_explicit(counter, amount, memory_order_relaxed);
 }
 
 static kn_status blame_largest(const kn_request *request, const kn_plan *plan) {
@@ -36,21 +41,22 @@ static kn_status gather_regions(kn_open_device *device, const kn_request *reques
     for (size_t i = 0; i <= count; i++) {
         kn_buffer *buffer = NULL;
         if (i < inputs) {
-            buffer = kn_buffer_retain(request->nodes.items[request->inputs.items[i]]->stored);
+            buffer = request->nodes.items[request->inputs.items[i]]->stored;
         } else if (i < count || cached->workspace_bytes) {
-            buffer = kn_pool_take(&device->pool, i < count ? plan->fresh_bytes.items[i - inputs]
-                                                           : cached->workspace_bytes);
+            const size_t bytes =
+                i < count ? plan->fresh_bytes.items[i - inputs] : cached->workspace_bytes;
+            buffer = (i < (size_t)plan->first_scratch_region ? kn_pool_take : kn_pool_take_scratch)(
+                &device->pool, bytes);
             if (!buffer) return blame_largest(request, plan);
         }
         execution->buffers.items[execution->buffers.count++] = buffer;
         execution->memories.items[i] = buffer ? buffer->memory : NULL;
     }
-    uint64_t *parameters = execution->parameters.items;
-    for (size_t i = 0; i < plan->derived.count; i++) {
-        const kn_derived_parameter *derived = &plan->derived.items[i];
-        const uint64_t base = derived->base == KN_NO_PARAMETER ? 0 : parameters[derived->base];
-        parameters[execution->parameters.count++] =
-            base + parameters[derived->start] * (uint64_t)derived->stride;
+    KN_TRY(kn_order_reads(execution->buffers.items, inputs));
+    for (size_t i = 0; i < plan->commits.count; i++) {
+        const kn_placement *commit = &plan->commits.items[i];
+        if (commit->is_written && (size_t)commit->region < inputs)
+            KN_TRY(kn_order_write(region(execution, commit->region)));
     }
     return KN_OK;
 }
@@ -58,14 +64,15 @@ static kn_status gather_regions(kn_open_device *device, const kn_request *reques
 static kn_status run_kernels(kn_open_device *device, const kn_execution *execution,
                              const kn_cached_plan *cached, int first, int end) {
     if (first == end) return KN_OK;
-    const kn_run run = {execution->memories.items,
-                        execution->parameters.items,
-                        execution->memories.items[cached->plan.program.region_count],
-                        first,
-                        end,
-                        NULL,
-                        execution->buffers.items};
-    atomic_fetch_add_explicit(&device->kernels, (uint64_t)(end - first), memory_order_relaxed);
+    const kn_program *program = &cached->plan.program;
+    const kn_run run = {.regions = execution->memories.items,
+                        .parameters = execution->parameters.items,
+                        .workspace = execution->memories.items[program->region_count],
+                        .first_call = first,
+                        .end_call = end,
+                        .buffers = execution->buffers.items};
+    tally(&device->counts[kn_own_queue()].kernels,
+          (uint64_t)kn_count_launches(program, first, end));
     if (cached->plan.origins) return kn_run_timed(device, cached, &run);
     return device->backend->run(device->handle, cached->executable, &run);
 }
@@ -75,7 +82,7 @@ static kn_status read_checks(kn_request *request, const kn_execution *execution,
     for (size_t i = 0; i < request->checks.count; i++) {
         kn_node *node = request->nodes.items[request->checks.items[i]];
         const kn_status status =
-            kn_read_check(region(execution, plan->check_regions[i]), node->attributes->items);
+            kn_read_check(region(execution, plan->checks.items[i].region), node->attributes->items);
         if (status == KN_OK) continue;
         kn_error *error = kn_error_capture();
         kn_node_poison(request->graph, node, error);
@@ -94,9 +101,9 @@ kn_status kn_run_before_commit(kn_execution *execution, kn_status status, bool c
 static kn_status run_plan(kn_open_device *device, kn_request *request, kn_execution *execution,
                           const kn_cached_plan *cached, bool waits) {
     const kn_plan *plan = &cached->plan;
-    const int end = plan->program.kernel_count;
+    const int end = plan->program.call_count;
     if (device->backend->is_host || waits) {
-        const int middle = device->backend->is_host ? plan->checked_kernels : end;
+        const int middle = device->backend->is_host ? plan->checked_calls : end;
         KN_TRY(run_kernels(device, execution, cached, 0, middle));
         KN_TRY(read_checks(request, execution, plan));
         if (request->commits.count) KN_TRY(kn_run_before_commit(execution, KN_OK, true));
@@ -104,8 +111,9 @@ static kn_status run_plan(kn_open_device *device, kn_request *request, kn_execut
     }
     for (size_t i = 0; i < request->checks.count; i++) {
         const kn_node *node = request->nodes.items[request->checks.items[i]];
-        execution->deferred_check = kn_deferred_check_new(
-            region(execution, plan->check_regions[i]), node->attributes, execution->deferred_check);
+        execution->deferred_check =
+            kn_deferred_check_new(region(execution, plan->checks.items[i].region), node->attributes,
+                                  execution->deferred_check);
         if (!execution->deferred_check) return KN_ERROR_MEMORY;
     }
     if (request->commits.count) KN_TRY(kn_run_before_commit(execution, KN_OK, true));
@@ -124,7 +132,7 @@ static kn_buffer *take_result(const kn_execution *execution, const kn_placement 
 
 static bool is_check_flag(const kn_request *request, const kn_plan *plan, int index) {
     for (size_t i = 0; i < request->checks.count; i++) {
-        if (plan->check_regions[i] == index) return true;
+        if (plan->checks.items[i].region == index) return true;
     }
     return false;
 }
@@ -150,13 +158,13 @@ static void store_results(kn_open_device *device, kn_request *request, kn_execut
                           const kn_plan *plan) {
     uint64_t in_place = 0;
     for (size_t i = 0; i < request->commits.count; i++) {
-        kn_buffer *buffer = take_result(execution, &plan->commits[i]);
+        kn_buffer *buffer = take_result(execution, &plan->commits.items[i]);
         execution->committed.items[execution->committed.count++] = buffer;
         in_place += buffer == request->nodes.items[request->commits.items[i].old]->stored;
     }
-    atomic_fetch_add_explicit(&device->updates_in_place, in_place, memory_order_relaxed);
-    atomic_fetch_add_explicit(&device->updates_moved, request->commits.count - in_place,
-                              memory_order_relaxed);
+    kn_run_counts *counts = &device->counts[kn_own_queue()];
+    tally(&counts->updates_in_place, in_place);
+    tally(&counts->updates_moved, request->commits.count - in_place);
 
     kn_node **nodes = request->nodes.items;
     for (size_t i = 0; i < request->nodes.count; i++) nodes[i]->flags |= KN_NODE_PASSED;
@@ -204,7 +212,7 @@ kn_status kn_execute(kn_open_device *device, kn_request *request, kn_execution *
     kn_cached_plan *cached = kn_plan_cache_get(&device->plans, &execution->key, request, &target,
                                                device->backend, device->handle);
     if (!cached) return kn_error_status();
-    atomic_fetch_add_explicit(&device->submissions, 1, memory_order_relaxed);
+    tally(&device->counts[kn_own_queue()].submissions, 1);
 
     kn_status status = gather_regions(device, request, execution, cached);
     if (status == KN_OK) status = run_plan(device, request, execution, cached, waits);
@@ -216,14 +224,15 @@ kn_status kn_execute(kn_open_device *device, kn_request *request, kn_execution *
         execution->deferred_check = NULL;
     }
     /* In reverse, so that the pool hands the same buffers out again next time. */
-    while (execution->buffers.count)
+    while (execution->buffers.count > request->inputs.count)
         kn_buffer_release(execution->buffers.items[--execution->buffers.count]);
-    kn_cached_plan_release(cached);
+    execution->buffers.count = 0;
+    kn_plan_cache_put_back(&device->plans, cached);
     return status;
 }
 
 void kn_execution_free(kn_execution *execution) {
-    kn_free(execution->key.items);
+    kn_graph_key_free(&execution->key);
     kn_pointer_map_free(&execution->input_of_buffer);
     kn_free(execution->dying_holders.items);
     kn_free(execution->parameters.items);

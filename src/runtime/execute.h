@@ -8,11 +8,11 @@
 
 /* Reused from one submission to the next, so that a repeated one allocates nothing. */
 typedef struct kn_execution {
-    kn_plan_key key;
+    kn_graph_key key;
     kn_pointer_map input_of_buffer;
     KN_VECTOR(int) dying_holders; /* for each input: nodes that go away with this submission */
     KN_VECTOR(uint64_t) parameters;
-    KN_VECTOR(kn_buffer *) buffers; /* for each region */
+    KN_VECTOR(kn_buffer *) buffers; /* for each region; the inputs' are borrowed from their nodes */
     KN_VECTOR(void *) memories;     /* of those buffers */
 
     /* The caller takes these references over. */

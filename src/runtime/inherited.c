@@ -43,5 +43,5 @@ void kn_disown_device(kn_open_device *device) {
     device->backend = device->pool.backend = &inherited;
     device->handle = device->pool.device = device->name;
     /* Freeing the plans would call the driver. */
-    device->plans.count = device->plans.key_words = 0;
+    device->plans.entries = (kn_plan_entries){0};
 }

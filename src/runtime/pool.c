@@ -1,13 +1,16 @@
-/* The caching allocator for device memory: freed buffers wait by size class, trimmed from the
- * longest unused. */
+/* The caching allocator for device memory. Freed buffers wait by size class on the shelf of the
+ * queue that took them, so that threads neither contend nor wait for each other's GPU work. No lock
+ * is held while the device allocates or frees, but under a memory limit. */
 #include "runtime/pool.h"
 
 #include "base/memory.h"
 #include "base/settings.h"
+#include "base/system.h"
 #include "runtime/deferred_check.h"
 #include "runtime/memory_block.h"
+#include "runtime/queue_order.h"
 
-/* The pool holds at most twice the most that was ever in use, and this much more. */
+/* A shelf holds at most twice the most that it had in use, and this much more. */
 #define SPARE_BYTES ((uint64_t)16 << 20)
 
 /* The most for derived forms of values, such as packed weights. */
@@ -16,166 +19,376 @@
 /* A buffer this large is rounded up to its class only once an unused one has proved too small. */
 #define LARGE_BYTES ((size_t)4 << 20)
 
-/* Four classes for each power of two, and class 0 for empty buffers. */
+/* Where sizes change, a buffer this large stands in for those of down to half its size. */
+#define FLEXIBLE_BYTES ((size_t)16 << 10)
+#define CLASSES_PER_DOUBLING 4
+
+/* A buffer this large is rather taken from another shelf than allocated. On a GPU that is a wait.
+ */
+#define BORROWED_HOST_BYTES ((size_t)4 << 20)
+#define BORROWED_GPU_BYTES ((size_t)256 << 20)
+
+/* A buffer goes back to the system after one to two periods of so many takes in which none needed
+ * it; and all of a shelf's, after so long without a take. */
+#define TAKES_PER_PERIOD 16384
+#define ABANDONED_SECONDS 10.0
+
+void kn_pool_init(kn_pool *pool, const kn_backend *backend, void *device, const char *name,
+                  uint64_t max_bytes) {
+    *pool = (kn_pool){.backend = backend, .device = device, .name = name, .max_bytes = max_bytes};
+    pool->limit_lock = pool->first_shelf.lock = (kn_mutex)KN_FORK_SAFE_MUTEX_INIT;
+    atomic_init(&pool->shelves[0], &pool->first_shelf);
+}
+
+/* A queue that can get no shelf shares the first. */
+static kn_shelf *own_shelf(kn_pool *pool) {
+    _Atomic(kn_shelf *) *place = &pool->shelves[kn_own_queue()];
+    kn_shelf *known = atomic_load_explicit(place, memory_order_acquire);
+    if (known) return known;
+    kn_shelf *made = kn_alloc_quietly(1, sizeof *made + KN_APART_BYTES);
+    if (!made) return &pool->first_shelf;
+    made->lock = (kn_mutex)KN_FORK_SAFE_MUTEX_INIT;
+    if (atomic_compare_exchange_strong(place, &known, made)) return made;
+    kn_free(made);
+    return known;
+}
+
+#define EACH_SHELF(shelf, pool)                                                                    \
+    for (int queue = 0; queue < KN_QUEUE_COUNT; queue++)                                           \
+        for (kn_shelf * (shelf) = (pool)->shelves[queue]; shelf; (shelf) = NULL)
+
+/* Only the shelf's lock holder writes these, so that needs no atomic addition. */
+static void add_bytes(_Atomic uint64_t *counter, uint64_t bytes) {
+    atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + bytes,
+                          memory_order_relaxed);
+}
+
+/* Class 0 is for empty buffers. */
 static int size_class(size_t bytes, size_t *rounded) {
     size_t step = KN_ALIGNMENT;
     int first = 0;
-    for (; bytes > 8 * step; step *= 2) first += 4;
+    for (; bytes > 2 * step * CLASSES_PER_DOUBLING; step *= 2) first += CLASSES_PER_DOUBLING;
     *rounded = kn_round_up(bytes, step);
     return first + (int)(*rounded / step);
 }
 
-static void unlink_buffer(kn_pool *pool, int class_index, const kn_buffer *buffer) {
-    *(buffer->newer ? &buffer->newer->older : &pool->newest[class_index]) = buffer->older;
-    *(buffer->older ? &buffer->older->newer : &pool->oldest[class_index]) = buffer->newer;
+static void take_off(kn_shelf *shelf, const kn_buffer *buffer) {
+    *(buffer->newer ? &buffer->newer->older : &shelf->newest[buffer->size_class]) = buffer->older;
+    *(buffer->older ? &buffer->older->newer : &shelf->oldest[buffer->size_class]) = buffer->newer;
 }
 
-/* Frees the longest unused buffers until at most `bytes` are reserved, or none is unused. */
-static void shrink_to(kn_pool *pool, uint64_t bytes) {
-    while (pool->reserved_bytes > bytes) {
-        int chosen = -1;
-        for (int i = 0; i < KN_SIZE_CLASSES; i++) {
-            if (pool->oldest[i] &&
-                (chosen < 0 || pool->oldest[i]->pooled_at < pool->oldest[chosen]->pooled_at)) {
-                chosen = i;
-            }
+/* Moves an unused buffer to a list that runs through `older`, to be freed without the lock. */
+static void discard(kn_shelf *shelf, kn_buffer *buffer, kn_buffer **discarded) {
+    take_off(shelf, buffer);
+    add_bytes(&shelf->reserved_bytes, 0 - (uint64_t)buffer->bytes);
+    buffer->older = *discarded;
+    *discarded = buffer;
+}
+
+static void free_discarded(const kn_pool *pool, kn_buffer *discarded) {
+    for (kn_buffer *next; discarded; discarded = next) {
+        next = discarded->older;
+        if (discarded->memory) pool->backend->release(pool->device, discarded->memory);
+        kn_free(discarded);
+    }
+}
+
+/* Discards the longest unused buffers until at most `bytes` are reserved, or none is unused. */
+static void shrink_to(kn_shelf *shelf, uint64_t bytes, kn_buffer **discarded) {
+    while (shelf->reserved_bytes > bytes || !bytes) {
+        kn_buffer *oldest = NULL;
+        for (int i = 0; i <= KN_SCRATCH_CLASS; i++) {
+            if (shelf->oldest[i] && (!oldest || shelf->oldest[i]->filled_at < oldest->filled_at))
+                oldest = shelf->oldest[i];
         }
-        if (chosen < 0) return;
-        kn_buffer *buffer = pool->oldest[chosen];
-        unlink_buffer(pool, chosen, buffer);
-        pool->reserved_bytes -= buffer->bytes;
-        if (buffer->memory) pool->backend->release(pool->device, buffer->memory);
-        kn_free(buffer);
+        if (!oldest) return;
+        discard(shelf, oldest, discarded);
+    }
+}
+
+static void empty_and_unlock(const kn_pool *pool, kn_shelf *shelf) {
+    kn_buffer *discarded = NULL;
+    shrink_to(shelf, 0, &discarded);
+    shelf->most_bytes = shelf->live_bytes;
+    kn_mutex_unlock(&shelf->lock);
+    free_discarded(pool, discarded);
+}
+
+void kn_pool_trim(kn_pool *pool) {
+    EACH_SHELF(shelf, pool) {
+        kn_mutex_lock(&shelf->lock);
+        empty_and_unlock(pool, shelf);
+    }
+}
+
+void kn_pool_trim_unless_busy(kn_pool *pool) {
+    EACH_SHELF(shelf, pool) {
+        if (kn_mutex_try_lock(&shelf->lock)) empty_and_unlock(pool, shelf);
+    }
+}
+
+static void discard_stale(kn_shelf *shelf, kn_buffer **discarded) {
+    for (int i = 0; i <= KN_SCRATCH_CLASS; i++) {
+        for (kn_buffer *buffer = shelf->newest[i], *next; buffer; buffer = next) {
+            next = buffer->older;
+            if (shelf->clock - buffer->filled_at > TAKES_PER_PERIOD)
+                discard(shelf, buffer, discarded);
+        }
+    }
+    shelf->most_bytes = KN_MIN(shelf->most_bytes, shelf->reserved_bytes);
+}
+
+static void empty_abandoned_shelves(kn_pool *pool) {
+    const double now = kn_seconds();
+    EACH_SHELF(shelf, pool) {
+        if (!kn_mutex_try_lock(&shelf->lock)) continue;
+        if (shelf->seen_clock != shelf->clock) shelf->seen_since = now;
+        shelf->seen_clock = shelf->clock;
+        if (now - shelf->seen_since > ABANDONED_SECONDS)
+            empty_and_unlock(pool, shelf);
+        else
+            kn_mutex_unlock(&shelf->lock);
     }
 }
 
 static void recycle(kn_buffer *buffer) {
-    kn_pool *pool = buffer->pool;
-    size_t rounded;
-    const int class_index = size_class(buffer->bytes, &rounded);
+    kn_shelf *shelf = buffer->shelf;
     kn_deferred_check_release(buffer->deferred_check);
     kn_buffer_drop_derived(buffer);
-    kn_mutex_lock(&pool->lock);
-    if (buffer->is_derived) pool->derived_bytes -= buffer->bytes;
-    pool->live_bytes -= buffer->bytes;
-    buffer->pooled_at = pool->clock++;
+    if (buffer->is_derived) buffer->pool->derived_bytes -= buffer->counted_bytes;
+    kn_mutex_lock(&shelf->lock);
+    add_bytes(&shelf->live_bytes, 0 - (uint64_t)buffer->counted_bytes);
+    if (buffer->counted_bytes >= buffer->bytes / 2) buffer->filled_at = shelf->clock;
     buffer->newer = NULL;
-    buffer->older = pool->newest[class_index];
-    *(buffer->older ? &buffer->older->newer : &pool->oldest[class_index]) = buffer;
-    pool->newest[class_index] = buffer;
-    kn_mutex_unlock(&pool->lock);
+    buffer->older = shelf->newest[buffer->size_class];
+    *(buffer->older ? &buffer->older->newer : &shelf->oldest[buffer->size_class]) = buffer;
+    shelf->newest[buffer->size_class] = buffer;
+    kn_mutex_unlock(&shelf->lock);
 }
 
-static kn_buffer *allocate(kn_pool *pool, size_t bytes, size_t limit) {
-    const uint64_t spare = pool->backend->is_host ? kn_memory_budget() / 16 : SPARE_BYTES;
-    uint64_t bound =
-        2 * KN_MAX(pool->most_bytes, pool->live_bytes + bytes) + KN_MIN(spare, SPARE_BYTES);
-    if (limit) bound = KN_MIN(bound, limit);
-    shrink_to(pool, bound - bytes);
-    kn_buffer *buffer = kn_alloc(1, sizeof *buffer);
-    if (!buffer && pool->reserved_bytes > pool->live_bytes && kn_has_own_allocator()) {
-        shrink_to(pool, 0);
-        buffer = kn_alloc(1, sizeof *buffer);
-    }
-    if (!buffer || !bytes) return buffer;
-    if (pool->backend->allocate(pool->device, bytes, &buffer->memory) != KN_OK) {
-        shrink_to(pool, 0);
-        if (pool->backend->allocate(pool->device, bytes, &buffer->memory) != KN_OK) {
-            kn_free(buffer);
-            return NULL;
-        }
-    }
-    buffer->bytes = bytes;
-    pool->reserved_bytes += bytes;
-    pool->allocations++;
-    return buffer;
-}
+/* What one take looks for. */
+typedef struct wanted_buffer {
+    size_t least, rounded;
+    int size_class, last_class; /* a larger buffer of up to the last will do */
+    bool is_tight;              /* memory is limited, so nothing is wasted */
+} wanted_buffer;
 
-static kn_buffer *best_fit(kn_buffer *newest, size_t least, size_t most) {
+static kn_buffer *best_fit(const kn_shelf *shelf, const wanted_buffer *wanted) {
+    const size_t most = wanted->is_tight ? wanted->rounded : SIZE_MAX;
     kn_buffer *best = NULL;
-    for (kn_buffer *buffer = newest; buffer; buffer = buffer->older) {
-        if (buffer->bytes == least) return buffer;
-        if (buffer->bytes > least && buffer->bytes <= (best ? best->bytes - 1 : most))
-            best = buffer;
+    for (int i = wanted->size_class; !best && i <= wanted->last_class; i++) {
+        for (kn_buffer *buffer = shelf->newest[i]; buffer; buffer = buffer->older) {
+            if (buffer->bytes == wanted->least) return buffer;
+            if (buffer->bytes > wanted->least && buffer->bytes <= (best ? best->bytes - 1 : most))
+                best = buffer;
+            if (best && i > wanted->size_class) break;
+        }
     }
     return best;
 }
 
-static kn_buffer *take(kn_pool *pool, size_t wanted) {
-    size_t bytes;
-    const int class_index = size_class(wanted, &bytes);
-    const size_t limit = kn_memory_limit();
-    const uint64_t room = !limit ? UINT64_MAX : limit - KN_MIN(pool->live_bytes, limit);
-    /* Rounding up must not refuse what fits. */
-    if (bytes > KN_MIN(pool->max_bytes, room)) bytes = kn_round_up(wanted, KN_ALIGNMENT);
-    if (bytes > pool->max_bytes) {
-        kn_fail(KN_ERROR_MEMORY, "%s cannot hold a buffer of %zu bytes; its largest is %llu",
-                pool->name, wanted, (unsigned long long)pool->max_bytes);
-        return NULL;
+/* A new buffer makes an unused one that is a little smaller needless, since it can stand in. Says
+ * whether there was one. */
+static bool discard_outgrown(kn_shelf *shelf, const wanted_buffer *wanted, kn_buffer **discarded) {
+    const int lowest = 2 * wanted->size_class - wanted->last_class;
+    if (wanted->is_tight || (lowest == wanted->size_class && lowest != KN_SCRATCH_CLASS))
+        return shelf->newest[wanted->size_class] != NULL;
+    for (int i = wanted->size_class; i >= lowest; i--) {
+        kn_buffer *largest = shelf->oldest[i];
+        for (kn_buffer *other = largest; other && i == KN_SCRATCH_CLASS; other = other->newer)
+            if (other->bytes > largest->bytes) largest = other;
+        if (!largest) continue;
+        const bool is_near = largest->bytes >= wanted->least / 2;
+        discard(shelf, largest, discarded);
+        return is_near;
     }
-    if (bytes > room) {
-        kn_fail(KN_ERROR_MEMORY,
-                "out of memory on %s: %zu bytes more are needed, %llu are in use, and "
-                "KILN_MEMORY_LIMIT is %zu",
-                pool->name, wanted, (unsigned long long)pool->live_bytes, limit);
+    return false;
+}
+
+static kn_buffer *borrow(kn_pool *pool, const kn_shelf *own, const wanted_buffer *wanted) {
+    if (wanted->least < (pool->backend->is_host ? BORROWED_HOST_BYTES : BORROWED_GPU_BYTES))
         return NULL;
+    kn_buffer *found = NULL;
+    EACH_SHELF(shelf, pool) {
+        if (found || shelf == own || !kn_mutex_try_lock(&shelf->lock)) continue;
+        found = best_fit(shelf, wanted);
+        if (found) discard(shelf, found, &(kn_buffer *){NULL});
+        kn_mutex_unlock(&shelf->lock);
     }
-    const size_t least = wanted < LARGE_BYTES ? bytes : kn_round_up(wanted, KN_ALIGNMENT);
-    kn_buffer *buffer = best_fit(pool->newest[class_index], least, bytes);
-    if (buffer)
-        unlink_buffer(pool, class_index, buffer);
-    else
-        buffer = allocate(pool, pool->newest[class_index] ? bytes : least, limit);
+    return found;
+}
+
+static kn_buffer *allocate(kn_pool *pool, size_t bytes) {
+    kn_buffer *buffer = kn_alloc(1, sizeof *buffer);
+    if (!buffer || !bytes) return buffer;
+    buffer->bytes = bytes;
+    if (pool->backend->allocate(pool->device, bytes, &buffer->memory) == KN_OK) return buffer;
+    kn_pool_trim(pool);
+    if (pool->backend->allocate(pool->device, bytes, &buffer->memory) == KN_OK) return buffer;
+    kn_free(buffer);
+    return NULL;
+}
+
+static uint64_t sum_of_live(kn_pool *pool) {
+    uint64_t bytes = 0;
+    EACH_SHELF(shelf, pool) bytes += shelf->live_bytes;
+    return bytes;
+}
+
+static void shrink_below_limit(kn_pool *pool, uint64_t limit) {
+    uint64_t reserved = 0;
+    EACH_SHELF(shelf, pool) reserved += shelf->reserved_bytes;
+    EACH_SHELF(shelf, pool) {
+        kn_buffer *discarded = NULL;
+        kn_mutex_lock(&shelf->lock);
+        const uint64_t others = reserved - KN_MIN(reserved, shelf->reserved_bytes);
+        if (reserved > limit) shrink_to(shelf, limit - KN_MIN(limit, others), &discarded);
+        reserved = others + shelf->reserved_bytes;
+        kn_mutex_unlock(&shelf->lock);
+        free_discarded(pool, discarded);
+    }
+}
+
+/* Called with the shelf's lock, which it lets go of meanwhile. */
+static kn_buffer *add_buffer(kn_pool *pool, kn_shelf *shelf, const wanted_buffer *wanted,
+                             size_t limit) {
+    kn_buffer *discarded = NULL;
+    const size_t bytes =
+        discard_outgrown(shelf, wanted, &discarded) ? wanted->rounded : wanted->least;
+    const uint64_t spare = pool->backend->is_host ? kn_memory_budget() / 16 : SPARE_BYTES;
+    const uint64_t bound =
+        2 * KN_MAX(shelf->most_bytes, shelf->live_bytes + bytes) + KN_MIN(spare, SPARE_BYTES);
+    shrink_to(shelf, bound - bytes, &discarded);
+    kn_mutex_unlock(&shelf->lock);
+    free_discarded(pool, discarded);
+    kn_buffer *buffer = borrow(pool, shelf, wanted);
+    const bool is_new = !buffer;
+    if (is_new && limit) shrink_below_limit(pool, limit - bytes);
+    if (is_new) buffer = allocate(pool, bytes);
+    kn_mutex_lock(&shelf->lock);
     if (!buffer) return NULL;
-    pool->live_bytes += buffer->bytes;
-    pool->peak_bytes = KN_MAX(pool->peak_bytes, pool->live_bytes);
-    pool->most_bytes = KN_MAX(pool->most_bytes, pool->live_bytes);
+    shelf->allocations += is_new && bytes;
+    add_bytes(&shelf->reserved_bytes, buffer->bytes);
+    if (is_new) buffer->size_class = wanted->size_class;
+    buffer->filled_at = shelf->clock;
     return buffer;
+}
+
+static kn_status size_up(kn_pool *pool, size_t bytes, bool is_scratch, size_t limit,
+                         wanted_buffer *wanted) {
+    wanted->size_class = wanted->last_class = size_class(bytes, &wanted->rounded);
+    const uint64_t live = limit ? sum_of_live(pool) : 0;
+    const uint64_t room = !limit ? UINT64_MAX : limit - KN_MIN(live, limit);
+    /* Rounding up must not refuse what fits. */
+    if (wanted->rounded > KN_MIN(pool->max_bytes, room))
+        wanted->rounded = kn_round_up(bytes, KN_ALIGNMENT);
+    if (wanted->rounded > pool->max_bytes) {
+        return kn_fail(KN_ERROR_MEMORY, "%s cannot hold a buffer of %zu bytes; its largest is %llu",
+                       pool->name, bytes, (unsigned long long)pool->max_bytes);
+    }
+    if (wanted->rounded > room) {
+        return kn_fail(KN_ERROR_MEMORY,
+                       "out of memory on %s: %zu bytes more are needed, %llu are in use, and "
+                       "KILN_MEMORY_LIMIT is %zu",
+                       pool->name, bytes, (unsigned long long)live, limit);
+    }
+    wanted->least = bytes < LARGE_BYTES ? wanted->rounded : kn_round_up(bytes, KN_ALIGNMENT);
+    wanted->is_tight = limit || kn_has_own_allocator();
+    if (wanted->is_tight) return KN_OK;
+    if (is_scratch)
+        wanted->size_class = wanted->last_class = KN_SCRATCH_CLASS;
+    else if (bytes >= FLEXIBLE_BYTES)
+        wanted->last_class =
+            KN_MIN(wanted->size_class + CLASSES_PER_DOUBLING, KN_SCRATCH_CLASS - 1);
+    return KN_OK;
 }
 
 static kn_buffer *take_room(const kn_buffer *source, uint64_t bytes);
 
-static kn_buffer *renewed(kn_buffer *buffer, kn_pool *pool, bool is_derived) {
-    if (!buffer) return NULL;
-    *buffer = (kn_buffer){.references = 1,
-                          .memory = buffer->memory,
-                          .bytes = buffer->bytes,
-                          .pool = pool,
-                          .recycle = recycle,
-                          .take_room = take_room,
-                          .is_derived = is_derived};
+static kn_buffer *take_wanted(kn_pool *pool, const wanted_buffer *wanted, size_t limit) {
+    kn_shelf *shelf = own_shelf(pool);
+    kn_buffer *discarded = NULL;
+    kn_mutex_lock(&shelf->lock);
+    const bool ends_period = ++shelf->clock % TAKES_PER_PERIOD == 0;
+    if (ends_period) discard_stale(shelf, &discarded);
+    kn_buffer *buffer = best_fit(shelf, wanted);
+    if (buffer)
+        take_off(shelf, buffer);
+    else
+        buffer = add_buffer(pool, shelf, wanted, limit);
+    if (buffer) {
+        *buffer = (kn_buffer){.references = 1,
+                              .memory = buffer->memory,
+                              .bytes = buffer->bytes,
+                              .pool = pool,
+                              .writer = buffer->writer,
+                              .users = buffer->users,
+                              .recycle = recycle,
+                              .take_room = take_room,
+                              .shelf = shelf,
+                              .size_class = buffer->size_class,
+                              .counted_bytes = KN_MIN(buffer->bytes, wanted->rounded),
+                              .filled_at = buffer->filled_at};
+        add_bytes(&shelf->live_bytes, buffer->counted_bytes);
+        shelf->peak_bytes = KN_MAX(shelf->peak_bytes, shelf->live_bytes);
+        shelf->most_bytes = KN_MAX(shelf->most_bytes, shelf->live_bytes);
+    }
+    kn_mutex_unlock(&shelf->lock);
+    free_discarded(pool, discarded);
+    if (ends_period) empty_abandoned_shelves(pool);
     return buffer;
+}
+
+static kn_buffer *take(kn_pool *pool, size_t bytes, bool is_scratch) {
+    const size_t limit = kn_memory_limit();
+    wanted_buffer wanted = {0};
+    if (limit) kn_mutex_lock(&pool->limit_lock);
+    kn_buffer *buffer =
+        size_up(pool, KN_MIN(bytes, (size_t)PTRDIFF_MAX + 1), is_scratch, limit, &wanted) == KN_OK
+            ? take_wanted(pool, &wanted, limit)
+            : NULL;
+    if (limit) kn_mutex_unlock(&pool->limit_lock);
+    if (!buffer || kn_order_write(buffer) == KN_OK) return buffer;
+    kn_buffer_release(buffer);
+    return NULL;
 }
 
 /* Nothing takes this memory back, so under a limit it leaves most of the room to the work. */
 static kn_buffer *take_room(const kn_buffer *source, uint64_t bytes) {
     kn_pool *pool = source->pool;
     const uint64_t limit = kn_memory_limit();
-    kn_mutex_lock(&pool->lock);
     const bool fits = pool->derived_bytes + bytes <= MAX_DERIVED_BYTES &&
-                      (!limit || pool->live_bytes + bytes <= limit / 4);
-    kn_buffer *buffer = fits ? take(pool, (size_t)bytes) : NULL;
-    if (buffer) pool->derived_bytes += buffer->bytes;
-    kn_mutex_unlock(&pool->lock);
-    return renewed(buffer, pool, true);
+                      (!limit || sum_of_live(pool) + bytes <= limit / 4);
+    kn_buffer *buffer = fits ? take(pool, (size_t)bytes, false) : NULL;
+    if (!buffer) return NULL;
+    buffer->is_derived = true;
+    pool->derived_bytes += buffer->counted_bytes;
+    return buffer;
 }
 
 kn_buffer *kn_pool_take(kn_pool *pool, size_t bytes) {
-    kn_mutex_lock(&pool->lock);
-    kn_buffer *buffer = take(pool, KN_MIN(bytes, (size_t)PTRDIFF_MAX + 1));
-    kn_mutex_unlock(&pool->lock);
-    return renewed(buffer, pool, false);
+    return take(pool, bytes, false);
 }
 
-void kn_pool_trim(kn_pool *pool) {
-    kn_mutex_lock(&pool->lock);
-    shrink_to(pool, 0);
-    pool->most_bytes = pool->live_bytes;
-    kn_mutex_unlock(&pool->lock);
+kn_buffer *kn_pool_take_scratch(kn_pool *pool, size_t bytes) {
+    return take(pool, bytes, true);
 }
 
-void kn_pool_trim_unless_busy(kn_pool *pool) {
-    if (!kn_mutex_try_lock(&pool->lock)) return;
-    shrink_to(pool, 0);
-    kn_mutex_unlock(&pool->lock);
+void kn_pool_get_stats(kn_pool *pool, kn_device_stats *stats) {
+    EACH_SHELF(shelf, pool) {
+        kn_mutex_lock(&shelf->lock);
+        stats->allocations += shelf->allocations;
+        stats->live_bytes += shelf->live_bytes;
+        stats->peak_bytes += shelf->peak_bytes;
+        stats->reserved_bytes += shelf->reserved_bytes;
+        kn_mutex_unlock(&shelf->lock);
+    }
+}
+
+void kn_pool_reset_peak(kn_pool *pool) {
+    EACH_SHELF(shelf, pool) {
+        kn_mutex_lock(&shelf->lock);
+        shelf->peak_bytes = shelf->live_bytes;
+        kn_mutex_unlock(&shelf->lock);
+    }
 }

@@ -6,21 +6,45 @@
 #include "kernel/backend.h"
 #include "kernel/buffer.h"
 
-#define KN_SIZE_CLASSES 232
+#include <kiln/device.h>
+
+/* After the classes by size comes one for scratch of any size. */
+#define KN_SCRATCH_CLASS 232
+
+/* The buffers that one queue took, and its counters. */
+typedef struct kn_shelf {
+    kn_mutex lock;
+    kn_buffer *newest[KN_SCRATCH_CLASS + 1], *oldest[KN_SCRATCH_CLASS + 1];
+    uint64_t clock, allocations;
+    uint64_t peak_bytes, most_bytes; /* of live memory: since the user's reset, and lately */
+    _Atomic uint64_t live_bytes, reserved_bytes;
+    /* The clock as other queues last saw it, and since when. */
+    uint64_t seen_clock;
+    double seen_since;
+} kn_shelf;
 
 typedef struct kn_pool {
-    kn_mutex lock;
     const kn_backend *backend;
     void *device;
     const char *name;
     uint64_t max_bytes;
-    kn_buffer *newest[KN_SIZE_CLASSES], *oldest[KN_SIZE_CLASSES];
-    uint64_t clock, allocations, live_bytes, reserved_bytes, derived_bytes;
-    uint64_t peak_bytes, most_bytes; /* of live memory: since the user's reset, and since a trim */
+    _Atomic(kn_shelf *) shelves[KN_QUEUE_COUNT]; /* each is made at first need */
+    kn_shelf first_shelf;
+    kn_mutex limit_lock; /* under a memory limit, held while a buffer is taken */
+    _Atomic uint64_t derived_bytes;
 } kn_pool;
 
-/* A row-major buffer with one reference, or NULL. `bytes` may be 0. */
+void kn_pool_init(kn_pool *pool, const kn_backend *backend, void *device, const char *name,
+                  uint64_t max_bytes);
+
+/* A row-major buffer with one reference, ready to be written by this thread; or NULL. `bytes` may
+ * be 0. The second is for one run's use, so it may be much larger than asked. */
 kn_buffer *kn_pool_take(kn_pool *pool, size_t bytes);
+kn_buffer *kn_pool_take_scratch(kn_pool *pool, size_t bytes);
+
+/* Sets the fields about memory. */
+void kn_pool_get_stats(kn_pool *pool, kn_device_stats *stats);
+void kn_pool_reset_peak(kn_pool *pool);
 void kn_pool_trim(kn_pool *pool);
 void kn_pool_trim_unless_busy(kn_pool *pool);
 

@@ -68,14 +68,18 @@ kn_status kn_set_trace(const char *path) {
     return status;
 }
 
-static kn_kernel_profile describe(const kn_open_device *device, const kn_plan *plan, int kernel) {
+static const kn_kernel *kernel_of(const kn_plan *plan, int call) {
+    return &plan->program.kernels[plan->program.calls[call].kernel];
+}
+
+static kn_kernel_profile describe(const kn_open_device *device, const kn_plan *plan, int call) {
     kn_kernel_profile row;
     memset(&row, 0, sizeof row);
     snprintf(row.device, sizeof row.device, "%s", device->name);
-    kn_kernel_describe(&plan->program.kernels[kernel], row.kernel, sizeof row.kernel);
+    kn_kernel_describe(kernel_of(plan, call), row.kernel, sizeof row.kernel);
     size_t length = 0;
     for (int i = 0; plan->origins && i < KN_KERNEL_ORIGINS && length < sizeof row.origin; i++) {
-        const int origin = plan->origins[kernel].items[i];
+        const int origin = plan->origins[call].items[i];
         if (origin == KN_NO_ORIGIN) break;
         length += (size_t)snprintf(row.origin + length, sizeof row.origin - length, "%s%s",
                                    i ? ", " : "", kn_origin_text(origin));
@@ -90,7 +94,7 @@ static void add_to_table(const kn_kernel_profile *run) {
     for (size_t i = 0; i < table.count; i++) {
         table_row *row = &table.items[(latest_row + i) % table.count];
         if (row->hash != hash || memcmp(&row->totals, run, text_bytes) != 0) continue;
-        row->totals.runs++;
+        row->totals.runs += run->runs;
         row->totals.seconds += run->seconds;
         latest_row = (size_t)(row - table.items);
         return;
@@ -98,13 +102,13 @@ static void add_to_table(const kn_kernel_profile *run) {
     if (table.count < MAX_ROWS) (void)KN_PUSH(table, (table_row){hash, *run});
 }
 
-static void add_to_total(total_list *totals, const char *name, double seconds) {
-    kn_profile_total run = {.runs = 1, .seconds = seconds};
+static void add_to_total(total_list *totals, const char *name, const kn_kernel_profile *row) {
+    kn_profile_total run = {.runs = row->runs, .seconds = row->seconds};
     snprintf(run.name, sizeof run.name, "%s", name);
     for (size_t i = 0; i < totals->count; i++) {
         if (strcmp(totals->items[i].name, run.name) != 0) continue;
-        totals->items[i].runs++;
-        totals->items[i].seconds += seconds;
+        totals->items[i].runs += run.runs;
+        totals->items[i].seconds += run.seconds;
         return;
     }
     (void)KN_PUSH(*totals, run);
@@ -113,14 +117,14 @@ static void add_to_total(total_list *totals, const char *name, double seconds) {
 static void record(const kn_open_device *device, const kn_plan *plan, const kn_run *run,
                    double start) {
     kn_mutex_lock(&lock);
-    for (int i = run->first_kernel; i < run->end_kernel; i++) {
+    for (int i = run->first_call; i < run->end_call; i++) {
         kn_kernel_profile row = describe(device, plan, i);
-        row.runs = 1;
-        row.seconds = run->kernel_seconds[i];
+        row.runs = (uint64_t)kn_call_trips(&plan->program, &plan->program.calls[i]);
+        row.seconds = run->call_seconds[i];
         if (is_profiling) {
             add_to_table(&row);
-            add_to_total(&by_kind, kn_kernel_kind_name(&plan->program.kernels[i]), row.seconds);
-            add_to_total(&by_op, kn_origin_op(plan->origins[i].items[0]), row.seconds);
+            add_to_total(&by_kind, kn_kernel_kind_name(kernel_of(plan, i)), &row);
+            add_to_total(&by_op, kn_origin_op(plan->origins[i].items[0]), &row);
         }
         kn_trace_add(&trace, &row, start);
         start += row.seconds;
@@ -129,35 +133,38 @@ static void record(const kn_open_device *device, const kn_plan *plan, const kn_r
     kn_mutex_unlock(&lock);
 }
 
-static kn_status time_one_by_one(const kn_open_device *device, void *executable,
+static kn_status time_one_by_one(const kn_open_device *device, const kn_cached_plan *cached,
                                  const kn_run *run) {
-    for (int i = run->first_kernel; i < run->end_kernel; i++) {
-        const kn_run one = {run->regions, run->parameters, run->workspace, i, i + 1,
-                            NULL,         run->buffers};
+    kn_run one = *run;
+    one.is_one_call = true;
+    one.call_seconds = NULL;
+    for (kn_call_cursor at = kn_walk_calls(&cached->plan.program, run); kn_next_call(&at);) {
+        one.first_call = kn_call_number(&at);
+        one.end_call = one.first_call + 1;
         const double start = kn_seconds();
-        KN_TRY(device->backend->run(device->handle, executable, &one));
+        KN_TRY(device->backend->run(device->handle, cached->executable, &one));
         KN_TRY(device->backend->wait(device->handle));
-        run->kernel_seconds[i] = kn_seconds() - start;
+        run->call_seconds[one.first_call] += kn_seconds() - start;
     }
     return KN_OK;
 }
 
 kn_status kn_run_timed(kn_open_device *device, const kn_cached_plan *cached, const kn_run *run) {
     kn_run timed = *run;
-    timed.kernel_seconds = kn_alloc((size_t)run->end_kernel, sizeof(double));
-    if (!timed.kernel_seconds) return KN_ERROR_MEMORY;
+    timed.call_seconds = kn_alloc((size_t)run->end_call, sizeof(double));
+    if (!timed.call_seconds) return KN_ERROR_MEMORY;
     const kn_host_phase outer = kn_enter_host_phase(KN_HOST_WAITING);
     kn_status status = device->backend->wait(device->handle);
     const double start = kn_seconds();
     if (status == KN_OK) {
         status = device->backend->times_kernels
                      ? device->backend->run(device->handle, cached->executable, &timed)
-                     : time_one_by_one(device, cached->executable, &timed);
+                     : time_one_by_one(device, cached, &timed);
     }
     kn_enter_host_phase(KN_HOST_UNTIMED);
     if (status == KN_OK) record(device, &cached->plan, &timed, start);
     kn_enter_host_phase(outer);
-    kn_free(timed.kernel_seconds);
+    kn_free(timed.call_seconds);
     return status;
 }
 

@@ -54,9 +54,7 @@ static kn_node *shared_input(kn_context *context, const char *op, kn_tensor x,
     if (use) return use->node;
     kn_cell *cell = kn_cell_of(x);
     if (!cell) kn_report(op, KN_ERROR_HANDLE, "the tensor handle is stale: it was released");
-    kn_node *node = cell ? kn_node_of_cell(context, cell, op) : NULL;
-    kn_cell_release(cell);
-    return node;
+    return cell ? kn_node_of_cell(context, cell, op) : NULL;
 }
 
 kn_node *kn_lookup(const char *op, kn_tensor x) {
@@ -99,8 +97,8 @@ static kn_ints *shape_for(kn_graph *graph, const kn_node_spec *spec) {
 
 static bool note_recomputable(kn_context *context, kn_node *node, uint32_t segment) {
     const int primitive = node->primitive;
-    if (!kn_node_source_count(node) || primitive == KN_CHECKED || primitive == KN_TRANSFER)
-        return true;
+    const bool is_computed = kn_node_source_count(node) || primitive == KN_LOOP;
+    if (!is_computed || primitive == KN_CHECKED || primitive == KN_TRANSFER) return true;
     const size_t place = context->recomputable.count;
     if (!KN_RESERVE(context->recomputable, place + 1) ||
         !kn_pointer_map_put(&context->recomputable_places, node, (int)place)) {
@@ -142,6 +140,22 @@ kn_node *kn_record(const kn_node_spec *spec) {
     return kn_node_retain(node);
 }
 
+kn_node *kn_record_like(const kn_node *node, kn_node *const *sources, size_t source_count) {
+    const kn_shape shape = kn_ints_shape(node->shape);
+    kn_node_spec spec = {.primitive = node->primitive,
+                         .dtype = node->dtype,
+                         .device = node->device,
+                         .shape = &shape,
+                         .attributes = node->attributes ? node->attributes->items : NULL,
+                         .attribute_count = node->attributes ? node->attributes->count : 0,
+                         .sources = sources,
+                         .source_count = source_count};
+    for (int i = 0; i < kn_primitives[node->primitive].words; i++) spec.words[i] = node->words[i];
+    kn_node *copy = kn_record(&spec);
+    if (copy && copy->primitive == KN_COMPOSITE) copy->output_count = node->output_count;
+    return copy;
+}
+
 static kn_tensor give_to_scope(kn_context *context, kn_node *node) {
     kn_tensor handle = {0};
     if (node && KN_RESERVE(context->handles, context->handles.count + 1))
@@ -175,13 +189,14 @@ static bool has_too_much_pending(const kn_context *context, const kn_node *node)
     }
     /* A view would be copied, and a padded slice has no value of its own. */
     const bool is_computed = kn_node_is_elementwise(node) || kn_node_form(node) == KN_FORM_KERNEL;
-    return !context->marks_in_use && !node->stored && is_computed;
+    return !context->marks_in_use && !node->stored && is_computed && !kn_node_loop_depth(node);
 }
 
 kn_node *kn_detached(kn_node *node) {
     node->shape->references++;
-    return kn_node_new(&kn_current_context()->graph, KN_IDENTITY, node->dtype, node->device,
-                       node->shape, NULL, &node, 1);
+    kn_context *context = kn_current_context();
+    return kn_without_origin(context, kn_node_new(&context->graph, KN_IDENTITY, node->dtype,
+                                                  node->device, node->shape, NULL, &node, 1));
 }
 
 /* An op that changes nothing gives its operand back, which under `no_grad` must not pass gradients.
@@ -223,6 +238,13 @@ kn_tensor kn_adopt(kn_node *node) {
         return kn_failed();
     }
     return give_to_scope(context, node);
+}
+
+kn_status kn_require_one_value(const char *op, const kn_node *node) {
+    if (!kn_node_loop_depth(node)) return KN_OK;
+    return kn_report(op, KN_ERROR_STATE,
+                     "the tensor changes from step to step of a scan, whose body is only recorded; "
+                     "make it an output of the scan");
 }
 
 bool kn_same_device(const char *op, const kn_node *a, const kn_node *b) {

@@ -26,6 +26,9 @@ typedef struct kn_node_spec {
 /* A new node with one reference, on the tape if it should be. NULL when memory ran out. */
 kn_node *kn_record(const kn_node_spec *spec);
 
+/* The same op on other sources. */
+kn_node *kn_record_like(const kn_node *node, kn_node *const *sources, size_t source_count);
+
 /* A node with the same value that is not on the tape, or NULL. */
 kn_node *kn_detached(kn_node *node);
 
@@ -55,6 +58,9 @@ kn_scope kn_enter_op(const char *op);
 
 /* The scope of a module: errors in it name the path, and the ops again. */
 kn_scope kn_enter_module(const char *path, kn_mode mode);
+
+/* Fails for a tensor of a loop's body, which has no one value. */
+kn_status kn_require_one_value(const char *op, const kn_node *node);
 
 /* False, with the error set, if they are on different devices. */
 bool kn_same_device(const char *op, const kn_node *a, const kn_node *b);

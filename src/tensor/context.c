@@ -21,7 +21,7 @@ static void tear_down(void *argument) {
                             context->unread.items,         context->request.nodes.items,
                             context->request.facts.items,  context->request.commits.items,
                             context->request.inputs.items, context->request.checks.items,
-                            context->walk.items,           context->roots.items,
+                            context->request.walk.items,   context->roots.items,
                             context->old_values.items,     context->deferred_checks.items,
                             context->sweep.items,          context->first_terms.items,
                             context->terms.items,          context->sorted_terms.items,

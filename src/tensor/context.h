@@ -23,9 +23,10 @@ typedef struct kn_frame {
     bool records, is_step;
     bool op_lacked_memory; /* so what the op went on to compute cannot be trusted */
     kn_mode mode;
-    kn_dtype autocast; /* 0: none */
-    uint32_t segment;  /* the serial of the outermost scope that recomputes; 0: none */
-    uint8_t watches;   /* kn_watch bits: whether origins and NaN are tracked */
+    kn_dtype autocast;         /* 0: none */
+    uint32_t segment;          /* the serial of the outermost scope that recomputes; 0: none */
+    struct kn_open_loop *loop; /* the innermost whose body is being recorded, or NULL */
+    uint8_t watches;           /* kn_watch bits: whether origins and NaN are tracked */
     char module_path[KN_MODULE_PATH_CAPACITY];
 } kn_frame;
 
@@ -47,7 +48,8 @@ typedef enum kn_commit_time {
     KN_COMMITTED_EARLY /* only the host counter is left */
 } kn_commit_time;
 
-/* The node that a cell stands for in this context. It holds a reference to both. */
+/* The node that a cell stands for in this context. It holds a reference to both; a read holds the
+ * cell through its leaf. */
 typedef struct kn_variable_use {
     kn_cell *cell;
     kn_node *node;
@@ -100,7 +102,6 @@ struct kn_context {
 
     kn_request request;
     kn_execution execution;
-    kn_walk_stack walk;
     kn_node_list roots, old_values;
     KN_VECTOR(void *) deferred_checks; /* each a kn_deferred_check that no call has waited for */
     uint64_t used_devices;

@@ -32,28 +32,26 @@ kn_status kn_device_get_stats(kn_device device, kn_device_stats *stats) {
     *stats = (kn_device_stats){0};
     kn_open_device *open = resolve(device);
     if (!open) return kn_error_status();
-    stats->submissions = open->submissions;
-    stats->kernels = open->kernels;
-    stats->updates_in_place = open->updates_in_place;
-    stats->updates_moved = open->updates_moved;
+    for (const kn_run_counts *counts = open->counts; counts < open->counts + KN_QUEUE_COUNT;
+         counts++) {
+        stats->submissions += counts->submissions;
+        stats->kernels += counts->kernels;
+        stats->updates_in_place += counts->updates_in_place;
+        stats->updates_moved += counts->updates_moved;
+    }
     kn_mutex_lock(&open->plans.lock);
     stats->plans_built = open->plans.misses;
+    stats->plans_from_templates = open->plans.instances;
+    stats->plan_bytes = open->plans.entries.bytes;
     kn_mutex_unlock(&open->plans.lock);
-    kn_mutex_lock(&open->pool.lock);
-    stats->allocations = open->pool.allocations;
-    stats->live_bytes = open->pool.live_bytes;
-    stats->peak_bytes = open->pool.peak_bytes;
-    stats->reserved_bytes = open->pool.reserved_bytes;
-    kn_mutex_unlock(&open->pool.lock);
+    kn_pool_get_stats(&open->pool, stats);
     return KN_OK;
 }
 
 kn_status kn_device_reset_peak(kn_device device) {
     kn_open_device *open = resolve(device);
     if (!open) return kn_error_status();
-    kn_mutex_lock(&open->pool.lock);
-    open->pool.peak_bytes = open->pool.live_bytes;
-    kn_mutex_unlock(&open->pool.lock);
+    kn_pool_reset_peak(&open->pool);
     return KN_OK;
 }
 

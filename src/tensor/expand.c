@@ -51,6 +51,7 @@ kn_status kn_expand_composite(const kn_node *composite, kn_expansion *expansion)
     const kn_error *earlier = context->step_error;
     kn_frame *frame = kn_innermost_frame(context);
     frame->records = false;
+    frame->loop = NULL;
     frame->segment = frame->watches = 0;
     frame->autocast = KN_DTYPE_DEFAULT;
     kn_status status = decompose(composite, expansion);

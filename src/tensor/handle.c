@@ -11,16 +11,16 @@ typedef struct description {
 
 static description describe(const char *op, kn_tensor x) {
     description result = {KN_OK, {.rank = -1}, KN_DTYPE_DEFAULT, KN_INVALID_DEVICE};
-    kn_cell *cell = kn_cell_of(x);
-    if (cell) {
-        kn_cells_lock();
-        if (cell->error)
+    const kn_slot_owner *owner = NULL;
+    if (kn_slot_find(x, &owner) && owner == &kn_shared_slots) {
+        kn_cells_lock_shared();
+        const kn_cell *cell = kn_peek_at_cell(x);
+        if (cell && cell->error)
             result.status = kn_error_raise(cell->error);
-        else
+        else if (cell)
             result = (description){KN_OK, cell->shape, cell->dtype, cell->device};
-        kn_cells_unlock();
-        kn_cell_release(cell);
-        return result;
+        kn_cells_unlock_shared();
+        if (cell) return result;
     }
     const kn_node *node = kn_input(op, x);
     if (node) return (description){KN_OK, kn_ints_shape(node->shape), node->dtype, node->device};

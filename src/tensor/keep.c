@@ -70,7 +70,8 @@ kn_status kn_keep_many(const kn_tensor *tensors, size_t count, kn_tensor *kept) 
     for (size_t i = 0; i < count; i++) {
         const bool is_absent = kn_is_absent(tensors[i]);
         kn_node *node = is_absent || !is_flushed ? NULL : kn_input("kn_keep", tensors[i]);
-        if (node && kn_node_list_push(nodes, node)) {
+        if (node && kn_require_one_value("kn_keep", node) == KN_OK &&
+            kn_node_list_push(nodes, node)) {
             reads_variables |= kn_node_retain(node)->primitive == KN_LEAF && !node->stored;
             kept[i] = waiting;
         } else {

@@ -29,6 +29,7 @@ static kn_frame *push_frame(kn_context *context, kn_scope *scope) {
     frame->mode = outer ? outer->mode : KN_MODE_INHERIT;
     frame->autocast = outer ? outer->autocast : KN_DTYPE_DEFAULT;
     frame->segment = outer ? outer->segment : 0;
+    frame->loop = outer ? outer->loop : NULL;
     frame->watches = outer ? outer->watches : kn_default_watches();
     *scope = (kn_scope){(uint32_t)context->frames.count, frame->serial};
     return frame;
@@ -113,7 +114,7 @@ static kn_status close_scope(kn_context *context, kn_scope scope, const char *op
         if (context->frames.items[i].is_step) kn_finish_step(context, false);
     }
     kn_drop_frames(context, scope.depth - 1);
-    if (scope.depth == 1) kn_enter_host_phase(KN_HOST_UNTIMED);
+    if (scope.depth == 1 && !context->is_planning) kn_enter_host_phase(KN_HOST_UNTIMED);
     return KN_OK;
 }
 

@@ -5,7 +5,21 @@
 
 #include <string.h>
 
-static kn_snapshot *open_snapshots;
+/* For each queue, so that opening and closing one takes only a share of the lock. */
+static struct {
+    kn_snapshot *first;
+    char apart[KN_APART_BYTES];
+} open_snapshots[KN_QUEUE_COUNT];
+
+/* The first open snapshot of this queue or a later one. */
+static kn_snapshot *first_from(int queue) {
+    while (queue < KN_QUEUE_COUNT && !open_snapshots[queue].first) queue++;
+    return queue < KN_QUEUE_COUNT ? open_snapshots[queue].first : NULL;
+}
+
+static kn_snapshot *after(const kn_snapshot *snapshot) {
+    return snapshot->next ? snapshot->next : first_from(snapshot->queue + 1);
+}
 
 void kn_former_layers_release(kn_former_layers *former) {
     if (!former || atomic_fetch_sub(&former->more_references, 1) > 0) return;
@@ -20,7 +34,7 @@ void kn_former_layers_release(kn_former_layers *former) {
 
 /* In a forked child, the threads that own them are gone. */
 static void forget_snapshots(void) {
-    open_snapshots = NULL;
+    memset(open_snapshots, 0, sizeof open_snapshots);
 }
 
 static void add_fork_handler(void) {
@@ -34,17 +48,20 @@ void kn_prepare_snapshots(void) {
 
 void kn_snapshot_open(kn_snapshot *snapshot) {
     snapshot->is_open = true;
-    snapshot->next = open_snapshots;
-    open_snapshots = snapshot;
+    snapshot->queue = kn_own_queue();
+    snapshot->next = open_snapshots[snapshot->queue].first;
+    open_snapshots[snapshot->queue].first = snapshot;
 }
 
 void kn_snapshot_close(kn_snapshot *snapshot) {
     if (!snapshot->is_open) return;
-    kn_cells_lock();
-    kn_snapshot **link = &open_snapshots;
+    /* Its context may have moved to another thread. */
+    const bool is_shared = snapshot->queue == kn_own_queue();
+    (is_shared ? kn_cells_lock_shared : kn_cells_lock)();
+    kn_snapshot **link = &open_snapshots[snapshot->queue].first;
     while (*link && *link != snapshot) link = &(*link)->next;
     if (*link) *link = snapshot->next;
-    kn_cells_unlock();
+    (is_shared ? kn_cells_unlock_shared : kn_cells_unlock)();
     for (size_t i = 0; i < snapshot->saved.count; i++) {
         kn_buffer_release(snapshot->saved.items[i].buffer);
         kn_cell_release(snapshot->saved.items[i].cell);
@@ -86,7 +103,7 @@ static bool save(kn_snapshot *snapshot, kn_cell *cell) {
 }
 
 void kn_save_value_for_snapshots(kn_cell *cell, kn_snapshot *own) {
-    for (kn_snapshot *snapshot = open_snapshots; snapshot; snapshot = snapshot->next) {
+    for (kn_snapshot *snapshot = first_from(0); snapshot; snapshot = after(snapshot)) {
         if (!snapshot->holds_values) continue;
         const bool is_saved = kn_snapshot_value(snapshot, cell) != NULL;
         if (snapshot == own && is_saved)
@@ -97,7 +114,7 @@ void kn_save_value_for_snapshots(kn_cell *cell, kn_snapshot *own) {
 }
 
 void kn_save_layers_for_snapshots(kn_former_layers *former) {
-    for (kn_snapshot *snapshot = open_snapshots; snapshot; snapshot = snapshot->next) {
+    for (kn_snapshot *snapshot = first_from(0); snapshot; snapshot = after(snapshot)) {
         snapshot->holds_values = true;
         if (KN_PUSH(snapshot->loads, former))
             former->more_references++;

@@ -39,6 +39,7 @@ typedef struct kn_snapshot {
     bool is_open;
     bool holds_values;
     bool lacks_memory; /* so something was not saved */
+    int queue;
     struct kn_snapshot *next;
     KN_VECTOR(kn_saved_value) saved;
     kn_pointer_map places;
@@ -50,7 +51,7 @@ void kn_prepare_snapshots(void);
 
 void kn_snapshot_close(kn_snapshot *snapshot);
 
-/* The rest is called under kn_cells_lock. */
+/* The rest is called under kn_cells_lock; the first three may hold it shared. */
 
 void kn_snapshot_open(kn_snapshot *snapshot);
 

@@ -43,17 +43,18 @@ static kn_status build_request(kn_context *context, int device, kn_node *const *
     nodes->count = request->commits.count = 0;
     for (size_t i = 0; i < count; i++) {
         if (roots[i]->device == device && !roots[i]->stored)
-            KN_TRY(kn_graph_walk(roots[i], nodes, &context->walk));
+            KN_TRY(kn_graph_walk(roots[i], nodes, &request->walk));
     }
     if (!add_saved_outputs(context, nodes)) return KN_ERROR_MEMORY;
     for (size_t i = 0; commits && i < context->uses.count; i++) {
         if (!kn_is_committing(context, &context->uses.items[i])) continue;
+        const bool may_overwrite = context->uses.items[i].cell->is_overwritten;
         kn_node *value = context->uses.items[i].node,
                 *old = context->old_values.items[request->commits.count];
-        KN_TRY(kn_graph_walk(value, nodes, &context->walk));
+        KN_TRY(kn_graph_walk(value, nodes, &request->walk));
         if (!kn_node_enlist(nodes, old) ||
             !KN_PUSH(request->commits,
-                     (kn_request_commit){(int)value->mark, (int)old->mark, false})) {
+                     (kn_request_commit){(int)value->mark, (int)old->mark, may_overwrite})) {
             return KN_ERROR_MEMORY;
         }
     }
@@ -114,6 +115,8 @@ static void end_commit(kn_context *context, bool has_run, bool has_passed, void 
     for (size_t i = 0, next = 0; i < context->uses.count; i++) {
         const kn_variable_use *use = &context->uses.items[i];
         if (!kn_is_committing(context, use)) continue;
+        /* Passes that began meanwhile have read the old value. */
+        if (!use->cell->is_overwritten) kn_save_value_for_snapshots(use->cell, &context->snapshot);
         kn_cell_end_commit(use->cell);
         if (!has_run) continue;
         /* The old value's leaf still holds it, so this does not enter the pool under the lock. */
@@ -172,6 +175,7 @@ static kn_status submit(kn_context *context, kn_node *const *roots, size_t count
     uint64_t devices = 0;
     for (size_t i = 0; i < count; i++) {
         if (roots[i]->primitive == KN_FAILED) return kn_error_raise(roots[i]->error);
+        KN_TRY(kn_require_one_value("kn_eval", roots[i]));
         if (!roots[i]->stored && roots[i]->primitive != KN_LEAF)
             devices |= bit_of(roots[i]->device);
     }

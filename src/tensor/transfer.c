@@ -1,6 +1,7 @@
 /* Copying between host arrays and tensors. */
 #include "base/shape.h"
 #include "runtime/host_time.h"
+#include "runtime/queue_order.h"
 #include "tensor/call.h"
 #include "tensor/submit.h"
 
@@ -85,18 +86,16 @@ static void copy_to_row_major(char *to, kn_dtype to_dtype, const char *from, con
 
 static kn_status download(const kn_node *node, kn_dtype dtype, void *data) {
     const kn_open_device *device = kn_device_by_id(node->device);
-    const kn_buffer *buffer = node->stored;
+    kn_buffer *buffer = node->stored;
     const size_t count = (size_t)node->shape->product;
     if (!count) return KN_OK;
     if (dtype == node->dtype && !buffer->layout)
-        return device->backend->download(device->handle, buffer->memory, dtype, data, count);
+        return kn_download_buffer(buffer, dtype, data, count);
     void *staged = NULL;
     kn_status status = KN_OK;
     if (!device->backend->is_host) {
         staged = kn_alloc(count, kn_dtype_size(node->dtype));
-        status = staged ? device->backend->download(device->handle, buffer->memory, node->dtype,
-                                                    staged, count)
-                        : KN_ERROR_MEMORY;
+        status = staged ? kn_download_buffer(buffer, node->dtype, staged, count) : KN_ERROR_MEMORY;
     }
     const void *host = staged ? staged : buffer->memory;
     if (status == KN_OK && buffer->layout) copy_to_row_major(data, dtype, host, node);

@@ -28,7 +28,7 @@ static kn_node *wrap(kn_graph *graph, int primitive, const kn_cell *cell, const 
         dims ? kn_node_new(graph, primitive, cell->dtype, cell->device, dims, NULL, &source, 1)
              : NULL;
     kn_node_release(graph, source);
-    return node;
+    return kn_without_origin(kn_current_context(), node);
 }
 
 static kn_status stage(kn_context *context, kn_cell *cell, kn_tensor value, int64_t host_counter) {
@@ -36,6 +36,12 @@ static kn_status stage(kn_context *context, kn_cell *cell, kn_tensor value, int6
     if (context->is_planning)
         return kn_report(op, KN_ERROR_STATE,
                          "`forward` runs while a plan is built, so it cannot assign");
+    const kn_frame *frame = kn_innermost_frame(context);
+    if (frame && frame->loop) {
+        return kn_report(op, KN_ERROR_STATE,
+                         "the body of a scan is recorded once for all steps, so it cannot assign; "
+                         "make the value a state of the scan");
+    }
     kn_node *node = kn_input(op, value);
     if (!node) return kn_error_status();
     if (!kn_same_device(op, &(kn_node){.device = (uint8_t)cell->device}, node))
@@ -49,7 +55,6 @@ static kn_status stage(kn_context *context, kn_cell *cell, kn_tensor value, int6
                          "a value of shape %s does not fit a variable of shape %s",
                          KN_SHAPE_TEXT(shape), KN_SHAPE_TEXT(cell->shape));
     }
-    const kn_frame *frame = kn_innermost_frame(context);
     if (frame && (frame->watches & KN_WATCH_NAN))
         KN_TRY(kn_check_for_nan(context, node, kn_origin_of(&context->request, node)));
     kn_graph *graph = &context->graph;
@@ -89,9 +94,9 @@ kn_status kn_assign_early(kn_tensor variable, kn_tensor value, int64_t host_coun
 bool kn_has_abandoned_assign(kn_tensor variable) {
     kn_cell *cell = kn_cell_of(variable);
     if (!cell) return false;
-    kn_cells_lock();
+    kn_cells_lock_shared();
     const bool is_ahead = cell->is_ahead;
-    kn_cells_unlock();
+    kn_cells_unlock_shared();
     const bool is_abandoned = is_ahead && !is_staged(kn_find_use(kn_current_context(), cell));
     kn_cell_release(cell);
     return is_abandoned;
@@ -101,7 +106,7 @@ kn_status kn_stage_early_counters(kn_context *context) {
     for (size_t i = 0; i < context->uses.count; i++) {
         kn_variable_use *use = &context->uses.items[i];
         if (!kn_is_committing(context, use)) continue;
-        kn_node *leaf = kn_unread_leaf(context, use->cell);
+        kn_node *leaf = kn_unread_leaf(context, kn_cell_retain(use->cell));
         if (!leaf) return KN_ERROR_MEMORY;
         kn_node_release(&context->graph, use->node);
         use->node = kn_node_retain(leaf);
@@ -118,9 +123,9 @@ int64_t kn_variable_counter(kn_tensor variable) {
     kn_cell *cell = kn_cell_of(variable);
     if (!cell) return 0;
     const kn_variable_use *use = kn_find_use(kn_current_context(), cell);
-    kn_cells_lock();
+    kn_cells_lock_shared();
     const int64_t host_counter = is_staged(use) ? use->host_counter : cell->host_counter;
-    kn_cells_unlock();
+    kn_cells_unlock_shared();
     kn_cell_release(cell);
     return host_counter;
 }

@@ -4,6 +4,12 @@
 
 #include "tensor/call.h"
 
+kn_cell *kn_peek_at_cell(kn_tensor handle) {
+    const kn_slot_owner *owner = NULL;
+    const kn_slot_entry *entry = kn_slot_find(handle, &owner);
+    return entry && owner == &kn_shared_slots ? entry->target : NULL;
+}
+
 kn_cell *kn_cell_of(kn_tensor handle) {
     const kn_slot_owner *owner = NULL;
     const kn_slot_entry *entry = kn_slot_find(handle, &owner);
@@ -11,10 +17,10 @@ kn_cell *kn_cell_of(kn_tensor handle) {
     const kn_variable_use *use =
         kn_thread_context ? kn_use_of_handle(kn_thread_context, handle, entry) : NULL;
     if (use) return kn_cell_retain(use->cell);
-    kn_cells_lock();
-    entry = kn_slot_find(handle, &owner);
-    kn_cell *cell = entry ? kn_cell_retain(entry->target) : NULL;
-    kn_cells_unlock();
+    kn_cells_lock_shared();
+    kn_cell *cell = kn_peek_at_cell(handle);
+    if (cell) kn_cell_retain(cell);
+    kn_cells_unlock_shared();
     return cell;
 }
 
@@ -42,8 +48,9 @@ bool kn_add_use(kn_context *context, kn_cell *cell, kn_node *node, kn_use_kind k
             return false;
         }
         use = &context->uses.items[context->uses.count++];
-        *use = (kn_variable_use){.cell = kn_cell_retain(cell)};
+        *use = (kn_variable_use){.cell = cell, .kind = KN_USE_READ};
     }
+    if (use->kind == KN_USE_READ && kind != KN_USE_READ) kn_cell_retain(cell);
     context->staged_count += kind == KN_USE_STAGED && use->kind != KN_USE_STAGED;
     kn_node *previous = use->node;
     *use = (kn_variable_use){cell, kn_node_retain(node), kind, KN_COMMITS_WITH_STEP, host_counter};
@@ -58,7 +65,7 @@ void kn_drop_uses(kn_context *context, kn_use_kind kind) {
         const kn_variable_use use = context->uses.items[i];
         if (use.kind == kind) {
             kn_node_release(&context->graph, use.node);
-            kn_cell_release(use.cell);
+            if (kind != KN_USE_READ) kn_cell_release(use.cell);
             continue;
         }
         /* The map has held more than this, so it need not grow. */
@@ -83,8 +90,11 @@ kn_node *kn_leaf_like(kn_context *context, const kn_cell *cell) {
 
 kn_node *kn_unread_leaf(kn_context *context, kn_cell *cell) {
     kn_node *leaf = kn_leaf_like(context, cell);
-    if (!leaf) return NULL;
-    leaf->cell = kn_cell_retain(cell);
+    if (!leaf) {
+        kn_cell_release(cell);
+        return NULL;
+    }
+    leaf->cell = cell;
     if (kn_node_list_push(&context->unread, leaf)) return leaf;
     kn_node_release(&context->graph, leaf);
     return NULL;
@@ -92,11 +102,11 @@ kn_node *kn_unread_leaf(kn_context *context, kn_cell *cell) {
 
 /* A new reference, or NULL with the error set. */
 static kn_node *kept_leaf(kn_context *context, kn_cell *cell, const char *op) {
-    kn_cells_lock();
+    kn_cells_lock_shared();
     kn_buffer *value = kn_buffer_retain(cell->buffer);
     if (cell->error) kn_error_raise(cell->error);
     const bool is_pending = !value && !cell->error;
-    kn_cells_unlock();
+    kn_cells_unlock_shared();
     if (is_pending) {
         kn_report(op, KN_ERROR_STATE,
                   "the tensor was kept in a step of another thread or context, which has not "
@@ -105,20 +115,24 @@ static kn_node *kept_leaf(kn_context *context, kn_cell *cell, const char *op) {
     kn_node *leaf = value ? kn_leaf_like(context, cell) : NULL;
     if (!leaf) {
         kn_buffer_release(value);
+        kn_cell_release(cell);
         return NULL;
     }
     leaf->stored = value;
-    leaf->cell = kn_cell_retain(cell);
+    leaf->cell = cell;
     return leaf;
 }
 
 kn_node *kn_node_of_cell(kn_context *context, kn_cell *cell, const char *op) {
     const kn_variable_use *use = kn_find_use(context, cell);
-    if (use) return use->node;
-    kn_node *leaf =
-        cell->is_variable ? kn_unread_leaf(context, cell) : kept_leaf(context, cell, op);
+    if (use) {
+        kn_cell_release(cell);
+        return use->node;
+    }
+    const bool is_variable = cell->is_variable;
+    kn_node *leaf = is_variable ? kn_unread_leaf(context, cell) : kept_leaf(context, cell, op);
     const bool is_bound = leaf && kn_add_use(context, cell, leaf, KN_USE_READ, 0);
-    if (!cell->is_variable) kn_node_release(&context->graph, leaf);
+    if (!is_variable) kn_node_release(&context->graph, leaf);
     return is_bound ? leaf : NULL;
 }
 
@@ -132,7 +146,7 @@ static kn_buffer *saved_value(const kn_context *context, const kn_cell *cell) {
 static bool any_is_busy(const kn_context *context, bool for_commit) {
     for (size_t i = 0; i < context->unread.count; i++) {
         const kn_cell *cell = context->unread.items[i]->cell;
-        if (cell->is_busy && !saved_value(context, cell)) return true;
+        if (cell->is_overwritten && !saved_value(context, cell)) return true;
     }
     for (size_t i = 0; for_commit && i < context->uses.count; i++) {
         const kn_variable_use *use = &context->uses.items[i];
@@ -161,10 +175,10 @@ static void begin_pass(kn_context *context) {
 
 kn_quantized kn_quantized_in_pass(const kn_quantized *field) {
     kn_context *context = kn_current_context();
-    kn_cells_lock();
+    kn_cells_lock_shared();
     if (kn_is_mid_pass(context)) begin_pass(context);
     const kn_quantized held = kn_snapshot_quantized(&context->snapshot, field);
-    kn_cells_unlock();
+    kn_cells_unlock_shared();
     return held;
 }
 
@@ -177,7 +191,7 @@ static void take_values(kn_context *context) {
     for (size_t i = 0; i < context->unread.count; i++) {
         kn_node *leaf = context->unread.items[i];
         kn_buffer *saved = saved_value(context, leaf->cell);
-        leaf->stored = kn_buffer_retain(saved ? saved : leaf->cell->buffer);
+        leaf->stored = saved ? kn_buffer_retain(saved) : kn_cell_read(leaf->cell);
     }
 }
 
@@ -186,9 +200,21 @@ static void begin_commit(kn_context *context) {
         const kn_variable_use *use = &context->uses.items[i];
         if (!kn_is_committing(context, use)) continue;
         kn_save_value_for_snapshots(use->cell, &context->snapshot);
-        kn_cell_begin_commit(use->cell);
+        kn_cell_begin_commit(use->cell, false);
         context->old_values.items[next++]->stored = kn_buffer_retain(use->cell->buffer);
     }
+}
+
+/* Says whether it holds the lock shared. */
+static bool lock_when_readable(const kn_context *context, bool for_commit) {
+    if (!for_commit) {
+        kn_cells_lock_shared();
+        if (!any_is_busy(context, false)) return true;
+        kn_cells_unlock_shared();
+    }
+    (for_commit ? kn_cells_lock_for_commit : kn_cells_lock)();
+    while (any_is_busy(context, for_commit)) kn_cells_wait();
+    return false;
 }
 
 kn_status kn_read_variables(kn_context *context, bool for_commit) {
@@ -197,8 +223,7 @@ kn_status kn_read_variables(kn_context *context, bool for_commit) {
         /* A step's last submission comes after its frame has gone. */
         const bool goes_on =
             kn_is_mid_pass(context) && context->frames.count >= context->step_depth;
-        (for_commit ? kn_cells_lock_for_commit : kn_cells_lock)();
-        while (any_is_busy(context, for_commit)) kn_cells_wait();
+        const bool is_shared = lock_when_readable(context, for_commit);
         if (goes_on && context->unread.count) {
             begin_pass(context);
             context->snapshot.holds_values = true;
@@ -206,7 +231,7 @@ kn_status kn_read_variables(kn_context *context, bool for_commit) {
         take_values(context);
         if (for_commit) begin_commit(context);
         is_torn = context->snapshot.lacks_memory;
-        kn_cells_unlock();
+        (is_shared ? kn_cells_unlock_shared : kn_cells_unlock)();
     }
     /* Later ops make new leaves, so one submission never mixes an old instant with a new one. */
     kn_drop_unread(context);

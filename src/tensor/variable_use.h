@@ -7,6 +7,9 @@
 /* A new reference to the cell behind a kept handle or a variable; NULL for any other handle. */
 kn_cell *kn_cell_of(kn_tensor handle);
 
+/* The same, borrowed, for one who holds the cells' lock. */
+kn_cell *kn_peek_at_cell(kn_tensor handle);
+
 kn_variable_use *kn_find_use(const kn_context *context, const kn_cell *cell);
 
 /* The context's use of the cell behind a shared handle, or NULL. It takes no lock. */
@@ -19,7 +22,8 @@ bool kn_add_use(kn_context *context, kn_cell *cell, kn_node *node, kn_use_kind k
 void kn_drop_uses(kn_context *context, kn_use_kind kind);
 void kn_drop_unread(kn_context *context);
 
-/* The node that the cell stands for, borrowed; NULL with the error set. */
+/* The node that the cell stands for, borrowed; NULL with the error set. It takes over a reference
+ * to the cell, as does kn_unread_leaf. */
 kn_node *kn_node_of_cell(kn_context *context, kn_cell *cell, const char *op);
 
 /* A leaf with the cell's shape, type and device, and no value. */

@@ -5,6 +5,7 @@
 #include "base/shape.h"
 #include "runtime/host_time.h"
 #include "runtime/profile.h"
+#include "runtime/queue_order.h"
 #include "tensor/call.h"
 #include "tensor/submit.h"
 
@@ -32,6 +33,15 @@ bool kn_note_origin(kn_context *context, const kn_node *node) {
     return is_noted;
 }
 
+kn_node *kn_without_origin(kn_context *context, kn_node *node) {
+    kn_pointer_map *origins = &context->request.origins;
+    if (!node || kn_pointer_map_get(origins, node) < 0 ||
+        kn_pointer_map_put(origins, node, KN_NO_ORIGIN))
+        return node;
+    kn_node_release(&context->graph, node);
+    return NULL;
+}
+
 /* Takes the reference to `source` over. */
 static kn_node *derive(kn_context *context, kn_node *source, kn_node_spec spec) {
     kn_node *const sources[] = {source, source};
@@ -55,17 +65,15 @@ static kn_status find_nan(kn_context *context, kn_node *node, int32_t *has_nan) 
                                  .attribute_count = 1});
     if (!flag) return KN_ERROR_MEMORY;
     kn_status status = kn_submit(context, &flag, 1, KN_SUBMIT_WAITS);
-    const kn_open_device *device = kn_device_by_id(node->device);
-    if (status == KN_OK)
-        status =
-            device->backend->download(device->handle, flag->stored->memory, KN_I32, has_nan, 1);
+    if (status == KN_OK) status = kn_download_buffer(flag->stored, KN_I32, has_nan, 1);
     kn_node_release(&context->graph, flag);
     return status;
 }
 
 kn_status kn_check_for_nan(kn_context *context, kn_node *node, int origin) {
     if (!kn_dtype_is_float(node->dtype) || node->primitive == KN_PADDED_SLICE ||
-        !node->shape->product || (node->flags & KN_NODE_WITHOUT_NAN)) {
+        !kn_node_is_storable(node) || !node->shape->product ||
+        (node->flags & KN_NODE_WITHOUT_NAN)) {
         return KN_OK;
     }
     int32_t has_nan = 0;

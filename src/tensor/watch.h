@@ -15,4 +15,8 @@ bool kn_note_origin(kn_context *context, const kn_node *node);
 /* Computes the node now, and fails if it holds a NaN, blaming `origin`. */
 kn_status kn_check_for_nan(kn_context *context, kn_node *node, int origin);
 
+/* For a new node that was not recorded, and may have the address of one that was. NULL stays NULL.
+ */
+kn_node *kn_without_origin(kn_context *context, kn_node *node);
+
 #endif

@@ -34,7 +34,7 @@ static size_t bytes_of(const test_kernel *test, int buffer) {
 int add_buffer(test_kernel *test, kn_dtype dtype, int64_t count) {
     const int buffer = test->kernel.buffer_count++;
     const size_t size = kn_dtype_size(dtype);
-    test->buffers[buffer] = (kn_kernel_buffer){.slot = buffer, .dtype = dtype, .count = count};
+    test->buffers[buffer] = (kn_kernel_buffer){.dtype = dtype, .count = count};
     char *data = test->data[buffer] = malloc(bytes_of(test, buffer));
     assert_non_null(data);
     for (size_t i = 0; i < (size_t)count; i++) {
@@ -124,20 +124,24 @@ int64_t address_of(const kn_access *access, int64_t position) {
 }
 
 static void run(test_kernel *test, const kn_isa *isa, int threads) {
-    kn_slot slots[KN_COUNT_OF(test->buffers)];
-    const int count = test->kernel.buffer_count;
-    for (int i = 0; i < count; i++) slots[i] = (kn_slot){i, 0, bytes_of(test, i)};
-    const kn_program program = {
-        &test->kernel, slots, 1, count, count, KN_COUNT_OF(test->parameters), false};
+    uint8_t sizes[KN_DTYPE_COUNT] = {0};
+    for (int dtype = KN_BOOL; dtype < KN_DTYPE_COUNT; dtype++)
+        sizes[dtype] = (uint8_t)kn_dtype_size((kn_dtype)dtype);
+    kn_lone_program lone;
+    test->kernel.parameter_count = KN_COUNT_OF(test->parameters);
+    kn_lone_program_init(&lone, &test->kernel, sizes, 1);
     void *device = (void *)isa, *executable, *workspace;
     size_t bytes;
     assert_ok(kn_set_threads(threads));
-    assert_ok(kn_cpu_backend.prepare(device, &program, &executable, &bytes));
+    assert_ok(kn_cpu_backend.prepare(device, &lone.program, &executable, &bytes));
     assert_ok(kn_cpu_backend.allocate(device, bytes, &workspace));
     memset(workspace, 0xFF, bytes); /* NaN, wherever a kernel relies on what it did not write */
     const uint64_t allocations = kn_host_allocations();
-    assert_ok(kn_cpu_backend.run(
-        device, executable, &(kn_run){test->data, test->parameters, workspace, 0, 1, NULL, NULL}));
+    assert_ok(kn_cpu_backend.run(device, executable,
+                                 &(kn_run){.regions = test->data,
+                                           .parameters = test->parameters,
+                                           .workspace = workspace,
+                                           .end_call = 1}));
     assert_int_equal(kn_host_allocations(), allocations);
     kn_cpu_backend.release(device, workspace);
     kn_cpu_backend.discard(device, executable);

@@ -85,3 +85,11 @@ int close_gpu_test(void **state) {
     forget_plans();
     return close_test_scope(state);
 }
+
+kn_cuda_lane *own_lane(void) {
+    assert_ok(kn_cuda_enter(gpu()));
+    kn_cuda_lane *lane = kn_cuda_own_lane(gpu());
+    kn_cuda_leave();
+    assert_non_null(lane);
+    return lane;
+}

@@ -7,6 +7,7 @@
 
 /* The default device. After changing how it writes kernels, call forget_plans. */
 kn_cuda *gpu(void);
+kn_cuda_lane *own_lane(void);
 void forget_plans(void);
 bool is_emulated(void);
 

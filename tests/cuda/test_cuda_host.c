@@ -97,7 +97,7 @@ static CUresult end_capture_after_the_host(CUstream stream, CUgraph *graph) {
 static void the_host_may_synchronize_inside_every_capture(void **state) {
     (void)state;
     start_host();
-    const uint64_t graphs = gpu()->counts.graphs;
+    const uint64_t graphs = own_lane()->counts.graphs;
     end_capture = kn_cu.cuStreamEndCapture;
     kn_cu.cuStreamEndCapture = end_capture_after_the_host;
     const bool is_right = record_a_plan(8);
@@ -105,13 +105,13 @@ static void the_host_may_synchronize_inside_every_capture(void **state) {
     assert_int_equal(host.failure, CUDA_SUCCESS);
     assert_true(is_right);
     assert_true(host.rounds > 0);
-    assert_true(gpu()->counts.graphs > graphs);
+    assert_true(own_lane()->counts.graphs > graphs);
 }
 
 static void the_host_may_synchronize_all_the_time(void **state) {
     (void)state;
     start_host();
-    const uint64_t graphs = gpu()->counts.graphs;
+    const uint64_t graphs = own_lane()->counts.graphs;
     const int plans = is_emulated() ? 3 : 12;
     pthread_t thread;
     assert_int_equal(pthread_create(&thread, NULL, keep_using_cuda, NULL), 0);
@@ -121,7 +121,7 @@ static void the_host_may_synchronize_all_the_time(void **state) {
     pthread_join(thread, NULL);
     assert_int_equal(host.failure, CUDA_SUCCESS);
     assert_int_equal(right, plans);
-    assert_true(gpu()->counts.graphs >= graphs + (uint64_t)plans);
+    assert_true(own_lane()->counts.graphs >= graphs + (uint64_t)plans);
 }
 
 static void *record_on_a_thread(void *is_right) {

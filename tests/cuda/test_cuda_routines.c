@@ -18,18 +18,17 @@ typedef struct copier {
 
 static kn_status copy_operand(kn_cuda_routine *routine, const kn_cuda_call *call) {
     copier *self = (copier *)routine;
-    const kn_slot slots[] = {{.offset = call->buffers[0]}, {.offset = call->result}};
-    void *const origin[] = {NULL};
     self->launches++;
-    return kn_cuda_queue_step(&self->step, &(kn_cuda_frame){.slots = slots, .regions = origin},
-                              false, call->stream, false);
+    return kn_cuda_queue_step(&self->step,
+                              &(kn_cuda_frame){.buffers = {call->buffers[0], call->result}},
+                              call->stream, false);
 }
 
 static void make_copier(copier *self) {
     static kn_instruction load = {.op = KN_OP_LOAD, .type = KN_F32, .level = KN_LEVEL_FULL};
     static kn_store store = {0, KN_LEVEL_FULL, 1, 0};
-    static kn_kernel_buffer buffers[] = {{0, KN_F32, COUNT, true, false},
-                                         {1, KN_F32, COUNT, false, true}};
+    static kn_kernel_buffer buffers[] = {{KN_F32, COUNT, true, false},
+                                         {KN_F32, COUNT, false, true}};
     static const kn_kernel copy = {.kind = KN_KERNEL_MAP,
                                    .count = COUNT,
                                    .instructions = &load,
@@ -61,9 +60,8 @@ static void check_runs(kn_dtype dtype, int store_count) {
         {.op = KN_OP_PARAMETER, .type = KN_F32},
         {.op = KN_OP_ADD, .type = KN_F32, .level = KN_LEVEL_FULL, .operands = {0, 1}}};
     kn_store stores[] = {{2, KN_LEVEL_FULL, 1, 0}, {0, KN_LEVEL_FULL, 2, 0}};
-    kn_kernel_buffer buffers[] = {{0, KN_F32, COUNT, true, false},
-                                  {1, dtype, COUNT, false, true},
-                                  {2, KN_F32, COUNT, false, true}};
+    kn_kernel_buffer buffers[] = {
+        {KN_F32, COUNT, true, false}, {dtype, COUNT, false, true}, {KN_F32, COUNT, false, true}};
     kn_kernel kernel = {.kind = KN_KERNEL_MATMUL,
                         .count = COUNT,
                         .matmul = {.a.batch = identity, .b.batch = identity},
@@ -74,10 +72,11 @@ static void check_runs(kn_dtype dtype, int store_count) {
                         .stores = stores,
                         .store_count = store_count,
                         .buffers = buffers,
-                        .buffer_count = 1 + store_count};
-    kn_slot slots[] = {{0, 0, 64}, {1, 0, 64}, {2, 0, 64}};
-    const kn_program program = {
-        .kernels = &kernel, .slots = slots, .kernel_count = 1, .slot_count = 3};
+                        .buffer_count = 1 + store_count,
+                        .parameter_count = 1};
+    kn_lone_program lone;
+    kn_lone_program_init(&lone, &kernel, (uint8_t[KN_DTYPE_COUNT]){0}, 1);
+    kn_cuda_lane *lane = own_lane();
     assert_ok(kn_cuda_enter(cuda));
     copier routine;
     make_copier(&routine);
@@ -96,20 +95,25 @@ static void check_runs(kn_dtype dtype, int store_count) {
         assert_ok(kn_cuda_upload(cuda, memories[i], KN_F32, values, COUNT));
     }
     kn_cuda_graphs graphs = {0};
+    const kn_cuda_schedule schedule = {&lone.program, &step, &(kn_cuda_turn){0}};
     for (int run = 0; run < 8; run++) {
         void *const regions[] = {memories[run % 2 ? OTHER_A : A], memories[FIRST],
                                  memories[SECOND]};
-        const uint64_t parameter = kn_scalar_bits(run, KN_F32);
-        const kn_cuda_frame frame = {slots, regions, &parameter, (uintptr_t)memories[WORKSPACE],
-                                     cuda->counters};
-        assert_int_equal(kn_cuda_replay(cuda, &graphs, &program, &step, &frame), run >= 2);
-        if (run < 2) assert_ok(kn_cuda_queue_step(&step, &frame, true, cuda->stream, false));
+        uint64_t parameter = kn_scalar_bits(run, KN_F32);
+        const kn_run one = {.regions = regions,
+                            .parameters = &parameter,
+                            .workspace = memories[WORKSPACE],
+                            .end_call = 1};
+        assert_int_equal(kn_cuda_replay(cuda, lane, &graphs, &schedule, &one), run >= 2);
+        kn_cuda_frame frame;
+        kn_cuda_find_frame(&schedule, 0, &one, lane, &frame);
+        if (run < 2) assert_ok(kn_cuda_queue_step(&step, &frame, lane->stream, false));
         check_memory(memories[FIRST], dtype, run % 2 * 100 + run);
         if (store_count == 2) check_memory(memories[SECOND], KN_F32, run % 2 * 100);
     }
     /* For each of the two addresses: once directly, and once into a graph. */
     assert_int_equal(routine.launches, 4);
-    kn_cuda_free_graphs(&graphs);
+    kn_cuda_free_graphs(lane, &graphs);
     kn_cuda_free_step(&step);
     kn_cuda_free_step(&routine.step);
     for (int i = 0; i < MEMORIES; i++) kn_cuda_release(cuda, memories[i]);

@@ -50,12 +50,12 @@ static void a_repeated_step_is_one_graph_whose_draws_are_patched(void **state) {
     (void)state;
     double expected[STEPS], actual[STEPS];
     train_on("cpu", expected);
-    const kn_cuda *cuda = gpu();
-    const uint64_t replays = cuda->counts.replays, patches = cuda->counts.patches;
+    const kn_cuda_lane *lane = own_lane();
+    const uint64_t replays = lane->counts.replays, patches = lane->counts.patches;
     train_on("cuda", actual);
     for (int i = 0; i < STEPS; i++) assert_close(actual[i], expected[i], 1e-4);
-    assert_true(cuda->counts.replays - replays >= STEPS - 2);
-    assert_true(cuda->counts.patches - patches >= STEPS - 3);
+    assert_true(lane->counts.replays - replays >= STEPS - 2);
+    assert_true(lane->counts.patches - patches >= STEPS - 3);
 }
 
 static void independent_maps_share_launches(void **state) {
@@ -65,9 +65,9 @@ static void independent_maps_share_launches(void **state) {
     for (int i = 0; i < TENSORS; i++) inputs[i] = kn_full(KN_SHAPE(2 + 9 * i), i, NULL);
     assert_ok(kn_eval_many(inputs, TENSORS));
     for (int i = 0; i < TENSORS; i++) results[i] = kn_mul(inputs[i], inputs[i]);
-    const uint64_t before = gpu()->counts.direct_steps;
+    const uint64_t before = own_lane()->counts.direct_steps;
     assert_ok(kn_eval_many(results, TENSORS));
-    assert_in_range(gpu()->counts.direct_steps - before, 1, 3);
+    assert_in_range(own_lane()->counts.direct_steps - before, 1, 3);
     for (int i = 0; i < TENSORS; i++) assert_filled(results[i], 2 + 9 * (size_t)i, i * i);
 }
 

@@ -53,38 +53,38 @@ kn_cuda *test_gpu(void) {
 
 #define assert_cu(call) assert_ok(kn_cu_check(kn_cu.call, #call))
 
-static CUdeviceptr poisoned(const kn_cuda *cuda, size_t bytes) {
+static CUdeviceptr poisoned(CUstream stream, size_t bytes) {
     CUdeviceptr memory = 0;
     assert_cu(cuMemAlloc(&memory, KN_MAX(bytes, 1)));
-    assert_cu(cuMemsetD8Async(memory, 0xFF, bytes, cuda->stream));
+    assert_cu(cuMemsetD8Async(memory, 0xFF, bytes, stream));
     return memory;
 }
 
 void run_routine(kn_cuda_routine *routine, const kn_kernel *kernel, void *const *arrays,
                  const uint64_t *parameters, void *result) {
-    kn_cuda *cuda = test_gpu();
+    CUstream stream = kn_cuda_own_lane(test_gpu())->stream;
     CUdeviceptr buffers[KN_MAX_BUFFERS] = {0};
     size_t bytes[KN_MAX_BUFFERS] = {0};
     for (int i = 0; i < kernel->buffer_count; i++) {
         bytes[i] = (size_t)kernel->buffers[i].count * kn_dtype_size(kernel->buffers[i].dtype);
-        buffers[i] = poisoned(cuda, bytes[i]);
+        buffers[i] = poisoned(stream, bytes[i]);
         if (kernel->buffers[i].is_read)
-            assert_cu(cuMemcpyHtoDAsync(buffers[i], arrays[i], bytes[i], cuda->stream));
+            assert_cu(cuMemcpyHtoDAsync(buffers[i], arrays[i], bytes[i], stream));
     }
     const size_t result_bytes =
         result ? (size_t)kernel->count * kn_dtype_size(routine->result_dtype) : 0;
-    const kn_cuda_call call = {.stream = cuda->stream,
+    const kn_cuda_call call = {.stream = stream,
                                .buffers = buffers,
                                .parameters = parameters,
-                               .result = poisoned(cuda, result_bytes),
-                               .workspace = poisoned(cuda, routine->workspace_bytes)};
+                               .result = poisoned(stream, result_bytes),
+                               .workspace = poisoned(stream, routine->workspace_bytes)};
     assert_ok(routine->launch(routine, &call));
-    if (result) assert_cu(cuMemcpyDtoHAsync(result, call.result, result_bytes, cuda->stream));
+    if (result) assert_cu(cuMemcpyDtoHAsync(result, call.result, result_bytes, stream));
     for (int i = 0; !result && i < kernel->buffer_count; i++) {
         if (kernel->buffers[i].is_written)
-            assert_cu(cuMemcpyDtoHAsync(arrays[i], buffers[i], bytes[i], cuda->stream));
+            assert_cu(cuMemcpyDtoHAsync(arrays[i], buffers[i], bytes[i], stream));
     }
-    assert_cu(cuStreamSynchronize(cuda->stream));
+    assert_cu(cuStreamSynchronize(stream));
     for (int i = 0; i < kernel->buffer_count; i++) assert_cu(cuMemFree(buffers[i]));
     assert_cu(cuMemFree(call.result));
     assert_cu(cuMemFree(call.workspace));

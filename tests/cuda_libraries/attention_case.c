@@ -132,7 +132,7 @@ static void check_claim(const attention_case *test, const tensor *tensors, kn_cl
         claim.input_count += is_read;
         claim.tensors[next] = t->claimed;
         claim.tensors[next].buffer = next;
-        buffers[next] = (kn_kernel_buffer){next, t->claimed.dtype, t->count, is_read, !is_read};
+        buffers[next] = (kn_kernel_buffer){t->claimed.dtype, t->count, is_read, !is_read};
         arrays[next] = t->data;
     }
     run(&kernel, test->allows_tf32, arrays, (const uint64_t[]){PARAMETER_OFFSET});

@@ -9,7 +9,7 @@
 
 static int add_buffer(product_case *test, kn_dtype dtype, int64_t count, bool is_read) {
     const int index = test->kernel.buffer_count++;
-    test->buffers[index] = (kn_kernel_buffer){index, dtype, count, is_read, !is_read};
+    test->buffers[index] = (kn_kernel_buffer){dtype, count, is_read, !is_read};
     test->arrays[index] = random_array(dtype, count, 8);
     return index;
 }

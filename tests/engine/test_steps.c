@@ -251,8 +251,11 @@ static void a_large_buffer_is_exact_until_sizes_grow(void **state) {
     assert_ok(kn_device_trim((kn_device){0}));
     assert_int_equal(bytes_taken_by(floats), 4 * floats);
     assert_int_equal(bytes_taken_by(floats + 1024), 5 << 20);
-    assert_int_equal(bytes_taken_by(floats + 2048), 5 << 20);
-    assert_int_equal(bytes_taken_by(floats), 4 * floats);
+    const kn_device_stats grown = counters();
+    assert_int_equal(grown.reserved_bytes - grown.live_bytes, 5 << 20);
+    bytes_taken_by(floats + 2048);
+    bytes_taken_by(floats);
+    assert_int_equal(counters().allocations, grown.allocations);
 }
 
 static void turning_tuning_off_leaves_no_tuned_plan_in_use(void **state) {

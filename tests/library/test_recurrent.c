@@ -161,8 +161,6 @@ static void bad_arguments_are_refused(void **state) {
     assert_fails(kn_tensor_status(kn_recurrent_step(gru, x, (kn_recurrent_state){0}).cell),
                  KN_ERROR_ARGUMENT, "gru is a GRU(2, 3), not a recurrent cell");
     assert_int_not_equal(kn_tensor_status(kn_recurrent_forward(NULL, x, NULL).output), KN_OK);
-    assert_fails(kn_tensor_status(kn_forward(gru, kn_zeros(KN_SHAPE(1 << 30, 2), NULL))),
-                 KN_ERROR_UNSUPPORTED, "carry the state");
     kn_recurrent_forward_options options = {.initial.cell = x};
     assert_fails(kn_tensor_status(kn_recurrent_forward(gru, x, &options).state.hidden),
                  KN_ERROR_ARGUMENT, "only an LSTM");

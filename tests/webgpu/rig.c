@@ -37,10 +37,7 @@ void rig_start(rig *r, gpu_kind gpu, kn_kernel_kind kind, int64_t count) {
                             .accesses = r->accesses,
                             .stores = r->stores,
                             .buffers = r->buffers};
-    r->program = (kn_program){.kernels = &r->kernel,
-                              .slots = r->slots,
-                              .kernel_count = 1,
-                              .parameter_count = KN_COUNT_OF(r->parameters)};
+    r->kernel.parameter_count = KN_COUNT_OF(r->parameters);
 }
 
 kn_access strided(int64_t count, int64_t stride) {
@@ -50,10 +47,7 @@ kn_access strided(int64_t count, int64_t stride) {
 
 int rig_buffer(rig *r, kn_dtype dtype, int64_t count, const void *input, void *output) {
     const int number = r->kernel.buffer_count++;
-    const size_t element = KN_MAX(r->gpu->limits.storage_bytes[dtype], 4);
-    r->buffers[number] = (kn_kernel_buffer){number, dtype, count, input != NULL, output != NULL};
-    r->slots[number] = (kn_slot){number, 0, kn_round_up((size_t)count * element, KN_ALIGNMENT)};
-    r->program.slot_count = r->program.region_count = number + 1;
+    r->buffers[number] = (kn_kernel_buffer){dtype, count, input != NULL, output != NULL};
     r->inputs[number] = input;
     r->outputs[number] = output;
     return number;
@@ -112,20 +106,31 @@ void rig_output(rig *r, int value, kn_dtype dtype, void *data) {
     rig_store(r, value, rig_buffer(r, dtype, r->kernel.count / extent, NULL, data));
 }
 
+const kn_program *rig_program(rig *r, int repeats) {
+    uint8_t sizes[KN_DTYPE_COUNT];
+    for (int i = 0; i < KN_DTYPE_COUNT; i++) sizes[i] = KN_MAX(r->gpu->limits.storage_bytes[i], 4);
+    kn_lone_program_init(&r->lone, &r->kernel, sizes, repeats);
+    r->lone.slots[0].offset = r->first_offset;
+    return &r->lone.program;
+}
+
 static kn_status run_with(rig *r, void **regions, void **executable, void **workspace) {
     const kn_backend *backend = &kn_webgpu_backend;
     void *device = r->gpu->device;
     size_t workspace_bytes;
-    KN_TRY(backend->prepare(device, &r->program, executable, &workspace_bytes));
+    KN_TRY(backend->prepare(device, rig_program(r, 1), executable, &workspace_bytes));
     if (workspace_bytes) KN_TRY(backend->allocate(device, workspace_bytes, workspace));
     for (int i = 0; i < r->kernel.buffer_count; i++) {
-        KN_TRY(backend->allocate(device, r->slots[i].bytes, &regions[i]));
+        KN_TRY(backend->allocate(device, r->lone.slots[i].bytes, &regions[i]));
         if (!r->inputs[i]) continue;
         KN_TRY(backend->upload(device, regions[i], r->buffers[i].dtype, r->inputs[i],
                                (size_t)r->buffers[i].count));
     }
     KN_TRY(backend->run(device, *executable,
-                        &(kn_run){regions, r->parameters, *workspace, 0, 1, NULL, NULL}));
+                        &(kn_run){.regions = regions,
+                                  .parameters = r->parameters,
+                                  .workspace = *workspace,
+                                  .end_call = 1}));
     for (int i = 0; i < r->kernel.buffer_count; i++) {
         if (!r->outputs[i]) continue;
         KN_TRY(backend->download(device, regions[i], r->buffers[i].dtype, r->outputs[i],

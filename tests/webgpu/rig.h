@@ -25,20 +25,21 @@ typedef struct test_gpu {
 /* Skips the test if there is no adapter, unless KILN_REQUIRE_WEBGPU is set. */
 const test_gpu *gpu_of(gpu_kind kind);
 
+#define RIG_PARAMETERS 4
 #define RIG_CAPACITY 24
 
 typedef struct rig {
     const test_gpu *gpu;
     kn_kernel kernel;
-    kn_program program;
+    kn_lone_program lone;
     kn_instruction instructions[RIG_CAPACITY];
     kn_access accesses[RIG_CAPACITY];
     kn_store stores[RIG_CAPACITY];
     kn_kernel_buffer buffers[RIG_CAPACITY];
-    kn_slot slots[RIG_CAPACITY];
+    size_t first_offset; /* of buffer 0 in its region */
     const void *inputs[RIG_CAPACITY];
     void *outputs[RIG_CAPACITY];
-    uint64_t parameters[4];
+    uint64_t parameters[RIG_PARAMETERS];
 } rig;
 
 void rig_start(rig *r, gpu_kind gpu, kn_kernel_kind kind, int64_t count);
@@ -58,6 +59,8 @@ void rig_store(rig *r, int value, int buffer);
 void rig_output(rig *r, int value, kn_dtype dtype, void *data);
 
 /* Uploads, prepares, runs and downloads. */
+/* A program that runs the kernel so many times. */
+const kn_program *rig_program(rig *r, int repeats);
 kn_status rig_run(rig *r);
 
 /* Multiples of 1/8 from -1 to 1, so that sums of their products are exact in any order. */

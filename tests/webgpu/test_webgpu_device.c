@@ -96,7 +96,7 @@ static void failures_leave_the_device_working(void **state) {
     int32_t values[64] = {0};
     rig r;
     start_adding(&r, GPU_CRAMPED, KN_I32, 64, values);
-    r.slots[0].offset = 1024;
+    r.first_offset = 1024;
     assert_fails(rig_run(&r), KN_ERROR_DEVICE, "could not bind");
     assert_still_works(GPU_CRAMPED);
 
@@ -161,9 +161,10 @@ static void *add_many_times(void *argument) {
     w->status = backend->allocate(w->device, 64, &memory);
     if (w->status == KN_OK) w->status = backend->upload(w->device, memory, KN_I32, &w->total, 1);
     for (int i = 0; w->status == KN_OK && i < ROUNDS; i++) {
-        const uint64_t addend = (uint64_t)w->step * (uint64_t)i;
-        w->status = backend->run(w->device, w->executable,
-                                 &(kn_run){&memory, &addend, NULL, 0, 1, NULL, NULL});
+        uint64_t parameters[RIG_PARAMETERS] = {(uint64_t)w->step * (uint64_t)i};
+        w->status =
+            backend->run(w->device, w->executable,
+                         &(kn_run){.regions = &memory, .parameters = parameters, .end_call = 1});
     }
     if (w->status == KN_OK) w->status = backend->download(w->device, memory, KN_I32, &w->total, 1);
     backend->release(w->device, memory);
@@ -177,7 +178,7 @@ static void threads_share_one_executable(void **state) {
     start_adding(&r, GPU_PLAIN, KN_I32, 1, &unused);
     void *executable;
     size_t workspace_bytes;
-    assert_ok(backend->prepare(r.gpu->device, &r.program, &executable, &workspace_bytes));
+    assert_ok(backend->prepare(r.gpu->device, rig_program(&r, 1), &executable, &workspace_bytes));
     worker workers[WORKERS];
     for (int i = 0; i < WORKERS; i++) {
         workers[i] = (worker){.device = r.gpu->device, .executable = executable, .step = i + 1};
@@ -200,13 +201,14 @@ static void memory_may_be_released_under_queued_work(void **state) {
     rig_output(&r, rig_input(&r, KN_I32, &input), KN_I32, &output);
     void *device = r.gpu->device, *regions[2], *executable;
     size_t workspace_bytes;
-    assert_ok(backend->prepare(device, &r.program, &executable, &workspace_bytes));
+    assert_ok(backend->prepare(device, rig_program(&r, 1), &executable, &workspace_bytes));
     assert_ok(backend->allocate(device, 64, &regions[1]));
     for (int32_t i = 0; i < 10; i++) {
         assert_ok(backend->allocate(device, 64, &regions[0]));
         assert_ok(backend->upload(device, regions[0], KN_I32, &i, 1));
         assert_ok(
-            backend->run(device, executable, &(kn_run){regions, NULL, NULL, 0, 1, NULL, NULL}));
+            backend->run(device, executable,
+                         &(kn_run){.regions = regions, .parameters = r.parameters, .end_call = 1}));
         assert_ok(backend->upload(device, regions[0], KN_I32, &input, 1));
         backend->release(device, regions[0]);
         assert_ok(backend->download(device, regions[1], KN_I32, &output, 1));

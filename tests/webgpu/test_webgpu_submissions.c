@@ -72,18 +72,17 @@ static void many_kernels_are_batched(void **state) {
     for (gpu_kind gpu = 0; gpu < GPU_KIND_COUNT; gpu++) {
         rig r;
         start_doubling(&r, gpu, COUNT, values);
-        kn_kernel kernels[KERNELS];
-        for (int i = 0; i < KERNELS; i++) kernels[i] = r.kernel;
-        r.program.kernels = kernels;
-        r.program.kernel_count = KERNELS;
         for (int i = 0; i < COUNT; i++) values[i] = i % 100;
         void *device = r.gpu->device, *memory, *executable;
         size_t workspace_bytes;
-        assert_ok(backend->prepare(device, &r.program, &executable, &workspace_bytes));
-        assert_ok(backend->allocate(device, r.slots[0].bytes, &memory));
+        assert_ok(
+            backend->prepare(device, rig_program(&r, KERNELS), &executable, &workspace_bytes));
+        assert_ok(backend->allocate(device, r.lone.slots[0].bytes, &memory));
         assert_ok(backend->upload(device, memory, KN_I32, values, COUNT));
         assert_ok(backend->run(device, executable,
-                               &(kn_run){&memory, NULL, NULL, 0, KERNELS, NULL, NULL}));
+                               &(kn_run){.regions = &memory,
+                                         .parameters = (uint64_t[RIG_PARAMETERS + 1]){0},
+                                         .end_call = 1}));
         if (gpu == GPU_PLAIN) assert_int_equal(submissions, 1);
         if (gpu == GPU_CRAMPED) assert_in_range(submissions, 4, KERNELS / 2);
         assert_ok(backend->download(device, memory, KN_I32, values, COUNT));

@@ -106,6 +106,16 @@ static kn_status plan_kernel(kn_cpu_kernel *plan) {
     }
 }
 
+static void find_written_regions(const kn_program *program, bool *is_written) {
+    for (const kn_call *call = program->calls; call < program->calls + program->call_count;
+         call++) {
+        const kn_kernel *kernel = &program->kernels[call->kernel];
+        const int *slots = program->operands + call->first_operand;
+        for (int i = 0; i < kernel->buffer_count; i++)
+            is_written[program->slots[slots[i]].region] |= kernel->buffers[i].is_written;
+    }
+}
+
 static kn_status cpu_prepare(void *device, const kn_program *program, void **prepared,
                              size_t *workspace_bytes) {
     executable *self =
@@ -127,14 +137,11 @@ static kn_status cpu_prepare(void *device, const kn_program *program, void **pre
             cpu_discard(device, self);
             return status;
         }
-        for (int j = 0; j < plan->kernel->buffer_count; j++) {
-            const kn_kernel_buffer *buffer = &plan->kernel->buffers[j];
-            self->is_written[program->slots[buffer->slot].region] |= buffer->is_written;
-        }
         self->scratch_stride = KN_MAX(self->scratch_stride, plan->scratch_bytes);
         threads = KN_MAX(threads, (size_t)plan->threads);
         shared_bytes = KN_MAX(shared_bytes, plan->shared_bytes);
     }
+    find_written_regions(program, self->is_written);
     self->uses_workers = threads > 1;
     self->scratch_stride += KN_SCRATCH_GAP;
     self->shared_at = threads * self->scratch_stride;
@@ -144,25 +151,29 @@ static kn_status cpu_prepare(void *device, const kn_program *program, void **pre
 }
 
 static void run_kernels(const executable *self, const kn_run *run, bool works_alone) {
-    kn_cpu_launch launch = {.parameters = run->parameters,
+    const kn_program *program = self->program;
+    uint64_t parameters[KN_MAX_PARAMETERS];
+    kn_cpu_launch launch = {.parameters = parameters,
                             .scratch = run->workspace,
                             .shared = (char *)run->workspace + self->shared_at,
                             .scratch_stride = self->scratch_stride,
                             .works_alone = works_alone,
-                            .slots = self->program->slots,
                             .sources = run->buffers,
                             .is_written = self->is_written};
+    kn_begin_computing();
     const uint64_t mode = kn_enter_kernel_float_mode();
-    for (int i = run->first_kernel; i < run->end_kernel; i++) {
-        launch.plan = &self->plans[i];
-        const kn_kernel *kernel = launch.plan->kernel;
-        for (int j = 0; j < kernel->buffer_count; j++) {
-            const kn_slot *slot = &self->program->slots[kernel->buffers[j].slot];
-            launch.buffers[j] = (char *)run->regions[slot->region] + slot->offset;
+    for (kn_call_cursor at = kn_walk_calls(program, run); kn_next_call(&at);) {
+        launch.plan = &self->plans[at.call->kernel];
+        for (int i = 0; i < launch.plan->kernel->buffer_count; i++) {
+            const kn_slot *slot = kn_call_slot(program, at.call, i, run->parameters);
+            launch.buffers[i] = (char *)run->regions[slot->region] + slot->offset;
+            launch.regions[i] = slot->region;
         }
+        kn_call_parameters(program, at.call, run->parameters, parameters);
         launch.plan->run(&launch);
     }
     kn_restore_float_mode(mode);
+    kn_end_computing();
 }
 
 static kn_status cpu_run(void *device, void *prepared, const kn_run *run) {
@@ -175,9 +186,9 @@ static kn_status cpu_run(void *device, void *prepared, const kn_run *run) {
     const bool is_trial = kn_thread_tuner_is_trial(&self->tuner);
     const double start = is_trial ? kn_seconds() : 0;
     run_kernels(self, run, self->tuner.works_alone);
-    if (run->first_kernel == 0) self->trial_seconds = 0;
+    if (run->first_call == 0) self->trial_seconds = 0;
     if (is_trial) self->trial_seconds += kn_seconds() - start;
-    if (run->end_kernel == self->plan_count)
+    if (run->end_call == self->program->call_count)
         kn_thread_tuner_record(&self->tuner, self->trial_seconds);
     atomic_store_explicit(&self->is_tuner_taken, false, memory_order_release);
     return KN_OK;

@@ -47,10 +47,10 @@ struct kn_cpu_launch {
     const void *argument; /* for `work`, as are the operands of a contraction */
     const char *left, *right;
     const float *kept_panels;
-    const kn_slot *slots;
     struct kn_buffer *const *sources; /* by region; may be NULL */
     const bool *is_written;           /* by region: whether any kernel of the program writes it */
     char *buffers[KN_MAX_BUFFERS];
+    int regions[KN_MAX_BUFFERS];
 };
 
 /* Each fills in a plan that has its kernel, isa and max_threads. */

@@ -85,16 +85,8 @@ static kn_limits limits_of(const kn_cuda *cuda) {
 }
 
 static kn_status create_resources(kn_cuda *cuda) {
-    KN_TRY(kn_cu_check(kn_cu.cuStreamCreate(&cuda->stream, CU_STREAM_NON_BLOCKING),
-                       "create a stream"));
-    KN_TRY(kn_cu_check(kn_cu.cuStreamCreate(&cuda->capture_stream, CU_STREAM_NON_BLOCKING),
-                       "create a stream"));
-    KN_TRY(kn_cu_check(kn_cu.cuMemAlloc(&cuda->counters, KN_CUDA_COUNTERS * sizeof(uint32_t)),
-                       "allocate memory"));
-    KN_TRY(kn_cu_check(kn_cu.cuMemsetD32Async(cuda->counters, 0, KN_CUDA_COUNTERS, cuda->stream),
-                       "clear memory"));
-    KN_TRY(kn_cuda_open_staging(cuda));
-    return kn_cuda_init_libraries(cuda);
+    KN_TRY(kn_cuda_init_libraries(cuda));
+    return kn_cuda_own_lane(cuda) ? KN_OK : kn_error_status();
 }
 
 static kn_status start(kn_cuda *cuda, int adapter) {
@@ -111,7 +103,6 @@ static kn_status start(kn_cuda *cuda, int adapter) {
     KN_TRY(kn_cuda_open_compiler(cuda, capability_of(gpu)));
     cuda->overlaps_launches = cuda->target.architecture >= 90 && driver_version >= 12030;
     KN_TRY(kn_cuda_open_context(cuda, gpu));
-    kn_mutex_init(&cuda->lock);
     KN_TRY(kn_cuda_enter(cuda));
     const kn_status status = create_resources(cuda);
     kn_cuda_leave();
@@ -125,7 +116,7 @@ static kn_status open_device(int adapter, void **device, kn_limits *limits) {
     if (status != KN_OK) {
         if (cuda->owns_context && cuda->context) kn_cu.cuCtxDestroy(cuda->context);
         kn_free(cuda->modules);
-        kn_free(cuda->staging);
+        kn_free(cuda->libraries);
         kn_free(cuda);
         return status;
     }
@@ -164,4 +155,5 @@ const kn_backend kn_cuda_backend = {
     .discard = kn_cuda_discard,
     .run = kn_cuda_run,
     .wait = kn_cuda_wait,
+    .follow_queues = kn_cuda_follow_lanes,
 };

@@ -25,12 +25,11 @@ struct kn_cuda_staging {
     char unpinned[INLINE_BYTES]; /* the caller's memory might be pinned, and then be read late */
 };
 
-kn_status kn_cuda_open_staging(kn_cuda *cuda) {
-    cuda->staging = kn_alloc(1, sizeof *cuda->staging);
-    if (!cuda->staging) return KN_ERROR_MEMORY;
-    kn_mutex_init(&cuda->staging->lock);
-    return kn_cu_check(kn_cu.cuStreamCreate(&cuda->staging->stream, CU_STREAM_NON_BLOCKING),
-                       "create a stream");
+kn_status kn_cuda_open_staging(kn_cuda_lane *lane) {
+    lane->staging = kn_alloc(1, sizeof *lane->staging);
+    if (!lane->staging) return KN_ERROR_MEMORY;
+    kn_mutex_init(&lane->staging->lock);
+    return KN_OK;
 }
 
 kn_status kn_cuda_allocate(void *device, size_t bytes, void **memory) {
@@ -44,16 +43,17 @@ kn_status kn_cuda_allocate(void *device, size_t bytes, void **memory) {
 }
 
 void kn_cuda_release(void *device, void *memory) {
-    const kn_cuda *cuda = device;
-    if (kn_cuda_enter_quietly(cuda) != CUDA_SUCCESS) return;
-    kn_cu.cuStreamSynchronize(cuda->stream);
+    if (kn_cuda_enter_quietly(device) != CUDA_SUCCESS) return;
+    kn_cuda_wait_for_all_lanes(device);
     kn_cu.cuMemFree((uintptr_t)memory);
     kn_cuda_leave();
 }
 
 /* A chunk gets its parts at first need, and keeps those that it got. */
-static bool complete(chunk *next) {
-    return (next->pinned || kn_cu.cuMemHostAlloc(&next->pinned, CHUNK_BYTES, 0) == CUDA_SUCCESS) &&
+static bool complete(struct kn_cuda_staging *staging, chunk *next) {
+    return (staging->stream ||
+            kn_cu.cuStreamCreate(&staging->stream, CU_STREAM_NON_BLOCKING) == CUDA_SUCCESS) &&
+           (next->pinned || kn_cu.cuMemHostAlloc(&next->pinned, CHUNK_BYTES, 0) == CUDA_SUCCESS) &&
            (next->landing || kn_cu.cuMemAlloc(&next->landing, CHUNK_BYTES) == CUDA_SUCCESS) &&
            (next->has_landed ||
             kn_cu.cuEventCreate(&next->has_landed, CU_EVENT_DISABLE_TIMING) == CUDA_SUCCESS) &&
@@ -61,17 +61,17 @@ static bool complete(chunk *next) {
             kn_cu.cuEventCreate(&next->is_free, CU_EVENT_DISABLE_TIMING) == CUDA_SUCCESS);
 }
 
-static CUresult upload_chunk(const kn_cuda *cuda, CUdeviceptr address, const void *data,
+static CUresult upload_chunk(const kn_cuda_lane *lane, CUdeviceptr address, const void *data,
                              size_t bytes) {
-    struct kn_cuda_staging *staging = cuda->staging;
+    struct kn_cuda_staging *staging = lane->staging;
     chunk *next = &staging->chunks[staging->next];
     if (bytes <= INLINE_BYTES)
         return kn_cu.cuMemcpyHtoDAsync(address, memcpy(staging->unpinned, data, bytes), bytes,
-                                       cuda->stream);
-    if (!complete(next)) {
+                                       lane->stream);
+    if (!complete(staging, next)) {
         staging->next = 0;
-        const CUresult result = kn_cu.cuMemcpyHtoDAsync(address, data, bytes, cuda->stream);
-        return result ? result : kn_cu.cuStreamSynchronize(cuda->stream);
+        const CUresult result = kn_cu.cuMemcpyHtoDAsync(address, data, bytes, lane->stream);
+        return result ? result : kn_cu.cuStreamSynchronize(lane->stream);
     }
     staging->next = (staging->next + 1) % CHUNKS;
     CUresult result = kn_cu.cuEventSynchronize(next->is_free);
@@ -79,40 +79,48 @@ static CUresult upload_chunk(const kn_cuda *cuda, CUdeviceptr address, const voi
     memcpy(next->pinned, data, bytes);
     result = kn_cu.cuMemcpyHtoDAsync(next->landing, next->pinned, bytes, staging->stream);
     if (!result) result = kn_cu.cuEventRecord(next->has_landed, staging->stream);
-    if (!result) result = kn_cu.cuStreamWaitEvent(cuda->stream, next->has_landed, 0);
-    if (!result) result = kn_cu.cuMemcpyDtoDAsync(address, next->landing, bytes, cuda->stream);
-    return result ? result : kn_cu.cuEventRecord(next->is_free, cuda->stream);
+    if (!result) result = kn_cu.cuStreamWaitEvent(lane->stream, next->has_landed, 0);
+    if (!result) result = kn_cu.cuMemcpyDtoDAsync(address, next->landing, bytes, lane->stream);
+    return result ? result : kn_cu.cuEventRecord(next->is_free, lane->stream);
+}
+
+/* Enters the context, unless it fails. */
+static kn_cuda_lane *enter_lane(kn_cuda *cuda) {
+    if (kn_cuda_enter(cuda) != KN_OK) return NULL;
+    kn_cuda_lane *lane = kn_cuda_own_lane(cuda);
+    if (!lane) kn_cuda_leave();
+    return lane;
 }
 
 kn_status kn_cuda_upload(void *device, void *memory, kn_dtype dtype, const void *data,
                          size_t count) {
-    const kn_cuda *cuda = device;
     const size_t bytes = count * kn_dtype_size(dtype);
-    KN_TRY(kn_cuda_enter(cuda));
+    const kn_cuda_lane *lane = enter_lane(device);
+    if (!lane) return kn_error_status();
     CUresult result = CUDA_SUCCESS;
-    kn_mutex_lock(&cuda->staging->lock);
+    kn_mutex_lock(&lane->staging->lock);
     for (size_t at = 0; at < bytes && !result; at += CHUNK_BYTES)
-        result = upload_chunk(cuda, (uintptr_t)memory + at, (const char *)data + at,
+        result = upload_chunk(lane, (uintptr_t)memory + at, (const char *)data + at,
                               KN_MIN(bytes - at, CHUNK_BYTES));
-    kn_mutex_unlock(&cuda->staging->lock);
+    kn_mutex_unlock(&lane->staging->lock);
     kn_cuda_leave();
     return kn_cu_check(result, "copy to the GPU");
 }
 
 kn_status kn_cuda_download(void *device, void *memory, kn_dtype dtype, void *data, size_t count) {
-    const kn_cuda *cuda = device;
-    KN_TRY(kn_cuda_enter(cuda));
+    const kn_cuda_lane *lane = enter_lane(device);
+    if (!lane) return kn_error_status();
     CUresult result = kn_cu.cuMemcpyDtoHAsync(data, (uintptr_t)memory, count * kn_dtype_size(dtype),
-                                              cuda->stream);
-    if (!result) result = kn_cu.cuStreamSynchronize(cuda->stream);
+                                              lane->stream);
+    if (!result) result = kn_cu.cuStreamSynchronize(lane->stream);
     kn_cuda_leave();
     return kn_cu_check(result, "finish its work and copy from the GPU");
 }
 
 kn_status kn_cuda_wait(void *device) {
-    const kn_cuda *cuda = device;
-    KN_TRY(kn_cuda_enter(cuda));
-    const CUresult result = kn_cu.cuStreamSynchronize(cuda->stream);
+    const kn_cuda_lane *lane = enter_lane(device);
+    if (!lane) return kn_error_status();
+    const CUresult result = kn_cu.cuStreamSynchronize(lane->stream);
     kn_cuda_leave();
     return kn_cu_check(result, "finish its work");
 }

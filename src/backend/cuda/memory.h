@@ -4,7 +4,7 @@
 
 #include "backend/cuda/context.h"
 
-kn_status kn_cuda_open_staging(kn_cuda *cuda);
+kn_status kn_cuda_open_staging(kn_cuda_lane *lane);
 
 kn_status kn_cuda_allocate(void *device, size_t bytes, void **memory);
 void kn_cuda_release(void *device, void *memory);

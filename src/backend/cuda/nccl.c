@@ -23,7 +23,6 @@ static struct {
 static kn_cuda *gpu;
 static void *group;
 static CUstream stream;
-static CUevent handover;
 
 static kn_status check(int result, const char *action) {
     if (result == 0) return KN_OK;
@@ -54,18 +53,19 @@ static kn_status join(void *device, const kn_group_id *id, int rank, int ranks) 
     if (status == KN_OK)
         status =
             kn_cu_check(kn_cu.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "create a stream");
-    if (status == KN_OK)
-        status =
-            kn_cu_check(kn_cu.cuEventCreate(&handover, CU_EVENT_DISABLE_TIMING), "create an event");
     kn_cuda_leave();
     return status;
 }
 
-static kn_status hand_over(CUstream from, CUstream to) {
-    kn_mutex_lock(&gpu->lock);
-    CUresult result = kn_cu.cuEventRecord(handover, from);
-    if (!result) result = kn_cu.cuStreamWaitEvent(to, handover, 0);
-    kn_mutex_unlock(&gpu->lock);
+/* Between the collectives' stream and the thread's own. */
+static kn_status hand_over(bool is_starting) {
+    kn_cuda_lane *lane = kn_cuda_own_lane(gpu);
+    if (!lane) return kn_error_status();
+    kn_mutex_lock(&lane->lock);
+    CUresult result = kn_cu.cuEventRecord(lane->handover, is_starting ? lane->stream : stream);
+    if (!result)
+        result = kn_cu.cuStreamWaitEvent(is_starting ? stream : lane->stream, lane->handover, 0);
+    kn_mutex_unlock(&lane->lock);
     return kn_cu_check(result, "order a collective");
 }
 
@@ -89,7 +89,7 @@ static int queue(const kn_collective *call) {
 
 static kn_status start(const kn_collective *collective) {
     KN_TRY(kn_cuda_enter(gpu));
-    kn_status status = hand_over(gpu->stream, stream);
+    kn_status status = hand_over(true);
     if (status == KN_OK) status = check(queue(collective), "run a collective");
     kn_cuda_leave();
     return status;
@@ -97,7 +97,7 @@ static kn_status start(const kn_collective *collective) {
 
 static kn_status finish(void) {
     KN_TRY(kn_cuda_enter(gpu));
-    const kn_status status = hand_over(stream, gpu->stream);
+    const kn_status status = hand_over(false);
     kn_cuda_leave();
     return status;
 }

@@ -8,7 +8,7 @@
 typedef struct kn_cuda_call {
     CUstream stream;
     const CUdeviceptr *buffers; /* one for each of the kernel's */
-    const uint64_t *parameters; /* of the run; a routine may read those that its kernel names */
+    const uint64_t *parameters; /* the kernel's */
     CUdeviceptr result;         /* of a GEMM: dense, in the order of the kernel's positions */
     CUdeviceptr workspace;      /* uninitialised, and nobody else's during the call */
 } kn_cuda_call;
@@ -17,6 +17,7 @@ typedef struct kn_cuda_call {
 typedef struct kn_cuda_routine {
     const char *name;
     size_t workspace_bytes;
+    bool outlives_its_work; /* it owns memory or code that queued work may need */
 
     /* Of a matmul or a convolution: the instruction whose value it writes to `result`, which is
      * KN_OP_PRODUCT or a later one such as the sum with a bias, and the type that it writes. No
@@ -27,8 +28,8 @@ typedef struct kn_cuda_routine {
     kn_dtype result_dtype;
 
     /* Queues the work on the call's stream, which may be recording a graph: so it neither waits nor
-     * allocates. Other routines may run beside it on the GPU. The context is current, and the
-     * device's lock is held. */
+     * allocates. Other routines may run beside it on the GPU. The context is current. Several
+     * threads may call it at once. */
     kn_status (*launch)(struct kn_cuda_routine *routine, const kn_cuda_call *call);
     void (*free)(struct kn_cuda_routine *routine);
 } kn_cuda_routine;

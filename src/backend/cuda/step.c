@@ -151,40 +151,57 @@ int kn_cuda_batch_capacity(const kn_cuda_launch *launch) {
     return (int)KN_MIN(KN_CUDA_ARGUMENT_BYTES / member_bytes, MOST_IN_BATCH) / 2 * 2;
 }
 
-static bool mark_as_batch(kn_cuda_launch *launch) {
-    kn_text text = {0};
-    kn_text_append(&text, "#define BATCH_CAPACITY %d\n%s", launch->batch_capacity,
+/* The texts to compile, and where their functions go. */
+typedef struct compile_list {
+    const char **sources;
+    CUfunction *functions, **places;
+    kn_text *batch_texts;
+    size_t count;
+} compile_list;
+
+static kn_status add_source(compile_list *list, const kn_kernel *kernel, const char *source,
+                            CUfunction *place, bool is_trial) {
+    list->places[list->count] = place;
+    list->sources[list->count++] = source;
+    return is_trial ? KN_OK : kn_cuda_save_source(kernel, source);
+}
+
+static kn_status add_sources(compile_list *list, const kn_kernel *kernel, kn_cuda_launch *launch,
+                             bool is_trial) {
+    if (!launch->runs_only_in_batches)
+        KN_TRY(add_source(list, kernel, launch->code.text.data, &launch->function, is_trial));
+    if (!launch->runs_in_batches) return KN_OK;
+    kn_text *text = &list->batch_texts[list->count];
+    kn_text_append(text, "#define BATCH_CAPACITY %d\n%s", kn_cuda_batch_capacity(launch),
                    launch->code.text.data);
-    kn_text_free(&launch->code.text);
-    launch->code.text = text;
-    return !text.failed;
+    if (text->failed)
+        return kn_fail(KN_ERROR_MEMORY, "out of host memory while writing a GPU kernel");
+    return add_source(list, kernel, text->data, &launch->batch_function, is_trial);
 }
 
 kn_status kn_cuda_compile_steps(kn_cuda *cuda, kn_cuda_step *steps, int count, bool is_trial) {
+    /* A step that runs in batches has only one launch. */
     const size_t most = (size_t)count * KN_CUDA_MOST_LAUNCHES;
-    const char **sources = (const char **)kn_alloc(most, sizeof *sources);
-    CUfunction *functions = (CUfunction *)kn_alloc(most, sizeof(CUfunction));
-    kn_status status = sources && functions ? KN_OK : KN_ERROR_MEMORY;
-    size_t total = 0;
-    for (int i = 0; i < count && status == KN_OK; i++) {
-        for (int j = 0; j < steps[i].launch_count; j++) {
-            kn_cuda_launch *launch = &steps[i].launches[j];
-            if (launch->batch_capacity && !mark_as_batch(launch))
-                status = kn_fail(KN_ERROR_MEMORY, "out of host memory while writing a GPU kernel");
-            if (status == KN_OK && !is_trial)
-                status = kn_cuda_save_source(steps[i].kernel, launch->code.text.data);
-            sources[total++] = launch->code.text.data;
-        }
+    compile_list list = {(const char **)kn_alloc(most, sizeof(char *)),
+                         (CUfunction *)kn_alloc(most, sizeof(CUfunction)),
+                         (CUfunction **)kn_alloc(most, sizeof(CUfunction *)),
+                         kn_alloc(most, sizeof(kn_text)), 0};
+    kn_status status =
+        list.sources && list.functions && list.places && list.batch_texts ? KN_OK : KN_ERROR_MEMORY;
+    for (int i = 0; i < count; i++) {
+        for (int j = 0; j < steps[i].launch_count && status == KN_OK; j++)
+            status = add_sources(&list, steps[i].kernel, &steps[i].launches[j], is_trial);
     }
-    if (status == KN_OK) status = kn_cuda_compile(cuda, sources, total, functions);
-    total = 0;
-    for (int i = 0; i < count && status == KN_OK; i++) {
-        for (int j = 0; j < steps[i].launch_count; j++) {
-            steps[i].launches[j].function = functions[total++];
+    if (status == KN_OK) status = kn_cuda_compile(cuda, list.sources, list.count, list.functions);
+    for (size_t i = 0; status == KN_OK && i < list.count; i++) *list.places[i] = list.functions[i];
+    for (size_t i = 0; list.batch_texts && i < most; i++) kn_text_free(&list.batch_texts[i]);
+    for (int i = 0; i < count; i++) {
+        for (int j = 0; j < steps[i].launch_count; j++)
             kn_text_free(&steps[i].launches[j].code.text);
-        }
     }
-    kn_free((void *)sources);
-    kn_free((void *)functions);
+    kn_free((void *)list.sources);
+    kn_free((void *)list.functions);
+    kn_free((void *)list.places);
+    kn_free(list.batch_texts);
     return status;
 }

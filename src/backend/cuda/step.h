@@ -11,8 +11,9 @@
 
 typedef struct kn_cuda_launch {
     kn_cuda_code code;
-    CUfunction function;
-    int batch_capacity; /* if not 0, the function runs that many elementwise kernels */
+    /* For one call, and for a batch of elementwise calls; each only if some call needs it. */
+    CUfunction function, batch_function;
+    bool runs_only_in_batches, runs_in_batches;
 } kn_cuda_launch;
 
 typedef struct kn_cuda_step {
@@ -21,28 +22,23 @@ typedef struct kn_cuda_step {
     int result_buffer; /* where a routine's result goes; one past the last is in the workspace */
     kn_cuda_launch launches[KN_CUDA_MOST_LAUNCHES];
     int launch_count;
-
-    size_t workspace_bytes, workspace_offset;
-    size_t counter_count, counter_offset;
-
-    /* Elementwise kernels that share a launch form a list, and run at the turn of the first. */
-    struct kn_cuda_step *next_in_batch;
-    bool follows;
+    size_t workspace_bytes, counter_count;
 } kn_cuda_step;
 
-/* The addresses and parameters of one run. */
+/* The addresses and parameters of one call. */
 typedef struct kn_cuda_frame {
-    const kn_slot *slots;
-    void *const *regions;
-    const uint64_t *parameters;
-    CUdeviceptr workspace, counters;
+    /* The kernel's, and then the part of the workspace that no routine took, and the counters. */
+    CUdeviceptr buffers[KN_MAX_BUFFERS + 2];
+    CUdeviceptr workspace;
+    uint64_t parameters[KN_MAX_PARAMETERS];
 } kn_cuda_frame;
 
-/* A launch's one argument and its number of blocks. */
+/* A launch's function, its one argument and its number of blocks. */
 typedef struct kn_cuda_arguments {
     uint32_t words[KN_CUDA_ARGUMENT_BYTES / sizeof(uint32_t)];
     size_t word_count;
     uint32_t blocks;
+    CUfunction function;
 } kn_cuda_arguments;
 
 /* Writes the step's code, and borrows the routine. Free the step even if this fails. */
@@ -56,23 +52,26 @@ kn_status kn_cuda_compile_steps(kn_cuda *cuda, kn_cuda_step *steps, int count, b
 /* How many elementwise kernels like this one fit into a launch. */
 int kn_cuda_batch_capacity(const kn_cuda_launch *launch);
 
-/* The addresses of the kernel's buffers, and after them that of the workspace which no routine
- * took. */
-void kn_cuda_find_buffers(const kn_cuda_step *step, const kn_cuda_frame *frame,
-                          CUdeviceptr *buffers);
+/* Completes a frame that has the kernel's buffers. */
+void kn_cuda_set_workspace(const kn_cuda_step *step, CUdeviceptr workspace, CUdeviceptr counters,
+                           kn_cuda_frame *frame);
 
-/* Of the step's batch if `is_batched`, else of the step alone. */
+/* For one call. */
 void kn_cuda_fill_arguments(const kn_cuda_step *step, int launch, uint32_t pass,
-                            const kn_cuda_frame *frame, bool is_batched,
-                            kn_cuda_arguments *arguments);
+                            const kn_cuda_frame *frame, kn_cuda_arguments *arguments);
 
-/* These queue work, and need the device's lock. `overlaps` lets a kernel be set up on the GPU while
- * the one before it still runs (programmatic dependent launch). */
+/* For a batch: it begins empty, and its members have the text of `first`. */
+void kn_cuda_begin_batch(const kn_cuda_step *first, kn_cuda_arguments *arguments);
+void kn_cuda_add_to_batch(const kn_cuda_step *step, int member, const kn_cuda_frame *frame,
+                          kn_cuda_arguments *arguments);
+
+/* These queue work. `overlaps` lets a kernel be set up on the GPU while the one before it still
+ * runs (programmatic dependent launch). */
 kn_status kn_cuda_queue_routine(const kn_cuda_step *step, const kn_cuda_frame *frame,
                                 CUstream stream);
 kn_status kn_cuda_queue_launch(const kn_cuda_launch *launch, kn_cuda_arguments *arguments,
                                CUstream stream, bool overlaps);
-kn_status kn_cuda_queue_step(const kn_cuda_step *step, const kn_cuda_frame *frame, bool is_batched,
-                             CUstream stream, bool overlaps);
+kn_status kn_cuda_queue_step(const kn_cuda_step *step, const kn_cuda_frame *frame, CUstream stream,
+                             bool overlaps);
 
 #endif

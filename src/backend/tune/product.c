@@ -20,19 +20,6 @@ double kn_product_terms(const kn_kernel *kernel) {
     return terms;
 }
 
-int kn_parameters_of_product(const kn_kernel *kernel) {
-    int highest = 0;
-    for (int i = 0; i < kernel->instruction_count; i++)
-        highest = KN_MAX(highest, kernel->instructions[i].parameter + 1); /* random takes two */
-    for (int i = 0; i < kernel->access_count; i++)
-        highest = KN_MAX(highest, kernel->accesses[i].offset_parameter);
-    if (kernel->kind == KN_KERNEL_MATMUL) {
-        highest = KN_MAX(highest, kernel->matmul.a.batch.offset_parameter);
-        highest = KN_MAX(highest, kernel->matmul.b.batch.offset_parameter);
-    }
-    return highest + 1;
-}
-
 static uint64_t add_size(kn_text *key, uint64_t problem, const char *name, int64_t size) {
     kn_text_append(key, " %s~%lld", name, (long long)kn_size_class(size));
     return kn_hash_word(problem, (uint64_t)size);

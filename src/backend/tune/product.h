@@ -9,9 +9,6 @@
 /* The kernel's multiply-adds, counting those that fall on a convolution's padding. */
 double kn_product_terms(const kn_kernel *kernel);
 
-/* How many parameters a run of it needs. A trial's are all 0. */
-int kn_parameters_of_product(const kn_kernel *kernel);
-
 /* For a kn_tuning: appends the kind, the type and the class of each size to `key`, and returns the
  * `problem`. */
 uint64_t kn_describe_product(const kn_kernel *kernel, kn_text *key);

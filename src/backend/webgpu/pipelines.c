@@ -17,6 +17,7 @@ static kn_status make_layout(kn_webgpu *gpu, int storage_count) {
         entries[i] = (WGPUBindGroupLayoutEntry){
             .binding = (uint32_t)i,
             .visibility = WGPUShaderStage_Compute,
+            .buffer.hasDynamicOffset = i == 0,
             .buffer.type = i == 0 ? WGPUBufferBindingType_Uniform : WGPUBufferBindingType_Storage};
     }
     const WGPUBindGroupLayoutDescriptor descriptor = {.entryCount = (size_t)storage_count + 1,

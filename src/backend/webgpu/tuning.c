@@ -17,17 +17,14 @@
 #define QUICK_SECONDS 2e-3
 #define SECONDS_FOR_A_PRODUCT 0.5
 
-/* A program that is copies of one kernel, on scratch buffers. */
+/* A program that repeats one kernel, on scratch buffers. */
 typedef struct trial_rig {
     kn_webgpu *gpu;
     const kn_kernel *kernel;
-    kn_program program;
-    kn_kernel copies[COPIES];
-    kn_kernel_buffer buffers[KN_MAX_BUFFERS];
-    kn_slot slots[KN_MAX_BUFFERS];
+    kn_lone_program lone;
     void *regions[KN_MAX_BUFFERS];
-    uint64_t *parameters;
-    uint32_t *words; /* host memory for the largest buffer */
+    uint64_t parameters[KN_MAX_PARAMETERS + 1]; /* all 0 */
+    uint32_t *words;                            /* host memory for the largest buffer */
 } trial_rig;
 
 static kn_shader_target target_of(const kn_webgpu *gpu, kn_candidate candidate) {
@@ -43,8 +40,8 @@ static kn_shader_target target_of(const kn_webgpu *gpu, kn_candidate candidate) 
 
 /* A float is an f32 on this device, whatever its type. Integers are left 0. */
 static kn_status fill(trial_rig *trial, int index) {
-    const kn_kernel_buffer *buffer = &trial->buffers[index];
-    const size_t count = trial->slots[index].bytes / sizeof(uint32_t);
+    const kn_kernel_buffer *buffer = &trial->kernel->buffers[index];
+    const size_t count = trial->lone.slots[index].bytes / sizeof(uint32_t);
     memset(trial->words, 0, count * sizeof(uint32_t));
     if (buffer->is_read && kn_dtype_is_float(buffer->dtype)) {
         const kn_trial_input input = kn_trial_input_for(trial->kernel, index);
@@ -61,26 +58,13 @@ static kn_status fill(trial_rig *trial, int index) {
 static kn_status set_up_rig(trial_rig *trial) {
     const kn_kernel *kernel = trial->kernel;
     size_t largest = 0;
-    for (int i = 0; i < kernel->buffer_count; i++) {
-        kn_kernel_buffer *buffer = &trial->buffers[i];
-        *buffer = kernel->buffers[i];
-        buffer->slot = i;
-        const size_t bytes =
-            (size_t)buffer->count * trial->gpu->limits.storage_bytes[buffer->dtype];
-        trial->slots[i] = (kn_slot){i, 0, kn_round_up(bytes, KN_ALIGNMENT)};
-        largest = KN_MAX(largest, trial->slots[i].bytes);
-    }
-    trial->program =
-        (kn_program){.kernels = trial->copies, .slots = trial->slots, .kernel_count = COPIES};
-    for (int i = 0; i < COPIES; i++) {
-        trial->copies[i] = *kernel;
-        trial->copies[i].buffers = trial->buffers;
-    }
-    trial->parameters = kn_alloc((size_t)kn_parameters_of_product(kernel), sizeof(uint64_t));
+    kn_lone_program_init(&trial->lone, kernel, trial->gpu->limits.storage_bytes, COPIES);
+    for (int i = 0; i < kernel->buffer_count; i++)
+        largest = KN_MAX(largest, trial->lone.slots[i].bytes);
     trial->words = kn_alloc(largest, 1);
-    if (!trial->parameters || !trial->words) return KN_ERROR_MEMORY;
+    if (!trial->words) return KN_ERROR_MEMORY;
     for (int i = 0; i < kernel->buffer_count; i++) {
-        KN_TRY(kn_webgpu_allocate(trial->gpu, trial->slots[i].bytes, &trial->regions[i]));
+        KN_TRY(kn_webgpu_allocate(trial->gpu, trial->lone.slots[i].bytes, &trial->regions[i]));
         if (kernel->buffers[i].is_read) KN_TRY(fill(trial, i));
     }
     return KN_OK;
@@ -94,7 +78,11 @@ static kn_status measure(trial_rig *trial, void *executable, void *workspace, kn
     *result = (kn_trial){.seconds = INFINITY};
     for (int round = 0; round < (result->seconds < QUICK_SECONDS ? 4 : 2); round++) {
         const int copies = round < 2 ? 1 : COPIES;
-        const kn_run run = {trial->regions, trial->parameters, workspace, 0, copies, NULL, NULL};
+        const kn_run run = {.regions = trial->regions,
+                            .parameters = trial->parameters,
+                            .workspace = workspace,
+                            .end_call = 1,
+                            .is_one_call = copies == 1};
         const double start = kn_seconds();
         KN_TRY(kn_webgpu_run(trial->gpu, executable, &run));
         KN_TRY(kn_webgpu_wait(trial->gpu));
@@ -102,7 +90,7 @@ static kn_status measure(trial_rig *trial, void *executable, void *workspace, kn
     }
     for (int i = 0; i < kernel->buffer_count; i++) {
         if (!kernel->buffers[i].is_written) continue;
-        const size_t bytes = trial->slots[i].bytes;
+        const size_t bytes = trial->lone.slots[i].bytes;
         KN_TRY(kn_webgpu_download(trial->gpu, trial->regions[i], KN_U32, trial->words,
                                   bytes / sizeof(uint32_t)));
         result->fingerprint = kn_hash_word(result->fingerprint, kn_hash_bytes(trial->words, bytes));
@@ -112,13 +100,13 @@ static kn_status measure(trial_rig *trial, void *executable, void *workspace, kn
 
 static bool run_trial(void *context, kn_candidate candidate, kn_trial *result) {
     trial_rig *trial = context;
-    kn_shader_target targets[COPIES];
-    for (int i = 0; i < COPIES; i++) targets[i] = target_of(trial->gpu, candidate);
+    const kn_shader_target target = target_of(trial->gpu, candidate);
     void *executable = NULL, *workspace = NULL;
     size_t bytes = 0;
     kn_status status = trial->words ? KN_OK : set_up_rig(trial);
     if (status == KN_OK)
-        status = kn_webgpu_prepare_for(trial->gpu, &trial->program, targets, &executable, &bytes);
+        status =
+            kn_webgpu_prepare_for(trial->gpu, &trial->lone.program, &target, &executable, &bytes);
     if (status == KN_OK && bytes) status = kn_webgpu_allocate(trial->gpu, bytes, &workspace);
     if (status == KN_OK) status = measure(trial, executable, workspace, result);
     kn_webgpu_discard(trial->gpu, executable);
@@ -159,7 +147,6 @@ static kn_status tuned_target(kn_webgpu *gpu, const kn_kernel *kernel, kn_shader
     const kn_status status = key.failed ? KN_ERROR_MEMORY : KN_OK;
     if (status == KN_OK) *target = target_of(gpu, kn_tune(&tuning));
     for (int i = 0; i < kernel->buffer_count; i++) kn_webgpu_release(gpu, trial.regions[i]);
-    kn_free(trial.parameters);
     kn_free(trial.words);
     kn_text_free(&key);
     return status;

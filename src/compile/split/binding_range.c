@@ -3,6 +3,7 @@
 #include "compile/split/binding_range.h"
 
 #include "base/error.h"
+#include "compile/passes.h"
 
 /* Of one elementwise kernel. Only a transposing copy comes near it. */
 #define MAX_PIECES 16384
@@ -15,9 +16,9 @@ typedef struct address_range {
 
 typedef struct cutter {
     const kn_target *target;
-    KN_VECTOR(kn_kernel) kernels;
+    kn_placed_kernels kernels;
     KN_VECTOR(kn_slot) slots;
-    KN_VECTOR(kn_kernel_origins) origins;
+    const kn_placed_kernel *whole; /* that is being cut */
     size_t first_piece;
 } cutter;
 
@@ -93,20 +94,8 @@ bool kn_ranges_fit(const kn_target *target, const kn_kernel *kernel) {
     return true;
 }
 
-static kn_kernel *push_copy(cutter *state, const kn_kernel *kernel) {
-    if (!KN_PUSH(state->kernels, *kernel)) return NULL;
-    kn_kernel *copy = &state->kernels.items[state->kernels.count - 1];
-    copy->instructions = kn_alloc_copy(kernel->instructions, (size_t)kernel->instruction_count,
-                                       sizeof(kn_instruction));
-    copy->stores = kn_alloc_copy(kernel->stores, (size_t)kernel->store_count, sizeof(kn_store));
-    copy->buffers =
-        kn_alloc_copy(kernel->buffers, (size_t)kernel->buffer_count, sizeof(kn_kernel_buffer));
-    copy->accesses =
-        kn_alloc_copy(kernel->accesses, (size_t)kernel->access_count, sizeof(kn_access));
-    return copy->instructions && copy->stores && copy->buffers && copy->accesses ? copy : NULL;
-}
-
-static bool narrow_buffers(cutter *state, kn_kernel *kernel) {
+static bool narrow_buffers(cutter *state, kn_placed_kernel *placed) {
+    kn_kernel *kernel = &placed->kernel;
     for (int i = 0; i < kernel->buffer_count; i++) {
         if (!has_oversize(state->target, kernel, i)) continue;
         kn_kernel_buffer *buffer = &kernel->buffers[i];
@@ -119,13 +108,21 @@ static bool narrow_buffers(cutter *state, kn_kernel *kernel) {
         const int64_t first = KN_MIN(KN_MAX(range.first, 0), buffer->count - 1) / grain * grain;
         buffer->count = KN_MAX(KN_MIN(range.last, buffer->count - 1), first) - first + 1;
         access->offset -= first;
-        const kn_slot whole = state->slots.items[buffer->slot];
-        buffer->slot = (int)state->slots.count;
-        if (!KN_PUSH(state->slots, (kn_slot){whole.region, whole.offset + (size_t)first * size,
-                                             (size_t)buffer->count * size}))
-            return false;
+        kn_slot part = state->slots.items[placed->slots[i]];
+        part.offset += (size_t)first * size;
+        part.bytes = (size_t)buffer->count * size;
+        placed->slots[i] = (int)state->slots.count;
+        if (!KN_PUSH(state->slots, part)) return false;
     }
     return true;
+}
+
+static kn_status add_piece(cutter *state, const kn_kernel *kernel) {
+    if (!KN_PUSH(state->kernels, *state->whole)) return KN_ERROR_MEMORY;
+    kn_placed_kernel *piece = &state->kernels.items[state->kernels.count - 1];
+    piece->values = (kn_value_list){0};
+    return kn_kernel_copy(&piece->kernel, kernel) && narrow_buffers(state, piece) ? KN_OK
+                                                                                  : KN_ERROR_MEMORY;
 }
 
 static int64_t greatest_divisor(int64_t a, int64_t b) {
@@ -155,10 +152,8 @@ static void keep_positions(kn_kernel *kernel, int64_t first, int64_t count) {
 /* Halves an elementwise kernel until its ranges fit. It recurses at most once for each bit of
  * its count. */
 static kn_status add_pieces(cutter *state, const kn_kernel *kernel) {
-    if (kn_ranges_fit(state->target, kernel)) {
-        kn_kernel *copy = push_copy(state, kernel);
-        return copy && narrow_buffers(state, copy) ? KN_OK : KN_ERROR_MEMORY;
-    }
+    if (kernel->kind != KN_KERNEL_MAP || kn_ranges_fit(state->target, kernel))
+        return add_piece(state, kernel);
     int64_t parts = kernel->count;
     for (int i = 0; i < kernel->access_count; i++)
         parts = greatest_divisor(parts, kernel->accesses[i].size[0]);
@@ -183,22 +178,13 @@ static kn_status add_pieces(cutter *state, const kn_kernel *kernel) {
     return status;
 }
 
-static kn_status cut_kernels(cutter *state, kn_plan *plan) {
-    const int checked_kernels = plan->checked_kernels;
-    for (int k = 0; k < plan->program.kernel_count; k++) {
-        kn_kernel *kernel = &plan->program.kernels[k];
+static kn_status cut_kernels(cutter *state, const kn_placed_kernels *kernels, kn_plan *plan) {
+    const int checked_calls = plan->checked_calls;
+    for (int k = 0; k < (int)kernels->count; k++) {
+        state->whole = &kernels->items[k];
         state->first_piece = state->kernels.count;
-        if (kernel->kind == KN_KERNEL_MAP) {
-            KN_TRY(add_pieces(state, kernel));
-        } else {
-            if (!narrow_buffers(state, kernel) || !KN_PUSH(state->kernels, *kernel))
-                return KN_ERROR_MEMORY;
-            *kernel = (kn_kernel){0};
-        }
-        while (plan->origins && state->origins.count < state->kernels.count) {
-            if (!KN_PUSH(state->origins, plan->origins[k])) return KN_ERROR_MEMORY;
-        }
-        if (k < checked_kernels) plan->checked_kernels = (int)state->kernels.count;
+        KN_TRY(add_pieces(state, &state->whole->kernel));
+        if (k < checked_calls) plan->checked_calls = (int)state->kernels.count;
     }
     return KN_OK;
 }
@@ -213,17 +199,14 @@ static bool needs_ranges(const kn_target *target, const kn_program *program) {
 kn_status kn_bind_ranges(kn_compiler *compiler) {
     kn_plan *plan = compiler->plan;
     kn_program *program = &plan->program;
-    if (!program->kernel_count || !needs_ranges(compiler->target, program)) return KN_OK;
+    if (!compiler->kernels.count || !needs_ranges(compiler->target, program)) return KN_OK;
     cutter state = {.target = compiler->target};
     state.slots.items = program->slots;
     state.slots.count = state.slots.capacity = (size_t)program->slot_count;
-    const kn_status status = cut_kernels(&state, plan);
-    kn_free_kernels(program);
-    kn_free(plan->origins);
-    program->kernels = state.kernels.items;
-    program->kernel_count = (int)state.kernels.count;
+    const kn_status status = cut_kernels(&state, &compiler->kernels, plan);
+    kn_free_placed_kernels(&compiler->kernels);
+    compiler->kernels = state.kernels;
     program->slots = state.slots.items;
     program->slot_count = (int)state.slots.count;
-    plan->origins = state.origins.items;
     return status;
 }

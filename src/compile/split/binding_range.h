@@ -7,7 +7,9 @@
 #include "compile/value.h"
 
 static inline bool kn_value_is_oversize(const kn_compiler *compiler, const kn_value *value) {
-    return kn_is_oversize(compiler->target, (kn_dtype)value->is.dtype, value->count);
+    /* A trace ends at the first value that is. */
+    return !kn_open_size_trace &&
+           kn_is_oversize(compiler->target, (kn_dtype)value->is.dtype, value->count);
 }
 
 /* The most elements that a range may span, wherever it starts. */

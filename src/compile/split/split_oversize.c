@@ -190,7 +190,8 @@ static kn_value *lower(kn_compiler *compiler, const operation *op) {
 }
 
 kn_value *kn_split_oversize(kn_compiler *compiler, const kn_node *node, kn_value *const *sources) {
-    operation op = {.node = node, .shape = kn_ints_shape(node->shape)};
+    operation op = {.node = node, .shape = kn_symbolic_shape(node)};
+    if (kn_open_size_trace) return kn_lower_structured(compiler, node, sources, &op.shape);
     for (int i = 0; i < kn_node_source_count(node); i++) op.sources[i] = sources[i];
     return lower(compiler, &op);
 }

@@ -21,26 +21,12 @@ bool kn_is_known_in_range(const kn_node *index, int64_t limit) {
     return buffer && buffer->has_range && buffer->lowest >= 0 && buffer->highest < limit;
 }
 
-static kn_tensor with_check(const char *op, const char *name, kn_tensor index, int64_t limit,
-                            kn_optional ignored) {
-    kn_tensor is_bad =
-        kn_bitwise_or(kn_less_scalar(index, 0), kn_greater_equal_scalar(index, (double)limit));
-    if (kn_is_set(ignored))
-        is_bad = kn_bitwise_and(is_bad, kn_not_equal_scalar(index, ignored.value));
-    const kn_tensor shown = kn_cast(kn_clamp(index, KN_NO_BAD_INDEX + 1, INT32_MAX), KN_I32);
-    const kn_tensor worst =
-        kn_max_all(kn_where(is_bad, shown, kn_number_like(shown, KN_NO_BAD_INDEX)));
-    kn_node *sources[] = {kn_input(op, index), kn_input(op, worst)};
+kn_tensor kn_under_check(kn_tensor x, const int64_t *message, kn_tensor flag) {
+    kn_node *sources[] = {kn_input(__func__, x), kn_input(__func__, flag)};
     if (!sources[0] || !sources[1]) return kn_failed();
-    int64_t description[KN_CHECK_WORDS] = {limit};
-    char *text = (char *)(description + 1);
-    const size_t capacity = sizeof description - sizeof *description;
-    kn_describe_place(op, text, capacity);
-    const size_t length = strlen(text);
-    if (name) snprintf(text + length, capacity - length, ": in %s", name);
     kn_node *node = kn_record(&(kn_node_spec){.primitive = KN_CHECKED,
                                               .dtype = sources[0]->dtype,
-                                              .attributes = description,
+                                              .attributes = message,
                                               .attribute_count = KN_CHECK_WORDS,
                                               .sources = sources,
                                               .source_count = 2});
@@ -50,6 +36,24 @@ static kn_tensor with_check(const char *op, const char *name, kn_tensor index, i
     if (!kn_node_list_push(noted, node)) return kn_failed();
     kn_node_retain(node);
     return result;
+}
+
+static kn_tensor with_check(const char *op, const char *name, kn_tensor index, int64_t limit,
+                            kn_optional ignored) {
+    kn_tensor is_bad =
+        kn_bitwise_or(kn_less_scalar(index, 0), kn_greater_equal_scalar(index, (double)limit));
+    if (kn_is_set(ignored))
+        is_bad = kn_bitwise_and(is_bad, kn_not_equal_scalar(index, ignored.value));
+    const kn_tensor shown = kn_cast(kn_clamp(index, KN_NO_BAD_INDEX + 1, INT32_MAX), KN_I32);
+    const kn_tensor worst =
+        kn_max_all(kn_where(is_bad, shown, kn_number_like(shown, KN_NO_BAD_INDEX)));
+    int64_t description[KN_CHECK_WORDS] = {limit};
+    char *text = (char *)(description + 1);
+    const size_t capacity = sizeof description - sizeof *description;
+    kn_describe_place(op, text, capacity);
+    const size_t length = strlen(text);
+    if (name) snprintf(text + length, capacity - length, ": in %s", name);
+    return kn_under_check(index, description, worst);
 }
 
 static kn_tensor checked(const char *op, const char *name, kn_tensor index, int64_t limit,

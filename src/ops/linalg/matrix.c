@@ -105,19 +105,12 @@ kn_tensor kn_failing_where(const char *op, kn_tensor x, kn_tensor is_bad, const 
     const kn_tensor negated = kn_neg(kn_cast(kn_places(flags, -2), KN_I32));
     const kn_tensor first =
         kn_max_all(kn_where(flags, negated, kn_number_like(negated, KN_NO_BAD_INDEX)));
-    kn_node *sources[] = {kn_input(op, x), kn_input(op, first)};
-    if (!sources[0] || !sources[1]) return kn_failed();
     int64_t description[KN_CHECK_WORDS] = {KN_CHECK_OF_VALUES};
     char place[96];
     kn_describe_place(op, place, sizeof place);
     snprintf((char *)(description + 1), sizeof description - sizeof *description, "%s: %s", place,
              problem);
-    return kn_emit(&(kn_node_spec){.primitive = KN_CHECKED,
-                                   .dtype = sources[0]->dtype,
-                                   .attributes = description,
-                                   .attribute_count = KN_CHECK_WORDS,
-                                   .sources = sources,
-                                   .source_count = 2});
+    return kn_under_check(x, description, first);
 }
 
 void kn_return_factors(kn_scope scope, kn_dtype dtype, kn_tensor *results, size_t count) {

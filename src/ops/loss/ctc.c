@@ -2,6 +2,7 @@
  *
  * A target of n labels has 2n + 1 states: its labels, with blanks around them. Each frame stays in
  * its state, moves to the next, or skips a blank between two labels that differ. */
+#include "ops/loop/loop.h"
 #include "ops/loss/loss.h"
 
 #include <math.h>
@@ -11,7 +12,10 @@
 
 /* The log-probability of each state's class [time, batch, states]; whether a state differs from the
  * one two before it [batch, states]; the number of frames and the last state, each [batch, 1]. */
-enum { EMISSIONS, SKIPS, FRAMES, LAST_STATE, INPUT_COUNT };
+enum { EMISSIONS, SKIPS, FRAMES, LAST_STATE, WALK_INPUT_COUNT };
+
+/* The loss also has the forward walk, and its gradient then the losses' gradient. */
+enum { ARRIVALS = WALK_INPUT_COUNT, LOSS_GRADIENT, GRADIENT_INPUT_COUNT };
 
 /* For each state of x [batch, states], the one that lies a fixed distance before it. A clamping
  * gather fuses into the kernel of a frame, where padding would take kernels of its own. */
@@ -49,32 +53,46 @@ static kn_tensor log_add(kn_tensor a, kn_tensor b, kn_tensor c) {
     return kn_add(largest, kn_log(sum));
 }
 
+/* [time, batch, 1] */
+static kn_tensor real_frames(const kn_tensor *in) {
+    const kn_tensor frames =
+        kn_positions(kn_tensor_device(in[FRAMES]).id, 3, 0, kn_tensor_size(in[EMISSIONS], 0));
+    return kn_less(frames, in[FRAMES]);
+}
+
 /* The forward (direction 1) or backward (-1) recursion: the log-probability of all paths into each
- * state. Past its last frame an item does not change. `history` may be NULL. */
-static kn_tensor walk(const kn_tensor *in, int64_t direction, kn_tensor *history) {
-    const int64_t time = kn_tensor_size(in[EMISSIONS], 0);
+ * state, [time, batch, states]. Past its last frame an item does not change. */
+static kn_tensor walk(const kn_tensor *in, int64_t direction) {
     const neighbours near = neighbours_of(in[SKIPS], direction),
                      far = neighbours_of(in[SKIPS], 2 * direction);
     const kn_tensor skips =
         kn_logical_and(far.exist, direction > 0 ? in[SKIPS] : at(in[SKIPS], &far));
     const kn_tensor start = direction > 0 ? kn_zeros_like(in[LAST_STATE]) : in[LAST_STATE];
-    kn_tensor paths =
-        only_where(kn_equal(state_numbers(in[SKIPS]), start), kn_number_like(in[EMISSIONS], 0));
-    for (int64_t i = 0; i < time && kn_tensor_status(paths) == KN_OK; i++) {
-        const int64_t frame = direction > 0 ? i : time - 1 - i;
-        const kn_scope scope = kn_scope_open();
-        const kn_tensor arriving = log_add(paths, only_where(near.exist, at(paths, &near)),
-                                           only_where(skips, at(paths, &far)));
-        const kn_tensor next = kn_add(arriving, possible(kn_select(in[EMISSIONS], 0, frame)));
-        paths = kn_scope_return(
-            scope, kn_where(kn_greater_scalar(in[FRAMES], (double)frame), next, paths));
-        if (history) history[frame] = paths;
-    }
-    return paths;
+    const kn_loop_axis along = {0, direction < 0};
+    kn_open_loop loop;
+    kn_loop_begin(&loop, "kn_ctc_loss", kn_tensor_device(start).id,
+                  kn_tensor_size(in[EMISSIONS], 0));
+    const kn_tensor paths =
+        kn_loop_state(&loop, only_where(kn_equal(state_numbers(in[SKIPS]), start),
+                                        kn_number_like(in[EMISSIONS], 0)));
+    const kn_tensor arriving = log_add(paths, only_where(near.exist, at(paths, &near)),
+                                       only_where(skips, at(paths, &far)));
+    const kn_tensor moved = kn_add(arriving, possible(kn_loop_item(&loop, in[EMISSIONS], along)));
+    const kn_tensor next = kn_where(kn_loop_item(&loop, real_frames(in), along), moved, paths);
+    kn_tensor all;
+    kn_loop_carry(&loop, paths, next, NULL);
+    kn_loop_stack(&loop, next, along, &all);
+    kn_loop_end(&loop);
+    return all;
+}
+
+static void decompose_walk(const kn_composite_call *call, kn_tensor *outputs) {
+    outputs[0] = walk(call->inputs, 1);
 }
 
 /* A path ends in the last label or the blank after it. */
-static kn_tensor log_likelihood(const kn_tensor *in, kn_tensor paths) {
+static kn_tensor log_likelihood(const kn_tensor *in) {
+    const kn_tensor paths = kn_select(in[ARRIVALS], 0, -1);
     const kn_tensor left = kn_sub(in[LAST_STATE], state_numbers(in[SKIPS]));
     const kn_tensor ends = kn_logical_or(kn_equal_scalar(left, 0), kn_equal_scalar(left, 1));
     return kn_logsumexp(only_where(ends, paths), KN_AXES(1),
@@ -89,49 +107,35 @@ static kn_tensor unless_impossible(const kn_composite_call *call, kn_tensor like
 }
 
 static void decompose(const kn_composite_call *call, kn_tensor *outputs) {
-    const kn_tensor likelihood = log_likelihood(call->inputs, walk(call->inputs, 1, NULL));
+    const kn_tensor likelihood = log_likelihood(call->inputs);
     outputs[0] = unless_impossible(call, likelihood, kn_neg(likelihood), (double)INFINITY);
 }
 
-/* All frames of a walk, [time, batch, states]. */
-static kn_tensor whole_walk(const kn_tensor *in, int64_t direction, kn_tensor *end) {
-    const size_t time = (size_t)KN_MAX(kn_tensor_size(in[EMISSIONS], 0), 1);
-    kn_tensor *history = kn_alloc(time, sizeof *history);
-    *end = history ? walk(in, direction, history) : kn_failed();
-    const kn_tensor all = kn_tensor_status(*end) == KN_OK ? kn_stack(history, time, 0) : *end;
-    kn_free(history);
-    return all;
-}
-
-/* The last input is the losses' gradient. In one plan with the loss, the forward walk runs once. */
 static void decompose_gradient(const kn_composite_call *call, kn_tensor *outputs) {
     const kn_tensor *in = call->inputs;
-    kn_tensor end, start;
-    const kn_tensor before = whole_walk(in, 1, &end);
-    const kn_tensor after = whole_walk(in, -1, &start);
-    const kn_tensor likelihood = log_likelihood(in, end);
-    const kn_tensor through = kn_add(before, kn_sub(after, possible(in[EMISSIONS])));
+    const kn_tensor likelihood = log_likelihood(in);
+    const kn_tensor through = kn_add(in[ARRIVALS], kn_sub(walk(in, -1), possible(in[EMISSIONS])));
     /* The limit only matters to an impossible target, and keeps its second derivative finite. */
     const kn_tensor share = kn_exp(kn_clamp(kn_sub(through, likelihood), IMPOSSIBLE, 1));
     const kn_tensor gradient =
-        unless_impossible(call, likelihood, kn_mul(share, kn_neg(in[INPUT_COUNT])), (double)NAN);
-    const kn_tensor frames =
-        kn_positions(kn_tensor_device(in[FRAMES]).id, 3, 0, kn_tensor_size(in[EMISSIONS], 0));
-    outputs[0] = kn_where(kn_less(frames, in[FRAMES]), gradient, kn_number_like(gradient, 0));
+        unless_impossible(call, likelihood, kn_mul(share, kn_neg(in[LOSS_GRADIENT])), (double)NAN);
+    outputs[0] = kn_where(real_frames(in), gradient, kn_number_like(gradient, 0));
 }
 
+/* The emissions get all of the gradient, so the forward walk is differentiated only for a second
+ * derivative. */
 static void backward(const kn_composite_call *call, const kn_tensor *outputs,
                      const kn_tensor *output_gradients, kn_tensor *input_gradients) {
     static const kn_composite definition = {.name = "kn_ctc_loss gradient",
                                             .decompose = decompose_gradient};
     (void)outputs;
     const kn_tensor *in = call->inputs;
-    const kn_tensor inputs[] = {in[EMISSIONS], in[SKIPS], in[FRAMES], in[LAST_STATE],
-                                output_gradients[0]};
+    const kn_tensor inputs[] = {in[EMISSIONS],  in[SKIPS],    in[FRAMES],
+                                in[LAST_STATE], in[ARRIVALS], output_gradients[0]};
     input_gradients[EMISSIONS] =
         kn_composite_result((kn_composite_use){.definition = &definition,
                                                .inputs = inputs,
-                                               .input_count = INPUT_COUNT + 1,
+                                               .input_count = GRADIENT_INPUT_COUNT,
                                                .settings = call->settings,
                                                .setting_count = 1});
 }
@@ -209,6 +213,7 @@ kn_tensor kn_ctc_loss(kn_tensor log_probabilities, kn_tensor targets, kn_tensor 
                       kn_tensor target_lengths, const kn_ctc_options *options) {
     static const kn_composite definition = {
         .name = "kn_ctc_loss", .decompose = decompose, .backward = backward};
+    static const kn_composite forward_walk = {.name = "kn_ctc_loss", .decompose = decompose_walk};
     const kn_ctc_options chosen = options ? *options : (kn_ctc_options){0};
     const kn_node *scores = kn_input(__func__, log_probabilities),
                   *labels = scores ? kn_input(__func__, targets) : NULL;
@@ -226,16 +231,18 @@ kn_tensor kn_ctc_loss(kn_tensor log_probabilities, kn_tensor targets, kn_tensor 
     if (kn_tensor_status(classes) != KN_OK) return kn_loss_close(&loss, classes);
     const kn_shape shape = KN_SHAPE(task.time, task.batch, kn_tensor_size(classes, 1));
     const neighbours far = neighbours_of(classes, 2);
-    const kn_tensor inputs[] = {
+    kn_tensor inputs[ARRIVALS + 1] = {
         [EMISSIONS] = kn_cast(kn_gather_unchecked(log_probabilities, 2, kn_expand(classes, shape)),
                               loss.wide),
         [SKIPS] = kn_not_equal(classes, at(classes, &far)),
         [FRAMES] = frames,
         [LAST_STATE] = kn_mul_scalar(lengths, 2)};
+    inputs[ARRIVALS] = kn_composite_result((kn_composite_use){
+        .definition = &forward_walk, .inputs = inputs, .input_count = WALK_INPUT_COUNT});
     kn_tensor losses =
         kn_composite_result((kn_composite_use){.definition = &definition,
                                                .inputs = inputs,
-                                               .input_count = INPUT_COUNT,
+                                               .input_count = ARRIVALS + 1,
                                                .settings = (double[]){chosen.zero_infinity},
                                                .setting_count = 1,
                                                .shape = &(kn_shape){2, {task.batch, 1}}});

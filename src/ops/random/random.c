@@ -1,6 +1,7 @@
 /* The context's random stream, and the distributions. A draw is one node of counter-based Philox
  * words; elementwise ops turn them into the distribution, so it fuses with its users. */
 #include "ops/composed.h"
+#include "ops/loop/loop.h"
 
 #include <math.h>
 
@@ -25,13 +26,26 @@ void kn_set_random_state(kn_random_state state) {
     context->is_seeded = true;
 }
 
-kn_tensor kn_random_words(int device, const kn_shape *shape) {
+/* Inside a loop, one draw has the words of all trips. */
+static kn_tensor words_in(kn_open_loop *loop, int device, const kn_shape *shape) {
+    if (loop && loop->device == device) {
+        const kn_shape all = {2, {loop->trips, kn_shape_count(*shape)}};
+        if (!kn_check_shape(loop->op, &all)) return kn_failed();
+        const kn_tensor words = words_in(loop->outer, device, &all);
+        return kn_reshape(kn_loop_item(loop, words, (kn_loop_axis){0}), *shape);
+    }
+    if (loop) return KN_REFUSE(loop->op, KN_ERROR_DEVICE, "its body draws on another device");
     kn_random_state *state = stream();
     return kn_emit(&(kn_node_spec){.primitive = KN_RANDOM,
                                    .dtype = KN_U32,
                                    .device = device,
                                    .shape = shape,
                                    .words = {state->seed, state->draws++}});
+}
+
+kn_tensor kn_random_words(int device, const kn_shape *shape) {
+    const kn_frame *frame = kn_innermost_frame(kn_current_context());
+    return words_in(frame ? frame->loop : NULL, device, shape);
 }
 
 /* In [0, 1), with as many bits as the compute type holds exactly. */

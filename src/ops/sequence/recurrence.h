@@ -47,17 +47,17 @@ kn_recurrent_state kn_gated_step(kn_recurrence kind, kn_tensor from_input, kn_te
                                  kn_recurrent_state before);
 
 /* All directions of one layer. Each direction has its steps in the order that it reads them. */
-typedef struct kn_unrolling {
+typedef struct kn_recurrent_sequence {
     kn_recurrence kind;
     kn_tensor from_input;       /* [directions, batch, steps, gates * hidden], steps > 0 */
     kn_tensor weight;           /* [directions, gates * hidden, hidden] */
     kn_tensor bias;             /* [directions, 1, gates * hidden]; only a GRU has one */
     kn_tensor is_real;          /* [directions, batch, steps, 1]: not padding; may be absent */
     kn_recurrent_state initial; /* [directions, batch, hidden] */
-} kn_unrolling;
+} kn_recurrent_sequence;
 
 /* As one node: `hidden` after every step, [directions, batch, steps, hidden], and `cell` after the
  * last. A step that is padding leaves the state as it was. */
-kn_recurrent_state kn_unroll(const kn_unrolling *layer);
+kn_recurrent_state kn_run_recurrence(const kn_recurrent_sequence *layer);
 
 #endif

@@ -5,6 +5,10 @@
 
 #include <stdlib.h>
 
+/* A slice that is at most this share of so large a tensor is written by a scatter. */
+#define SCATTERED_SHARE 16
+#define LEAST_SCATTERED_INTO 16384
+
 /* An axis of `length` that holds `x` from `start` on, and is undefined elsewhere. */
 static kn_tensor placed(kn_tensor x, int axis, int64_t start, int64_t length) {
     kn_node *node = kn_input("kn_pad", x);
@@ -135,6 +139,14 @@ kn_tensor kn_slice_gradient(kn_node *node, int index, kn_tensor g) {
     return kn_pad(g, axis, run.start, size - run.start - run.length, NULL);
 }
 
+/* A scatter can overwrite its base, and then touches nothing but the slice. */
+static kn_tensor scattered_run(kn_tensor x, int axis, kn_span run, kn_tensor values) {
+    const kn_tensor positions = kn_cast(kn_positions_along(values, axis), KN_I64);
+    const kn_tensor index =
+        kn_add_scalar(kn_mul_scalar(positions, (double)run.step), (double)run.start);
+    return kn_scatter_unchecked(x, axis, kn_expand(index, kn_tensor_shape(values)), values);
+}
+
 static kn_tensor assign_run(const char *op, kn_tensor x, int axis, kn_span run, kn_tensor values) {
     values = kn_autocast_like(values, x);
     if (!kn_check_source(op, x, values)) return kn_failed();
@@ -142,7 +154,10 @@ static kn_tensor assign_run(const char *op, kn_tensor x, int axis, kn_span run, 
     const int64_t size = shape.dims[axis];
     shape.dims[axis] = run.length;
     const kn_scope scope = kn_enter_op(op);
-    values = laid_out(kn_expand(values, shape), shape, axis, &run);
+    values = kn_expand(values, shape);
+    if (kn_tensor_count(x) >= LEAST_SCATTERED_INTO && run.length <= size / SCATTERED_SHARE)
+        return kn_scope_return(scope, scattered_run(x, axis, run, values));
+    values = laid_out(values, shape, axis, &run);
     const kn_tensor positions = kn_positions_along(x, axis);
     kn_tensor is_written = is_within(positions, run.start, run.start + run.length);
     if (run.step > 1) {

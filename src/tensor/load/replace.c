@@ -84,7 +84,7 @@ static void make_busy(const change *changes, size_t count) {
     }
     for (size_t i = 0; i < count; i++) {
         kn_save_value_for_snapshots(changes[i].cell, NULL);
-        kn_cell_begin_commit(changes[i].cell);
+        kn_cell_begin_commit(changes[i].cell, true);
     }
     kn_cells_unlock();
 }

@@ -91,6 +91,11 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuStreamDestroy(CUstream stream) {
+    free(stream);
+    return CUDA_SUCCESS;
+}
+
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
     if (stream->recording) return CUDA_ERROR_ILLEGAL_STATE;
     stream->recording = zeroed(sizeof *stream->recording);

@@ -5,6 +5,8 @@
 #include "backend/cpu/interpreter/combine.h"
 #include "base/dtype.h"
 
+#include <string.h>
+
 /* A load that repeats at least this often is expanded once, in the setup. */
 #define MAX_PERIOD 256
 
@@ -39,6 +41,8 @@ static kn_cpu_step step_with(kn_step_function *run, kn_level level, size_t size,
 static int add(builder *b, kn_cpu_step step) {
     step.result = (int16_t)b->count;
     b->steps[b->count] = step;
+    b->uses[b->count] = 0;
+    memset(b->spread_of[b->count], 0, sizeof *b->spread_of);
     return b->count++;
 }
 
@@ -394,8 +398,10 @@ static void assign_streams(const builder *b) {
 kn_status kn_vector_program_build(kn_vector_program *program, const kn_kernel *kernel,
                                   const kn_isa *isa, int64_t tile) {
     *program = (kn_vector_program){.kernel = kernel, .isa = isa, .tile = tile, .grain = tile};
-    builder *b = kn_alloc(1, sizeof *b);
+    /* Clearing all of it would take longer than the rest, so `add` clears each step's entries. */
+    builder *b = kn_alloc_aligned(sizeof *b);
     if (!b) return KN_ERROR_MEMORY;
+    b->count = 0;
     b->program = program;
     b->kernel = kernel;
     b->isa = isa;
@@ -412,7 +418,7 @@ kn_status kn_vector_program_build(kn_vector_program *program, const kn_kernel *k
         assign_streams(b);
         estimate_cost(b);
     }
-    kn_free(b);
+    kn_free_aligned(b);
     return program->steps ? KN_OK : KN_ERROR_MEMORY;
 }
 

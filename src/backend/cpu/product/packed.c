@@ -85,7 +85,7 @@ static bool repays_keeping(const kn_contraction *c, const kn_cpu_kernel *plan) {
 
 const float *kn_kept_panels(const kn_contraction *c, kn_cpu_launch *launch, int buffer) {
     if (!launch->sources || !repays_keeping(c, launch->plan)) return NULL;
-    const int region = launch->slots[launch->plan->kernel->buffers[buffer].slot].region;
+    const int region = launch->regions[buffer];
     kn_buffer *source = launch->sources[region];
     if (launch->is_written[region] || !source->take_room) return NULL;
     const int64_t first =

@@ -9,6 +9,7 @@
 typedef struct matmul {
     kn_staged staged;
     const kn_cublas *lt;
+    kn_mutex lock; /* the operation holds the address of the bias */
     cublasLtMatmulDesc_t operation;
     cublasLtMatrixLayout_t first, second, result;
     cublasLtMatmulHeuristicResult_t choice;
@@ -99,12 +100,13 @@ static kn_status compute(kn_staged *staged, CUstream stream, void *const tensors
                          void *workspace) {
     static const float floats[] = {0, 1};
     static const double doubles[] = {0, 1};
-    const matmul *self = (matmul *)staged;
+    matmul *self = (matmul *)staged;
     const bool is_double = staged->layout.epilogue.dtype == KN_F64;
     const int adds = tensors[KN_RESIDUAL] != NULL;
     const void *alpha = is_double ? (const void *)&doubles[1] : &floats[1];
     const void *beta = is_double ? (const void *)&doubles[adds] : &floats[adds];
     cublasStatus_t status = CUBLAS_STATUS_SUCCESS;
+    kn_mutex_lock(&self->lock);
     if (tensors[KN_BIAS]) {
         status = self->lt->cublasLtMatmulDescSetAttribute(
             self->operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, (const void *)&tensors[KN_BIAS],
@@ -117,6 +119,7 @@ static kn_status compute(kn_staged *staged, CUstream stream, void *const tensors
             self->result, tensors[KN_RESULT], self->result, &self->choice.algo, workspace,
             self->choice.workspaceSize, stream);
     }
+    kn_mutex_unlock(&self->lock);
     if (status == CUBLAS_STATUS_SUCCESS) return KN_OK;
     return kn_fail(KN_ERROR_DEVICE, "cuBLASLt could not run a matmul: %s",
                    self->lt->cublasLtGetStatusString(status));
@@ -138,6 +141,7 @@ kn_status kn_cublas_routine(kn_cuda *cuda, const kn_kernel *kernel, const kn_pro
     matmul *self = kn_alloc(1, sizeof *self);
     if (!self) return KN_ERROR_MEMORY;
     self->lt = lt;
+    kn_mutex_init(&self->lock);
     self->staged = (kn_staged){.routine = {.name = "cuBLASLt", .free = free_matmul},
                                .layout = *layout,
                                .compute = compute};

@@ -292,9 +292,10 @@ kn_status kn_cudnn_routine(kn_cuda *cuda, const kn_kernel *kernel, const kn_prod
     convolution *self = kn_alloc(1, sizeof *self);
     if (!self) return KN_ERROR_MEMORY;
     self->dnn = dnn;
-    self->staged = (kn_staged){.routine = {.name = "cuDNN", .free = free_convolution},
-                               .layout = *layout,
-                               .compute = compute};
+    self->staged = (kn_staged){
+        .routine = {.name = "cuDNN", .outlives_its_work = true, .free = free_convolution},
+        .layout = *layout,
+        .compute = compute};
     kn_mutex_lock(&dnn->lock);
     const bool is_built = build_plan(self, kernel, allows_tf32, rank);
     kn_mutex_unlock(&dnn->lock);

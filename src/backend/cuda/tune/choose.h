@@ -6,7 +6,7 @@
 #include "backend/cuda/routine.h"
 #include "backend/tune/tune.h"
 
-/* Any thread may call these two, with the context current and without the device's lock. */
+/* Any thread may call these two, with the context current and without the lane's lock. */
 
 /* Before a program's matmuls and convolutions are tuned: compiles in one batch what their trials
  * will run. */

@@ -38,13 +38,10 @@ static job job_for(const kn_trial_rig *rig, int index) {
 }
 
 static kn_status run_job(const kn_trial_rig *rig, job work) {
-    kn_cuda *cuda = rig->cuda;
-    const int64_t threads = KN_MIN((int64_t)work.count, cuda->target.resident_threads);
-    kn_mutex_lock(&cuda->lock);
+    const int64_t threads = KN_MIN((int64_t)work.count, rig->cuda->target.resident_threads);
     const CUresult result =
         kn_cu.cuLaunchKernel(rig->helper, (unsigned)kn_ceil_div(threads, HELPER_THREADS), 1, 1,
-                             HELPER_THREADS, 1, 1, 0, cuda->stream, (void *[]){&work}, NULL);
-    kn_mutex_unlock(&cuda->lock);
+                             HELPER_THREADS, 1, 1, 0, rig->stream, (void *[]){&work}, NULL);
     return kn_cu_check(result, "launch a trial");
 }
 
@@ -70,6 +67,9 @@ static kn_status set_up_rig(kn_trial_rig *rig) {
     }
     if (kn_memory_limit() && bytes > kn_memory_limit())
         return kn_fail(KN_ERROR_MEMORY, "a trial would exceed the memory limit");
+    const kn_cuda_lane *lane = kn_cuda_own_lane(rig->cuda);
+    if (!lane) return kn_error_status();
+    rig->stream = lane->stream;
     const char *source = kn_cu_trial;
     KN_TRY(kn_cuda_compile(rig->cuda, &source, 1, &rig->helper));
     KN_TRY(kn_cu_check(kn_cu.cuMemAlloc(&rig->memory, bytes), "allocate a trial's buffers"));
@@ -82,7 +82,6 @@ static kn_status set_up_rig(kn_trial_rig *rig) {
 
 static kn_status take_fingerprint(const kn_trial_rig *rig, uint64_t *fingerprint) {
     const kn_kernel *kernel = rig->kernel;
-    kn_cuda *cuda = rig->cuda;
     KN_TRY(run_job(rig, (job){.data = rig->memory, .count = 1, .bytes = sizeof *fingerprint}));
     for (int i = 0; i < kernel->buffer_count; i++) {
         const kn_dtype dtype = kernel->buffers[i].dtype;
@@ -91,11 +90,9 @@ static kn_status take_fingerprint(const kn_trial_rig *rig, uint64_t *fingerprint
         work.infinity = kn_dtype_is_float(dtype) ? stored_bits(INFINITY, dtype) : 0;
         if (kernel->buffers[i].is_written) KN_TRY(run_job(rig, work));
     }
-    kn_mutex_lock(&cuda->lock);
     CUresult result =
-        kn_cu.cuMemcpyDtoHAsync(fingerprint, rig->memory, sizeof *fingerprint, cuda->stream);
-    if (result == CUDA_SUCCESS) result = kn_cu.cuStreamSynchronize(cuda->stream);
-    kn_mutex_unlock(&cuda->lock);
+        kn_cu.cuMemcpyDtoHAsync(fingerprint, rig->memory, sizeof *fingerprint, rig->stream);
+    if (result == CUDA_SUCCESS) result = kn_cu.cuStreamSynchronize(rig->stream);
     return kn_cu_check(result, "finish a trial");
 }
 

@@ -11,6 +11,7 @@ typedef struct kn_trial_rig {
     kn_cuda *cuda;
     const kn_kernel *kernel;
     bool allows_tf32;
+    CUstream stream;
     CUfunction helper;
     CUdeviceptr memory, buffers[KN_MAX_BUFFERS];
 } kn_trial_rig;

@@ -169,7 +169,7 @@ static kn_tensor as_one_direction(kn_tensor x) {
 static kn_recurrent_state run_whole(const layer *l) {
     const bool is_gru = l->kind == KN_RECURRENCE_GRU;
     const kn_tensor bias = is_gru ? l->input_bias : kn_add(l->input_bias, l->hidden_bias);
-    const kn_unrolling loop = {
+    const kn_recurrent_sequence loop = {
         l->functions[0].function == RELU ? KN_RECURRENCE_RELU : l->kind,
         as_one_direction(
             kn_linear(l->x, in_kiln_order(l, l->input_weight), in_kiln_order(l, bias))),
@@ -177,7 +177,7 @@ static kn_recurrent_state run_whole(const layer *l) {
         is_gru ? kn_reshape(in_kiln_order(l, l->hidden_bias), KN_SHAPE(1, 1, -1)) : KN_ABSENT,
         as_one_direction(l->is_real),
         {as_one_direction(l->initial.hidden), as_one_direction(l->initial.cell)}};
-    const kn_recurrent_state found = kn_unroll(&loop);
+    const kn_recurrent_state found = kn_run_recurrence(&loop);
     return (kn_recurrent_state){kn_squeeze(found.hidden, 0), kn_is_absent(loop.initial.cell)
                                                                  ? KN_ABSENT
                                                                  : kn_squeeze(found.cell, 0)};

@@ -1,0 +1,25 @@
+/* A template: a compiled plan, and the trace from which its instances for other sizes follow
+ * without lowering or fusion. An instance is the plan that a compile would give. */
+#ifndef KILN_COMPILE_TEMPLATE_TEMPLATE_H
+#define KILN_COMPILE_TEMPLATE_TEMPLATE_H
+
+#include "compile/plan.h"
+#include "graph/key.h"
+
+typedef struct kn_template kn_template;
+
+/* As kn_compile. `*made` is NULL if the plan can be no template. */
+kn_status kn_compile_with_template(kn_request *request, const kn_target *target, kn_plan *plan,
+                                   kn_template **made);
+void kn_template_free(kn_template *form);
+size_t kn_template_bytes(const kn_template *form);
+
+/* For a request whose key has the template's structure. `plan` starts zeroed, and stays so unless
+ * the template `fits` these sizes. On failure it must still be freed. */
+kn_status kn_instantiate(const kn_template *form, kn_request *request, const kn_graph_key *key,
+                         const kn_target *target, kn_plan *plan, bool *fits);
+
+/* Compiles the request, and fails unless that gives this plan. */
+kn_status kn_check_instance(kn_request *request, const kn_target *target, const kn_plan *plan);
+
+#endif
