@@ -150,8 +150,12 @@ static void threads_share_a_model(void **state) {
 
 static void survives_each_failed_allocation(void **state) {
     (void)state;
-    const char *paths[] = {MODELS "counted_loop.onnx", MODELS "functions.onnx",
-                           MODELS "folding.onnx", MODELS "scan.onnx"};
+    const char *paths[] = {MODELS "counted_loop.onnx",
+                           MODELS "functions.onnx",
+                           MODELS "folding.onnx",
+                           MODELS "scan.onnx",
+                           MODELS "smooth_planned_loop.onnx",
+                           MODELS "smooth_unrolled_loops.onnx"};
     for (size_t i = 0; i < KN_COUNT_OF(paths); i++) {
         kn_weights *answers = answers_for(paths[i]);
         for (int64_t allowed = 0, made = 1; allowed <= made; allowed++) {

@@ -1,6 +1,7 @@
 /* ONNX's control flow: If, Loop, Scan and SequenceMap. Conditions are evaluated on the host, so
- * only the branch that is taken is recorded, and loops are unrolled. */
+ * only the branch that is taken is recorded. A loop that cannot be one of the plan is unrolled. */
 #include "onnx/run/iteration.h"
+#include "onnx/run/plan_loop.h"
 
 /* The subgraph in attribute `name`. NULL means that the call has failed. */
 static const kn_onnx_graph *graph_of(kn_onnx_call *call, const char *name, int inputs,
@@ -37,30 +38,37 @@ static kn_tensor stacked(kn_onnx_call *call, const kn_tensor *parts, size_t roun
                      0, 0);
 }
 
-/* Loop-carried value 0 is the condition. */
-static kn_tensor loop(kn_onnx_call *call) {
+/* What a Loop's body gets as its condition. */
+static kn_onnx_value true_like(const kn_onnx_call *call, const kn_onnx_value *condition) {
     static const int64_t yes = 1;
-    const int states = call->input_count - 2;
-    if (states < 0 || states > call->output_count)
-        return kn_onnx_invalid(call, "it has too few inputs or outputs");
-    const kn_onnx_graph *body = graph_of(call, "body", states + 2, call->output_count + 1);
-    const int64_t limit = kn_onnx_input_int(call, 0, INT64_MAX);
-    kn_onnx_value *carried = kn_onnx_scratch(call, (size_t)states + 1, sizeof *carried);
-    if (!body || !carried) return kn_onnx_failed(call);
-    for (int i = 0; i <= states; i++) carried[i] = *kn_onnx_input_value(call, i + 1);
-    const bool has_condition = kn_onnx_has_input(call, 1);
-    if (!has_condition && !kn_onnx_has_input(call, 0))
-        return kn_onnx_invalid(call, "it would never end");
+    const kn_shape single = {0};
+    return kn_onnx_host_value(KN_BOOL, kn_onnx_has_input(call, 1) ? &condition->shape : &single,
+                              &yes);
+}
 
+static bool goes_on(kn_onnx_call *call, const kn_onnx_value *condition) {
+    return !kn_onnx_has_input(call, 1) || kn_onnx_int_of(call, condition);
+}
+
+/* Here and below, loop-carried value 0 is the condition. If it is false, `limit` is 0. */
+static bool loop_in_plan(kn_onnx_call *call, const kn_onnx_graph *body,
+                         const kn_onnx_value *carried, int states, int64_t limit) {
+    const kn_onnx_value condition = true_like(call, carried);
+    const kn_tensor *results =
+        kn_onnx_try_plan_loop(call, &(kn_onnx_plan_loop){body, limit, states, carried + 1,
+                                                         &condition, kn_onnx_has_input(call, 1)});
+    for (int i = 0; results && i < call->output_count; i++) kn_onnx_set_output(call, i, results[i]);
+    return results != NULL;
+}
+
+static void loop_by_steps(kn_onnx_call *call, const kn_onnx_graph *body, kn_onnx_value *carried,
+                          int states, int64_t limit) {
     kn_onnx_iteration iteration = kn_onnx_begin_iteration(call, body, carried, states + 1);
     kn_onnx_value *slots = call->run->slots;
-    for (int64_t round = 0; round < limit && (!has_condition || kn_onnx_int_of(call, carried));
-         round++) {
-        const kn_shape single = {0};
+    for (int64_t round = 0; round < limit && (!round || goes_on(call, carried)); round++) {
         const int64_t number = round;
-        slots[body->inputs[0]] = kn_onnx_host_value(KN_I64, &single, &number);
-        slots[body->inputs[1]] =
-            kn_onnx_host_value(KN_BOOL, has_condition ? &carried->shape : &single, &yes);
+        slots[body->inputs[0]] = kn_onnx_host_value(KN_I64, &(kn_shape){0}, &number);
+        slots[body->inputs[1]] = true_like(call, carried);
         for (int i = 1; i <= states; i++) slots[body->inputs[i + 1]] = carried[i];
         if (!kn_onnx_iterate(&iteration)) break;
     }
@@ -74,6 +82,22 @@ static kn_tensor loop(kn_onnx_call *call) {
                                stacked(call, results + (size_t)(i - states) * rounds, rounds, 0,
                                        &body->output_ports[i + 1]));
     }
+}
+
+static kn_tensor loop(kn_onnx_call *call) {
+    const int states = call->input_count - 2;
+    if (states < 0 || states > call->output_count)
+        return kn_onnx_invalid(call, "it has too few inputs or outputs");
+    const kn_onnx_graph *body = graph_of(call, "body", states + 2, call->output_count + 1);
+    const int64_t asked = kn_onnx_input_int(call, 0, INT64_MAX);
+    kn_onnx_value *carried = kn_onnx_scratch(call, (size_t)states + 1, sizeof *carried);
+    if (!body || !carried) return kn_onnx_failed(call);
+    for (int i = 0; i <= states; i++) carried[i] = *kn_onnx_input_value(call, i + 1);
+    if (!kn_onnx_has_input(call, 1) && !kn_onnx_has_input(call, 0))
+        return kn_onnx_invalid(call, "it would never end");
+    const int64_t limit = asked > 0 && goes_on(call, carried) ? asked : 0;
+    if (!loop_in_plan(call, body, carried, states, limit))
+        loop_by_steps(call, body, carried, states, limit);
     return KN_ABSENT;
 }
 
@@ -82,30 +106,50 @@ static int64_t item_or_zero(kn_onnx_call *call, const char *name, int index) {
     return (size_t)index < list.count ? list.items[index] : 0;
 }
 
-/* Scans `inputs` into `outputs`. In both, the states come first. */
-static void scan_values(kn_onnx_call *call, const kn_onnx_graph *body, int states,
-                        kn_onnx_value *inputs, kn_onnx_value *outputs) {
+/* Puts the scanned inputs in the order of reading along axis 0, and gives their length. */
+static int64_t line_up(kn_onnx_call *call, kn_onnx_value *sequences, int count) {
     const char *directions = call->opset < 9 ? "directions" : "scan_input_directions";
     int64_t length = 0;
-    for (int i = states; i < body->input_count; i++) {
-        const int axis = kn_onnx_axis(call, item_or_zero(call, "scan_input_axes", i - states),
-                                      inputs[i].shape.rank);
-        if (i > states && inputs[i].shape.dims[axis] != length)
+    for (int i = 0; i < count; i++) {
+        kn_onnx_value *value = &sequences[i];
+        const int axis =
+            kn_onnx_axis(call, item_or_zero(call, "scan_input_axes", i), value->shape.rank);
+        if (i && value->shape.dims[axis] != length)
             kn_onnx_invalid(call, "its inputs differ in length");
-        length = inputs[i].shape.dims[axis];
-        inputs[i].tensor = kn_movedim(kn_onnx_to_device(&inputs[i], call->device), axis, 0);
+        length = value->shape.dims[axis];
+        value->tensor = kn_movedim(kn_onnx_to_device(value, call->device), axis, 0);
+        if (item_or_zero(call, directions, i)) value->tensor = kn_flip(value->tensor, KN_AXES(0));
     }
+    return length;
+}
+
+static int64_t output_axis(kn_onnx_call *call, int index) {
+    return item_or_zero(call, "scan_output_axes", index);
+}
+
+static bool scan_in_plan(kn_onnx_call *call, const kn_onnx_graph *body, int states, int64_t length,
+                         const kn_onnx_value *inputs, kn_onnx_value *outputs) {
+    const kn_tensor *results =
+        kn_onnx_try_plan_loop(call, &(kn_onnx_plan_loop){body, length, states, .inputs = inputs});
+    for (int i = 0; results && i < body->output_count; i++) {
+        kn_tensor x = results[i];
+        if (i >= states)
+            x = kn_movedim(x, 0,
+                           kn_onnx_axis(call, output_axis(call, i - states), kn_tensor_rank(x)));
+        if (!kn_onnx_value_of(x, &outputs[i])) kn_onnx_failed(call);
+    }
+    return results != NULL;
+}
+
+static void scan_by_steps(kn_onnx_call *call, const kn_onnx_graph *body, int states, int64_t length,
+                          kn_onnx_value *inputs, kn_onnx_value *outputs) {
     kn_onnx_iteration iteration = kn_onnx_begin_iteration(call, body, inputs, states);
     for (int64_t round = 0; round < length; round++) {
         for (int i = 0; i < body->input_count; i++) {
             kn_onnx_value *slot = &call->run->slots[body->inputs[i]];
-            if (i < states) {
+            if (i < states)
                 *slot = inputs[i];
-                continue;
-            }
-            const int64_t position =
-                item_or_zero(call, directions, i - states) ? length - 1 - round : round;
-            if (!kn_onnx_value_of(kn_select(inputs[i].tensor, 0, position), slot))
+            else if (!kn_onnx_value_of(kn_select(inputs[i].tensor, 0, round), slot))
                 kn_onnx_failed(call);
         }
         if (!kn_onnx_iterate(&iteration)) break;
@@ -114,11 +158,21 @@ static void scan_values(kn_onnx_call *call, const kn_onnx_graph *body, int state
     const kn_tensor *results = kn_onnx_end_iteration(&iteration, &rounds);
     memcpy(outputs, inputs, (size_t)states * sizeof *outputs);
     for (int i = states; results && i < body->output_count; i++) {
-        const int64_t axis = item_or_zero(call, "scan_output_axes", i - states);
-        kn_tensor all = stacked(call, results + (size_t)(i - states) * rounds, rounds, axis,
-                                &body->output_ports[i]);
-        if (item_or_zero(call, "scan_output_directions", i - states))
-            all = kn_flip(all, KN_AXES(axis));
+        const kn_tensor all = stacked(call, results + (size_t)(i - states) * rounds, rounds,
+                                      output_axis(call, i - states), &body->output_ports[i]);
+        if (!kn_onnx_value_of(all, &outputs[i])) kn_onnx_failed(call);
+    }
+}
+
+/* Scans `inputs` into `outputs`. In both, the states come first. */
+static void scan_values(kn_onnx_call *call, const kn_onnx_graph *body, int states,
+                        kn_onnx_value *inputs, kn_onnx_value *outputs) {
+    const int64_t length = line_up(call, inputs + states, body->input_count - states);
+    if (!scan_in_plan(call, body, states, length, inputs, outputs))
+        scan_by_steps(call, body, states, length, inputs, outputs);
+    for (int i = states; !call->error && i < body->output_count; i++) {
+        if (!item_or_zero(call, "scan_output_directions", i - states)) continue;
+        const kn_tensor all = kn_flip(outputs[i].tensor, KN_AXES(output_axis(call, i - states)));
         if (!kn_onnx_value_of(all, &outputs[i])) kn_onnx_failed(call);
     }
 }

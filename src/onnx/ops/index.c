@@ -1,6 +1,7 @@
 /* ONNX's gathers, scatters, masks and padding. Negative indices are normalised here, since Kiln's
  * ops take none. */
 #include "onnx/run/run.h"
+#include "onnx/run/trip_index.h"
 
 /* Kiln's indices are never negative; ONNX's count from the end. */
 static kn_tensor from_front(kn_tensor index, int64_t size) {
@@ -43,6 +44,14 @@ static kn_tensor gather_on_host(kn_onnx_call *call, int axis, const kn_shape *sh
     return kn_onnx_give_host(call, x->dtype, shape, picked, kn_onnx_host_dtype(x->dtype));
 }
 
+static kn_tensor slice_of_trip(kn_tensor data, int axis, kn_onnx_trip_index index) {
+    const kn_tensor slices =
+        kn_is_absent(index.of_trips)
+            ? kn_narrow(data, axis, 0, index.loop->trips)
+            : kn_index_select(data, axis, from_front(index.of_trips, kn_tensor_size(data, axis)));
+    return kn_loop_item(index.loop, slices, (kn_loop_axis){axis, false});
+}
+
 static kn_tensor gather(kn_onnx_call *call) {
     const kn_onnx_value *x = kn_onnx_operand(call, 0), *index = kn_onnx_operand(call, 1);
     const int axis = kn_onnx_axis(call, kn_onnx_int(call, "axis", 0), x->shape.rank);
@@ -62,6 +71,10 @@ static kn_tensor gather(kn_onnx_call *call) {
     if (index->ints && index->count == 1)
         return kn_reshape(kn_narrow(data, axis, checked_position(call, *index->ints, size), 1),
                           shape);
+    if (!index->ints && index->count == 1) {
+        const kn_onnx_trip_index ahead = kn_onnx_trip_index_of(kn_onnx_input(call, 1), data, size);
+        if (ahead.loop) return kn_reshape(slice_of_trip(data, axis, ahead), shape);
+    }
     const kn_tensor list = kn_reshape(indices_for(call, size), KN_SHAPE((int64_t)index->count));
     return kn_reshape(kn_index_select(data, axis, list), shape);
 }

@@ -1,11 +1,12 @@
 /* ONNX's RNN, LSTM and GRU. A layer that PyTorch has too runs as Kiln's own recurrence; one with
- * peepholes, clipping or other activations is unrolled into plain ops, a time step at a time. */
+ * peepholes, clipping or other activations is a scan of plain ops. */
 #include "onnx/run/checked.h"
+#include "onnx/run/plan_loop.h"
 #include "ops/sequence/recurrence.h"
 
 #include <strings.h>
 
-#define MAX_STEPS 65536
+#define MAX_STEPS INT32_MAX
 
 enum { X, W, R, B, LENGTHS, INITIAL_HIDDEN, INITIAL_CELL, PEEPHOLES };
 
@@ -133,24 +134,43 @@ static kn_recurrent_state next_state(const layer *l, kn_tensor from_input, kn_re
     return (kn_recurrent_state){.hidden = kn_lerp(candidate, s.hidden, first)};
 }
 
+/* The states are the hidden one and an LSTM's cell; the items, the step's share of the input's
+ * matmul and whether the step is real. */
+static void step(void *user, kn_tensor *states, const kn_tensor *items, kn_tensor *outputs) {
+    const layer *l = user;
+    const bool has_cell = l->kind == KN_RECURRENCE_LSTM;
+    const kn_recurrent_state next =
+        next_state(l, items[0], (kn_recurrent_state){states[0], has_cell ? states[1] : KN_ABSENT});
+    for (int i = 0; i <= has_cell; i++) {
+        /* Autocast may have widened it. */
+        const kn_tensor x = kn_cast(i ? next.cell : next.hidden, kn_tensor_dtype(states[i]));
+        states[i] = kn_is_absent(l->is_real) ? x : kn_where(items[1], x, states[i]);
+    }
+    outputs[0] = states[0];
+}
+
+static kn_tensor unrolled(layer *l, kn_tensor *states, const kn_tensor *sequences, size_t count) {
+    kn_tensor hiddens[KN_ONNX_MIN_TRIPS], items[2] = {{0}};
+    for (int64_t i = 0; i < l->steps; i++) {
+        for (size_t j = 0; j < count; j++) items[j] = kn_select(sequences[j], 1, i);
+        step(l, states, items, &hiddens[i]);
+    }
+    return kn_stack(hiddens, (size_t)l->steps, 1);
+}
+
 /* This and run_whole give `hidden` after every step, [batch, steps, hidden], and `cell` after the
  * last. */
-static kn_recurrent_state run_by_steps(kn_onnx_call *call, const layer *l) {
-    kn_tensor *hiddens = kn_onnx_scratch(call, (size_t)l->steps, sizeof *hiddens);
-    if (!hiddens) return (kn_recurrent_state){kn_failed(), kn_failed()};
-    const kn_tensor from_input = kn_linear(l->x, l->input_weight, l->input_bias);
-    kn_recurrent_state state = l->initial;
-    for (int64_t i = 0; i < l->steps; i++) {
-        kn_recurrent_state next = next_state(l, kn_select(from_input, 1, i), state);
-        if (!kn_is_absent(l->is_real)) {
-            const kn_tensor is_real = kn_select(l->is_real, 1, i);
-            next.hidden = kn_where(is_real, next.hidden, state.hidden);
-            if (!kn_is_absent(next.cell)) next.cell = kn_where(is_real, next.cell, state.cell);
-        }
-        state = next;
-        hiddens[i] = state.hidden;
-    }
-    return (kn_recurrent_state){kn_stack(hiddens, (size_t)l->steps, 1), state.cell};
+static kn_recurrent_state run_as_scan(layer *l) {
+    const kn_tensor sequences[] = {kn_linear(l->x, l->input_weight, l->input_bias), l->is_real};
+    kn_tensor states[] = {l->initial.hidden, l->initial.cell}, hiddens;
+    const kn_scan_tensors tensors = {states,    l->kind == KN_RECURRENCE_LSTM ? 2 : 1,
+                                     sequences, kn_is_absent(l->is_real) ? 1 : 2,
+                                     &hiddens,  1};
+    if (l->steps < KN_ONNX_MIN_TRIPS)
+        hiddens = unrolled(l, states, sequences, tensors.sequence_count);
+    else
+        kn_scan(step, l, &tensors, &(kn_scan_options){.axis = 1});
+    return (kn_recurrent_state){hiddens, states[1]};
 }
 
 static kn_tensor in_kiln_order(const layer *l, kn_tensor x) {
@@ -260,7 +280,7 @@ static kn_tensor recur(kn_onnx_call *call) {
         const bool is_usual = l->has_usual_functions && l->clip == 0 && !l->couples_gates &&
                               kn_is_absent(l->peepholes) &&
                               (l->kind != KN_RECURRENCE_GRU || l->resets_after_product);
-        const kn_recurrent_state found = is_usual ? run_whole(l) : run_by_steps(call, l);
+        const kn_recurrent_state found = is_usual ? run_whole(l) : run_as_scan(l);
         hiddens[i] = kn_select(found.hidden, 1, -1);
         cells[i] = found.cell;
         sequences[i] = without_padding(l, found.hidden);
@@ -274,7 +294,7 @@ static kn_tensor recur(kn_onnx_call *call) {
 }
 
 #define STATES (KN_INPUT(INITIAL_HIDDEN) | KN_INPUT(INITIAL_CELL))
-#define LIMITS "No steps, or more than 65536."
+#define LIMITS "No steps."
 
 const kn_onnx_operator kn_onnx_recurrent_operators[] = {
     {"RNN", 7, .run = recur, .settings = STATES, .limits = LIMITS, .variant = KN_RECURRENCE_TANH},
