@@ -2,14 +2,8 @@
 #include "onnx/fixture.h"
 #include "support/default_device.h"
 
-static kn_device_stats stats(void) {
-    kn_device_stats now;
-    assert_ok(kn_device_get_stats(kn_default_device(), &now));
-    return now;
-}
-
 static uint64_t plans_compiled(void) {
-    const kn_device_stats now = stats();
+    const kn_device_stats now = default_device_stats();
     return now.plans_built - now.plans_from_templates;
 }
 
@@ -55,7 +49,7 @@ static uint64_t plan_bytes_for(const kn_module *model, int64_t steps, bool train
         assert_ok(kn_eval(sum_of_outputs(model, x)));
     }
     kn_scope_close(scope);
-    return stats().plan_bytes;
+    return default_device_stats().plan_bytes;
 }
 
 static void plans_do_not_grow(void **state) {
