@@ -20,16 +20,18 @@ typedef enum kn_claim_kind {
      * combines x[0] to x[i]. The type is a compute type, and not bool. */
     KN_CLAIM_SCAN,
 
-    /* q [B, H, L, D], k [B, G, S, D], v [B, G, S, E], and perhaps bias [B, H, L, S]
-     * => y [B, H, L, E], lse [B, H, L]; scale, whether it is causal.
+    /* q [B, H, L, D], k [B, G, S, D], v [B, G, S, E], perhaps bias [B, H, L, S], and with dropout
+     * kept (i32) [B, H, L, ceil(S / 32)] => y [B, H, L, E], lse [B, H, L]; scale, whether it is
+     * causal, the probability of dropout.
      * Head h uses group h / (H / G). The scores are scale * q k' + bias, and if causal, row i sees
      * the keys 0 to i. y is their softmax times v, and lse their logsumexp, in the compute type.
-     * The bias has the type of q, or its compute type.
+     * The bias has the type of q, or its compute type. Dropout zeroes the weight of key j unless
+     * bit j % 32 of word j / 32 of `kept` is set, and scales the rest; lse ignores it.
      * A row that sees no key, or only scores of -inf, has y = 0 and lse = +inf. */
     KN_CLAIM_ATTENTION,
 
-    /* q, k, v, y, lse, the gradient of y, and perhaps bias => the gradients of q, k and v;
-     * the settings of KN_CLAIM_ATTENTION. */
+    /* q, k, v, y, lse, the gradient of y, perhaps bias, perhaps kept => the gradients of q, k and
+     * v; the settings of KN_CLAIM_ATTENTION. */
     KN_CLAIM_ATTENTION_GRADIENT,
 
     /* x [M, K], words (i32) [N, K * bits / 32], scales (f32) [N, K / block] => y [M, N]; the bits,
@@ -83,6 +85,18 @@ typedef struct kn_claim {
     double settings[KN_MAX_CLAIM_SETTINGS];
     kn_claim_tensor tensors[KN_MAX_CLAIM_TENSORS]; /* the inputs, then the outputs */
 } kn_claim;
+
+#define KN_KEYS_IN_WORD 32
+
+/* The optional inputs of attention or its gradient: their places, or 0 for one that is absent. */
+typedef struct kn_attention_extras {
+    int bias, kept;
+    double kept_scale; /* of the weights that dropout leaves */
+} kn_attention_extras;
+
+kn_attention_extras kn_attention_extras_of(bool is_gradient, int input_count, double dropout);
+
+kn_attention_extras kn_claimed_attention_extras(const kn_claim *claim);
 
 /* Whether the address is the row-major position. */
 bool kn_claim_tensor_is_dense(const kn_claim_tensor *tensor);

@@ -5,8 +5,9 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { Q, K, V, Y, LSE, DY, BIAS, DQ, DK, DV, TENSOR_COUNT };
-static const char *const names[] = {"q", "k", "v", "y", "lse", "dy", "bias", "dq", "dk", "dv"};
+enum { Q, K, V, Y, LSE, DY, BIAS, KEPT, DQ, DK, DV, TENSOR_COUNT };
+static const char *const names[] = {"q",    "k",    "v",  "y",  "lse", "dy",
+                                    "bias", "kept", "dq", "dk", "dv"};
 
 #define PARAMETER_OFFSET 24
 
@@ -45,6 +46,7 @@ static tensor make_tensor(const attention_case *test, int role) {
                  is_key ? test->keys : test->queries,
                  role == LSE    ? 1
                  : role == BIAS ? test->keys
+                 : role == KEPT ? kn_ceil_div(test->keys, KN_KEYS_IN_WORD)
                                 : width}};
     static const int innermost_first[][4] = {{3, 2, 1, 0}, {3, 1, 2, 0}, {2, 3, 0, 1}};
     const int *order = innermost_first[test->layout == AWKWARD && role % 2 ? DENSE : test->layout];
@@ -62,8 +64,12 @@ static tensor make_tensor(const attention_case *test, int role) {
         if (role == BIAS || role == DY) c.strides[1] = 0;
         count++;
     }
-    return (tensor){c, count, random_array(c.dtype, count, 1000),
-                    test_calloc((size_t)count, sizeof(double))};
+    if (role == BIAS && test->shares_bias) c.strides[2] = 0;
+    void *data = random_array(role == KEPT ? KN_F32 : c.dtype, count, 1000);
+    if (role == KEPT) c.dtype = KN_I32;
+    for (int64_t i = 0; role == KEPT && i < 2 * count; i++)
+        ((uint16_t *)data)[i] = (uint16_t)random_between(0, UINT16_MAX);
+    return (tensor){c, count, data, test_calloc((size_t)count, sizeof(double))};
 }
 
 static double dot(const tensor *a, int b, int h, int row, const tensor *other, int g, int key) {
@@ -71,6 +77,12 @@ static double dot(const tensor *a, int b, int h, int row, const tensor *other, i
     for (int i = 0; i < a->claimed.dims[3]; i++)
         sum += at(a, b, h, row, i) * at(other, b, g, key, i);
     return sum;
+}
+
+static double dropout_factor(const attention_case *test, const tensor *kept, int b, int h, int row,
+                             int key) {
+    const uint32_t word = ((uint32_t *)kept->data)[address_of(kept, b, h, row, key / 32)];
+    return test->dropout == 0 ? 1 : (word >> key % 32 & 1) / (1 - test->dropout);
 }
 
 static void expect_row(const attention_case *test, const tensor *t, double scale, int b, int h,
@@ -84,7 +96,8 @@ static void expect_row(const attention_case *test, const tensor *t, double scale
         const double bias = test->bias ? at(&t[BIAS], b, h, row, key) : 0;
         /* In an f32, such a bias leaves nothing of the product. */
         weights[key] = bias == sunk ? 1 : exp(scale * dot(&t[Q], b, h, row, &t[K], g, key) + bias);
-        slopes[key] = dot(&t[DY], b, h, row, &t[V], g, key);
+        slopes[key] =
+            dot(&t[DY], b, h, row, &t[V], g, key) * dropout_factor(test, &t[KEPT], b, h, row, key);
         total += weights[key];
         mean_slope += weights[key] * slopes[key];
     }
@@ -93,9 +106,10 @@ static void expect_row(const attention_case *test, const tensor *t, double scale
     for (int key = 0; total > 0 && key < keys; key++) {
         const double weight = weights[key] / total;
         const double slope = scale * weight * (slopes[key] - mean_slope / total);
+        const double left = weight * dropout_factor(test, &t[KEPT], b, h, row, key);
         for (int i = 0; i < test->value_width; i++) {
-            expected_row(&t[Y], b, h, row)[i] += weight * at(&t[V], b, g, key, i);
-            expected_row(&t[DV], b, g, key)[i] += weight * at(&t[DY], b, h, row, i);
+            expected_row(&t[Y], b, h, row)[i] += left * at(&t[V], b, g, key, i);
+            expected_row(&t[DV], b, g, key)[i] += left * at(&t[DY], b, h, row, i);
         }
         for (int i = 0; i < test->key_width; i++) {
             expected_row(&t[DQ], b, h, row)[i] += slope * at(&t[K], b, g, key, i);
@@ -118,14 +132,14 @@ static void compare(const attention_case *test, const tensor *t, int role) {
     }
 }
 
-/* `roles` lists the inputs, of which BIAS is the last, and then the outputs. */
+/* `roles` lists the inputs, and then the outputs. */
 static void check_claim(const attention_case *test, const tensor *tensors, kn_claim claim,
                         const int *roles, int count, attention_runner *run) {
     kn_kernel_buffer buffers[TENSOR_COUNT];
     void *arrays[TENSOR_COUNT];
     kn_kernel kernel = {.kind = KN_KERNEL_CLAIM, .claim = &claim, .buffers = buffers};
     for (int i = 0; i < count; i++) {
-        if (roles[i] == BIAS && !test->bias) continue;
+        if ((roles[i] == BIAS && !test->bias) || (roles[i] == KEPT && test->dropout == 0)) continue;
         const tensor *t = &tensors[roles[i]];
         const bool is_read = i < count - claim.output_count;
         const int next = kernel.buffer_count++;
@@ -146,10 +160,10 @@ void check_attention(attention_case test, attention_runner *run) {
     const tensor *bias = &tensors[BIAS];
     for (int64_t i = 0; i < bias->count; i += 5)
         set_element(bias->data, bias->claimed.dtype, i, -INFINITY);
-    for (int key = 0; key < test.keys; key++)
+    for (int key = 0; !test.shares_bias && key < test.keys; key++)
         set_element(bias->data, bias->claimed.dtype, address_of(bias, 0, 0, test.queries / 2, key),
                     -INFINITY);
-    for (int key = 0; test.queries > 1 && key < test.keys; key++)
+    for (int key = 0; !test.shares_bias && test.queries > 1 && key < test.keys; key++)
         set_element(bias->data, bias->claimed.dtype,
                     address_of(bias, 0, 0, test.queries > 2 ? test.queries - 1 : 0, key), -1e9);
     /* Large enough that a few keys carry each row, so that one lost key shows. */
@@ -160,13 +174,13 @@ void check_attention(attention_case test, attention_runner *run) {
     }
     kn_claim claim = {.kind = KN_CLAIM_ATTENTION,
                       .output_count = 2,
-                      .setting_count = 2,
-                      .settings = {scale, test.is_causal}};
-    check_claim(&test, tensors, claim, (const int[]){Q, K, V, BIAS, Y, LSE}, 6, run);
+                      .setting_count = 3,
+                      .settings = {scale, test.is_causal, test.dropout}};
+    check_claim(&test, tensors, claim, (const int[]){Q, K, V, BIAS, KEPT, Y, LSE}, 7, run);
     claim.kind = KN_CLAIM_ATTENTION_GRADIENT;
     claim.output_count = 3;
-    check_claim(&test, tensors, claim, (const int[]){Q, K, V, Y, LSE, DY, BIAS, DQ, DK, DV}, 10,
-                run);
+    check_claim(&test, tensors, claim, (const int[]){Q, K, V, Y, LSE, DY, BIAS, KEPT, DQ, DK, DV},
+                11, run);
     for (int role = 0; role < TENSOR_COUNT; role++) {
         free(tensors[role].data);
         test_free(tensors[role].expected);

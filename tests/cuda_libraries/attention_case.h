@@ -18,6 +18,8 @@ typedef struct attention_case {
     /* With -inf here and there, in one whole row, and -1e9 in another. */
     enum { NO_BIAS, BIAS_ALIKE, F32_BIAS } bias;
     attention_layout layout;
+    bool shares_bias; /* among the queries */
+    double dropout;
 } attention_case;
 
 /* Runs the claim of `kernel`, whose buffer i is arrays[i]. */

@@ -41,6 +41,8 @@ static char *shared_memory;
 #define FORMAT_BF16 KN_ATTENTION_BF16
 #define HEAD (gpu.kernel.head)
 #define HAS_BIAS (gpu.kernel.has_bias)
+#define HAS_KEY_BIAS gpu.kernel.has_key_bias
+#define HAS_DROPOUT gpu.kernel.has_dropout
 #define HAS_F32_BIAS (gpu.kernel.has_f32_bias)
 #define WARPS (gpu.kernel.tiling.warps)
 #define STRIPS (gpu.kernel.tiling.strips)

@@ -62,9 +62,9 @@ static void f32_matches_plain_loops(void **state) {
 static void many_heads_take_the_largest_tiles(void **state) {
     (void)state;
     const int heads = test_gpu()->target.multiprocessors;
-    check_attention(
-        (attention_case){KN_F16, false, 1, heads, heads, 129, 129, 8, 8, true, NO_BIAS, DENSE},
-        run_twice);
+    check_attention((attention_case){KN_F16, false, 1, heads, heads, 129, 129, 8, 8, true, NO_BIAS,
+                                     DENSE, false, 0},
+                    run_twice);
 }
 
 static void a_16_bit_query_takes_an_f32_bias(void **state) {
@@ -72,11 +72,20 @@ static void a_16_bit_query_takes_an_f32_bias(void **state) {
     check_lengths((attention_case){.dtype = KN_BF16, WIDTHS(64, 64), .bias = F32_BIAS});
 }
 
+static void dropout_and_padding_masks_match_plain_loops(void **state) {
+    (void)state;
+    check_lengths((attention_case){
+        .dtype = KN_BF16, WIDTHS(64, 64), .bias = F32_BIAS, .shares_bias = true, .dropout = 0.1});
+    check_lengths((attention_case){.dtype = KN_F32, WIDTHS(80, 12), .dropout = 0.5});
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(narrow_types_match_plain_loops),
-                                       cmocka_unit_test(tf32_matches_plain_loops),
-                                       cmocka_unit_test(f32_matches_plain_loops),
-                                       cmocka_unit_test(many_heads_take_the_largest_tiles),
-                                       cmocka_unit_test(a_16_bit_query_takes_an_f32_bias)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(narrow_types_match_plain_loops),
+        cmocka_unit_test(tf32_matches_plain_loops),
+        cmocka_unit_test(f32_matches_plain_loops),
+        cmocka_unit_test(dropout_and_padding_masks_match_plain_loops),
+        cmocka_unit_test(many_heads_take_the_largest_tiles),
+        cmocka_unit_test(a_16_bit_query_takes_an_f32_bias)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

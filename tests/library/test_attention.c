@@ -55,6 +55,53 @@ static void test_dropout_drops_weights_only_in_training(void **state) {
                  KN_ERROR_ARGUMENT, "dropout");
 }
 
+static void assert_tensors_close(kn_tensor actual, kn_tensor expected, double tolerance) {
+    assert_holds(kn_max_all(kn_abs(kn_sub(actual, expected))), tolerance, 0);
+}
+
+static kn_tensor drop_with_seed(const kn_tensor *qkv, const kn_attention_options *options) {
+    kn_set_seed(7);
+    return kn_scaled_dot_product_attention(qkv[0], qkv[1], qkv[2], options);
+}
+
+/* With the identity for values, the result shows which weights a seed drops. */
+static void check_dropout(int64_t queries, int64_t keys, bool trains_bias) {
+    const kn_shape shapes[] = {KN_SHAPE(2, 3, queries, 8), KN_SHAPE(2, 3, keys, 8),
+                               KN_SHAPE(2, 3, keys, 5), KN_SHAPE(2, 1, 1, keys)};
+    const kn_step step = kn_step_begin();
+    kn_tensor x[4];
+    const int trained = 3 + trains_bias;
+    for (int i = 0; i < 4; i++) {
+        x[i] = kn_sin(pattern_tensor(KN_F32, shapes[i], i + 1));
+        if (i < trained) x[i] = kn_variable_new(x[i], &(kn_variable_options){.trainable = true});
+    }
+    const kn_attention_options options = {.bias = x[3], .dropout = 0.25};
+    const kn_tensor identity = kn_expand(kn_eye(keys, keys, NULL), KN_SHAPE(2, 3, keys, keys));
+    const kn_tensor is_kept =
+        kn_greater_scalar(drop_with_seed((kn_tensor[]){x[0], x[1], identity}, &options), 0);
+    double share = NAN;
+    assert_ok(kn_read_f64(kn_mean_all(kn_cast(is_kept, KN_F32)), &share, 1));
+    assert_close(share, 0.75, 2 / sqrt((double)(6 * queries * keys)));
+    const kn_tensor weights =
+        kn_attention_weights(x[0], x[1], &(kn_attention_options){.bias = x[3]});
+    const kn_tensor plain =
+        kn_matmul(kn_div_scalar(kn_mul(weights, kn_cast(is_kept, KN_F32)), 0.75), x[2]);
+    const kn_tensor y = drop_with_seed(x, &options);
+    assert_tensors_close(y, plain, 1e-4);
+    for (int i = 0; i < trained; i++)
+        assert_tensors_close(kn_grad(kn_sum_all(kn_sin(y)), x[i]),
+                             kn_grad(kn_sum_all(kn_sin(plain)), x[i]), 1e-4);
+    assert_ok(kn_step_end(step));
+    for (int i = 0; i < trained; i++) assert_ok(kn_release(x[i]));
+}
+
+static void test_dropout_and_its_gradients_use_one_mask(void **state) {
+    (void)state;
+    check_dropout(3, 40, false);
+    check_dropout(70, 201, false);
+    check_dropout(33, 64, true);
+}
+
 /* A lone key has all the weight, whatever its bias. Rounding errors would add up over the queries.
  */
 static void test_the_bias_of_a_lone_key_has_no_gradient(void **state) {
@@ -77,6 +124,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         scoped_test(test_cases_from_pytorch),
         scoped_test(test_dropout_drops_weights_only_in_training),
+        scoped_test(test_dropout_and_its_gradients_use_one_mask),
         scoped_test(test_the_bias_of_a_lone_key_has_no_gradient),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

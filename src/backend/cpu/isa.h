@@ -226,6 +226,8 @@ struct kn_isa {
     void (*fold_scores)(const kn_score_tile *tile, float *sums, int64_t sum_rows);
     /* Turns the scores into weights, and the weights' gradients into those of the raw scores. */
     void (*differentiate_scores)(const kn_score_tile *tile, float *gradients, const float *means);
+    /* Zeroes row i of a tile where bit i of the query's word is clear, and scales the rest. */
+    void (*drop_scores)(float *tile, const uint32_t *kept, int keys, float scale);
 };
 
 /* Narrow GEMMs take more rows, to keep enough accumulators in flight. */

@@ -6,12 +6,26 @@
 
 enum { Q, K, V, BIAS };
 enum { SAVED_Y = 3, SAVED_LSE, Y_GRADIENT, GRADIENT_BIAS };
+enum { SCALE, IS_CAUSAL, DROPOUT, SETTING_COUNT };
 
-static kn_attention_operands attention_of(const kn_composite_call *call, int bias_input) {
-    return (kn_attention_operands){
-        call->inputs[Q],   call->inputs[K],
-        call->inputs[V],   call->input_count > bias_input ? call->inputs[bias_input] : KN_ABSENT,
-        call->settings[0], call->settings[1] != 0};
+static kn_attention_operands attention_of(const kn_composite_call *call, bool is_gradient) {
+    const kn_attention_extras extras =
+        kn_attention_extras_of(is_gradient, call->input_count, call->settings[DROPOUT]);
+    return (kn_attention_operands){.q = call->inputs[Q],
+                                   .k = call->inputs[K],
+                                   .v = call->inputs[V],
+                                   .bias = extras.bias ? call->inputs[extras.bias] : KN_ABSENT,
+                                   .scale = call->settings[SCALE],
+                                   .is_causal = call->settings[IS_CAUSAL] != 0,
+                                   .kept = extras.kept ? call->inputs[extras.kept] : KN_ABSENT,
+                                   .kept_scale = extras.kept_scale};
+}
+
+/* Puts the optional inputs after the first `count`, and returns how many there are then. */
+static int add_extras(const kn_attention_operands *at, kn_tensor *inputs, int count) {
+    if (!kn_is_absent(at->bias)) inputs[count++] = at->bias;
+    if (!kn_is_absent(at->kept)) inputs[count++] = at->kept;
+    return count;
 }
 
 /* [B, H or G, m, n] as [B, G, H / G or 1, m, n] in the compute type, so that groups broadcast. */
@@ -59,12 +73,39 @@ static kn_tensor weights_of(const kn_attention_operands *at, kn_tensor *lse) {
     return kn_mul(terms, kn_reciprocal(total));
 }
 
+/* One bit for each weight, which is all that the gradient has to keep of dropout. */
+static kn_tensor draw_kept(const kn_attention_operands *at, double dropout) {
+    const kn_node *q = kn_input("kn_scaled_dot_product_attention", at->q);
+    if (!q) return kn_failed();
+    const int64_t *dims = q->shape->items,
+                  words = kn_ceil_div(kn_tensor_size(at->k, 2), KN_KEYS_IN_WORD);
+    const kn_tensor_options flags = kn_options_like(q, KN_BOOL);
+    const kn_tensor is_kept = kn_random_bernoulli(
+        KN_SHAPE(KN_KEYS_IN_WORD, dims[0], dims[1], dims[2], words), 1 - dropout, &flags);
+    const kn_tensor places = kn_cast(kn_positions(q->device, 5, 0, KN_KEYS_IN_WORD), KN_I32);
+    return kn_cast(kn_sum(kn_shift_left(kn_cast(is_kept, KN_I32), places), KN_AXES(0), NULL),
+                   KN_I32);
+}
+
+/* `x` has the shape of the weights. */
+static kn_tensor after_dropout(const kn_attention_operands *at, kn_tensor x) {
+    if (kn_is_absent(at->kept)) return x;
+    const kn_node *node = kn_input("kn_scaled_dot_product_attention", x);
+    if (!node) return kn_failed();
+    const kn_tensor keys = kn_cast(kn_positions(node->device, 1, 0, node->shape->items[4]), KN_I32);
+    const kn_tensor words =
+        kn_index_select(by_group(at, at->kept), -1, kn_shift_right_scalar(keys, 5));
+    const kn_tensor bits = kn_shift_right(words, kn_bitwise_and_scalar(keys, KN_KEYS_IN_WORD - 1));
+    return kn_where(kn_cast(kn_bitwise_and_scalar(bits, 1), KN_BOOL),
+                    kn_mul_scalar(x, at->kept_scale), kn_number_like(x, 0));
+}
+
 static kn_tensor weighted_values(const kn_attention_operands *at, kn_tensor weights) {
-    return by_head(at, kn_product(weights, by_group(at, at->v), false, false));
+    return by_head(at, kn_product(after_dropout(at, weights), by_group(at, at->v), false, false));
 }
 
 static void decompose(const kn_composite_call *call, kn_tensor *outputs) {
-    const kn_attention_operands at = attention_of(call, BIAS);
+    const kn_attention_operands at = attention_of(call, false);
     kn_tensor lse = KN_ABSENT;
     outputs[0] = weighted_values(&at, weights_of(&at, &lse));
     outputs[1] = kn_flatten(kn_squeeze(lse, -1), 1, 2);
@@ -80,19 +121,19 @@ static kn_tensor sum_over_group(const kn_attention_operands *at, kn_tensor x) {
 static kn_tensor differentiate(const kn_attention_operands *at, kn_tensor y, kn_tensor y_gradient,
                                kn_tensor *gradients) {
     const kn_tensor weights = weights_of(at, NULL), g = by_group(at, y_gradient);
-    const kn_tensor of_weights = kn_product(g, by_group(at, at->v), false, true);
+    const kn_tensor of_weights = after_dropout(at, kn_product(g, by_group(at, at->v), false, true));
     const kn_tensor mean =
         row_sum(kn_is_absent(y) ? kn_mul(weights, of_weights) : kn_mul(g, by_group(at, y)));
     const kn_tensor of_scores = kn_mul(weights, kn_sub(of_weights, mean));
     const kn_tensor of_product = kn_mul_scalar(of_scores, at->scale);
     gradients[Q] = by_head(at, kn_product(of_product, by_group(at, at->k), false, false));
     gradients[K] = sum_over_group(at, kn_product(of_product, by_group(at, at->q), true, false));
-    gradients[V] = sum_over_group(at, kn_product(weights, g, true, false));
+    gradients[V] = sum_over_group(at, kn_product(after_dropout(at, weights), g, true, false));
     return of_scores;
 }
 
 static void decompose_gradient(const kn_composite_call *call, kn_tensor *outputs) {
-    const kn_attention_operands at = attention_of(call, GRADIENT_BIAS);
+    const kn_attention_operands at = attention_of(call, true);
     differentiate(&at, call->inputs[SAVED_Y], call->inputs[Y_GRADIENT], outputs);
 }
 
@@ -107,23 +148,23 @@ static void backward(const kn_composite_call *call, const kn_tensor *outputs,
                                             .decompose = decompose_gradient,
                                             .claim = KN_CLAIM_ATTENTION_GRADIENT,
                                             .order_like = {1 + Q, 1 + K, 1 + V}};
-    const kn_attention_operands at = attention_of(call, BIAS);
+    const kn_attention_operands at = attention_of(call, false);
     const kn_tensor g = output_gradients[0];
     if (kn_is_absent(g)) return;
     if (call->wanted & (1U << BIAS)) {
         input_gradients[BIAS] = kn_flatten(differentiate(&at, KN_ABSENT, g, input_gradients), 1, 2);
         return;
     }
-    kn_apply_composite(
-        &(kn_composite_use){
-            .definition = &definition,
-            .inputs = (kn_tensor[]){at.q, at.k, at.v, outputs[0], outputs[1], g, at.bias},
-            .input_count = GRADIENT_BIAS + !kn_is_absent(at.bias),
-            .settings = call->settings,
-            .setting_count = 2,
-            .output_count = 3,
-            .types = (kn_output_type[]){type_of(at.q), type_of(at.k), type_of(at.v)}},
-        input_gradients);
+    kn_tensor inputs[GRADIENT_BIAS + 2] = {at.q, at.k, at.v, outputs[0], outputs[1], g};
+    kn_apply_composite(&(kn_composite_use){.definition = &definition,
+                                           .inputs = inputs,
+                                           .input_count = add_extras(&at, inputs, GRADIENT_BIAS),
+                                           .settings = call->settings,
+                                           .setting_count = SETTING_COUNT,
+                                           .output_count = 3,
+                                           .types = (kn_output_type[]){type_of(at.q), type_of(at.k),
+                                                                       type_of(at.v)}},
+                       input_gradients);
 }
 
 kn_tensor kn_attend(const kn_attention_operands *at, double dropout) {
@@ -132,22 +173,26 @@ kn_tensor kn_attend(const kn_attention_operands *at, double dropout) {
                                             .backward = backward,
                                             .claim = KN_CLAIM_ATTENTION,
                                             .order_like = {1 + Q}};
-    const bool is_empty = !kn_tensor_count(at->q) || !kn_tensor_count(at->v);
-    if (is_empty || (dropout > 0 && kn_is_training()))
-        return weighted_values(at, kn_dropout(weights_of(at, NULL), dropout));
+    if (!kn_tensor_count(at->q) || !kn_tensor_count(at->v))
+        return weighted_values(at, weights_of(at, NULL));
+    if (!kn_is_training()) dropout = 0;
+    kn_attention_operands drawn = *at;
+    if (dropout > 0) drawn.kept = draw_kept(at, dropout);
+    kn_tensor inputs[BIAS + 2] = {at->q, at->k, at->v};
     kn_output_type types[] = {type_of(at->q), type_of(at->q)};
     types[0].shape.dims[3] = kn_tensor_size(at->v, 3);
     types[1].dtype = kn_compute_dtype(types[1].dtype);
     types[1].shape.rank = 3;
     kn_tensor outputs[2];
-    kn_apply_composite(&(kn_composite_use){.definition = &definition,
-                                           .inputs = (kn_tensor[]){at->q, at->k, at->v, at->bias},
-                                           .input_count = BIAS + !kn_is_absent(at->bias),
-                                           .settings = (double[]){at->scale, at->is_causal},
-                                           .setting_count = 2,
-                                           .output_count = 2,
-                                           .types = types},
-                       outputs);
+    kn_apply_composite(
+        &(kn_composite_use){.definition = &definition,
+                            .inputs = inputs,
+                            .input_count = add_extras(&drawn, inputs, BIAS),
+                            .settings = (double[]){at->scale, at->is_causal, dropout},
+                            .setting_count = SETTING_COUNT,
+                            .output_count = 2,
+                            .types = types},
+        outputs);
     return outputs[0];
 }
 

@@ -9,6 +9,8 @@ typedef struct kn_attention_operands {
     kn_tensor q, k, v, bias;
     double scale;
     bool is_causal;
+    kn_tensor kept; /* which weights dropout leaves, and their scale; kn_attend sets these */
+    double kept_scale;
 } kn_attention_operands;
 
 /* [B, H, L, E]. */

@@ -42,12 +42,11 @@ kn_attention kn_attention_begin(const kn_cpu_kernel *plan, const kn_cpu_launch *
     const kn_claim *claim = plan->kernel->claim;
     const int64_t *q = claim->tensors[Q].dims, *v = claim->tensors[V].dims,
                   lanes = plan->isa->lanes;
-    const int plain_inputs = claim->kind == KN_CLAIM_ATTENTION ? 3 : 6;
     kn_attention work = {.plan = plan,
                          .launch = launch,
                          .scratch = launch ? kn_scratch_of(launch, worker) : NULL,
                          .tensors = claim->tensors,
-                         .bias = claim->input_count > plain_inputs ? plain_inputs : 0,
+                         .extras = kn_claimed_attention_extras(claim),
                          .batch = q[0],
                          .heads = q[1],
                          .groups = v[1],
@@ -66,7 +65,8 @@ kn_attention kn_attention_begin(const kn_cpu_kernel *plan, const kn_cpu_launch *
     work.value_rows = kn_attention_reserve(&work, work.keys, work.pitch);
     work.query_columns = kn_attention_reserve(&work, work.width, KN_TILE_QUERIES);
     work.tile.scores = kn_attention_reserve(&work, KN_TILE_KEYS, KN_TILE_QUERIES);
-    if (work.bias) work.tile.bias = kn_attention_reserve(&work, KN_TILE_KEYS, KN_TILE_QUERIES);
+    if (work.extras.bias)
+        work.tile.bias = kn_attention_reserve(&work, KN_TILE_KEYS, KN_TILE_QUERIES);
     work.tile.largest = reserve_bytes(&work, KN_TILE_QUERIES * sizeof(float));
     work.tile.total = reserve_bytes(&work, KN_TILE_QUERIES * sizeof(float));
     return work;
@@ -77,7 +77,8 @@ double kn_attention_cycles(const kn_attention *work) {
            (double)work->pitch / PRODUCTS_PER_CYCLE;
 }
 
-static float *row_of(const kn_attention *work, int index, int64_t head, int64_t row) {
+/* Of a tensor whose elements have four bytes. */
+static void *row_of(const kn_attention *work, int index, int64_t head, int64_t row) {
     const kn_claim_tensor *tensor = &work->tensors[index];
     return (float *)kn_claim_data(work->launch, index) +
            head / tensor->dims[1] * tensor->strides[0] +
@@ -137,12 +138,27 @@ void kn_attention_score(kn_attention *work, kn_position_run keys) {
     tile->diagonal =
         is_causal(work) ? (int)KN_MIN(work->block.start - keys.start, KN_TILE_KEYS) : KN_TILE_KEYS;
     kn_rows_by_columns(work, tile->scores, work->key_rows, keys, work->query_columns, work->width);
-    if (!work->bias) return;
-    const int64_t *stride = &work->tensors[work->bias].strides[2];
-    const float *bias = row_of(work, work->bias, work->head, work->block.start);
+    if (!work->extras.bias) return;
+    const int64_t *stride = &work->tensors[work->extras.bias].strides[2];
+    const float *bias = row_of(work, work->extras.bias, work->head, work->block.start);
     work->plan->isa->copy_grid(tile->bias, bias + keys.start * stride[1],
                                &(kn_grid){keys.count, tile->queries, KN_TILE_QUERIES, 1, stride[1],
                                           stride[0], sizeof(float)});
+}
+
+void kn_attention_drop(const kn_attention *work, kn_position_run keys, float *tile) {
+    if (!work->extras.kept) return;
+    const int64_t *stride = &work->tensors[work->extras.kept].strides[2];
+    const uint32_t *kept = row_of(work, work->extras.kept, work->head, work->block.start);
+    uint32_t words[KN_TILE_QUERIES] = {0};
+    for (int64_t key = 0; key < keys.count; key += KN_KEYS_IN_WORD) {
+        const int64_t word = (keys.start + key) / KN_KEYS_IN_WORD;
+        for (int64_t i = 0; i < work->block.count; i++)
+            words[i] = kept[i * stride[0] + word * stride[1]];
+        work->plan->isa->drop_scores(tile + key * KN_TILE_QUERIES, words,
+                                     (int)KN_MIN(keys.count - key, KN_KEYS_IN_WORD),
+                                     (float)work->extras.kept_scale);
+    }
 }
 
 /* `b` and `c` have `columns` of each `pitch` elements in use. */
@@ -226,6 +242,7 @@ static void forward_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
             if (keys.count <= 0) break;
             kn_attention_score(&work, keys);
             work.plan->isa->fold_scores(&work.tile, sums, tile ? work.value_width : 0);
+            kn_attention_drop(&work, keys, work.tile.scores);
             kn_add_to_columns(&work, sums, work.value_width, work.value_rows, keys,
                               work.tile.scores);
         }

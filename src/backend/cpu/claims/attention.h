@@ -8,9 +8,9 @@
 
 #include "backend/cpu/kernel.h"
 
-#define KN_TILE_KEYS 96
+#define KN_TILE_KEYS (3 * KN_KEYS_IN_WORD)
 
-/* Tensors of both claims. The bias, if there is one, is the last input. */
+/* The first tensors of both claims. */
 enum { KN_ATTENTION_Q, KN_ATTENTION_K, KN_ATTENTION_V };
 
 /* One thread's work. Its arrays lie in the thread's scratch. */
@@ -20,7 +20,7 @@ typedef struct kn_attention {
     char *scratch;
     size_t scratch_bytes;
     const kn_claim_tensor *tensors;
-    int bias; /* its tensor, or 0 */
+    kn_attention_extras extras;
     int64_t batch, heads, groups, queries, keys, width, value_width;
     int64_t query_blocks;
     int64_t pitch;                       /* of all rows: whole vectors that hold either width */
@@ -62,6 +62,9 @@ kn_position_run kn_attention_tile_keys(const kn_attention *work, int64_t tile);
 
 /* Fills `work->tile` for these keys. */
 void kn_attention_score(kn_attention *work, kn_position_run keys);
+
+/* Applies dropout, if there is any, to a tile of these keys. */
+void kn_attention_drop(const kn_attention *work, kn_position_run keys, float *tile);
 
 /* tile[key][query] = the product of the key's row and the query's column. */
 void kn_rows_by_columns(const kn_attention *work, float *tile, const float *rows,

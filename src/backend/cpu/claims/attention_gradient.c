@@ -87,11 +87,13 @@ static void visit_block(gradient_work *work, kn_position_run tiles, bool for_que
         float *gradients = work->score_gradients;
         kn_attention_score(at, keys);
         kn_rows_by_columns(at, gradients, at->value_rows, keys, work->g_columns, at->value_width);
+        kn_attention_drop(at, keys, gradients);
         at->plan->isa->differentiate_scores(&at->tile, gradients, work->means);
         if (for_query)
             kn_add_to_columns(at, work->query_sums, at->width, at->key_rows, keys, gradients);
         if (!for_keys) continue;
         kn_add_to_rows(at, work->key_sums, keys, at->width, work->query_rows, gradients);
+        kn_attention_drop(at, keys, at->tile.scores);
         kn_add_to_rows(at, work->value_sums, keys, at->value_width, work->g_rows, at->tile.scores);
     }
     if (for_query)

@@ -61,4 +61,14 @@ static void differentiate_scores(const kn_score_tile *given, float *gradients, c
     }
 }
 
+static void drop_scores(float *tile, const uint32_t *kept, int keys, float scale) {
+    for (int query = 0; query < KN_TILE_QUERIES; query += LANES) {
+        ints bits = *(const ints *)(kept + query);
+        for (int key = 0; key < keys; key++, bits >>= 1) {
+            floats *score = tile_vector(tile, key, query);
+            *score = pick((bits & 1) != 0, *score * scale, splat(0));
+        }
+    }
+}
+
 #endif

@@ -81,6 +81,7 @@ const kn_isa ISA_TABLE = {
     .correlate = correlate,
     .fold_scores = fold_scores,
     .differentiate_scores = differentiate_scores,
+    .drop_scores = drop_scores,
 };
 // clang-format on
 

@@ -20,16 +20,9 @@ static bool is_gradient(const kn_claim *claim) {
     return claim->kind == KN_CLAIM_ATTENTION_GRADIENT;
 }
 
-static int bias_input(const kn_claim *claim) {
-    return (is_gradient(claim) ? DY : V) + 1;
-}
-
-static bool has_bias(const kn_claim *claim) {
-    return claim->input_count > bias_input(claim);
-}
-
 static bool has_f32_bias(const kn_claim *claim) {
-    return has_bias(claim) && claim->tensors[bias_input(claim)].dtype == KN_F32;
+    const int bias = kn_claimed_attention_extras(claim).bias;
+    return bias && claim->tensors[bias].dtype == KN_F32;
 }
 
 static bool is_narrow(const kn_attention_kernel *kernel) {
@@ -96,8 +89,10 @@ static bool is_supported(const kn_claim *claim, const kn_cuda_target *target) {
     const bool needs_tensor_cores = q->dtype == KN_F16 || q->dtype == KN_BF16;
     if (needs_tensor_cores ? target->architecture < 80 : q->dtype != KN_F32) return false;
     const int lse = is_gradient(claim) ? LSE : claim->input_count + 1;
-    for (int i = 0; i < claim->input_count + claim->output_count; i++) {
-        const bool is_f32 = i == lse || (i == bias_input(claim) && has_f32_bias(claim));
+    const kn_attention_extras extras = kn_claimed_attention_extras(claim);
+    for (int i = K; i < claim->input_count + claim->output_count; i++) {
+        if (i == extras.kept) continue;
+        const bool is_f32 = i == lse || (i == extras.bias && has_f32_bias(claim));
         if (claim->tensors[i].dtype != (is_f32 ? KN_F32 : q->dtype)) return false;
     }
     return q->dims[COLUMN] <= MAX_HEAD && v->dims[COLUMN] <= MAX_HEAD &&
@@ -114,13 +109,16 @@ int kn_attention_plan(const kn_claim *claim, const kn_cuda_target *target, bool 
     static const kn_attention_pass backward[] = {KN_ATTENTION_QUERY_GRADIENT,
                                                  KN_ATTENTION_KEY_GRADIENT};
     const int count = is_gradient(claim) ? 2 : 1;
+    const kn_attention_extras extras = kn_claimed_attention_extras(claim);
     for (int i = 0; i < count; i++) {
         kernels[i] = (kn_attention_kernel){
             .pass = is_gradient(claim) ? backward[i] : KN_ATTENTION_FORWARD,
             .format = format,
             .head = (int)kn_round_up((size_t)KN_MAX(q->dims[COLUMN], v->dims[COLUMN]), 16),
-            .has_bias = has_bias(claim),
-            .has_f32_bias = has_f32_bias(claim)};
+            .has_bias = extras.bias != 0,
+            .has_f32_bias = has_f32_bias(claim),
+            .has_key_bias = extras.bias && claim->tensors[extras.bias].strides[ROW] == 0,
+            .has_dropout = extras.kept != 0};
         choose_tiling(&kernels[i], claim, target);
     }
     return count;
@@ -142,6 +140,8 @@ void kn_attention_source(const kn_attention_kernel *kernel, kn_text *source) {
                      {"HEAD", kernel->head},
                      {"HAS_BIAS", kernel->has_bias},
                      {"HAS_F32_BIAS", kernel->has_f32_bias},
+                     {"HAS_KEY_BIAS", kernel->has_key_bias},
+                     {"HAS_DROPOUT", kernel->has_dropout},
                      {"WARPS", tiling->warps},
                      {"STRIPS", tiling->strips},
                      {"STEP", tiling->step},
@@ -167,6 +167,7 @@ static attention_tensor tensor_at(const kn_claim_tensor *tensor, uint64_t addres
 attention_arguments kn_attention_arguments(const kn_claim *claim, const uint64_t *addresses,
                                            const uint64_t *parameters, uint64_t workspace) {
     const int64_t *q = claim->tensors[Q].dims, *v = claim->tensors[V].dims;
+    const kn_attention_extras extras = kn_claimed_attention_extras(claim);
     attention_arguments a = {.statistics = kn_device_pointer(workspace),
                              .batches = (int)q[BATCH],
                              .heads = (int)q[HEAD],
@@ -176,13 +177,14 @@ attention_arguments kn_attention_arguments(const kn_claim *claim, const uint64_t
                              .key_width = (int)q[COLUMN],
                              .value_width = (int)v[COLUMN],
                              .is_causal = claim->settings[1] != 0,
-                             .scale = (float)claim->settings[0]};
-    attention_tensor *const forward[] = {&a.q, &a.k, &a.v, &a.bias, &a.y, &a.lse, NULL};
-    attention_tensor *const gradient[] = {&a.q,    &a.k,  &a.v,  &a.y,  &a.lse, &a.dy,
-                                          &a.bias, &a.dq, &a.dk, &a.dv, NULL};
+                             .scale = (float)claim->settings[0],
+                             .kept_scale = (float)extras.kept_scale};
+    attention_tensor *const forward[] = {&a.q, &a.k, &a.v, &a.bias, &a.kept, &a.y, &a.lse, NULL};
+    attention_tensor *const gradient[] = {&a.q,    &a.k,    &a.v,  &a.y,  &a.lse, &a.dy,
+                                          &a.bias, &a.kept, &a.dq, &a.dk, &a.dv,  NULL};
     int next = 0;
     for (attention_tensor *const *to = is_gradient(claim) ? gradient : forward; *to; to++) {
-        if (*to == &a.bias && !has_bias(claim)) continue;
+        if ((*to == &a.bias && !extras.bias) || (*to == &a.kept && !extras.kept)) continue;
         **to = tensor_at(&claim->tensors[next], addresses[next], parameters);
         next++;
     }

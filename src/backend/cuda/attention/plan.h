@@ -37,6 +37,8 @@ typedef struct kn_attention_kernel {
     /* The head size, rounded up to a multiple of 16. */
     int head;
     bool has_bias, has_f32_bias;
+    bool has_key_bias; /* the same for every query, as a padding mask is */
+    bool has_dropout;
     kn_attention_tiling tiling;
 } kn_attention_kernel;
 

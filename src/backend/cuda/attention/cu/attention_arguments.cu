@@ -15,9 +15,9 @@ typedef struct __attribute__((aligned(16))) row_statistics {
 } row_statistics;
 
 typedef struct attention_arguments {
-    attention_tensor q, k, v, bias, y, lse, dy, dq, dk, dv;
+    attention_tensor q, k, v, bias, kept, y, lse, dy, dq, dk, dv;
     row_statistics *statistics; // [batches][heads][queries]
     int batches, heads, groups, queries, keys, key_width, value_width;
     int is_causal;
-    float scale;
+    float scale, kept_scale;
 } attention_arguments;

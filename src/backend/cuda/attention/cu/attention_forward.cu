@@ -13,6 +13,7 @@ KERNEL void kiln_kernel(const attention_arguments a) {
     const matrix k = matrix_of(a.k, at.batch, group, a.keys, a.key_width);
     const matrix v = matrix_of(a.v, at.batch, group, a.keys, a.value_width);
     const matrix bias = matrix_of(a.bias, at.batch, at.head, a.queries, a.keys);
+    const matrix kept = matrix_of(a.kept, at.batch, at.head, a.queries, a.keys);
 
     start_tile(0, OWN_ROWS, q, block_query);
     start_tile(OWN_BYTES, STEP, k, 0);
@@ -63,6 +64,7 @@ KERNEL void kiln_kernel(const attention_arguments a) {
                 scores[s][j][i] = score_exp(scores[s][j][i] - peak[s][i / 2]);
                 total[s][i / 2] += scores[s][j][i];
             }
+            drop_weights(scores, kept, first_query, key, 1);
             mix_rows(sums, scores, tile + STEP_BYTES);
         }
         finish_copies();
@@ -75,7 +77,7 @@ KERNEL void kiln_kernel(const attention_arguments a) {
         UNROLL for (int half = 0; half < 2; half++) {
             const int query = first_query + 16 * s + FRAGMENT_ROW(2 * half);
             const float sum = row_sum(total[s][half]);
-            factor[s][half] = sum == 0 ? 0 : 1 / sum;
+            factor[s][half] = sum == 0 ? 0 : a.kept_scale / sum;
             if (query >= a.queries || (LANE & 3)) continue;
             *(float *)element_at(lse, query, 0) =
                 sum == 0 ? INFINITY : fmaf(largest[s][half], 1 / SCORE_UNIT, logf(sum));

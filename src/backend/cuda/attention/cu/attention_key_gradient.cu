@@ -34,6 +34,7 @@ KERNEL void kiln_kernel(const attention_arguments a) {
         const matrix q = matrix_of(a.q, at.batch, head, a.queries, a.key_width);
         const matrix dy = matrix_of(a.dy, at.batch, head, a.queries, a.value_width);
         const matrix bias = matrix_of(a.bias, at.batch, head, a.queries, a.keys);
+        const matrix kept = matrix_of(a.kept, at.batch, head, a.queries, a.keys);
         const row_statistics *saved =
             a.statistics + ((int64_t)at.batch * a.heads + head) * a.queries;
         start_queries(2 * OWN_BYTES, q, dy, saved, start_query);
@@ -62,7 +63,6 @@ KERNEL void kiln_kernel(const attention_arguments a) {
                         score_exp(shifted_score(weights[s][j][i], a.scale, bias,
                                                 query + 8 * j + FRAGMENT_COLUMN(i),
                                                 first_key + 16 * s + FRAGMENT_ROW(i), column.lse));
-                    slopes[s][j][i] -= column.overlap;
                 }
                 if (a.is_causal && first_key + WARP_ROWS > query + 1) {
                     const int lead = first_key + FRAGMENT_ROW(0) - query - FRAGMENT_COLUMN(0);
@@ -70,7 +70,17 @@ KERNEL void kiln_kernel(const attention_arguments a) {
                         if (lead > 8 * j + i % 2 - 16 * s - 8 * (i / 2)) weights[s][j][i] = 0;
                     }
                 }
-                FOR_EACH(s, j, i, STEP) slopes[s][j][i] *= weights[s][j][i];
+                FOR_EACH(s, j, i, STEP) {
+                    const int column = 8 * j + FRAGMENT_COLUMN(i);
+                    const bool is_kept =
+                        kept_bits(kept, query + column, first_key + FRAGMENT_ROW(0)) &
+                        1U << (16 * s + i / 2 * 8);
+                    const float slope = !HAS_DROPOUT ? slopes[s][j][i]
+                                        : is_kept    ? slopes[s][j][i] * a.kept_scale
+                                                     : 0;
+                    slopes[s][j][i] = (slope - statistics[column].overlap) * weights[s][j][i];
+                    if (!is_kept) weights[s][j][i] = 0;
+                }
                 mix_rows(dv, weights, tile + STEP_BYTES);
                 mix_rows(dk, slopes, tile);
             }
@@ -79,7 +89,10 @@ KERNEL void kiln_kernel(const attention_arguments a) {
         }
     }
 
-    FOR_EACH(s, j, i, HEAD) dk[s][j][i] *= a.scale;
+    FOR_EACH(s, j, i, HEAD) {
+        dk[s][j][i] *= a.scale;
+        dv[s][j][i] *= a.kept_scale;
+    }
     store_rows(matrix_of(a.dk, at.batch, at.head, a.keys, a.key_width), first_key, k_strips, dk);
     store_rows(matrix_of(a.dv, at.batch, at.head, a.keys, a.value_width), first_key, v_strips, dv);
 }

@@ -151,10 +151,31 @@ DEVICE void mix_rows(float sums[STRIPS][HEAD / 8][4], float weights[STRIPS][STEP
 DEVICE float shifted_score(float product, float scale, matrix bias, int row, int column,
                            float shift) {
     if (!HAS_BIAS) return fmaf(product, scale * SCORE_UNIT, -shift);
-    const bool exists = row < bias.rows && column < bias.columns;
-    const char *address = element_at(bias, row, column);
-    const float term = !exists ? 0 : HAS_F32_BIAS ? *(const float *)address : read_element(address);
-    return fmaf(product, scale, term) - shift;
+    // What lies past the end reads the last element, so that no load waits for a branch, and the
+    // compiler can share the loads of a bias that is the same in every row.
+    const char *address =
+        element_at(bias, HAS_KEY_BIAS ? 0 : min(row, bias.rows - 1), min(column, bias.columns - 1));
+    const float term = HAS_F32_BIAS ? *(const float *)address : read_element(address);
+    return fmaf(product, scale, row < bias.rows ? term : 0) - shift;
+}
+
+// Whether dropout leaves the weights of one query, a bit for each key from `key` to the end of its
+// word.
+DEVICE unsigned kept_bits(matrix kept, int query, int key) {
+    if (!HAS_DROPOUT) return ~0U;
+    const char *word = element_at(kept, min(query, kept.rows - 1), min(key, kept.columns - 1) >> 5);
+    return *(const unsigned *)word >> (key & 31);
+}
+
+// For a warp that owns queries: zeroes what dropout drops, and scales the rest.
+DEVICE void drop_weights(float weights[STRIPS][STEP / 8][4], matrix kept, int first_query,
+                         int first_key, float scale) {
+    if (!HAS_DROPOUT) return;
+    FOR_EACH(s, j, i, STEP) {
+        const unsigned bits = kept_bits(kept, first_query + 16 * s + FRAGMENT_ROW(i),
+                                        first_key + j / 4 * 32 + FRAGMENT_COLUMN(0));
+        weights[s][j][i] = bits & 1U << (j % 4 * 8 + i % 2) ? weights[s][j][i] * scale : 0;
+    }
 }
 
 // For a warp that owns queries: overwrites the scores of keys that are past the end or in the

@@ -46,6 +46,7 @@ KERNEL void kiln_kernel(const attention_arguments a) {
     const matrix dy = matrix_of(a.dy, at.batch, at.head, a.queries, a.value_width);
     const matrix lse = matrix_of(a.lse, at.batch, at.head, a.queries, 1);
     const matrix bias = matrix_of(a.bias, at.batch, at.head, a.queries, a.keys);
+    const matrix kept = matrix_of(a.kept, at.batch, at.head, a.queries, a.keys);
 
     start_tile(0, OWN_ROWS, q, block_query);
     start_tile(OWN_BYTES, OWN_ROWS, dy, block_query);
@@ -87,6 +88,7 @@ KERNEL void kiln_kernel(const attention_arguments a) {
                     scores[s][j][i], a.scale, bias, first_query + 16 * s + FRAGMENT_ROW(i),
                     key + 8 * j + FRAGMENT_COLUMN(i), statistics[s][i / 2].lse));
             }
+            drop_weights(slopes, kept, first_query, key, a.kept_scale);
             hide_keys(scores, 0, first_query, key, a.keys, a.is_causal);
             FOR_EACH(s, j, i, STEP) {
                 total[s][i / 2] += scores[s][j][i];
