@@ -34,6 +34,19 @@ typedef enum kn_claim_kind {
      * v; the settings of KN_CLAIM_ATTENTION. */
     KN_CLAIM_ATTENTION_GRADIENT,
 
+    /* from_input [D, B, T, G * H], hidden and cell [D, B, H], weight [D, G * H, H], bias
+     * [D, 1, G * H] or a number, is_real (bool) [D, B, T, 1] => hiddens [D, B, T, H], sums
+     * [D, B, T, G * H], cells [D, B, T, H]; the kn_recurrence, whether there is padding.
+     * One layer of D directions and G gates. An input that it has no use for repeats `hidden`, and
+     * it has the first kn_recurrence_output_count outputs. `sums` is a GRU's W_hh h + b_hh and what
+     * goes into an LSTM's gates; it and `cells` have the compute type. A step that is not real
+     * leaves the state as it was. */
+    KN_CLAIM_RECURRENCE,
+
+    /* Its inputs, its outputs and their gradients => the gradients of W_hh h and of hidden, and
+     * then of a GRU's from_input or an LSTM's cell; the same settings. */
+    KN_CLAIM_RECURRENCE_GRADIENT,
+
     /* x [M, K], words (i32) [N, K * bits / 32], scales (f32) [N, K / block] => y [M, N]; the bits,
      * 8 or 4. y = x w', where w is the matrix of kn_quantized. */
     KN_CLAIM_QUANTIZED_PRODUCT,
@@ -57,6 +70,25 @@ typedef enum kn_claim_kind {
     /* A user's op; see kernel/custom.h. */
     KN_CLAIM_CUSTOM
 } kn_claim_kind;
+
+typedef enum kn_recurrence {
+    KN_RECURRENCE_TANH,
+    KN_RECURRENCE_RELU,
+    KN_RECURRENCE_LSTM,
+    KN_RECURRENCE_GRU
+} kn_recurrence;
+
+enum { KN_RECURRENT_FROM_INPUT, KN_RECURRENT_HIDDEN, KN_RECURRENT_IS_REAL = 5 };
+
+#define KN_RECURRENT_MOST_OUTPUTS 3
+
+static inline int kn_gate_count(kn_recurrence kind) {
+    return kind == KN_RECURRENCE_LSTM ? 4 : kind == KN_RECURRENCE_GRU ? 3 : 1;
+}
+
+static inline int kn_recurrence_output_count(kn_recurrence kind) {
+    return kind == KN_RECURRENCE_LSTM ? 3 : kind == KN_RECURRENCE_GRU ? 2 : 1;
+}
 
 enum { KN_QUANTIZED_X, KN_QUANTIZED_WORDS, KN_QUANTIZED_SCALES, KN_QUANTIZED_Y };
 

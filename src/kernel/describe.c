@@ -47,6 +47,8 @@ static const char *claim_name(const kn_claim *claim) {
     case KN_CLAIM_POOL_GRADIENT: return "pool gradient";
     case KN_CLAIM_ATTENTION: return "attention";
     case KN_CLAIM_ATTENTION_GRADIENT: return "attention gradient";
+    case KN_CLAIM_RECURRENCE: return "recurrent layer";
+    case KN_CLAIM_RECURRENCE_GRADIENT: return "recurrent layer gradient";
     case KN_CLAIM_QUANTIZED_PRODUCT: return "quantized product";
     case KN_CLAIM_CUSTOM: return ((const kn_custom_kernels *)claim->definition)->name;
     default: return "claim";

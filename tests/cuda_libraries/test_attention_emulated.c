@@ -1,6 +1,18 @@
 /* The attention kernels' own source, run on an emulated GPU. */
 #include "attention_case.h"
+#include "backend/cuda/attention/plan.h"
 #include "emulated_warp.h"
+
+static kn_attention_kernel running;
+
+#define HEAD (running.head)
+#define HAS_BIAS (running.has_bias)
+#define HAS_KEY_BIAS (running.has_key_bias)
+#define HAS_DROPOUT (running.has_dropout)
+#define HAS_F32_BIAS (running.has_f32_bias)
+#define STRIPS (running.tiling.strips)
+#define STEP (running.tiling.step)
+#define KEEPS_FRAGMENTS (running.tiling.keeps_fragments)
 
 #include "backend/cuda/attention/cu/attention_tiles.cu"
 
@@ -20,7 +32,7 @@ static attention_arguments arguments;
 
 static void run_pass(void) {
     void (*const passes[])(attention_arguments) = {forward, query_gradient, key_gradient};
-    passes[gpu.kernel.pass](arguments);
+    passes[running.pass](arguments);
 }
 
 static void emulate(const kn_kernel *kernel, bool allows_tf32, void *const *arrays,
@@ -33,19 +45,19 @@ static void emulate(const kn_kernel *kernel, bool allows_tf32, void *const *arra
     const int count = kn_attention_plan(kernel->claim, &target, allows_tf32, kernels);
     assert_true(count > 0);
     for (int i = 0; i < count; i++) {
-        assert_true(kn_attention_shared_bytes(&kernels[i]) <= target.max_shared_bytes);
-        for (int block = 0; block < kn_attention_blocks(&kernels[i], kernel->claim); block++)
-            run_block(&kernels[i], block, run_pass);
+        running = kernels[i];
+        const emulated_launch launch = {run_pass, running.format, running.tiling.warps,
+                                        kn_attention_shared_bytes(&running)};
+        assert_true(launch.shared_bytes <= target.max_shared_bytes);
+        for (int block = 0; block < kn_attention_blocks(&running, kernel->claim); block++)
+            run_blocks(launch, block, 1);
     }
     free(workspace);
 }
 
 /* With no multiprocessors to fill, small cases get the tiles of large ones. */
 static void check_on(int multiprocessors, int shared_kilobytes, attention_case test) {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-    print_message("skipped: sanitizers do not follow a switch of stacks\n");
-    skip();
-#endif
+    skip_under_sanitizers();
     target = (kn_cuda_target){.architecture = 90,
                               .multiprocessors = multiprocessors,
                               .max_shared_bytes = shared_kilobytes << 10};

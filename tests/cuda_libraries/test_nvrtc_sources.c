@@ -2,6 +2,7 @@
 #include "arrays.h"
 #include "backend/cuda/attention/plan.h"
 #include "backend/cuda/libraries/staged.h"
+#include "backend/cuda/recurrence/plan.h"
 
 #include <stdio.h>
 
@@ -51,7 +52,7 @@ static void claims_are_declined_only_where_they_cannot_run(void **state) {
     kn_attention_kernel kernels[KN_ATTENTION_MAX_KERNELS];
     assert_int_equal(plan(claim_of(false, KN_F16, 128, false), 86, 99, false, kernels), 1);
     assert_int_equal(plan(claim_of(true, KN_F32, 128, true), 75, 64, true, kernels), 2);
-    assert_int_equal(kernels[1].format, KN_ATTENTION_F32);
+    assert_int_equal(kernels[1].format, KN_WARP_F32);
     assert_true(kn_attention_shared_bytes(&kernels[1]) <= 64 << 10);
     assert_int_equal(plan(claim_of(true, KN_F32, 128, true), 75, 48, true, kernels), 0);
     assert_int_equal(plan(claim_of(false, KN_F16, 64, false), 75, 64, false, kernels), 0);
@@ -75,8 +76,28 @@ static void attention_compiles_in_each_format(void **state) {
     (void)state;
     compile_attention(claim_of(true, KN_BF16, 16, false), 90, false);
     compile_attention(claim_of(false, KN_F16, 16, true), 80, false);
+    kn_claim with_dropout = claim_of(true, KN_BF16, 16, true);
+    with_dropout.settings[2] = 0.1;
+    compile_attention(with_dropout, 90, false);
     compile_attention(claim_of(false, KN_F32, 16, false), 86, true);
     compile_attention(claim_of(false, KN_F32, 16, false), 75, false);
+}
+
+static void recurrent_layers_compile_in_each_format(void **state) {
+    (void)state;
+    const kn_recurrence kinds[] = {KN_RECURRENCE_GRU, KN_RECURRENCE_LSTM, KN_RECURRENCE_TANH,
+                                   KN_RECURRENCE_GRU};
+    for (int format = KN_WARP_F32; format <= KN_WARP_BF16; format++) {
+        kn_text source = {0};
+        kn_recurrence_source(&(kn_recurrence_plan){.kind = kinds[format],
+                                                   .is_gradient = format % 2,
+                                                   .format = (kn_warp_format)format,
+                                                   .units = 16,
+                                                   .slices = 1},
+                             &source);
+        compile(kn_text_string(&source), format == KN_WARP_F32 ? 75 : 90);
+        kn_text_free(&source);
+    }
 }
 
 static void the_helpers_compile(void **state) {
@@ -91,6 +112,8 @@ static void the_helpers_compile(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(claims_are_declined_only_where_they_cannot_run),
-        cmocka_unit_test(attention_compiles_in_each_format), cmocka_unit_test(the_helpers_compile)};
+        cmocka_unit_test(attention_compiles_in_each_format),
+        cmocka_unit_test(recurrent_layers_compile_in_each_format),
+        cmocka_unit_test(the_helpers_compile)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

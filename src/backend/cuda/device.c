@@ -6,6 +6,7 @@
 #include "backend/cuda/executable.h"
 #include "backend/cuda/libraries/libraries.h"
 #include "backend/cuda/memory.h"
+#include "backend/cuda/recurrence/recurrence.h"
 #include "base/settings.h"
 
 #include <stdio.h>
@@ -99,7 +100,8 @@ static kn_status start(kn_cuda *cuda, int adapter) {
         .resident_threads = (int64_t)multiprocessors *
                             attribute(gpu, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR),
         .max_narrow_count = INT32_MAX - (1 << 20), /* threads past the end must not wrap */
-        .max_shared_bytes = attribute(gpu, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)};
+        .max_shared_bytes = attribute(gpu, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+        .launches_cooperatively = attribute(gpu, CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH) > 0};
     KN_TRY(kn_cuda_open_compiler(cuda, capability_of(gpu)));
     cuda->overlaps_launches = cuda->target.architecture >= 90 && driver_version >= 12030;
     KN_TRY(kn_cuda_open_context(cuda, gpu));
@@ -133,11 +135,8 @@ static const char *missing_libraries(void *device) {
 }
 
 static bool claims(void *device, const kn_claim *claim) {
-    if (kn_cuda_writes_claim(claim)) return true;
-    if (kn_cuda_enter(device) != KN_OK) return false;
-    const bool is_taken = kn_cuda_claims_attention(device, claim);
-    kn_cuda_leave();
-    return is_taken;
+    return kn_cuda_writes_claim(claim) || kn_cuda_claims_attention(device, claim) ||
+           kn_cuda_claims_recurrence(device, claim);
 }
 
 const kn_backend kn_cuda_backend = {

@@ -6,6 +6,7 @@
 #include "backend/cuda/codegen/write.h"
 #include "backend/cuda/compile.h"
 #include "backend/cuda/graph.h"
+#include "backend/cuda/recurrence/recurrence.h"
 #include "backend/cuda/schedule.h"
 #include "backend/cuda/tune/choose.h"
 #include "backend/cuda/tune/timing.h"
@@ -49,9 +50,10 @@ static kn_status choose(kn_cuda *cuda, const kn_kernel *kernel, bool allows_tf32
         if (!cuda->forced_tiling) return kn_cuda_choose_product(cuda, kernel, allows_tf32, choice);
         choice->tiling = cuda->forced_tiling - 1;
     }
-    if (kernel->kind == KN_KERNEL_CLAIM && !kn_cuda_writes_claim(kernel->claim))
-        return kn_cuda_attention_routine(cuda, kernel, allows_tf32, &choice->routine);
-    return KN_OK;
+    if (kernel->kind != KN_KERNEL_CLAIM || kn_cuda_writes_claim(kernel->claim)) return KN_OK;
+    if (kn_cuda_claims_recurrence(cuda, kernel->claim))
+        return kn_cuda_recurrence_routine(cuda, kernel, allows_tf32, &choice->routine);
+    return kn_cuda_attention_routine(cuda, kernel, allows_tf32, &choice->routine);
 }
 
 /* A user's kernel is compiled apart, so that its errors carry its name. */

@@ -1,5 +1,5 @@
 /* A routine is what runs in place of a generated kernel: a call of cuBLASLt or cuDNN for a matmul
- * or a convolution, or Kiln's fused attention. */
+ * or a convolution, or Kiln's hand-written attention or recurrent layer. */
 #ifndef KILN_BACKEND_CUDA_ROUTINE_H
 #define KILN_BACKEND_CUDA_ROUTINE_H
 

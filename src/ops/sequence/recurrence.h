@@ -4,18 +4,7 @@
 
 #include "ops/support.h"
 
-typedef enum kn_recurrence {
-    KN_RECURRENCE_TANH,
-    KN_RECURRENCE_RELU,
-    KN_RECURRENCE_LSTM,
-    KN_RECURRENCE_GRU
-} kn_recurrence;
-
 #define KN_MAX_GATES 4
-
-static inline int kn_gate_count(kn_recurrence kind) {
-    return kind == KN_RECURRENCE_LSTM ? 4 : kind == KN_RECURRENCE_GRU ? 3 : 1;
-}
 
 /* One time step, with what its gradient needs. */
 typedef struct kn_gate_values {

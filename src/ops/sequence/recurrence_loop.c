@@ -4,16 +4,11 @@
 #include "ops/sequence/recurrence.h"
 #include "ops/shape/slicing.h"
 
-/* The outputs, each for every step. An RNN has one, a GRU two and an LSTM three. SUMS is what goes
- * into an LSTM's gates, and a GRU's W_hh h + b_hh. */
-enum { HIDDENS, SUMS, CELLS, MOST_OUTPUTS };
-
-/* The inputs; one that a layer has no use for repeats HIDDEN. After them, the gradient's composite
- * has the outputs and then their gradients. Those of saved outputs give second derivatives. */
+/* The tensors of KN_CLAIM_RECURRENCE and its gradient. The gradients of the saved outputs give
+ * second derivatives. */
 enum { FROM_INPUT, HIDDEN, CELL, WEIGHT, BIAS, IS_REAL, INPUT_COUNT };
-
-/* The gradient's outputs: those of the first three inputs, and that of W_hh h + b_hh. */
-enum { FROM_HIDDEN = CELL + 1, GRADIENT_COUNT };
+enum { HIDDENS, SUMS, CELLS, MOST_OUTPUTS };
+enum { OF_PRODUCT, OF_HIDDEN, OF_OTHER, MOST_GRADIENTS };
 
 enum { STEP_AXIS = 2 };
 
@@ -28,17 +23,13 @@ typedef struct layer_run {
     kn_loop_axis along;
 } layer_run;
 
-static int output_count_of(kn_recurrence kind) {
-    return kind == KN_RECURRENCE_LSTM ? 3 : kind == KN_RECURRENCE_GRU ? 2 : 1;
-}
-
 static layer_run run_of(const kn_composite_call *call) {
     const kn_recurrence kind = (kn_recurrence)call->settings[0];
     return (layer_run){.inputs = call->inputs,
                        .kind = kind,
                        .dtype = kn_tensor_dtype(call->inputs[FROM_INPUT]),
                        .has_padding = call->settings[1] != 0,
-                       .output_count = output_count_of(kind),
+                       .output_count = kn_recurrence_output_count(kind),
                        .steps = kn_tensor_size(call->inputs[FROM_INPUT], STEP_AXIS)};
 }
 
@@ -178,13 +169,12 @@ static void decompose_gradient(const kn_composite_call *call, kn_tensor *outputs
     if (!kn_is_absent(carried.hidden))
         kn_loop_carry(loop, carried.hidden, before.hidden, &last.hidden);
     if (has_cell) kn_loop_carry(loop, carried.cell, before.cell, &last.cell);
-    kn_loop_stack(loop, from_hidden, run.along, &outputs[FROM_HIDDEN]);
-    if (is_gru) kn_loop_stack(loop, from_input, run.along, &outputs[FROM_INPUT]);
+    kn_loop_stack(loop, from_hidden, run.along, &outputs[OF_PRODUCT]);
+    if (is_gru) kn_loop_stack(loop, from_input, run.along, &outputs[OF_OTHER]);
     kn_loop_end(loop);
-    if (!is_gru) outputs[FROM_INPUT] = outputs[FROM_HIDDEN];
-    outputs[HIDDEN] =
+    outputs[OF_HIDDEN] =
         kn_cast(plus(product_with_weight(&run, first, false), last.hidden), run.dtype);
-    outputs[CELL] = has_cell ? kn_cast(last.cell, run.dtype) : outputs[HIDDEN];
+    if (has_cell) outputs[OF_OTHER] = kn_cast(last.cell, run.dtype);
 }
 
 static kn_output_type type_of(kn_tensor x) {
@@ -202,9 +192,11 @@ static kn_tensor weight_gradient(const layer_run *run, kn_tensor hiddens, kn_ten
 static void backward(const kn_composite_call *call, const kn_tensor *outputs,
                      const kn_tensor *output_gradients, kn_tensor *input_gradients) {
     static const kn_composite definition = {.name = "recurrent layer gradient",
-                                            .decompose = decompose_gradient};
+                                            .decompose = decompose_gradient,
+                                            .claim = KN_CLAIM_RECURRENCE_GRADIENT};
     const layer_run run = run_of(call);
-    kn_tensor inputs[INPUT_COUNT + 2 * MOST_OUTPUTS], found[GRADIENT_COUNT];
+    const bool is_gru = run.kind == KN_RECURRENCE_GRU, has_cell = run.kind == KN_RECURRENCE_LSTM;
+    kn_tensor inputs[INPUT_COUNT + 2 * MOST_OUTPUTS], found[MOST_GRADIENTS];
     memcpy(inputs, call->inputs, INPUT_COUNT * sizeof *inputs);
     for (int i = 0; i < run.output_count; i++) {
         inputs[INPUT_COUNT + i] = outputs[i];
@@ -212,28 +204,29 @@ static void backward(const kn_composite_call *call, const kn_tensor *outputs,
             kn_is_absent(output_gradients[i]) ? kn_zeros_like(outputs[i]) : output_gradients[i];
     }
     const kn_output_type sequence = type_of(inputs[FROM_INPUT]), state = type_of(inputs[HIDDEN]);
-    kn_apply_composite(
-        &(kn_composite_use){.definition = &definition,
-                            .inputs = inputs,
-                            .input_count = INPUT_COUNT + 2 * run.output_count,
-                            .settings = call->settings,
-                            .setting_count = 2,
-                            .output_count = GRADIENT_COUNT,
-                            .types = (kn_output_type[]){sequence, state, state, sequence}},
-        found);
-    input_gradients[FROM_INPUT] = found[FROM_INPUT];
-    input_gradients[HIDDEN] = found[HIDDEN];
-    if (run.kind == KN_RECURRENCE_LSTM) input_gradients[CELL] = found[CELL];
+    kn_apply_composite(&(kn_composite_use){.definition = &definition,
+                                           .inputs = inputs,
+                                           .input_count = INPUT_COUNT + 2 * run.output_count,
+                                           .settings = call->settings,
+                                           .setting_count = 2,
+                                           .output_count = OF_OTHER + (is_gru || has_cell),
+                                           .types = (kn_output_type[]){sequence, state,
+                                                                       is_gru ? sequence : state}},
+                       found);
+    input_gradients[FROM_INPUT] = found[is_gru ? OF_OTHER : OF_PRODUCT];
+    input_gradients[HIDDEN] = found[OF_HIDDEN];
+    if (has_cell) input_gradients[CELL] = found[OF_OTHER];
     if (call->wanted & (1U << WEIGHT))
-        input_gradients[WEIGHT] = weight_gradient(&run, outputs[HIDDENS], found[FROM_HIDDEN]);
+        input_gradients[WEIGHT] = weight_gradient(&run, outputs[HIDDENS], found[OF_PRODUCT]);
     /* The backward sweep sums it to the bias's shape. */
-    if (run.kind == KN_RECURRENCE_GRU)
-        input_gradients[BIAS] = kn_flatten(found[FROM_HIDDEN], 1, STEP_AXIS);
+    if (is_gru) input_gradients[BIAS] = kn_flatten(found[OF_PRODUCT], 1, STEP_AXIS);
 }
 
 kn_recurrent_state kn_run_recurrence(const kn_recurrent_sequence *layer) {
-    static const kn_composite definition = {
-        .name = "recurrent layer", .decompose = decompose, .backward = backward};
+    static const kn_composite definition = {.name = "recurrent layer",
+                                            .decompose = decompose,
+                                            .backward = backward,
+                                            .claim = KN_CLAIM_RECURRENCE};
     kn_tensor inputs[] = {layer->from_input, layer->initial.hidden, layer->initial.cell,
                           layer->weight,     layer->bias,           layer->is_real};
     for (int i = 0; i < INPUT_COUNT; i++) {
@@ -250,7 +243,7 @@ kn_recurrent_state kn_run_recurrence(const kn_recurrent_sequence *layer) {
                             .input_count = INPUT_COUNT,
                             .settings = (double[]){layer->kind, !kn_is_absent(layer->is_real)},
                             .setting_count = 2,
-                            .output_count = output_count_of(layer->kind),
+                            .output_count = kn_recurrence_output_count(layer->kind),
                             .types = types},
         outputs);
     if (layer->kind != KN_RECURRENCE_LSTM) return (kn_recurrent_state){.hidden = outputs[HIDDENS]};

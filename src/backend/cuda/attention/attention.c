@@ -3,8 +3,7 @@
 #include "backend/cuda/attention/attention.h"
 
 #include "backend/cuda/attention/plan.h"
-#include "backend/cuda/compile.h"
-#include "backend/cuda/saved_source.h"
+#include "backend/cuda/warp/load.h"
 #include "base/memory.h"
 
 typedef struct attention {
@@ -19,8 +18,7 @@ static kn_status launch(kn_cuda_routine *routine, const kn_cuda_call *call) {
     const attention *self = (attention *)routine;
     const kn_claim *claim = self->claim;
     uint64_t addresses[KN_MAX_CLAIM_TENSORS] = {0};
-    for (int i = 0; i < claim->input_count + claim->output_count; i++)
-        addresses[i] = call->buffers[claim->tensors[i].buffer];
+    kn_find_claim_buffers(claim, call, addresses);
     attention_arguments arguments =
         kn_attention_arguments(claim, addresses, call->parameters, call->workspace);
     for (int i = 0; i < self->count; i++) {
@@ -41,29 +39,11 @@ static void free_attention(kn_cuda_routine *routine) {
 
 static kn_status compile(kn_cuda *cuda, const kn_kernel *kernel, attention *self) {
     kn_text texts[KN_ATTENTION_MAX_KERNELS] = {0};
-    const char *sources[KN_ATTENTION_MAX_KERNELS] = {0};
-    kn_status status = KN_OK;
-    for (int i = 0; i < self->count; i++) {
-        kn_attention_source(&self->kernels[i], &texts[i]);
-        sources[i] = kn_text_string(&texts[i]);
-        if (texts[i].failed) status = KN_ERROR_MEMORY;
-        if (status == KN_OK) status = kn_cuda_save_source(kernel, sources[i]);
-    }
-    if (status == KN_OK)
-        status = kn_cuda_compile(cuda, sources, (size_t)self->count, self->functions);
-    for (int i = 0; i < self->count; i++) {
-        kn_text_free(&texts[i]);
-        if (status != KN_OK) continue;
-        status =
-            kn_cu_check(kn_cu.cuFuncSetAttribute(self->functions[i],
-                                                 CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                                                 kn_attention_shared_bytes(&self->kernels[i])),
-                        "give attention its shared memory");
-    }
-    return status;
+    for (int i = 0; i < self->count; i++) kn_attention_source(&self->kernels[i], &texts[i]);
+    return kn_load_warp_kernels(cuda, kernel, texts, self->count, self->functions);
 }
 
-bool kn_cuda_claims_attention(kn_cuda *cuda, const kn_claim *claim) {
+bool kn_cuda_claims_attention(const kn_cuda *cuda, const kn_claim *claim) {
     kn_attention_kernel kernels[KN_ATTENTION_MAX_KERNELS];
     return kn_attention_plan(claim, &cuda->target, false, kernels) > 0;
 }
@@ -81,11 +61,10 @@ kn_status kn_cuda_attention_routine(kn_cuda *cuda, const kn_kernel *kernel, bool
         kn_free(self);
         return status;
     }
-    self->routine = (kn_cuda_routine){
-        .name = self->claim->kind == KN_CLAIM_ATTENTION ? "attention" : "attention gradient",
-        .workspace_bytes = kn_attention_workspace_bytes(self->claim),
-        .launch = launch,
-        .free = free_attention};
+    self->routine = (kn_cuda_routine){.name = kn_kernel_kind_name(kernel),
+                                      .workspace_bytes = kn_attention_workspace_bytes(self->claim),
+                                      .launch = launch,
+                                      .free = free_attention};
     *routine = &self->routine;
     return KN_OK;
 }

@@ -6,7 +6,7 @@
 #include "backend/cuda/routine.h"
 
 /* Whether the claim is attention or its gradient, with types and sizes that these kernels run. */
-bool kn_cuda_claims_attention(kn_cuda *cuda, const kn_claim *claim);
+bool kn_cuda_claims_attention(const kn_cuda *cuda, const kn_claim *claim);
 
 /* For the kernel of such a claim. The caller frees the routine. */
 kn_status kn_cuda_attention_routine(kn_cuda *cuda, const kn_kernel *kernel, bool allows_tf32,

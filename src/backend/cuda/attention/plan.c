@@ -5,9 +5,8 @@
 #include "backend/cuda/pointer.h"
 #include "base/memory.h"
 
-extern const char kn_cu_warp[], kn_cu_attention_arguments[], kn_cu_attention_tiles[],
-    kn_cu_attention_products[], kn_cu_attention_forward[], kn_cu_attention_query_gradient[],
-    kn_cu_attention_key_gradient[];
+extern const char kn_cu_attention_arguments[], kn_cu_attention_tiles[], kn_cu_attention_products[],
+    kn_cu_attention_forward[], kn_cu_attention_query_gradient[], kn_cu_attention_key_gradient[];
 
 #define MAX_HEAD 128
 #define LEAST_SHARED_BYTES (64 << 10) /* in which the smallest tiles of the widest head fit */
@@ -26,7 +25,7 @@ static bool has_f32_bias(const kn_claim *claim) {
 }
 
 static bool is_narrow(const kn_attention_kernel *kernel) {
-    return kernel->format == KN_ATTENTION_F16 || kernel->format == KN_ATTENTION_BF16;
+    return kernel->format == KN_WARP_F16 || kernel->format == KN_WARP_BF16;
 }
 
 static int own_rows(const kn_attention_kernel *kernel) {
@@ -86,8 +85,7 @@ static bool is_supported(const kn_claim *claim, const kn_cuda_target *target) {
     if (claim->kind != KN_CLAIM_ATTENTION && !is_gradient(claim)) return false;
     if (target->max_shared_bytes < LEAST_SHARED_BYTES) return false;
     const kn_claim_tensor *q = &claim->tensors[Q], *v = &claim->tensors[V];
-    const bool needs_tensor_cores = q->dtype == KN_F16 || q->dtype == KN_BF16;
-    if (needs_tensor_cores ? target->architecture < 80 : q->dtype != KN_F32) return false;
+    if (!kn_warp_has_format(q->dtype, target)) return false;
     const int lse = is_gradient(claim) ? LSE : claim->input_count + 1;
     const kn_attention_extras extras = kn_claimed_attention_extras(claim);
     for (int i = K; i < claim->input_count + claim->output_count; i++) {
@@ -103,9 +101,6 @@ int kn_attention_plan(const kn_claim *claim, const kn_cuda_target *target, bool 
                       kn_attention_kernel kernels[KN_ATTENTION_MAX_KERNELS]) {
     if (!is_supported(claim, target)) return 0;
     const kn_claim_tensor *q = &claim->tensors[Q], *v = &claim->tensors[V];
-    kn_attention_format format = KN_ATTENTION_F32;
-    if (allows_tf32 && target->architecture >= 80) format = KN_ATTENTION_TF32;
-    if (q->dtype != KN_F32) format = q->dtype == KN_F16 ? KN_ATTENTION_F16 : KN_ATTENTION_BF16;
     static const kn_attention_pass backward[] = {KN_ATTENTION_QUERY_GRADIENT,
                                                  KN_ATTENTION_KEY_GRADIENT};
     const int count = is_gradient(claim) ? 2 : 1;
@@ -113,7 +108,7 @@ int kn_attention_plan(const kn_claim *claim, const kn_cuda_target *target, bool 
     for (int i = 0; i < count; i++) {
         kernels[i] = (kn_attention_kernel){
             .pass = is_gradient(claim) ? backward[i] : KN_ATTENTION_FORWARD,
-            .format = format,
+            .format = kn_warp_format_of(q->dtype, target, allows_tf32),
             .head = (int)kn_round_up((size_t)KN_MAX(q->dims[COLUMN], v->dims[COLUMN]), 16),
             .has_bias = extras.bias != 0,
             .has_f32_bias = has_f32_bias(claim),
@@ -129,38 +124,26 @@ void kn_attention_source(const kn_attention_kernel *kernel, kn_text *source) {
                                   [KN_ATTENTION_QUERY_GRADIENT] = kn_cu_attention_query_gradient,
                                   [KN_ATTENTION_KEY_GRADIENT] = kn_cu_attention_key_gradient};
     const kn_attention_tiling *tiling = &kernel->tiling;
-    const struct {
-        const char *name;
-        int value;
-    } constants[] = {{"FORMAT_F32", KN_ATTENTION_F32},
-                     {"FORMAT_TF32", KN_ATTENTION_TF32},
-                     {"FORMAT_F16", KN_ATTENTION_F16},
-                     {"FORMAT_BF16", KN_ATTENTION_BF16},
-                     {"FORMAT", (int)kernel->format},
-                     {"HEAD", kernel->head},
-                     {"HAS_BIAS", kernel->has_bias},
-                     {"HAS_F32_BIAS", kernel->has_f32_bias},
-                     {"HAS_KEY_BIAS", kernel->has_key_bias},
-                     {"HAS_DROPOUT", kernel->has_dropout},
-                     {"WARPS", tiling->warps},
-                     {"STRIPS", tiling->strips},
-                     {"STEP", tiling->step},
-                     {"KEEPS_FRAGMENTS", tiling->keeps_fragments},
-                     {"RESIDENT_BLOCKS", tiling->resident_blocks}};
-    for (size_t i = 0; i < KN_COUNT_OF(constants); i++)
-        kn_text_append(source, "#define %s %d\n", constants[i].name, constants[i].value);
-    kn_text_append(source, "%s%s%s%s%s", kn_cu_warp, kn_cu_attention_arguments,
-                   kn_cu_attention_tiles, kn_cu_attention_products, passes[kernel->pass]);
+    const kn_warp_constant constants[] = {{"HEAD", kernel->head},
+                                          {"HAS_BIAS", kernel->has_bias},
+                                          {"HAS_F32_BIAS", kernel->has_f32_bias},
+                                          {"HAS_KEY_BIAS", kernel->has_key_bias},
+                                          {"HAS_DROPOUT", kernel->has_dropout},
+                                          {"WARPS", tiling->warps},
+                                          {"STRIPS", tiling->strips},
+                                          {"STEP", tiling->step},
+                                          {"KEEPS_FRAGMENTS", tiling->keeps_fragments},
+                                          {"RESIDENT_BLOCKS", tiling->resident_blocks}};
+    kn_begin_warp_source(source, kernel->format, constants, KN_COUNT_OF(constants));
+    kn_text_append(source, "%s%s%s%s", kn_cu_attention_arguments, kn_cu_attention_tiles,
+                   kn_cu_attention_products, passes[kernel->pass]);
 }
 
 static attention_tensor tensor_at(const kn_claim_tensor *tensor, uint64_t address,
                                   const uint64_t *parameters) {
     const int64_t bytes = (int64_t)kn_dtype_size(tensor->dtype), *strides = tensor->strides;
-    int64_t offset = tensor->offset;
-    if (tensor->offset_parameter != KN_NO_PARAMETER)
-        offset += (int64_t)parameters[tensor->offset_parameter];
-    return (attention_tensor){kn_device_pointer(address + (uint64_t)(offset * bytes)),
-                              strides[BATCH] * bytes, strides[HEAD] * bytes, strides[ROW] * bytes,
+    return (attention_tensor){kn_claim_address(tensor, address, parameters), strides[BATCH] * bytes,
+                              strides[HEAD] * bytes, strides[ROW] * bytes,
                               tensor->rank > COLUMN ? strides[COLUMN] * bytes : 0};
 }
 

@@ -3,9 +3,7 @@
 #ifndef KILN_BACKEND_CUDA_ATTENTION_PLAN_H
 #define KILN_BACKEND_CUDA_ATTENTION_PLAN_H
 
-#include "backend/cuda/target.h"
-#include "base/text.h"
-#include "kernel/kernel.h"
+#include "backend/cuda/warp/source.h"
 
 #include "backend/cuda/attention/cu/attention_arguments.cu"
 
@@ -14,13 +12,6 @@ typedef enum kn_attention_pass {
     KN_ATTENTION_QUERY_GRADIENT,
     KN_ATTENTION_KEY_GRADIENT
 } kn_attention_pass;
-
-typedef enum kn_attention_format {
-    KN_ATTENTION_F32,
-    KN_ATTENTION_TF32,
-    KN_ATTENTION_F16,
-    KN_ATTENTION_BF16
-} kn_attention_format;
 
 /* Warps in a block, 16-row strips in a warp, and rows streamed at a time: see
  * cu/attention_tiles.cu. */
@@ -33,7 +24,7 @@ typedef struct kn_attention_tiling {
 /* All that a kernel's source depends on. */
 typedef struct kn_attention_kernel {
     kn_attention_pass pass;
-    kn_attention_format format;
+    kn_warp_format format;
     /* The head size, rounded up to a multiple of 16. */
     int head;
     bool has_bias, has_f32_bias;

@@ -1,6 +1,6 @@
-// The PTX that the attention kernels need: mma.sync, ldmatrix, cp.async and shuffles. Shared memory
-// is addressed by byte offsets. The other attention files keep to C, so that a test can run them on
-// an emulation of this one.
+// The PTX that the hand-written kernels need: mma.sync, ldmatrix, cp.async, shuffles and counters.
+// Shared memory is addressed by byte offsets. The kernels' own files keep to C, so that a test can
+// run them on an emulation of this one.
 
 #define DEVICE static __device__ __forceinline__
 #define RARELY_CALLED static __device__ __noinline__
@@ -29,6 +29,23 @@ DEVICE void synchronize_warp(void) {
 
 DEVICE float from_lane(float value, int lane) {
     return __shfl_sync(~0U, value, lane);
+}
+
+// What the block wrote before its last barrier is there for a block that has awaited the count.
+DEVICE void count_arrival(unsigned *counter) {
+    asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counter) : "memory");
+}
+
+DEVICE void await_arrivals(const unsigned *counter, unsigned count) {
+    unsigned seen;
+    do {
+        asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
+    } while (seen < count);
+}
+
+// 16 aligned bytes that another block wrote.
+DEVICE uint4 read_past_cache(const char *address) {
+    return __ldcg((const uint4 *)address);
 }
 
 DEVICE float power_of_two(float x) {
