@@ -98,7 +98,9 @@ static kn_ints *shape_for(kn_graph *graph, const kn_node_spec *spec) {
 static bool note_recomputable(kn_context *context, kn_node *node, uint32_t segment) {
     const int primitive = node->primitive;
     const bool is_computed = kn_node_source_count(node) || primitive == KN_LOOP;
-    if (!is_computed || primitive == KN_CHECKED || primitive == KN_TRANSFER) return true;
+    /* The copy of a loop may use no node of the original's body. */
+    const bool is_shared = primitive == KN_CHECKED && !kn_node_loop_depth(node);
+    if (!is_computed || is_shared || primitive == KN_TRANSFER) return true;
     const size_t place = context->recomputable.count;
     if (!KN_RESERVE(context->recomputable, place + 1) ||
         !kn_pointer_map_put(&context->recomputable_places, node, (int)place)) {
@@ -195,8 +197,13 @@ static bool has_too_much_pending(const kn_context *context, const kn_node *node)
 kn_node *kn_detached(kn_node *node) {
     node->shape->references++;
     kn_context *context = kn_current_context();
-    return kn_without_origin(context, kn_node_new(&context->graph, KN_IDENTITY, node->dtype,
-                                                  node->device, node->shape, NULL, &node, 1));
+    kn_node *detached =
+        kn_without_origin(context, kn_node_new(&context->graph, KN_IDENTITY, node->dtype,
+                                               node->device, node->shape, NULL, &node, 1));
+    const uint32_t segment = kn_node_loop_depth(node) ? kn_innermost_frame(context)->segment : 0;
+    if (!detached || !segment || note_recomputable(context, detached, segment)) return detached;
+    kn_node_release(&context->graph, detached);
+    return NULL;
 }
 
 /* An op that changes nothing gives its operand back, which under `no_grad` must not pass gradients.
