@@ -96,6 +96,13 @@ static node_gradient *gradient_of(const reversal *self, const kn_node *node) {
     return &self->of_node[kn_body_entry(&self->body, node) - self->body.nodes.items];
 }
 
+/* Each backward pass makes its own copy of a checkpointed loop, so what an earlier pass stacked
+ * names a node of another copy. */
+static kn_node *in_this_copy(const reversal *self, kn_node *node) {
+    if (kn_pointer_map_get(&self->body.places, node) >= 0) return node;
+    return kn_recomputed(self->context, kn_original_of(self->context, node));
+}
+
 static bool add_seed(reversal *self, kn_node *node, kn_tensor seed) {
     return KN_PUSH(self->outputs, kn_handle_for(kn_body_entry(&self->body, node)->image)) &&
            KN_PUSH(self->seeds, seed);
@@ -113,7 +120,7 @@ static bool add_seeds(reversal *self, int first_term) {
         const kn_gradient_term term = context->terms.items[i];
         if (term.user->primitive == KN_LOOP_STACK) {
             const kn_loop_axis along = backwards(kn_loop_axis_of(term.user));
-            fits = add_seed(self, term.user->fixed_sources[1],
+            fits = add_seed(self, in_this_copy(self, term.user->fixed_sources[1]),
                             kn_loop_item(&self->loop, term.value, along));
             continue;
         }
@@ -211,6 +218,17 @@ static kn_tensor product_of_all_trips(const node_gradient *own) {
         factors[0], factors[1], kn_node_attribute(like, 0), kn_node_attribute(like, 1));
 }
 
+/* An update may need no result of the first loop, and must still see its bad indices. */
+static kn_tensor under_checks_of_body(const reversal *self, kn_tensor gradient) {
+    for (size_t i = 0; !kn_is_absent(gradient) && i < self->body.nodes.count; i++) {
+        const kn_node *node = self->body.nodes.items[i].node;
+        if (node->primitive != KN_CHECKED || kn_node_loop_depth(node) != self->body.depth) continue;
+        const kn_tensor flags = kn_stacked(self->end, node->fixed_sources[1], (kn_loop_axis){0});
+        gradient = kn_under_check(gradient, node->attributes->items, kn_max_all(flags));
+    }
+    return gradient;
+}
+
 static kn_status differentiate(reversal *self, int first_term) {
     kn_node *end = self->end, *trip = end->source_list[0];
     for (uint32_t i = 0; i < end->listed_sources; i++) {
@@ -229,8 +247,8 @@ static kn_status differentiate(reversal *self, int first_term) {
         if (!own->is_target) continue;
         kn_node *source =
             entry->role == KN_BODY_OUTER ? entry->node : entry->node->fixed_sources[1];
-        status = kn_pass_gradient(self->context, source,
-                                  own->product ? product_of_all_trips(own) : own->total, NULL);
+        const kn_tensor total = own->product ? product_of_all_trips(own) : own->total;
+        status = kn_pass_gradient(self->context, source, under_checks_of_body(self, total), NULL);
     }
     return status;
 }
