@@ -258,7 +258,7 @@ static kn_status try_templates(const plan_order *order, const relatives *found, 
     kn_mutex_unlock(&order->cache->lock);
     kn_log_line(KN_LOG_INFO, "new plan on %s from a template: %d kernels", order->target->name,
                 plan->program.call_count);
-    return kn_checks_templates() ? kn_check_instance(order->request, order->target, plan) : KN_OK;
+    return KN_OK;
 }
 
 static void add(kn_plan_cache *cache, kn_cache_entry *entry) {

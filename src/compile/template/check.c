@@ -2,7 +2,10 @@
  * since a compile may find that two kernels have become one. */
 #include "compile/template/template.h"
 
+#include "base/hash.h"
 #include "kernel/visit.h"
+
+#include <stdlib.h>
 
 static bool write_call(const kn_program *program, const kn_call *call, kn_words *words) {
     const kn_kernel *kernel = &program->kernels[call->kernel];
@@ -41,6 +44,23 @@ static bool write_plan(const kn_plan *plan, kn_words *words) {
            write_placements(plan->relayouts.items, plan->relayouts.count, words) &&
            write_placements(plan->commits.items, plan->commits.count, words) &&
            write_placements(plan->checks.items, plan->checks.count, words);
+}
+
+static int smallest_first(const void *left, const void *right) {
+    const uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
+    return (a > b) - (a < b);
+}
+
+uint64_t kn_hash_recording_order(const kn_request *request) {
+    const size_t count = request->nodes.count;
+    uint64_t *aged = kn_alloc(count, sizeof *aged), hash = 0;
+    if (!aged) return 0;
+    for (size_t i = 0; i < count; i++)
+        aged[i] = (uint64_t)(request->graph->births - request->nodes.items[i]->birth) << 32 | i;
+    qsort(aged, count, sizeof *aged, smallest_first);
+    for (size_t i = 0; i < count; i++) hash = kn_hash_word(hash, (uint32_t)aged[i]);
+    kn_free(aged);
+    return hash;
 }
 
 kn_status kn_check_instance(kn_request *request, const kn_target *target, const kn_plan *plan) {

@@ -3,6 +3,7 @@
  * them. It fits if each test comes out as before. */
 #include "compile/template/template.h"
 
+#include "base/settings.h"
 #include "compile/passes.h"
 #include "compile/template/trace.h"
 #include "kernel/visit.h"
@@ -11,6 +12,7 @@ struct kn_template {
     kn_size_trace trace;
     kn_plan plan; /* its numbers are symbols, as are those of `needs`; its slots are not packed */
     kn_memory_needs needs;
+    uint64_t recording_order; /* only under KILN_CHECK_TEMPLATES */
 };
 
 typedef struct instance {
@@ -80,6 +82,7 @@ kn_status kn_compile_with_template(kn_request *request, const kn_target *target,
         return status;
     }
     kn_log_plan(request, target, plan);
+    if (kn_checks_templates()) form->recording_order = kn_hash_recording_order(request);
     *made = form;
     return KN_OK;
 }
@@ -199,5 +202,9 @@ kn_status kn_instantiate(const kn_template *form, kn_request *request, const kn_
     kn_free(numbers);
     kn_free(self.signature.items);
     kn_graph_key_free(&self.expansion);
-    return status;
+    if (status != KN_OK || !*fits || !kn_checks_templates()) return status;
+    /* The compiler follows the order of the user's calls, which is no part of the key. */
+    return form->recording_order == kn_hash_recording_order(request)
+               ? kn_check_instance(request, target, plan)
+               : KN_OK;
 }

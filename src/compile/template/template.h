@@ -22,4 +22,7 @@ kn_status kn_instantiate(const kn_template *form, kn_request *request, const kn_
 /* Compiles the request, and fails unless that gives this plan. */
 kn_status kn_check_instance(kn_request *request, const kn_target *target, const kn_plan *plan);
 
+/* Of the order in which the nodes were recorded; 0 when memory ran out. */
+uint64_t kn_hash_recording_order(const kn_request *request);
+
 #endif
