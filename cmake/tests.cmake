@@ -26,9 +26,17 @@ if(KILN_REQUIRE_WEBGPU)
   list(APPEND test_environment KILN_REQUIRE_WEBGPU=1)
 endif()
 
+# These areas compare each template's instance with a fresh compile. That would upset the tests that
+# count allocations or time planning.
+set(checks_templates ops library random nn onnx)
+
 function(kiln_add_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "COMMAND;LABELS;SETTINGS")
   add_test(NAME ${name} COMMAND ${arg_COMMAND})
+  list(GET arg_LABELS 0 area)
+  if(area IN_LIST checks_templates OR name MATCHES "^test_scan_(bodies|random)")
+    list(APPEND arg_SETTINGS KILN_CHECK_TEMPLATES=1)
+  endif()
   set_tests_properties(${name} PROPERTIES LABELS "${arg_LABELS}" TIMEOUT 600
     ENVIRONMENT "${test_environment};${arg_SETTINGS}")
 endfunction()
@@ -58,7 +66,8 @@ endfunction()
 
 # These run on every back end, fused and unfused: whole areas, and single programs.
 set(portable ops library random engine nn test_module_weights test_embedded)
-set(emulated ops random test_steps test_threads test_custom_ops test_debugging)
+set(emulated ops random test_steps test_threads test_custom_ops test_debugging
+    test_scan_bodies test_scan_random test_scan_uses test_scan_failures)
 
 file(GLOB areas CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/tests tests/*/test_*.c)
 list(TRANSFORM areas REPLACE "/.*" "")

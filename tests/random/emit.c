@@ -1,12 +1,12 @@
-/* Appending instructions to a program. */
+/* Appending instructions to a program, and removing them. */
 #include "random/generator.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-const op *const op_families[FAMILY_COUNT] = {create_ops, elementwise_ops, view_ops,     index_ops,
-                                             reduce_ops, product_ops,     rearrange_ops};
+const op *const op_families[FAMILY_COUNT] = {create_ops, elementwise_ops, view_ops,      index_ops,
+                                             reduce_ops, product_ops,     rearrange_ops, loop_ops};
 
 const op *op_named(const char *name) {
     for (int family = 0; family < FAMILY_COUNT; family++)
@@ -110,4 +110,21 @@ bool try_op(generator *g, const op *row) {
     }
     accept_next(g);
     return true;
+}
+
+void remove_instruction(program *p, int first) {
+    p->instructions[first].is_removed = true;
+    for (int index = first + 1; index < p->count; index++) {
+        instruction *in = &p->instructions[index];
+        const bool is_list = in->statement == DO_EVAL || in->statement == DO_SCOPE_CLOSE;
+        if (in->opener != NO_VALUE && p->instructions[in->opener].is_removed) in->is_removed = true;
+        for (int i = in->operand_count - 1; i >= 0; i--) {
+            if (in->operands[i] == NO_VALUE || !p->instructions[in->operands[i]].is_removed)
+                continue;
+            if (is_list)
+                in->operands[i] = in->operands[--in->operand_count];
+            else
+                in->is_removed = true;
+        }
+    }
 }

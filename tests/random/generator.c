@@ -361,7 +361,7 @@ static void add_statement(generator *g) {
 
 /* Each program leans to some types, sizes and families, so that rare mixtures come up. */
 static void choose_character(generator *g) {
-    static const int usual_weights[FAMILY_COUNT] = {2, 12, 7, 3, 5, 4, 3};
+    static const int usual_weights[FAMILY_COUNT] = {2, 12, 7, 3, 5, 4, 3, 1};
     static const kn_dtype other_floats[] = {KN_F64, KN_F64, KN_F16, KN_BF16};
     const int type = below(g, 100), size = below(g, 100);
     g->usual_dtype = KN_F32;

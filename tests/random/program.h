@@ -117,14 +117,17 @@ typedef struct op {
 
 /* Each family ends with a zeroed row. */
 extern const op create_ops[], elementwise_ops[], view_ops[], index_ops[], reduce_ops[],
-    product_ops[], rearrange_ops[];
+    product_ops[], rearrange_ops[], loop_ops[];
 
-enum { FAMILY_COUNT = 7 };
+enum { FAMILY_COUNT = 8 };
 extern const op *const op_families[FAMILY_COUNT];
 
 const op *op_named(const char *name);
 
 void generate_program(uint64_t seed, program *result);
+
+/* Removes an instruction and all that need it. A list of tensors just gets shorter. */
+void remove_instruction(program *p, int first);
 
 /* Prints the instructions with the arguments of every run and the type of each result. */
 void print_program(const program *p);

@@ -1,7 +1,9 @@
 /* Compares each instruction's outcome with the reference's, and shrinks a program that fails. */
 #include "random/runner.h"
 
+#include "base/hash.h"
 #include "random/model.h"
+#include "support/check.h"
 #include "support/default_device.h"
 
 #include <inttypes.h>
@@ -16,6 +18,7 @@
 typedef struct runner {
     model *model;
     verdict *verdict;
+    run_record *record;
     int index;
     struct {
         kn_tensor tensor;
@@ -68,6 +71,8 @@ static bool expect_values(runner *r, kn_tensor tensor, array expected) {
         agrees = reject(r, "element %" PRId64 " is %.12g, not %.12g within %.3g", i, actual[i],
                         value, BOUND_FACTOR * error);
     }
+    r->record->read_hashes[r->index] =
+        kn_hash_bytes(actual, (size_t)expected.count * sizeof *actual);
     free(actual);
     return agrees;
 }
@@ -96,12 +101,10 @@ static kn_tensor run_op(const runner *r, const call *c) {
     return may_be_operand && !model_is_recording(r->model) ? kn_detach(result) : result;
 }
 
-static bool execute(runner *r) {
-    call c = model_call(r->model, r->index);
+static bool call_library(runner *r, call c) {
     const instruction *in = c.in;
     for (int i = 0; i < in->operand_count; i++)
         if (in->operands[i] != NO_VALUE) c.t[i] = r->results[in->operands[i]].tensor;
-    model_execute(r->model, r->index);
     switch (in->statement) {
     case DO_OP: return expect_result(r, run_op(r, &c));
     case DO_READ: return expect_values(r, c.t[0], c.x[0]);
@@ -132,10 +135,31 @@ static bool execute(runner *r) {
     return false;
 }
 
-static bool check_run(const program *p, int run, verdict *result) {
+/* Unlike default_device_stats, this submits nothing. */
+static kn_device_stats stats_now(void) {
+    kn_device_stats stats;
+    assert_ok(kn_device_get_stats((kn_device){0}, &stats));
+    return stats;
+}
+
+/* The reference builds plans too, for random draws; those are not counted. */
+static bool execute(runner *r) {
+    const call c = model_call(r->model, r->index);
+    model_execute(r->model, r->index);
+    const kn_device_stats before = stats_now();
+    if (r->record->compiles_afresh && before.plan_bytes) assert_ok(kn_device_trim((kn_device){0}));
+    const bool agrees = call_library(r, c);
+    const kn_device_stats after = stats_now();
+    r->record->plans += after.plans_built - before.plans_built;
+    r->record->instances += after.plans_from_templates - before.plans_from_templates;
+    return agrees;
+}
+
+bool check_run(const program *p, int run, run_record *record, verdict *result) {
     runner *r = allocate(1, sizeof *r);
     r->model = model_new(p, run);
     r->verdict = result;
+    r->record = record;
     const uint64_t bytes_before = default_device_stats().live_bytes;
     const kn_scope scope = kn_scope_open();
     bool agrees = true;
@@ -157,32 +181,14 @@ static bool check_run(const program *p, int run, verdict *result) {
 }
 
 bool check_program(const program *p, verdict *result) {
-    if (!check_run(p, 0, result)) return false;
+    if (!check_run(p, 0, &(run_record){0}, result)) return false;
     const kn_device_stats before = default_device_stats();
     for (int run = 1; run < RUNS; run++)
-        if (!check_run(p, run, result)) return false;
+        if (!check_run(p, run, &(run_record){0}, result)) return false;
     const kn_device_stats after = default_device_stats();
     result->repeats += after.submissions - before.submissions;
     result->repeats_planned += after.plans_built - before.plans_built;
     return true;
-}
-
-/* Removes an instruction and all that need it. A list of tensors just gets shorter. */
-static void remove_instruction(program *p, int first) {
-    p->instructions[first].is_removed = true;
-    for (int index = first + 1; index < p->count; index++) {
-        instruction *in = &p->instructions[index];
-        const bool is_list = in->statement == DO_EVAL || in->statement == DO_SCOPE_CLOSE;
-        if (in->opener != NO_VALUE && p->instructions[in->opener].is_removed) in->is_removed = true;
-        for (int i = in->operand_count - 1; i >= 0; i--) {
-            if (in->operands[i] == NO_VALUE || !p->instructions[in->operands[i]].is_removed)
-                continue;
-            if (is_list)
-                in->operands[i] = in->operands[--in->operand_count];
-            else
-                in->is_removed = true;
-        }
-    }
 }
 
 void shrink_program(program *p, verdict *result) {

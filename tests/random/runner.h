@@ -12,6 +12,15 @@ typedef struct verdict {
     char message[512];
 } verdict;
 
+typedef struct run_record {
+    bool compiles_afresh;      /* given: the plan cache is emptied before each instruction */
+    uint64_t plans, instances; /* built in the run; those from templates among them */
+    uint64_t read_hashes[MAX_INSTRUCTIONS];
+} run_record;
+
+/* Whether one run agrees and gives back all its memory. */
+bool check_run(const program *p, int run, run_record *record, verdict *result);
+
 /* Whether every run agrees and gives back all its memory. Adds to the counts. */
 bool check_program(const program *p, verdict *result);
 

@@ -1,9 +1,10 @@
 /* The random programs must reach every op, and notice small faults planted in the ops they call. */
-#include "random/runner.h"
+#include "random/other_sizes.h"
 #include "support/check.h"
 #include "support/default_device.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { SEEDS = 400 };
@@ -38,19 +39,23 @@ static void test_the_usual_seeds_reach_every_op(void **state) {
                 fail_msg("no program has %s", op_families[family][row].name);
 }
 
-/* Runs programs with `run` in place of the op's own function until one fails with these words. */
-static void assert_noticed(const char *name, kn_tensor (*run)(const call *), const char *words) {
-    const op *row = op_named(name);
+static void plant(const op *row, kn_tensor (*run)(const call *)) {
     static op faulty;
     faulty = *row;
     faulty.run = run;
+    for (int i = 0; i < current.count; i++)
+        if (current.instructions[i].op == row) current.instructions[i].op = &faulty;
+}
+
+/* Runs programs with `run` in place of the op's own function until one fails with these words. */
+static void assert_noticed(const char *name, kn_tensor (*run)(const call *), const char *words) {
+    const op *row = op_named(name);
     for (uint64_t seed = 0; seed < SEEDS; seed++) {
         generate_program(seed, &current);
         verdict result = {0};
         if (!uses(row)) continue;
         assert_true(check_program(&current, &result));
-        for (int i = 0; i < current.count; i++)
-            if (current.instructions[i].op == row) current.instructions[i].op = &faulty;
+        plant(row, run);
         if (!check_program(&current, &result) && strstr(result.message, words)) return;
     }
     fail_msg("no program noticed the fault in %s", name);
@@ -111,6 +116,57 @@ static void test_a_leak_is_noticed(void **state) {
     assert_ok(kn_release(leaked));
 }
 
+/* The same, for a fault that the program does not show at its own sizes. */
+static void assert_noticed_at_other_sizes(const char *name, kn_tensor (*run)(const call *),
+                                          const char *words) {
+    const op *row = op_named(name);
+    for (uint64_t seed = 0; seed < SEEDS; seed++) {
+        generate_program(seed, &current);
+        if (!uses(row)) continue;
+        plant(row, run);
+        size_verdict result = {0};
+        if (!check_program(&current, &result.runs) || check_other_sizes(&current, seed, &result))
+            continue;
+        free(result.failed);
+        if (strstr(result.runs.message, words)) return;
+    }
+    fail_msg("no other size showed the fault in %s", name);
+}
+
+/* One rounding off, which the reference allows, unless the plan cache is empty. */
+static kn_tensor sin_that_minds_the_cache(const call *c) {
+    kn_device_stats stats;
+    assert_ok(kn_device_get_stats((kn_device){0}, &stats));
+    return kn_mul_scalar(kn_sin(c->t[0]), stats.plan_bytes ? 1 + 0x1p-23 : 1);
+}
+
+static void test_a_last_bit_that_differs_from_a_fresh_compile_is_noticed(void **state) {
+    (void)state;
+    assert_noticed_at_other_sizes("sin", sin_that_minds_the_cache, "fresh compile");
+}
+
+static kn_tensor sum_wrong_when_empty(const call *c) {
+    const kn_tensor sum = kn_sum_all(c->t[0]);
+    return c->x[0].count == 0 ? kn_ones_like(sum) : sum;
+}
+
+static kn_tensor sum_wrong_for_one_element(const call *c) {
+    const kn_tensor sum = kn_sum_all(c->t[0]);
+    return c->x[0].count == 1 ? kn_ones_like(sum) : sum;
+}
+
+static kn_tensor transpose_skipped_when_square(const call *c) {
+    const kn_tensor result = kn_transpose(c->t[0], (int)c->in->ints[0], (int)c->in->ints[1]);
+    return kn_shape_equal(kn_tensor_shape(result), c->x[0].shape) ? c->t[0] : result;
+}
+
+static void test_faults_at_0_at_1_and_at_equal_extents_are_noticed(void **state) {
+    (void)state;
+    assert_noticed_at_other_sizes("sum_all", sum_wrong_when_empty, "element");
+    assert_noticed_at_other_sizes("sum_all", sum_wrong_for_one_element, "element");
+    assert_noticed_at_other_sizes("transpose", transpose_skipped_when_square, "element");
+}
+
 /* These check the harness, not a device, and the CPU compiles nothing. */
 static int use_cpu(void **state) {
     (void)state;
@@ -133,6 +189,8 @@ int main(void) {
         cmocka_unit_test(test_a_wrong_second_derivative_is_noticed),
         cmocka_unit_test(test_an_offset_stuck_in_a_plan_is_noticed),
         cmocka_unit_test(test_a_leak_is_noticed),
+        cmocka_unit_test(test_a_last_bit_that_differs_from_a_fresh_compile_is_noticed),
+        cmocka_unit_test(test_faults_at_0_at_1_and_at_equal_extents_are_noticed),
     };
     return cmocka_run_group_tests(tests, use_cpu, free_tape);
 }
