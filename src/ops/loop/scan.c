@@ -1,6 +1,7 @@
 /* kn_scan: checks a user's recurrence, and records it as a loop. */
 #include "ops/loop/body.h"
 #include "ops/shape/slicing.h"
+#include "tensor/watch.h"
 
 #define MAX_TENSORS 4096
 #define MAX_STEPS INT32_MAX
@@ -178,6 +179,8 @@ static kn_status scan(scan_call *call, kn_scan_body body, void *user) {
     call->results = call->before + states;
     const kn_scope scope = kn_scope_open();
     if (!scope.depth) return kn_scope_close(scope);
+    /* Looking for a NaN would run the step that is recorded only for its shapes. */
+    if (!call->options.steps) kn_innermost_frame(kn_current_context())->watches &= ~KN_WATCH_NAN;
     if (record_loop(call, body, user) != KN_OK) {
         kn_error *error = kn_error_capture();
         kn_scope_close(scope);
