@@ -211,6 +211,7 @@ static const recurrence recurrences[] = {
     {"sums and sorts", sums_and_sorts, {F(2, 4)}, {F(2, 4)}, NONE, 2, NULL},
     {"indexing", indexing, {F(3, 4)}, {OF(KN_I64, 2), OF(KN_I64, 3, 2)}, {F(3, 4)}, 2, NULL},
     {"chosen by state", chosen_by_state, {OF(KN_I64, 2)}, NONE, {F(4, 4)}, 1, NULL},
+    {"eight axes", no_outputs, {F(2, 1, 1, 1, 1, 1, 1, 2)}, {SCALAR, F(2)}, NONE, 0, NULL},
     {"two deep", nested, {F(3)}, {F(2, 3)}, {F(3, 3)}, 1, NULL},
     {"four deep", nested, {F(2)}, {F(2, 3, 2, 2)}, {F(2, 2)}, 1, NULL},
     {"inner scan of captured", inner_scan_of_captured, {F(2)}, {F(2)}, {F(2), F(2)}, 1, NULL},

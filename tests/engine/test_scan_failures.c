@@ -276,6 +276,37 @@ static void a_nan_in_the_body_is_detected(void **state) {
     kn_scope_close(scope);
 }
 
+static kn_tensor over_itself(kn_tensor x) {
+    return kn_div(x, x);
+}
+
+static void a_scan_without_steps_finds_no_nan(void **state) {
+    (void)state;
+    kn_set_nan_detection(true);
+    const kn_scope scope = kn_scope_open();
+    const kn_tensor sequence = kn_ones(KN_SHAPE(0), NULL);
+    kn_tensor last = VECTOR(1), stack;
+    const kn_status status = kn_scan(acting_step, &(action){same, over_itself},
+                                     &(kn_scan_tensors){&last, 1, &sequence, 1, &stack, 1}, NULL);
+    kn_scope_close(scope);
+    assert_ok(status);
+}
+
+static kn_tensor gradient_for_the_first_state(kn_tensor x) {
+    return kn_grad(kn_sin(x), target);
+}
+
+static void a_gradient_in_the_body_stays_in_its_step(void **state) {
+    (void)state;
+    const kn_step step = kn_step_begin();
+    const kn_tensor sequence = VECTOR(0, 0, 0);
+    kn_tensor last = target = VECTOR(1, 2), stack;
+    assert_fails(kn_scan(acting_step, &(action){gradient_for_the_first_state, same},
+                         &(kn_scan_tensors){&last, 1, &sequence, 1, &stack, 1}, NULL),
+                 KN_ERROR_UNSUPPORTED, "earlier steps");
+    assert_fails(kn_step_end(step), KN_ERROR_UNSUPPORTED, "earlier steps");
+}
+
 static void fail_each_allocation(kn_shape index_shape, int64_t width, bool recompute) {
     lookup_training training = {variable_of(KN_SHAPE(3, width), 1, true), index_shape, recompute};
     assert_ok(train_lookup(&training, 2));
@@ -341,6 +372,8 @@ int main(void) {
                                         restore_settings_and_close_scope),
         scoped_test(a_bad_index_fails_the_read),
         cmocka_unit_test_teardown(a_nan_in_the_body_is_detected, restore_settings),
+        cmocka_unit_test_teardown(a_scan_without_steps_finds_no_nan, restore_settings),
+        cmocka_unit_test(a_gradient_in_the_body_stays_in_its_step),
         cmocka_unit_test_teardown(any_allocation_may_fail, restore_settings),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -193,6 +193,31 @@ static void the_body_may_take_a_gradient(void **state) {
     assert_ok(kn_step_end(step));
 }
 
+/* Each step reads the whole sequence, so the outputs must not overwrite it. */
+static void total_step(void *sequence, kn_tensor *states, const kn_tensor *items,
+                       kn_tensor *outputs) {
+    states[0] = kn_add(states[0], items[0]);
+    outputs[0] = kn_sum_all(kn_mul(*(const kn_tensor *)sequence, items[0]));
+}
+
+static void results_may_replace_the_variables_that_they_came_from(void **state) {
+    (void)state;
+    kn_tensor total = variable_of(KN_SCALAR_SHAPE, 1, false);
+    kn_tensor sequence = kn_variable_new(VECTOR(1, 2, 3), NULL);
+    for (int i = 0; i < 2; i++) {
+        const kn_step step = kn_step_begin();
+        kn_tensor last = total, stack;
+        kn_scan(total_step, &sequence, &(kn_scan_tensors){&last, 1, &sequence, 1, &stack, 1}, NULL);
+        kn_assign(total, last);
+        kn_assign(sequence, stack);
+        assert_ok(kn_step_end(step));
+    }
+    assert_holds(total, 0, 43);
+    assert_holds(sequence, 0, 216, 432, 648);
+    kn_release(total);
+    kn_release(sequence);
+}
+
 static uint64_t plan_bytes_for(int64_t steps) {
     assert_ok(kn_device_trim((kn_device){0}));
     const kn_step step = kn_step_begin();
@@ -227,6 +252,7 @@ int main(void) {
         cmocka_unit_test(without_steps_the_states_stay),
         cmocka_unit_test(each_step_drops_others_and_the_gradient_the_same),
         cmocka_unit_test_teardown(dropout_in_an_unrolled_scan, restore_binding_size),
+        scoped_test(results_may_replace_the_variables_that_they_came_from),
         cmocka_unit_test(the_body_may_take_a_gradient),
         cmocka_unit_test_teardown(a_plan_does_not_grow_with_the_steps, restore_binding_size),
     };

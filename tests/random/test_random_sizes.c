@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { CPU_PROGRAMS = 100, GPU_PROGRAMS = 2, MAX_FAILURES = 8 };
+enum { CPU_PROGRAMS = 100, GPU_PROGRAMS = 6, MAX_FAILURES = 8 };
 
 static program current;
 
@@ -41,6 +41,7 @@ static void test_programs_agree_at_other_sizes(void **state) {
     printf("Of %" PRIu64 " new plans, %" PRIu64 " came from templates.\n", result.plans,
            result.instances);
     assert_int_equal(failures, 0);
+    if (count >= GPU_PROGRAMS) assert_true(result.instances > 0);
     if (count < CPU_PROGRAMS) return;
     assert_true(result.removed_ops < result.ops / 5);
     assert_true(result.instances > result.plans / 5);
