@@ -53,7 +53,7 @@ foreach(folder codegen/cu warp/cu attention/cu recurrence/cu libraries/cu tune/c
     OUTPUT ${embedded}
     COMMAND ${CMAKE_COMMAND} -DFOLDER=${cuda_folder}/${folder} -DEXTENSION=cu -DOUTPUT=${embedded}
             -P ${CMAKE_CURRENT_LIST_DIR}/embed_text.cmake
-    DEPENDS ${templates} ${CMAKE_CURRENT_LIST_DIR}/embed_text.cmake
+    DEPENDS ${templates} ${cuda_folder}/${folder} ${CMAKE_CURRENT_LIST_DIR}/embed_text.cmake
     COMMENT "Embedding the CUDA templates of ${folder}"
     VERBATIM)
   target_sources(kiln_core_objects PRIVATE ${embedded})

@@ -35,7 +35,8 @@ typedef struct kn_scan_options {
     int64_t steps;
 } kn_scan_options;
 
-/** Runs `body` for each step. Scans nest up to 4 deep. On failure, the states and outputs carry it.
+/** Runs `body` for each step. Scans nest up to 4 deep, and a recurrent layer or CTC in a body
+ * counts as one. On failure, the states and outputs carry it.
  */
 KN_API kn_status kn_scan(kn_scan_body body, void *user, const kn_scan_tensors *tensors,
                          const kn_scan_options *options);

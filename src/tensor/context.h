@@ -105,6 +105,7 @@ struct kn_context {
     kn_node_list roots, old_values;
     KN_VECTOR(void *) deferred_checks; /* each a kn_deferred_check that no call has waited for */
     uint64_t used_devices;
+    kn_queue_set used_queues; /* more than one if it has moved between threads */
     uint32_t births_at_submission;
     size_t uploaded_bytes;
     int marks_in_use; /* while positive, pending work is not submitted unasked */

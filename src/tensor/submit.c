@@ -78,6 +78,7 @@ static kn_status submit_to(kn_context *context, int device, kn_node *const *root
     if (!KN_RESERVE(context->deferred_checks, context->deferred_checks.count + 1))
         return KN_ERROR_MEMORY;
     context->used_devices |= bit_of(device);
+    if (device) context->used_queues |= 1U << kn_own_queue();
     context->marks_in_use++;
     context->is_planning = true;
     const kn_status status = kn_execute(kn_device_by_id(device), &context->request,
@@ -292,10 +293,14 @@ kn_status kn_sync(void) {
         kn_end_pass(context);
         KN_TRY(status);
     }
+    const kn_queue_set others = context->used_queues & ~(1U << kn_own_queue());
     for (int id = 1; context->used_devices >> id; id++) {
         const kn_open_device *device =
             context->used_devices & bit_of(id) ? kn_device_by_id(id) : NULL;
+        if (device && others && device->backend->follow_queues)
+            KN_TRY(device->backend->follow_queues(device->handle, others));
         if (device) KN_TRY(device->backend->wait(device->handle));
     }
+    context->used_queues = 0;
     return kn_settle_deferred_checks(context, 0);
 }

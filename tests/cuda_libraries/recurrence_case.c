@@ -104,8 +104,10 @@ static void run_claim(const layer *self, bool is_gradient, recurrence_runner *ru
 }
 
 static kn_tensor tensor_of(const layer *self, int role) {
+    kn_device cpu;
+    assert_ok(kn_device_find("cpu", &cpu));
     const kn_tensor x = kn_from_data(self->arrays[role], self->dtypes[role], self->shapes[role],
-                                     &(kn_tensor_options){.device = kn_cpu()});
+                                     &(kn_tensor_options){.device = cpu});
     return role == IS_REAL ? x : kn_cast(x, KN_F64);
 }
 

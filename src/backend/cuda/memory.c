@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 
+#include <stdatomic.h>
 #include <string.h>
 
 #define INLINE_BYTES 65536 /* the driver takes this much along with the command */
@@ -21,7 +22,7 @@ struct kn_cuda_staging {
     kn_mutex lock;
     CUstream stream;
     chunk chunks[CHUNKS];
-    size_t next;
+    _Atomic size_t next; /* 0 again after a wait, so that a lane has only the chunks it needs */
     char unpinned[INLINE_BYTES]; /* the caller's memory might be pinned, and then be read late */
 };
 
@@ -64,7 +65,8 @@ static bool complete(struct kn_cuda_staging *staging, chunk *next) {
 static CUresult upload_chunk(const kn_cuda_lane *lane, CUdeviceptr address, const void *data,
                              size_t bytes) {
     struct kn_cuda_staging *staging = lane->staging;
-    chunk *next = &staging->chunks[staging->next];
+    const size_t place = staging->next;
+    chunk *next = &staging->chunks[place];
     if (bytes <= INLINE_BYTES)
         return kn_cu.cuMemcpyHtoDAsync(address, memcpy(staging->unpinned, data, bytes), bytes,
                                        lane->stream);
@@ -73,7 +75,7 @@ static CUresult upload_chunk(const kn_cuda_lane *lane, CUdeviceptr address, cons
         const CUresult result = kn_cu.cuMemcpyHtoDAsync(address, data, bytes, lane->stream);
         return result ? result : kn_cu.cuStreamSynchronize(lane->stream);
     }
-    staging->next = (staging->next + 1) % CHUNKS;
+    staging->next = (place + 1) % CHUNKS;
     CUresult result = kn_cu.cuEventSynchronize(next->is_free);
     if (result) return result;
     memcpy(next->pinned, data, bytes);
@@ -107,12 +109,18 @@ kn_status kn_cuda_upload(void *device, void *memory, kn_dtype dtype, const void 
     return kn_cu_check(result, "copy to the GPU");
 }
 
+static CUresult finish_lane(const kn_cuda_lane *lane) {
+    const CUresult result = kn_cu.cuStreamSynchronize(lane->stream);
+    lane->staging->next = 0;
+    return result;
+}
+
 kn_status kn_cuda_download(void *device, void *memory, kn_dtype dtype, void *data, size_t count) {
     const kn_cuda_lane *lane = enter_lane(device);
     if (!lane) return kn_error_status();
     CUresult result = kn_cu.cuMemcpyDtoHAsync(data, (uintptr_t)memory, count * kn_dtype_size(dtype),
                                               lane->stream);
-    if (!result) result = kn_cu.cuStreamSynchronize(lane->stream);
+    if (!result) result = finish_lane(lane);
     kn_cuda_leave();
     return kn_cu_check(result, "finish its work and copy from the GPU");
 }
@@ -120,7 +128,7 @@ kn_status kn_cuda_download(void *device, void *memory, kn_dtype dtype, void *dat
 kn_status kn_cuda_wait(void *device) {
     const kn_cuda_lane *lane = enter_lane(device);
     if (!lane) return kn_error_status();
-    const CUresult result = kn_cu.cuStreamSynchronize(lane->stream);
+    const CUresult result = finish_lane(lane);
     kn_cuda_leave();
     return kn_cu_check(result, "finish its work");
 }

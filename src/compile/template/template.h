@@ -1,5 +1,6 @@
 /* A template: a compiled plan, and the trace from which its instances for other sizes follow
- * without lowering or fusion. An instance is the plan that a compile would give. */
+ * without lowering or fusion. An instance is the plan that a compile would give, for the same order
+ * of the user's calls. */
 #ifndef KILN_COMPILE_TEMPLATE_TEMPLATE_H
 #define KILN_COMPILE_TEMPLATE_TEMPLATE_H
 
