@@ -4,11 +4,13 @@
 #include "kernel/visit.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 typedef struct linker {
     kn_program *program;
     KN_VECTOR(kn_kernel) kernels;
     KN_VECTOR(int) operands;
+    KN_VECTOR(kn_derived_parameter) constants;
     kn_word_table known;
     kn_words description;
     size_t first_parameter; /* in `operands`, of the call that is being made */
@@ -25,6 +27,25 @@ static void renumber(void *context, int *parameter, int count) {
     *parameter = (int)(place - state->first_parameter);
 }
 
+/* Kernels that differ only in which element of a vector they read, as an optimizer's do, become
+ * one. */
+static void pass_uniform_offsets(linker *state, kn_kernel *kernel) {
+    if (kernel->kind != KN_KERNEL_MAP || kernel->count == 1) return;
+    for (int i = 0; i < kernel->instruction_count; i++) {
+        const kn_instruction *load = &kernel->instructions[i];
+        if (load->op != KN_OP_LOAD || load->level != KN_LEVEL_UNIFORM ||
+            kernel->buffers[load->buffer].count == 1)
+            continue;
+        kn_access *access = &kernel->accesses[load->access];
+        if (access->offset_parameter != KN_NO_PARAMETER) continue;
+        access->offset_parameter = state->program->parameter_count++;
+        const kn_derived_parameter constant = {access->offset_parameter, KN_NO_PARAMETER,
+                                               KN_NO_PARAMETER, access->offset};
+        state->fits &= KN_PUSH(state->constants, constant);
+        access->offset = 0;
+    }
+}
+
 static bool add_call(linker *state, kn_placed_kernel *placed) {
     kn_kernel *kernel = &placed->kernel;
     kn_call *call = &state->program->calls[state->program->call_count++];
@@ -33,6 +54,7 @@ static bool add_call(linker *state, kn_placed_kernel *placed) {
     for (int i = 0; i < kernel->buffer_count; i++)
         state->fits &= KN_PUSH(state->operands, placed->slots[i]);
     state->first_parameter = state->operands.count;
+    pass_uniform_offsets(state, kernel);
     kn_visit_kernel_parameters(kernel, renumber, state);
     kernel->parameter_count = (int)(state->operands.count - state->first_parameter);
     state->description.count = 0;
@@ -104,6 +126,21 @@ static bool link_loops(kn_compiler *compiler, kn_program *program) {
     return true;
 }
 
+/* No loop derives them again. */
+static bool append_constants(linker *state) {
+    kn_program *program = state->program;
+    const size_t before = (size_t)program->derived_count, added = state->constants.count;
+    if (!added) return true;
+    kn_derived_parameter *all = kn_alloc(before + added, sizeof *all);
+    if (!all) return false;
+    memcpy(all, program->derived, before * sizeof *all);
+    memcpy(all + before, state->constants.items, added * sizeof *all);
+    kn_free(program->derived);
+    program->derived = all;
+    program->derived_count += (int)added;
+    return true;
+}
+
 kn_status kn_link(kn_compiler *compiler) {
     kn_plan *plan = compiler->plan;
     kn_program *program = &plan->program;
@@ -119,6 +156,8 @@ kn_status kn_link(kn_compiler *compiler) {
         if (plan->origins) plan->origins[i] = compiler->kernels.items[i].origins;
         fits = add_call(&state, &compiler->kernels.items[i]);
     }
+    fits = fits && append_constants(&state);
+    kn_free(state.constants.items);
     program->kernels = state.kernels.items;
     program->kernel_count = (int)state.kernels.count;
     program->operands = state.operands.items;

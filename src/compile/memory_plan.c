@@ -211,7 +211,7 @@ static void bind_slots(kn_placed_kernel *placed) {
 static kn_placement placement_of(const planner *state, int node, const kn_value *value) {
     const kn_shape shape = kn_value_shape(value);
     return (kn_placement){node, state->slots.items[value->slot].region,
-                          kn_layout_of(&value->order, &shape), value->is_root};
+                          kn_layout_of(&value->order, &shape), value->is_root, false};
 }
 
 static bool place_results(const planner *state) {

@@ -71,6 +71,7 @@ typedef struct kn_placement {
     int region;
     kn_layout layout;
     bool is_written; /* by this plan; otherwise it is an input as it came */
+    bool is_early;   /* complete after the program's `early_calls` */
 } kn_placement;
 
 static inline bool kn_is_oversize(const kn_target *target, kn_dtype dtype, int64_t count) {
@@ -105,5 +106,8 @@ kn_status kn_compile(kn_request *request, const kn_target *target, kn_plan *plan
 bool kn_plan_copy(kn_plan *copy, const kn_plan *plan);
 void kn_plan_free(kn_plan *plan);
 size_t kn_plan_bytes(const kn_plan *plan);
+
+/* Sets `early_calls` and each `is_early`, for a back end that has `download_early`. */
+kn_status kn_find_early_results(kn_plan *plan);
 
 #endif

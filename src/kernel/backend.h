@@ -88,6 +88,14 @@ typedef struct kn_backend {
     /* Optional. With it, uploads, downloads, runs and `wait` concern the thread's own queue, and
      * this makes that queue's later work follow all that the others hold now. */
     kn_status (*follow_queues)(void *device, kn_queue_set others);
+
+    /* Optional. As `download`, for what the `early_calls` of a run on the thread's queue wrote: it
+     * need not wait for the rest of that run. */
+    kn_status (*download_early)(void *device, void *memory, kn_dtype dtype, void *data,
+                                size_t count);
+
+    /* Optional. What an executable holds beyond a few times its program's size. */
+    size_t (*extra_bytes)(const void *executable);
 } kn_backend;
 
 extern const kn_backend kn_cpu_backend;

@@ -32,6 +32,7 @@ typedef struct kn_buffer {
     /* On a device with queues: the one that wrote it last, and all that have used it since. */
     int writer;
     _Atomic(kn_queue_set) users;
+    bool is_early; /* the writer's `download_early` can read it */
     void (*recycle)(struct kn_buffer *buffer);
     /* Another form of the value, such as a weight packed for GEMM, which a back end sets once
      * and any reader may use. `reads` is the back end's too. Both are reset when the buffer is

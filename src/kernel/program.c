@@ -7,7 +7,8 @@ static void derive(const kn_program *program, int first, int end, uint64_t *para
     for (int i = first; i < end; i++) {
         const kn_derived_parameter *derived = &program->derived[i];
         const uint64_t base = derived->base == KN_NO_PARAMETER ? 0 : parameters[derived->base];
-        parameters[derived->target] = base + parameters[derived->start] * (uint64_t)derived->stride;
+        const uint64_t start = derived->start == KN_NO_PARAMETER ? 1 : parameters[derived->start];
+        parameters[derived->target] = base + start * (uint64_t)derived->stride;
     }
 }
 

@@ -27,9 +27,8 @@ typedef struct kn_call {
     int loop; /* the innermost that it is in, or KN_NO_LOOP */
 } kn_call;
 
-/* parameters[target] = (base is KN_NO_PARAMETER ? 0 : parameters[base]) + parameters[start] *
- * stride
- */
+/* parameters[target] = parameters[base] + parameters[start] * stride. A base that is
+ * KN_NO_PARAMETER counts as 0, and such a start as 1. */
 typedef struct kn_derived_parameter {
     int target, base, start;
     int64_t stride;
@@ -54,6 +53,7 @@ typedef struct kn_program {
     kn_derived_parameter *derived;
     int kernel_count, call_count, operand_count, slot_count, loop_count, derived_count;
     int region_count, parameter_count;
+    int early_calls;  /* if not 0: what `download_early` waits for; they cut no loop */
     bool allows_tf32; /* f32 products may round their operands to 10 bits of fraction */
 } kn_program;
 

@@ -27,6 +27,12 @@ static kn_status blame_largest(const kn_request *request, const kn_plan *plan) {
                    kn_describe_dims(node->shape->items, node->shape->count).text);
 }
 
+static void mark_early(const kn_execution *execution, const kn_placement_list *list) {
+    for (size_t i = 0; i < list->count; i++) {
+        if (list->items[i].is_early) region(execution, list->items[i].region)->is_early = true;
+    }
+}
+
 /* All allocation comes first, so that nothing can fail once a variable is overwritten. */
 static kn_status gather_regions(kn_open_device *device, const kn_request *request,
                                 kn_execution *execution, const kn_cached_plan *cached) {
@@ -52,6 +58,8 @@ static kn_status gather_regions(kn_open_device *device, const kn_request *reques
         execution->buffers.items[execution->buffers.count++] = buffer;
         execution->memories.items[i] = buffer ? buffer->memory : NULL;
     }
+    mark_early(execution, &plan->results);
+    mark_early(execution, &plan->checks);
     KN_TRY(kn_order_reads(execution->buffers.items, inputs));
     for (size_t i = 0; i < plan->commits.count; i++) {
         const kn_placement *commit = &plan->commits.items[i];

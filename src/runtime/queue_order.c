@@ -31,6 +31,7 @@ kn_status kn_order_write(kn_buffer *buffer) {
     const kn_queue_set others = buffer->users & ~(1U << queue);
     if (others) KN_TRY(buffer->pool->backend->follow_queues(buffer->pool->device, others));
     buffer->writer = queue;
+    buffer->is_early = false;
     atomic_store_explicit(&buffer->users, 1U << queue, memory_order_relaxed);
     return KN_OK;
 }
@@ -41,6 +42,9 @@ kn_status kn_download_buffer(kn_buffer *buffer, kn_dtype dtype, void *data, size
         return KN_OK;
     }
     KN_TRY(kn_order_reads(&buffer, 1));
-    return buffer->pool->backend->download(buffer->pool->device, buffer->memory, dtype, data,
-                                           count);
+    const kn_backend *backend = buffer->pool->backend;
+    const bool is_early =
+        backend->download_early && buffer->is_early && buffer->writer == kn_own_queue();
+    return (is_early ? backend->download_early
+                     : backend->download)(buffer->pool->device, buffer->memory, dtype, data, count);
 }

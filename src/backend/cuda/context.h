@@ -17,6 +17,8 @@ typedef struct kn_cuda_lane {
     CUstream stream;
     CUstream capture_stream; /* runs nothing: graphs are recorded on it */
     CUevent handover;        /* recorded on another lane's stream, for this one to wait for */
+    CUevent early_end;       /* after the `early_calls` of the latest run that has any */
+    CUstream early_stream;   /* copies their results */
     CUdeviceptr counters;    /* KN_CUDA_COUNTERS words that are 0 between kernels */
     struct kn_cuda_staging *staging;
 

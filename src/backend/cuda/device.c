@@ -149,6 +149,7 @@ const kn_backend kn_cuda_backend = {
     .release = kn_cuda_release,
     .upload = kn_cuda_upload,
     .download = kn_cuda_download,
+    .download_early = kn_cuda_download_early,
     .claims = claims,
     .prepare = kn_cuda_prepare,
     .discard = kn_cuda_discard,

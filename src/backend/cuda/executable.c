@@ -10,10 +10,13 @@
 #include "backend/cuda/schedule.h"
 #include "backend/cuda/tune/choose.h"
 #include "backend/cuda/tune/timing.h"
+#include "base/settings.h"
+#include "base/thread_pool.h"
 #include "kernel/custom.h"
 
 /* Fewer kernels are launched as quickly one by one as in a graph. */
 #define LEAST_IN_GRAPH 3
+#define KERNELS_FOR_A_THREAD 8 /* whose writing repays waking it */
 
 typedef struct cuda_executable {
     kn_cuda_schedule schedule;
@@ -67,21 +70,53 @@ static kn_status check_custom(kn_cuda *cuda, const kn_cuda_step *step) {
     return status == KN_OK ? KN_OK : kn_fail(status, "%s: %s", custom->name, kn_error_message());
 }
 
+static kn_status write_step(kn_cuda *cuda, const kn_cuda_schedule *schedule, int64_t number) {
+    kn_cuda_choice choice = {0};
+    const kn_kernel *kernel = &schedule->program->kernels[number];
+    const bool allows_tf32 = schedule->program->allows_tf32 &&
+                             !(kernel->kind == KN_KERNEL_MATMUL && kernel->matmul.refuses_tf32);
+    KN_TRY(choose(cuda, kernel, allows_tf32, &choice));
+    KN_TRY(kn_cuda_write_step(&schedule->steps[number], cuda, kernel, allows_tf32, choice));
+    return check_custom(cuda, &schedule->steps[number]);
+}
+
+typedef struct writing {
+    kn_cuda *cuda;
+    const kn_cuda_schedule *schedule;
+    atomic_bool has_failed;
+    kn_error *error; /* of whichever failed first */
+} writing;
+
+static void write_steps(void *context, kn_worker *worker) {
+    writing *job = context;
+    kn_status status = kn_cuda_enter(job->cuda);
+    const bool has_entered = status == KN_OK;
+    for (int64_t number; kn_next_task(worker, &number);) {
+        if (status == KN_OK && !job->has_failed)
+            status = write_step(job->cuda, job->schedule, number);
+    }
+    if (status != KN_OK && !atomic_exchange(&job->has_failed, true))
+        job->error = kn_error_capture();
+    if (has_entered) kn_cuda_leave();
+}
+
 static kn_status build(kn_cuda *cuda, const kn_program *program, kn_cuda_schedule *ready,
                        size_t *workspace_bytes) {
     *ready =
         (kn_cuda_schedule){program, kn_alloc((size_t)program->kernel_count, sizeof(kn_cuda_step)),
                            kn_alloc((size_t)program->call_count, sizeof(kn_cuda_turn))};
     if (!ready->steps || !ready->turns) return KN_ERROR_MEMORY;
-    KN_TRY(kn_cuda_prepare_trials(cuda, program));
-    for (int i = 0; i < program->kernel_count; i++) {
-        kn_cuda_choice choice = {0};
-        const kn_kernel *kernel = &program->kernels[i];
-        const bool allows_tf32 = program->allows_tf32 &&
-                                 !(kernel->kind == KN_KERNEL_MATMUL && kernel->matmul.refuses_tf32);
-        KN_TRY(choose(cuda, kernel, allows_tf32, &choice));
-        KN_TRY(kn_cuda_write_step(&ready->steps[i], cuda, kernel, allows_tf32, choice));
-        KN_TRY(check_custom(cuda, &ready->steps[i]));
+    bool tunes = false;
+    KN_TRY(kn_cuda_prepare_trials(cuda, program, &tunes));
+    /* Trials that ran side by side would spoil each other's times. */
+    const int threads =
+        tunes ? 1 : KN_MIN(kn_threads(), 1 + program->kernel_count / KERNELS_FOR_A_THREAD);
+    writing job = {.cuda = cuda, .schedule = ready};
+    kn_parallel(threads, program->kernel_count, write_steps, &job);
+    if (job.has_failed) {
+        const kn_status status = kn_error_raise(job.error);
+        kn_error_release(job.error);
+        return status;
     }
     *workspace_bytes = kn_cuda_share_workspace(ready);
     KN_TRY(kn_cuda_form_batches(ready));
@@ -108,12 +143,21 @@ void kn_cuda_discard(void *device, void *ready) {
     if (has_entered) kn_cuda_leave();
 }
 
+static kn_status mark_early_end(const kn_cuda_lane *lane) {
+    return kn_cu_check(kn_cu.cuEventRecord(lane->early_end, lane->stream), "record an event");
+}
+
 static kn_status launch_one_by_one(const kn_cuda *cuda, kn_cuda_lane *lane,
                                    const kn_cuda_schedule *schedule, const kn_run *run,
                                    bool is_whole) {
+    int early_calls = is_whole ? schedule->program->early_calls : 0;
     for (kn_call_cursor at = kn_walk_calls(schedule->program, run); kn_next_call(&at);) {
         const int call = kn_call_number(&at);
         const kn_cuda_step *step = kn_cuda_step_of(schedule, call);
+        if (call && call == early_calls) {
+            KN_TRY(mark_early_end(lane));
+            early_calls = 0;
+        }
         if (is_whole && schedule->turns[call].follows) continue;
         kn_cuda_frame frame;
         kn_cuda_find_frame(schedule, call, run, lane, &frame);
@@ -133,14 +177,17 @@ static kn_status launch_one_by_one(const kn_cuda *cuda, kn_cuda_lane *lane,
 static kn_status queue(const kn_cuda *cuda, kn_cuda_lane *lane, cuda_executable *ready,
                        const kn_run *run) {
     const kn_cuda_schedule *schedule = &ready->schedule;
-    if (run->call_seconds) return kn_cuda_time_calls(lane, schedule, run);
-    const bool is_whole = run->end_call - run->first_call == schedule->program->call_count;
-    if (is_whole && kn_count_launches(schedule->program, 0, run->end_call) >= LEAST_IN_GRAPH) {
+    if (run->call_seconds || run->end_call - run->first_call != schedule->program->call_count) {
+        KN_TRY(run->call_seconds ? kn_cuda_time_calls(lane, schedule, run)
+                                 : launch_one_by_one(cuda, lane, schedule, run, false));
+        return mark_early_end(lane);
+    }
+    if (kn_count_launches(schedule->program, 0, run->end_call) >= LEAST_IN_GRAPH) {
         kn_cuda_graphs **graphs = &ready->graphs[kn_own_queue()];
         if (!*graphs) *graphs = kn_alloc_quietly(1, sizeof **graphs);
         if (*graphs && kn_cuda_replay(cuda, lane, *graphs, schedule, run)) return KN_OK;
     }
-    return launch_one_by_one(cuda, lane, schedule, run, is_whole);
+    return launch_one_by_one(cuda, lane, schedule, run, true);
 }
 
 kn_status kn_cuda_run(void *device, void *ready, const kn_run *run) {

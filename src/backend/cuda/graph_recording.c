@@ -83,13 +83,31 @@ static kn_status record_turn(recorder *state, const kn_cuda_lane *lane,
     return KN_PUSH(state->first_end, state->ends.count) ? KN_OK : KN_ERROR_MEMORY;
 }
 
+/* A node that nothing in the graph waits for. All earlier turns come before the recent ones. */
+static kn_status record_early_end(recorder *state, const kn_cuda_lane *lane, void **node) {
+    KN_TRY(await_turns(state, UINT64_MAX >> (64 - state->order.count)));
+    KN_TRY(kn_cu_check(
+        kn_cu.cuEventRecordWithFlags(lane->early_end, state->stream, CU_EVENT_RECORD_EXTERNAL),
+        "record a graph"));
+    const CUgraphNode *last;
+    size_t count;
+    KN_TRY(find_last_nodes(state, &last, &count));
+    if (count != 1) return kn_fail(KN_ERROR_DEVICE, "an event became %zu nodes", count);
+    *node = *last;
+    return KN_OK;
+}
+
 static kn_status record_turns(recorder *state, const kn_cuda_lane *lane,
                               const kn_cuda_schedule *schedule, const kn_run *run) {
     if (!KN_PUSH(state->first_end, 0)) return KN_ERROR_MEMORY;
+    void *early_end = NULL;
     for (kn_call_cursor at = kn_walk_calls(schedule->program, run); kn_next_call(&at);) {
         const int call = kn_call_number(&at);
+        if (call && call == schedule->program->early_calls && !early_end)
+            KN_TRY(record_early_end(state, lane, &early_end));
         if (!schedule->turns[call].follows) KN_TRY(record_turn(state, lane, schedule, run, call));
     }
+    if (early_end && !KN_PUSH(state->ends, early_end)) return KN_ERROR_MEMORY;
     /* A capture may end only once its stream has come after every branch. */
     return await_nodes(state, state->ends.items, state->ends.count);
 }

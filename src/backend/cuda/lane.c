@@ -6,6 +6,8 @@
 static void free_lane(kn_cuda_lane *lane) {
     if (lane->stream) kn_cu.cuStreamDestroy(lane->stream);
     if (lane->capture_stream) kn_cu.cuStreamDestroy(lane->capture_stream);
+    if (lane->early_stream) kn_cu.cuStreamDestroy(lane->early_stream);
+    if (lane->early_end) kn_cu.cuEventDestroy(lane->early_end);
     if (lane->handover) kn_cu.cuEventDestroy(lane->handover);
     if (lane->counters) kn_cu.cuMemFree(lane->counters);
     kn_free(lane->staging);
@@ -17,6 +19,8 @@ static kn_status open_lane(kn_cuda_lane *lane) {
     KN_TRY(kn_cuda_open_staging(lane));
     CUresult result = kn_cu.cuStreamCreate(&lane->stream, CU_STREAM_NON_BLOCKING);
     if (!result) result = kn_cu.cuStreamCreate(&lane->capture_stream, CU_STREAM_NON_BLOCKING);
+    if (!result) result = kn_cu.cuStreamCreate(&lane->early_stream, CU_STREAM_NON_BLOCKING);
+    if (!result) result = kn_cu.cuEventCreate(&lane->early_end, CU_EVENT_DISABLE_TIMING);
     if (!result) result = kn_cu.cuEventCreate(&lane->handover, CU_EVENT_DISABLE_TIMING);
     if (!result) result = kn_cu.cuMemAlloc(&lane->counters, KN_CUDA_COUNTERS * sizeof(uint32_t));
     if (!result) result = kn_cu.cuMemsetD32Async(lane->counters, 0, KN_CUDA_COUNTERS, lane->stream);

@@ -125,6 +125,19 @@ kn_status kn_cuda_download(void *device, void *memory, kn_dtype dtype, void *dat
     return kn_cu_check(result, "finish its work and copy from the GPU");
 }
 
+kn_status kn_cuda_download_early(void *device, void *memory, kn_dtype dtype, void *data,
+                                 size_t count) {
+    const kn_cuda_lane *lane = enter_lane(device);
+    if (!lane) return kn_error_status();
+    CUresult result = kn_cu.cuEventSynchronize(lane->early_end);
+    if (!result)
+        result = kn_cu.cuMemcpyDtoHAsync(data, (uintptr_t)memory, count * kn_dtype_size(dtype),
+                                         lane->early_stream);
+    if (!result) result = kn_cu.cuStreamSynchronize(lane->early_stream);
+    kn_cuda_leave();
+    return kn_cu_check(result, "finish its work and copy from the GPU");
+}
+
 kn_status kn_cuda_wait(void *device) {
     const kn_cuda_lane *lane = enter_lane(device);
     if (!lane) return kn_error_status();

@@ -11,6 +11,8 @@ void kn_cuda_release(void *device, void *memory);
 kn_status kn_cuda_upload(void *device, void *memory, kn_dtype dtype, const void *data,
                          size_t count);
 kn_status kn_cuda_download(void *device, void *memory, kn_dtype dtype, void *data, size_t count);
+kn_status kn_cuda_download_early(void *device, void *memory, kn_dtype dtype, void *data,
+                                 size_t count);
 kn_status kn_cuda_wait(void *device);
 
 #endif

@@ -14,17 +14,18 @@ extern const char kn_cu_recurrence_arguments[], kn_cu_recurrence_team[], kn_cu_r
 #define MOST_WIDTH 8192
 
 enum { DIRECTION, SEQUENCE, STEP, COLUMN };
-enum { MOST_SLOTS = 15 };
+enum { MOST_PLACES = 15 };
 
 /* The claim's tensors in order, with whether each is f32 in every format; NULL ends them. */
-typedef struct slot {
+typedef struct claim_place {
     sequence_tensor *tensor;
     bool is_f32;
-} slot;
+} claim_place;
 
-static void list_slots(const kn_claim *claim, recurrence_arguments *a, slot slots[MOST_SLOTS + 1]) {
+static void list_places(const kn_claim *claim, recurrence_arguments *a,
+                        claim_place places[MOST_PLACES + 1]) {
     const int outputs = kn_recurrence_output_count((kn_recurrence)claim->settings[0]);
-    const slot all[][KN_RECURRENT_MOST_OUTPUTS] = {
+    const claim_place all[][KN_RECURRENT_MOST_OUTPUTS] = {
         {{&a->from_input, false}, {&a->first_hidden, false}, {&a->first_cell, false}},
         {{&a->weight, false}, {&a->bias, false}, {&a->is_real, false}},
         {{&a->hiddens, false}, {&a->sums, true}, {&a->cells, true}},
@@ -33,17 +34,17 @@ static void list_slots(const kn_claim *claim, recurrence_arguments *a, slot slot
     const int counts[] = {3, 3, outputs, outputs, claim->output_count};
     const int lists = claim->kind == KN_CLAIM_RECURRENCE ? 3 : 5;
     for (int list = 0; list < lists; list++) {
-        for (int i = 0; i < counts[list]; i++) *slots++ = all[list][i];
+        for (int i = 0; i < counts[list]; i++) *places++ = all[list][i];
     }
-    *slots = (slot){0};
+    *places = (claim_place){0};
 }
 
 static bool has_expected_types(const kn_claim *claim) {
     recurrence_arguments a;
-    slot slots[MOST_SLOTS + 1];
-    list_slots(claim, &a, slots);
-    for (int i = 0; slots[i].tensor; i++) {
-        const kn_dtype expected = slots[i].is_f32 ? KN_F32 : claim->tensors[0].dtype;
+    claim_place places[MOST_PLACES + 1];
+    list_places(claim, &a, places);
+    for (int i = 0; places[i].tensor; i++) {
+        const kn_dtype expected = places[i].is_f32 ? KN_F32 : claim->tensors[0].dtype;
         if (i != KN_RECURRENT_IS_REAL && claim->tensors[i].dtype != expected) return false;
     }
     return true;
@@ -134,9 +135,9 @@ recurrence_arguments kn_recurrence_arguments(const kn_recurrence_plan *plan, con
                               .width = (int)dims[COLUMN] / kn_gate_count(plan->kind),
                               .teams = plan->teams,
                               .has_padding = claim->settings[1] != 0};
-    slot slots[MOST_SLOTS + 1];
-    list_slots(claim, &a, slots);
-    for (int i = 0; slots[i].tensor; i++)
-        *slots[i].tensor = tensor_at(&claim->tensors[i], addresses[i], parameters);
+    claim_place places[MOST_PLACES + 1];
+    list_places(claim, &a, places);
+    for (int i = 0; places[i].tensor; i++)
+        *places[i].tensor = tensor_at(&claim->tensors[i], addresses[i], parameters);
     return a;
 }

@@ -175,7 +175,7 @@ static kn_status add_to_batch(kn_cuda *cuda, const kn_kernel *kernel, bool allow
     return status;
 }
 
-kn_status kn_cuda_prepare_trials(kn_cuda *cuda, const kn_program *program) {
+kn_status kn_cuda_prepare_trials(kn_cuda *cuda, const kn_program *program, bool *tunes) {
     trial_batch *batch = NULL;
     kn_status status = KN_OK;
     for (int i = 0; status == KN_OK && i < program->kernel_count; i++) {
@@ -187,6 +187,7 @@ kn_status kn_cuda_prepare_trials(kn_cuda *cuda, const kn_program *program) {
         if (!batch) batch = kn_alloc(1, sizeof *batch);
         status = batch ? add_to_batch(cuda, kernel, program->allows_tf32, batch) : KN_ERROR_MEMORY;
     }
+    *tunes = batch && batch->step_count;
     if (!batch) return status;
     if (status == KN_OK)
         status = kn_cuda_compile_steps(cuda, batch->steps, batch->step_count, true);

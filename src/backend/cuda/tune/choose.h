@@ -9,8 +9,8 @@
 /* Any thread may call these two, with the context current and without the lane's lock. */
 
 /* Before a program's matmuls and convolutions are tuned: compiles in one batch what their trials
- * will run. */
-kn_status kn_cuda_prepare_trials(kn_cuda *cuda, const kn_program *program);
+ * will run, and says whether there are any. */
+kn_status kn_cuda_prepare_trials(kn_cuda *cuda, const kn_program *program, bool *tunes);
 
 /* For each matmul or convolution of a program that is being prepared. `choice` starts zeroed. The
  * caller frees the routine. */
