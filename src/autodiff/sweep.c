@@ -186,7 +186,7 @@ static kn_status visit_composite(kn_context *context, int index, kn_node *node) 
         KN_TRY(
             differentiate_decomposition(context, node, &call, output_gradients, input_gradients));
     for (int i = 0; i < call.input_count; i++)
-        KN_TRY(kn_pass_gradient(context, node->source_list[i], input_gradients[i], NULL));
+        KN_TRY(kn_pass_gradient(context, node->source_list[i], input_gradients[i], node));
     return KN_OK;
 }
 

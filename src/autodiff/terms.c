@@ -6,13 +6,19 @@
 
 #include <stdlib.h>
 
+/* Whether the term is a gradient of the whole node, not of a slice or of one of its outputs. */
+static bool is_of_whole(const kn_node *user) {
+    return !user || !(kn_is_plain_slice(user) || user->primitive == KN_OUTPUT ||
+                      user->primitive == KN_LOOP_STACK || user->primitive == KN_LOOP_LAST);
+}
+
 /* Under activation checkpointing, a term that waited for the end of the sweep would keep its
  * scope's activations alive. So it is added at once, to the sum of the others. */
 static bool add_at_once(kn_context *context, int index, kn_tensor value, const kn_node *user) {
     const int first = context->first_terms.items[index];
     kn_gradient_term *sum = first < 0 ? NULL : &context->terms.items[first];
-    if (!sum || !user || !(user->flags & KN_NODE_RECOMPUTED) || user->primitive != KN_MATMUL ||
-        !kn_node_cell(context->sweep.items[index]) || kn_is_plain_slice(sum->user))
+    if (!sum || !user || !(user->flags & KN_NODE_RECOMPUTED) || !is_of_whole(user) ||
+        !is_of_whole(sum->user))
         return false;
     sum->value = kn_add(kn_in_compute_type(sum->value), kn_in_compute_type(value));
     sum->user = NULL;
@@ -155,7 +161,7 @@ kn_tensor kn_sum_terms(kn_context *context, int index) {
     for (; first >= 0; first = context->terms.items[first].next)
         kn_term_sum_add(&sum, alone(&context->terms.items[first]));
     const kn_tensor total = kn_term_sum_total(&sum);
-    return kn_is_absent(total) || !kn_node_cell(node) ? total : kn_cast(total, node->dtype);
+    return kn_is_absent(total) ? total : kn_cast(total, node->dtype);
 }
 
 kn_tensor kn_sum_target_terms(kn_context *context, int index) {

@@ -43,7 +43,8 @@ static void mark_late(const kn_compiler *compiler) {
     for (size_t i = compiler->values.count; i-- > 0;) {
         kn_value *root = compiler->values.items[i];
         if (!root->is_root || root->is.kind != KN_VALUE_MAP) continue;
-        root->is_late = root->is_commit || !(root->is_result || kn_narrows_a_product(root));
+        root->is_late = root->is_commit ||
+                        !(root->is_result || root->frees_memory || kn_narrows_a_product(root));
         for (size_t j = 0; j < root->readers.count; j++)
             root->is_late &= root->readers.items[j]->is_late;
     }
@@ -109,9 +110,11 @@ static bool holds_much_if_later(const kn_compiler *compiler, const kn_group *gro
     if (group->members.items[0]->is_late || !are_apart(compiler, group, to)) return false;
     for (size_t i = 0; i < group->members.count; i++) {
         const kn_value *member = group->members.items[i];
+        if (member->frees_memory) return true;
         for (size_t j = 0; j < member->reads.count; j++) {
             const kn_value *read = member->reads.items[j];
-            if (read->group != group && dies_before(read, to) && kn_is_much_larger(read, member))
+            if (read->group != group && dies_before(read, to) && kn_is_worth_freeing(read, 1) &&
+                kn_is_much_larger(read, member))
                 return true;
         }
     }

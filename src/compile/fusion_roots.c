@@ -26,22 +26,36 @@ bool kn_narrows_a_product(const kn_value *value) {
            (value->is.dtype == KN_F16 || value->is.dtype == KN_BF16);
 }
 
-/* Inlined into a late user, it would keep all of its table alive until then. Fusion still merges it
- * with a user that comes soon. */
-static bool gathers_little_of_much(const kn_value *value) {
-    if (value->is.kind != KN_VALUE_MAP || value->is.op != KN_OP_GATHER) return false;
+/* NULL unless the value gathers from one that the plan computes. */
+static const kn_value *computed_table(const kn_value *value) {
+    if (value->is.kind != KN_VALUE_MAP || value->is.op != KN_OP_GATHER) return NULL;
     const kn_value *table = kn_value_base(value->is.operands[1]);
-    return is_computed(table) && kn_is_much_larger(table, value);
+    return is_computed(table) ? table : NULL;
+}
+
+/* Inlined into a late user, a gather would keep all of its table alive until then, and many would
+ * keep many. Fusion still merges it with a user that comes soon. */
+static void mark_gathers_of_little(const kn_compiler *compiler) {
+    const kn_value_list *values = &compiler->values;
+    int64_t gathers = 0;
+    for (size_t i = 0; i < values->count; i++) gathers += computed_table(values->items[i]) != NULL;
+    for (size_t i = 0; gathers && i < values->count; i++) {
+        kn_value *value = values->items[i];
+        const kn_value *table = computed_table(value);
+        value->frees_memory =
+            table && kn_is_worth_freeing(table, gathers) && kn_is_much_larger(table, value);
+    }
 }
 
 void kn_mark_needed(kn_compiler *compiler) {
+    mark_gathers_of_little(compiler);
     for (size_t i = compiler->values.count; i-- > 0;) {
         kn_value *value = compiler->values.items[i];
         const bool is_wanted = value->is_result || value->is_commit;
         value->is_needed |= is_wanted;
         if (!value->is_needed || !is_computed(value)) continue;
         value->is_root |= is_wanted || value->is.kind != KN_VALUE_MAP ||
-                          kn_narrows_a_product(value) || gathers_little_of_much(value) ||
+                          kn_narrows_a_product(value) || value->frees_memory ||
                           (!compiler->target->fuses && !value->is_uniform);
         for (size_t j = 0; j < value->writes.count; j++) value->writes.items[j]->is_needed = true;
         for (int j = 0; kn_value_operands(value)[j]; j++) {
@@ -70,6 +84,45 @@ static void mark_shared(kn_compiler *compiler) {
             kn_value *base = kn_value_base(kn_value_operands(value)[j]);
             base->is_shared |= base->owner && base->owner != owner;
             base->owner = owner;
+        }
+    }
+}
+
+static void note_held(kn_value *value, kn_value *held) {
+    if (!held) return;
+    if (!value->first_held || held->number < value->first_held->number) value->first_held = held;
+    if (!value->last_held || held->number > value->last_held->number) value->last_held = held;
+}
+
+static bool has_one_user(const kn_value *value) {
+    return is_computed(value) && !value->is_shared && !value->is_result && !value->is_commit;
+}
+
+static void find_held(kn_value *value) {
+    for (int i = 0; value->is.operands[i] && kn_value_inlines(value, i); i++) {
+        kn_value *base = kn_value_base(value->is.operands[i]);
+        if (!has_one_user(base) || base->loop != value->loop ||
+            kn_size_less(base->count, value->count))
+            continue;
+        const bool is_map = base->is.kind == KN_VALUE_MAP;
+        note_held(value, is_map ? base->first_held : base);
+        note_held(value, is_map ? base->last_held : base);
+    }
+}
+
+/* A running sum of products that was inlined into its last addition would keep every product alive
+ * until then. So an expression that joins two of them ends before it would wait for a third; as the
+ * second one's epilogue, it costs no kernel. */
+static void cut_running_sums(const kn_compiler *compiler) {
+    for (size_t i = 0; i < compiler->values.count; i++) {
+        kn_value *value = compiler->values.items[i];
+        if (!value->is_needed || value->is.kind != KN_VALUE_MAP) continue;
+        find_held(value);
+        for (int j = 0; value->last_held && value->is.operands[j]; j++) {
+            kn_value *base = kn_value_base(value->is.operands[j]);
+            if (has_one_user(base) && base->first_held != base->last_held &&
+                base->last_held->number < value->last_held->number && kn_is_worth_freeing(base, 1))
+                base->is_root = base->frees_memory = true;
         }
     }
 }
@@ -157,6 +210,7 @@ static kn_status fit_all(kn_compiler *compiler, kn_kernel_builder *builder, size
 kn_status kn_choose_fusion_roots(kn_compiler *compiler) {
     kn_mark_needed(compiler);
     mark_shared(compiler);
+    cut_running_sums(compiler);
     kn_kernel_builder *builder = kn_alloc(1, sizeof *builder);
     kn_status status = builder ? KN_OK : KN_ERROR_MEMORY;
     for (size_t roots = 0, before = 1; status == KN_OK && roots != before;) {

@@ -128,9 +128,12 @@ static bool grow_table(kn_compiler *compiler) {
     return true;
 }
 
+bool kn_is_worth_freeing(const kn_value *value, int64_t copies) {
+    return !kn_size_at_most(value->count, (uint64_t)(NEGLIGIBLE_COUNT / copies));
+}
+
 bool kn_is_much_larger(const kn_value *read, const kn_value *value) {
-    return kn_size_less(kn_size_times(value->count, kn_size_literal(MUCH_LARGER)), read->count) &&
-           !kn_size_at_most(read->count, NEGLIGIBLE_COUNT);
+    return kn_size_less(kn_size_times(value->count, kn_size_literal(MUCH_LARGER)), read->count);
 }
 
 kn_value_loop *kn_loop_inside(const kn_value_loop *outer, kn_value_loop *loop) {

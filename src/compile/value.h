@@ -129,9 +129,12 @@ struct kn_value {
 
     /* Which values get memory. */
     bool is_needed, is_result, is_commit, is_check;
-    bool is_root;   /* computed once, in one kernel; others are inlined into their users */
-    bool is_shared; /* inlined into more than one root */
+    bool is_root;      /* computed once, in one kernel; others are inlined into their users */
+    bool is_shared;    /* inlined into more than one root */
+    bool frees_memory; /* a root so that what it reads can die, so it must not be put off */
     kn_value *owner;
+    kn_value *first_held,
+        *last_held; /* of the products and the like that only its expression reads */
     int instruction_bound, read_bound; /* of its inlined expression */
 
     /* Which roots share a kernel. */
@@ -209,8 +212,10 @@ static inline bool kn_kind_is_computed(int kind) {
            kind != KN_VALUE_VIEW;
 }
 
-/* Whether it would cost much memory to keep `read` alive in place of `value`, which is made from
- * it. */
+/* Whether the memory of so many values of this size is worth another kernel. */
+bool kn_is_worth_freeing(const kn_value *value, int64_t copies);
+
+/* Whether `read` has many times the elements of `value`, which is made from it. */
 bool kn_is_much_larger(const kn_value *read, const kn_value *value);
 
 /* Whether other values' kernels fill its memory. */

@@ -65,3 +65,8 @@ int with_fusion(void **state) {
     kn_set_fusion(true);
     return 0;
 }
+
+int open_cpu_scope(void **state) {
+    kn_device cpu;
+    return kn_device_find("cpu", &cpu) || kn_set_default_device(cpu) || open_test_scope(state);
+}

@@ -2,7 +2,7 @@
 #ifndef KILN_TESTS_ENGINE_PROBE_H
 #define KILN_TESTS_ENGINE_PROBE_H
 
-#include "support/check.h"
+#include "support/values.h"
 
 #include <kiln/core.h>
 
@@ -29,5 +29,10 @@ double train_three_steps(void);
 
 /* A cmocka setup that turns fusion on, for tests that count kernels. */
 int with_fusion(void **state);
+
+/* A cmocka test in a scope of its own, on the CPU whatever the default device is. It is for what
+ * all devices share, such as the compiler and the pool. */
+#define cpu_test(test) cmocka_unit_test_setup_teardown(test, open_cpu_scope, close_test_scope)
+int open_cpu_scope(void **state);
 
 #endif
