@@ -6,6 +6,7 @@
 #include "compile/passes.h"
 #include "compile/split/binding_range.h"
 
+#include <limits.h>
 #include <stdlib.h>
 
 #define SCRATCH (-1)
@@ -107,6 +108,7 @@ static void measure_lifetimes(kn_compiler *compiler) {
 }
 
 static void overwrite_variables(kn_compiler *compiler) {
+    int first_overwriting = INT_MAX;
     for (size_t i = 0; i < compiler->commits.count; i++) {
         const kn_request_commit *commit = &compiler->request->commits.items[i];
         const kn_value *old = compiler->of_node.items[commit->old];
@@ -118,8 +120,11 @@ static void overwrite_variables(kn_compiler *compiler) {
         if (old->last_kernel < next->first_kernel ||
             (old->last_kernel == next->first_kernel && can_overwrite(compiler, old, next))) {
             next->slot = old->slot;
+            first_overwriting = KN_MIN(first_overwriting, next->first_kernel);
         }
     }
+    /* Other threads may read the variables until then, so it is as late as it can be. */
+    if (first_overwriting < INT_MAX) compiler->plan->checked_calls = first_overwriting;
 }
 
 static kn_status place_inputs_and_results(planner *state) {

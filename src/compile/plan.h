@@ -26,7 +26,7 @@ typedef struct kn_request_node {
 
 typedef struct kn_request_commit {
     int value, old; /* nodes */
-    bool owns_old;  /* nothing else holds the old buffer or may come to, so it may be overwritten */
+    bool owns_old;  /* nothing else holds the old buffer, so it may be overwritten */
 } kn_request_commit;
 
 typedef struct kn_expansion {

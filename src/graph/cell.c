@@ -113,14 +113,13 @@ void kn_cells_lock_for_commit(void) {
     while (waiting_forks) kn_cells_wait();
 }
 
-void kn_cell_begin_commit(kn_cell *cell, bool must_overwrite) {
+void kn_cell_begin_commit(kn_cell *cell) {
     const kn_queue_set own = 1U << kn_own_queue();
     /* A thread that hands a variable on to another may have read it once more. */
     if (atomic_load_explicit(&cell->readers, memory_order_relaxed) & ~(own | cell->committer))
         cell->spared_commits = SPARED_COMMITS;
     atomic_store_explicit(&cell->readers, 0, memory_order_relaxed);
     cell->committer = own;
-    cell->is_overwritten = must_overwrite || !cell->spared_commits;
     if (cell->spared_commits) cell->spared_commits--;
     cell->is_busy = true;
     busy_cells++, own_busy_cells++;
@@ -129,6 +128,11 @@ void kn_cell_begin_commit(kn_cell *cell, bool must_overwrite) {
 void kn_cell_end_commit(kn_cell *cell) {
     cell->is_busy = cell->is_overwritten = false;
     busy_cells--, own_busy_cells--;
+}
+
+bool kn_cell_has_other_readers(const kn_cell *cell) {
+    return cell->spared_commits ||
+           (atomic_load_explicit(&cell->readers, memory_order_relaxed) & ~(1U << kn_own_queue()));
 }
 
 void kn_cells_unlock(void) {

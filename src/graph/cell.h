@@ -26,7 +26,7 @@ typedef struct kn_cell {
     kn_error *error;
     bool is_busy;        /* a commit is under way */
     bool is_overwritten; /* and it may be writing the buffer, so readers wait for it too */
-    /* The queues that have read it since the last commit, and that commit's queue. */
+    /* The queues that have read it since the last commit began, and that commit's queue. */
     _Atomic(kn_queue_set) readers;
     kn_queue_set committer;
     int spared_commits;   /* so many more go to a new buffer, since other threads read it */
@@ -52,11 +52,15 @@ void kn_cells_unlock_shared(void);
 kn_buffer *kn_cell_read(kn_cell *cell);
 
 /* A commit takes the lock this way, waits until none of its cells is busy, and makes each busy. The
- * same thread ends it, again with the lock held. Unless it `must_overwrite`, a variable that other
- * threads have read lately is not `is_overwritten`: they go on reading the old value meanwhile. */
+ * same thread ends it, again with the lock held. Other threads read the old values meanwhile, until
+ * it sets `is_overwritten`: on all of its cells or on none, or a pass could mix old and new. */
 void kn_cells_lock_for_commit(void);
-void kn_cell_begin_commit(kn_cell *cell, bool must_overwrite);
+void kn_cell_begin_commit(kn_cell *cell);
 void kn_cell_end_commit(kn_cell *cell);
+
+/* With the lock held either way: whether another thread has read it lately, and would soon wait if
+ * it were overwritten. */
+bool kn_cell_has_other_readers(const kn_cell *cell);
 
 /* With the lock held: wait until some commit ends; announce that one has. */
 void kn_cells_wait(void);

@@ -119,8 +119,7 @@ kn_status kn_analyse_request(kn_request *request, kn_execution *execution,
     for (size_t i = 0; i < request->commits.count; i++) {
         kn_request_commit *commit = &request->commits.items[i];
         const kn_buffer *old = request->nodes.items[commit->old]->stored;
-        /* Where it starts true, no other thread can come to hold the buffer through the variable.
-         */
+        /* A thread that comes to hold it later is noticed by `begin_overwriting`. */
         const int holders = atomic_load_explicit(&old->references, memory_order_acquire);
         commit->owns_old &=
             !old->is_borrowed &&

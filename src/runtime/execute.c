@@ -52,11 +52,19 @@ static kn_status gather_regions(kn_open_device *device, const kn_request *reques
         execution->buffers.items[execution->buffers.count++] = buffer;
         execution->memories.items[i] = buffer ? buffer->memory : NULL;
     }
-    KN_TRY(kn_order_reads(execution->buffers.items, inputs));
+    return kn_order_reads(execution->buffers.items, inputs);
+}
+
+static kn_status claim_old_values(const kn_request *request, kn_execution *execution,
+                                  const kn_plan *plan) {
+    bool is_claimed = false;
     for (size_t i = 0; i < plan->commits.count; i++) {
         const kn_placement *commit = &plan->commits.items[i];
-        if (commit->is_written && (size_t)commit->region < inputs)
-            KN_TRY(kn_order_write(region(execution, commit->region)));
+        if (!commit->is_written || (size_t)commit->region >= request->inputs.count) continue;
+        is_claimed = is_claimed || execution->begin_overwriting();
+        execution->has_given_way = !is_claimed;
+        if (!is_claimed) break;
+        KN_TRY(kn_order_write(region(execution, commit->region)));
     }
     return KN_OK;
 }
@@ -98,17 +106,8 @@ kn_status kn_run_before_commit(kn_execution *execution, kn_status status, bool c
     return before_commit ? before_commit(status, commits) : status;
 }
 
-static kn_status run_plan(kn_open_device *device, kn_request *request, kn_execution *execution,
-                          const kn_cached_plan *cached, bool waits) {
-    const kn_plan *plan = &cached->plan;
-    const int end = plan->program.call_count;
-    if (device->backend->is_host || waits) {
-        const int middle = device->backend->is_host ? plan->checked_calls : end;
-        KN_TRY(run_kernels(device, execution, cached, 0, middle));
-        KN_TRY(read_checks(request, execution, plan));
-        if (request->commits.count) KN_TRY(kn_run_before_commit(execution, KN_OK, true));
-        return run_kernels(device, execution, cached, middle, end);
-    }
+static kn_status defer_checks(const kn_request *request, kn_execution *execution,
+                              const kn_plan *plan) {
     for (size_t i = 0; i < request->checks.count; i++) {
         const kn_node *node = request->nodes.items[request->checks.items[i]];
         execution->deferred_check =
@@ -116,8 +115,24 @@ static kn_status run_plan(kn_open_device *device, kn_request *request, kn_execut
                                   execution->deferred_check);
         if (!execution->deferred_check) return KN_ERROR_MEMORY;
     }
+    return KN_OK;
+}
+
+/* The host stops before its first write to a variable. A GPU is given the plan in one piece. */
+static kn_status run_plan(kn_open_device *device, kn_request *request, kn_execution *execution,
+                          const kn_cached_plan *cached, bool waits) {
+    const kn_plan *plan = &cached->plan;
+    const int end = plan->program.call_count;
+    const bool is_host = device->backend->is_host;
+    const int middle = is_host ? plan->checked_calls : waits ? end : 0;
+    if (is_host) KN_TRY(run_kernels(device, execution, cached, 0, middle));
+    KN_TRY(claim_old_values(request, execution, plan));
+    if (execution->has_given_way) return KN_OK;
+    if (!is_host) KN_TRY(run_kernels(device, execution, cached, 0, middle));
+    KN_TRY(is_host || waits ? read_checks(request, execution, plan)
+                            : defer_checks(request, execution, plan));
     if (request->commits.count) KN_TRY(kn_run_before_commit(execution, KN_OK, true));
-    return run_kernels(device, execution, cached, 0, end);
+    return run_kernels(device, execution, cached, middle, end);
 }
 
 static kn_buffer *take_result(const kn_execution *execution, const kn_placement *placement) {
@@ -203,6 +218,7 @@ kn_status kn_execute(kn_open_device *device, kn_request *request, kn_execution *
     if (bindings) target.limits.max_bindings = KN_MIN(target.limits.max_bindings, bindings);
     execution->committed.count = 0;
     execution->deferred_check = NULL;
+    execution->has_given_way = false;
     KN_TRY(kn_analyse_request(request, execution, &target));
     /* A value that came from a bad index must not be used, least of all in a commit. */
     for (size_t i = 0; i < request->inputs.count; i++) {
@@ -216,7 +232,7 @@ kn_status kn_execute(kn_open_device *device, kn_request *request, kn_execution *
 
     kn_status status = gather_regions(device, request, execution, cached);
     if (status == KN_OK) status = run_plan(device, request, execution, cached, waits);
-    if (status == KN_OK) {
+    if (status == KN_OK && !execution->has_given_way) {
         adopt_relayouts(request, execution, &cached->plan);
         store_results(device, request, execution, &cached->plan);
     } else {

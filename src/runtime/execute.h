@@ -19,6 +19,11 @@ typedef struct kn_execution {
     KN_VECTOR(void *) committed;       /* a kn_buffer for each commit */
     kn_deferred_check *deferred_check; /* checks that nobody waited for */
 
+    /* Asked just before the first kernel that overwrites a variable. If it refuses, the run ends
+     * with KN_OK and `has_given_way`, and has stored nothing. */
+    bool (*begin_overwriting)(void);
+    bool has_given_way;
+
     /* Optional. It is asked once for each step: when nothing else can fail and no variable has
      * changed yet, or else with the step's failure. A commit needs its KN_OK. */
     kn_status (*before_commit)(kn_status status, bool commits);

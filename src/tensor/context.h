@@ -93,6 +93,7 @@ struct kn_context {
     kn_pointer_map use_of_cell;
     size_t staged_count;
     bool commits_early; /* the running submission takes only the early assigns along */
+    bool may_overwrite; /* the running commit: no other thread is known to read its variables */
     kn_snapshot snapshot;
     size_t snapshot_depth; /* of the frame whose closing ends it; 0 if it is closed or a step's */
 

@@ -48,13 +48,12 @@ static kn_status build_request(kn_context *context, int device, kn_node *const *
     if (!add_saved_outputs(context, nodes)) return KN_ERROR_MEMORY;
     for (size_t i = 0; commits && i < context->uses.count; i++) {
         if (!kn_is_committing(context, &context->uses.items[i])) continue;
-        const bool may_overwrite = context->uses.items[i].cell->is_overwritten;
         kn_node *value = context->uses.items[i].node,
                 *old = context->old_values.items[request->commits.count];
         KN_TRY(kn_graph_walk(value, nodes, &request->walk));
         if (!kn_node_enlist(nodes, old) ||
-            !KN_PUSH(request->commits,
-                     (kn_request_commit){(int)value->mark, (int)old->mark, may_overwrite})) {
+            !KN_PUSH(request->commits, (kn_request_commit){(int)value->mark, (int)old->mark,
+                                                           context->may_overwrite})) {
             return KN_ERROR_MEMORY;
         }
     }
@@ -80,10 +79,14 @@ static kn_status submit_to(kn_context *context, int device, kn_node *const *root
     context->used_devices |= bit_of(device);
     context->marks_in_use++;
     context->is_planning = true;
+    context->execution.begin_overwriting = kn_begin_overwriting;
     const kn_status status = kn_execute(kn_device_by_id(device), &context->request,
                                         &context->execution, flags & KN_SUBMIT_WAITS);
     context->is_planning = false;
     context->marks_in_use--;
+    /* A reader came. It is not made to wait: the step runs again, into new buffers. */
+    if (status == KN_OK && context->execution.has_given_way)
+        return submit_to(context, device, roots, count, flags);
     if (status == KN_OK && context->execution.deferred_check)
         context->deferred_checks.items[context->deferred_checks.count++] =
             context->execution.deferred_check;

@@ -196,13 +196,29 @@ static void take_values(kn_context *context) {
 }
 
 static void begin_commit(kn_context *context) {
+    context->may_overwrite = true;
     for (size_t i = 0, next = 0; i < context->uses.count; i++) {
         const kn_variable_use *use = &context->uses.items[i];
         if (!kn_is_committing(context, use)) continue;
         kn_save_value_for_snapshots(use->cell, &context->snapshot);
-        kn_cell_begin_commit(use->cell, false);
+        kn_cell_begin_commit(use->cell);
+        if (kn_cell_has_other_readers(use->cell)) context->may_overwrite = false;
         context->old_values.items[next++]->stored = kn_buffer_retain(use->cell->buffer);
     }
+}
+
+bool kn_begin_overwriting(void) {
+    kn_context *context = kn_current_context();
+    const kn_variable_use *first = context->uses.items, *end = first + context->uses.count;
+    kn_cells_lock();
+    for (const kn_variable_use *use = first; use < end; use++) {
+        if (kn_is_committing(context, use) && use->cell->readers) context->may_overwrite = false;
+    }
+    for (const kn_variable_use *use = first; context->may_overwrite && use < end; use++) {
+        if (kn_is_committing(context, use)) use->cell->is_overwritten = true;
+    }
+    kn_cells_unlock();
+    return context->may_overwrite;
 }
 
 /* Says whether it holds the lock shared. */

@@ -42,6 +42,10 @@ static inline bool kn_is_committing(const kn_context *context, const kn_variable
  * does all that even if it fails. */
 kn_status kn_read_variables(kn_context *context, bool for_commit);
 
+/* Makes readers wait for the current context's commit from now on. If one has come since it began,
+ * it clears `may_overwrite` instead, and gives false. */
+bool kn_begin_overwriting(void);
+
 /* A submission inside a step, a module or an op is in the middle of a forward pass. The
  * variables' values at that instant then hold for the rest of the pass: until the step ends, its
  * scope closes without returning a tensor, or the user reads outside of those. */

@@ -62,7 +62,17 @@ static kn_status make_value(kn_context *context, const kn_replacement *replaceme
     return next->buffer ? KN_OK : kn_error_status();
 }
 
+static bool has_other_readers(const change *changes, size_t count) {
+    bool has_any = false;
+    kn_cells_lock_shared();
+    for (size_t i = 0; i < count; i++) has_any |= kn_cell_has_other_readers(changes[i].cell);
+    kn_cells_unlock_shared();
+    return has_any;
+}
+
+/* While one variable is filled in place, the readers of all of them wait. */
 static void choose_deferred(const kn_replacement *replacements, change *changes, size_t count) {
+    if (has_other_readers(changes, count)) return;
     uint64_t total = 0;
     for (size_t i = 0; i < count; i++) {
         const kn_cell *cell = changes[i].cell;
@@ -84,7 +94,8 @@ static void make_busy(const change *changes, size_t count) {
     }
     for (size_t i = 0; i < count; i++) {
         kn_save_value_for_snapshots(changes[i].cell, NULL);
-        kn_cell_begin_commit(changes[i].cell, true);
+        kn_cell_begin_commit(changes[i].cell);
+        changes[i].cell->is_overwritten = true;
     }
     kn_cells_unlock();
 }
