@@ -3,43 +3,7 @@
 #define KILN_RUNTIME_PLAN_CACHE_H
 
 #include "base/threads.h"
-#include "compile/template/template.h"
-
-#define KN_PLAN_BUCKETS 256
-#define KN_RECENT_PLANS 16
-
-/* The first member of a cached plan and of a cached template. */
-typedef struct kn_cache_entry {
-    atomic_int references;
-    bool is_template;
-    atomic_bool is_used; /* since eviction last came by */
-    atomic_bool is_evicted;
-    struct kn_plan_family *family; /* all whose keys have the same structure; counted */
-    struct kn_cache_entry *newer, *older;
-    size_t bytes;
-} kn_cache_entry;
-
-typedef struct kn_cached_plan {
-    kn_cache_entry entry;
-    kn_plan plan;
-    const kn_backend *backend;
-    void *device, *executable;
-    size_t workspace_bytes;
-    struct kn_cached_plan *same_bucket;
-    uint64_t hash;
-    size_t number_count;
-    uint64_t numbers[];
-} kn_cached_plan;
-
-typedef struct kn_plan_entries {
-    kn_cached_plan *plans[KN_PLAN_BUCKETS];
-    struct kn_plan_family *families[KN_PLAN_BUCKETS];
-    kn_cache_entry *newest, *oldest;
-    size_t count, bytes;
-    /* Each queue's latest plans, by their hashes, with a reference. Threads that serve one model
-     * find them here, and so share neither a lock nor a count. */
-    _Atomic(kn_cached_plan *) recent[KN_QUEUE_COUNT][KN_RECENT_PLANS];
-} kn_plan_entries;
+#include "runtime/plan_entries.h"
 
 typedef struct kn_plan_cache {
     kn_mutex lock;

@@ -21,7 +21,6 @@
 
 /* Where sizes change, a buffer this large stands in for those of down to half its size. */
 #define FLEXIBLE_BYTES ((size_t)16 << 10)
-#define CLASSES_PER_DOUBLING 4
 
 /* A buffer this large is rather taken from another shelf than allocated. On a GPU that is a wait.
  */
@@ -57,34 +56,6 @@ static kn_shelf *own_shelf(kn_pool *pool) {
     for (int queue = 0; queue < KN_QUEUE_COUNT; queue++)                                           \
         for (kn_shelf * (shelf) = (pool)->shelves[queue]; shelf; (shelf) = NULL)
 
-/* Only the shelf's lock holder writes these, so that needs no atomic addition. */
-static void add_bytes(_Atomic uint64_t *counter, uint64_t bytes) {
-    atomic_store_explicit(counter, atomic_load_explicit(counter, memory_order_relaxed) + bytes,
-                          memory_order_relaxed);
-}
-
-/* Class 0 is for empty buffers. */
-static int size_class(size_t bytes, size_t *rounded) {
-    size_t step = KN_ALIGNMENT;
-    int first = 0;
-    for (; bytes > 2 * step * CLASSES_PER_DOUBLING; step *= 2) first += CLASSES_PER_DOUBLING;
-    *rounded = kn_round_up(bytes, step);
-    return first + (int)(*rounded / step);
-}
-
-static void take_off(kn_shelf *shelf, const kn_buffer *buffer) {
-    *(buffer->newer ? &buffer->newer->older : &shelf->newest[buffer->size_class]) = buffer->older;
-    *(buffer->older ? &buffer->older->newer : &shelf->oldest[buffer->size_class]) = buffer->newer;
-}
-
-/* Moves an unused buffer to a list that runs through `older`, to be freed without the lock. */
-static void discard(kn_shelf *shelf, kn_buffer *buffer, kn_buffer **discarded) {
-    take_off(shelf, buffer);
-    add_bytes(&shelf->reserved_bytes, 0 - (uint64_t)buffer->bytes);
-    buffer->older = *discarded;
-    *discarded = buffer;
-}
-
 static void free_discarded(const kn_pool *pool, kn_buffer *discarded) {
     for (kn_buffer *next; discarded; discarded = next) {
         next = discarded->older;
@@ -93,22 +64,9 @@ static void free_discarded(const kn_pool *pool, kn_buffer *discarded) {
     }
 }
 
-/* Discards the longest unused buffers until at most `bytes` are reserved, or none is unused. */
-static void shrink_to(kn_shelf *shelf, uint64_t bytes, kn_buffer **discarded) {
-    while (shelf->reserved_bytes > bytes || !bytes) {
-        kn_buffer *oldest = NULL;
-        for (int i = 0; i <= KN_SCRATCH_CLASS; i++) {
-            if (shelf->oldest[i] && (!oldest || shelf->oldest[i]->filled_at < oldest->filled_at))
-                oldest = shelf->oldest[i];
-        }
-        if (!oldest) return;
-        discard(shelf, oldest, discarded);
-    }
-}
-
 static void empty_and_unlock(const kn_pool *pool, kn_shelf *shelf) {
     kn_buffer *discarded = NULL;
-    shrink_to(shelf, 0, &discarded);
+    kn_shelf_shrink_to(shelf, 0, &discarded);
     shelf->most_bytes = shelf->live_bytes;
     kn_mutex_unlock(&shelf->lock);
     free_discarded(pool, discarded);
@@ -125,17 +83,6 @@ void kn_pool_trim_unless_busy(kn_pool *pool) {
     EACH_SHELF(shelf, pool) {
         if (kn_mutex_try_lock(&shelf->lock)) empty_and_unlock(pool, shelf);
     }
-}
-
-static void discard_stale(kn_shelf *shelf, kn_buffer **discarded) {
-    for (int i = 0; i <= KN_SCRATCH_CLASS; i++) {
-        for (kn_buffer *buffer = shelf->newest[i], *next; buffer; buffer = next) {
-            next = buffer->older;
-            if (shelf->clock - buffer->filled_at > TAKES_PER_PERIOD)
-                discard(shelf, buffer, discarded);
-        }
-    }
-    shelf->most_bytes = KN_MIN(shelf->most_bytes, shelf->reserved_bytes);
 }
 
 static void empty_abandoned_shelves(kn_pool *pool) {
@@ -157,62 +104,17 @@ static void recycle(kn_buffer *buffer) {
     kn_buffer_drop_derived(buffer);
     if (buffer->is_derived) buffer->pool->derived_bytes -= buffer->counted_bytes;
     kn_mutex_lock(&shelf->lock);
-    add_bytes(&shelf->live_bytes, 0 - (uint64_t)buffer->counted_bytes);
-    if (buffer->counted_bytes >= buffer->bytes / 2) buffer->filled_at = shelf->clock;
-    buffer->newer = NULL;
-    buffer->older = shelf->newest[buffer->size_class];
-    *(buffer->older ? &buffer->older->newer : &shelf->oldest[buffer->size_class]) = buffer;
-    shelf->newest[buffer->size_class] = buffer;
+    kn_shelf_put_back(shelf, buffer);
     kn_mutex_unlock(&shelf->lock);
 }
 
-/* What one take looks for. */
-typedef struct wanted_buffer {
-    size_t least, rounded;
-    int size_class, last_class; /* a larger buffer of up to the last will do */
-    bool is_tight;              /* memory is limited, so nothing is wasted */
-} wanted_buffer;
-
-static kn_buffer *best_fit(const kn_shelf *shelf, const wanted_buffer *wanted) {
-    const size_t most = wanted->is_tight ? wanted->rounded : SIZE_MAX;
-    kn_buffer *best = NULL;
-    for (int i = wanted->size_class; !best && i <= wanted->last_class; i++) {
-        for (kn_buffer *buffer = shelf->newest[i]; buffer; buffer = buffer->older) {
-            if (buffer->bytes == wanted->least) return buffer;
-            if (buffer->bytes > wanted->least && buffer->bytes <= (best ? best->bytes - 1 : most))
-                best = buffer;
-            if (best && i > wanted->size_class) break;
-        }
-    }
-    return best;
-}
-
-/* A new buffer makes an unused one that is a little smaller needless, since it can stand in. Says
- * whether there was one. */
-static bool discard_outgrown(kn_shelf *shelf, const wanted_buffer *wanted, kn_buffer **discarded) {
-    const int lowest = 2 * wanted->size_class - wanted->last_class;
-    if (wanted->is_tight || (lowest == wanted->size_class && lowest != KN_SCRATCH_CLASS))
-        return shelf->newest[wanted->size_class] != NULL;
-    for (int i = wanted->size_class; i >= lowest; i--) {
-        kn_buffer *largest = shelf->oldest[i];
-        for (kn_buffer *other = largest; other && i == KN_SCRATCH_CLASS; other = other->newer)
-            if (other->bytes > largest->bytes) largest = other;
-        if (!largest) continue;
-        const bool is_near = largest->bytes >= wanted->least / 2;
-        discard(shelf, largest, discarded);
-        return is_near;
-    }
-    return false;
-}
-
-static kn_buffer *borrow(kn_pool *pool, const kn_shelf *own, const wanted_buffer *wanted) {
+static kn_buffer *borrow(kn_pool *pool, const kn_shelf *own, const kn_wanted_buffer *wanted) {
     if (wanted->least < (pool->backend->is_host ? BORROWED_HOST_BYTES : BORROWED_GPU_BYTES))
         return NULL;
     kn_buffer *found = NULL;
     EACH_SHELF(shelf, pool) {
         if (found || shelf == own || !kn_mutex_try_lock(&shelf->lock)) continue;
-        found = best_fit(shelf, wanted);
-        if (found) discard(shelf, found, &(kn_buffer *){NULL});
+        found = kn_shelf_give_away(shelf, wanted);
         kn_mutex_unlock(&shelf->lock);
     }
     return found;
@@ -242,7 +144,7 @@ static void shrink_below_limit(kn_pool *pool, uint64_t limit) {
         kn_buffer *discarded = NULL;
         kn_mutex_lock(&shelf->lock);
         const uint64_t others = reserved - KN_MIN(reserved, shelf->reserved_bytes);
-        if (reserved > limit) shrink_to(shelf, limit - KN_MIN(limit, others), &discarded);
+        if (reserved > limit) kn_shelf_shrink_to(shelf, limit - KN_MIN(limit, others), &discarded);
         reserved = others + shelf->reserved_bytes;
         kn_mutex_unlock(&shelf->lock);
         free_discarded(pool, discarded);
@@ -250,15 +152,15 @@ static void shrink_below_limit(kn_pool *pool, uint64_t limit) {
 }
 
 /* Called with the shelf's lock, which it lets go of meanwhile. */
-static kn_buffer *add_buffer(kn_pool *pool, kn_shelf *shelf, const wanted_buffer *wanted,
+static kn_buffer *add_buffer(kn_pool *pool, kn_shelf *shelf, const kn_wanted_buffer *wanted,
                              size_t limit) {
     kn_buffer *discarded = NULL;
     const size_t bytes =
-        discard_outgrown(shelf, wanted, &discarded) ? wanted->rounded : wanted->least;
+        kn_shelf_discard_outgrown(shelf, wanted, &discarded) ? wanted->rounded : wanted->least;
     const uint64_t spare = pool->backend->is_host ? kn_memory_budget() / 16 : SPARE_BYTES;
     const uint64_t bound =
         2 * KN_MAX(shelf->most_bytes, shelf->live_bytes + bytes) + KN_MIN(spare, SPARE_BYTES);
-    shrink_to(shelf, bound - bytes, &discarded);
+    kn_shelf_shrink_to(shelf, bound - bytes, &discarded);
     kn_mutex_unlock(&shelf->lock);
     free_discarded(pool, discarded);
     kn_buffer *buffer = borrow(pool, shelf, wanted);
@@ -268,15 +170,14 @@ static kn_buffer *add_buffer(kn_pool *pool, kn_shelf *shelf, const wanted_buffer
     kn_mutex_lock(&shelf->lock);
     if (!buffer) return NULL;
     shelf->allocations += is_new && bytes;
-    add_bytes(&shelf->reserved_bytes, buffer->bytes);
     if (is_new) buffer->size_class = wanted->size_class;
-    buffer->filled_at = shelf->clock;
+    kn_shelf_adopt(shelf, buffer);
     return buffer;
 }
 
 static kn_status size_up(kn_pool *pool, size_t bytes, bool is_scratch, size_t limit,
-                         wanted_buffer *wanted) {
-    wanted->size_class = wanted->last_class = size_class(bytes, &wanted->rounded);
+                         kn_wanted_buffer *wanted) {
+    wanted->size_class = wanted->last_class = kn_shelf_size_class(bytes, &wanted->rounded);
     const uint64_t live = limit ? sum_of_live(pool) : 0;
     const uint64_t room = !limit ? UINT64_MAX : limit - KN_MIN(live, limit);
     /* Rounding up must not refuse what fits. */
@@ -299,23 +200,20 @@ static kn_status size_up(kn_pool *pool, size_t bytes, bool is_scratch, size_t li
         wanted->size_class = wanted->last_class = KN_SCRATCH_CLASS;
     else if (bytes >= FLEXIBLE_BYTES)
         wanted->last_class =
-            KN_MIN(wanted->size_class + CLASSES_PER_DOUBLING, KN_SCRATCH_CLASS - 1);
+            KN_MIN(wanted->size_class + KN_CLASSES_PER_DOUBLING, KN_SCRATCH_CLASS - 1);
     return KN_OK;
 }
 
 static kn_buffer *take_room(const kn_buffer *source, uint64_t bytes);
 
-static kn_buffer *take_wanted(kn_pool *pool, const wanted_buffer *wanted, size_t limit) {
+static kn_buffer *take_wanted(kn_pool *pool, const kn_wanted_buffer *wanted, size_t limit) {
     kn_shelf *shelf = own_shelf(pool);
     kn_buffer *discarded = NULL;
     kn_mutex_lock(&shelf->lock);
     const bool ends_period = ++shelf->clock % TAKES_PER_PERIOD == 0;
-    if (ends_period) discard_stale(shelf, &discarded);
-    kn_buffer *buffer = best_fit(shelf, wanted);
-    if (buffer)
-        take_off(shelf, buffer);
-    else
-        buffer = add_buffer(pool, shelf, wanted, limit);
+    if (ends_period) kn_shelf_discard_stale(shelf, TAKES_PER_PERIOD, &discarded);
+    kn_buffer *buffer = kn_shelf_take(shelf, wanted);
+    if (!buffer) buffer = add_buffer(pool, shelf, wanted, limit);
     if (buffer) {
         *buffer = (kn_buffer){.references = 1,
                               .memory = buffer->memory,
@@ -329,9 +227,7 @@ static kn_buffer *take_wanted(kn_pool *pool, const wanted_buffer *wanted, size_t
                               .size_class = buffer->size_class,
                               .counted_bytes = KN_MIN(buffer->bytes, wanted->rounded),
                               .filled_at = buffer->filled_at};
-        add_bytes(&shelf->live_bytes, buffer->counted_bytes);
-        shelf->peak_bytes = KN_MAX(shelf->peak_bytes, shelf->live_bytes);
-        shelf->most_bytes = KN_MAX(shelf->most_bytes, shelf->live_bytes);
+        kn_shelf_count_live(shelf, buffer);
     }
     kn_mutex_unlock(&shelf->lock);
     free_discarded(pool, discarded);
@@ -341,7 +237,7 @@ static kn_buffer *take_wanted(kn_pool *pool, const wanted_buffer *wanted, size_t
 
 static kn_buffer *take(kn_pool *pool, size_t bytes, bool is_scratch) {
     const size_t limit = kn_memory_limit();
-    wanted_buffer wanted = {0};
+    kn_wanted_buffer wanted = {0};
     if (limit) kn_mutex_lock(&pool->limit_lock);
     kn_buffer *buffer =
         size_up(pool, KN_MIN(bytes, (size_t)PTRDIFF_MAX + 1), is_scratch, limit, &wanted) == KN_OK

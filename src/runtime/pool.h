@@ -2,26 +2,10 @@
 #ifndef KILN_RUNTIME_POOL_H
 #define KILN_RUNTIME_POOL_H
 
-#include "base/threads.h"
 #include "kernel/backend.h"
-#include "kernel/buffer.h"
+#include "runtime/shelf.h"
 
 #include <kiln/device.h>
-
-/* After the classes by size comes one for scratch of any size. */
-#define KN_SCRATCH_CLASS 232
-
-/* The buffers that one queue took, and its counters. */
-typedef struct kn_shelf {
-    kn_mutex lock;
-    kn_buffer *newest[KN_SCRATCH_CLASS + 1], *oldest[KN_SCRATCH_CLASS + 1];
-    uint64_t clock, allocations;
-    uint64_t peak_bytes, most_bytes; /* of live memory: since the user's reset, and lately */
-    _Atomic uint64_t live_bytes, reserved_bytes;
-    /* The clock as other queues last saw it, and since when. */
-    uint64_t seen_clock;
-    double seen_since;
-} kn_shelf;
 
 typedef struct kn_pool {
     const kn_backend *backend;
