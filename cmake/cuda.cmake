@@ -45,7 +45,7 @@ endif()
 set(KILN_HAS_CUDA ON)
 
 # Each NAME.cu of these folders becomes the string kn_cu_NAME.
-foreach(folder codegen/cu attention/cu libraries/cu tune/cu)
+foreach(folder codegen/cu warp/cu attention/cu recurrence/cu libraries/cu tune/cu)
   file(GLOB templates CONFIGURE_DEPENDS ${cuda_folder}/${folder}/*.cu)
   string(REPLACE "/" "_" name ${folder})
   set(embedded ${PROJECT_BINARY_DIR}/generated/${name}.c)
@@ -53,7 +53,7 @@ foreach(folder codegen/cu attention/cu libraries/cu tune/cu)
     OUTPUT ${embedded}
     COMMAND ${CMAKE_COMMAND} -DFOLDER=${cuda_folder}/${folder} -DEXTENSION=cu -DOUTPUT=${embedded}
             -P ${CMAKE_CURRENT_LIST_DIR}/embed_text.cmake
-    DEPENDS ${templates} ${CMAKE_CURRENT_LIST_DIR}/embed_text.cmake
+    DEPENDS ${templates} ${cuda_folder}/${folder} ${CMAKE_CURRENT_LIST_DIR}/embed_text.cmake
     COMMENT "Embedding the CUDA templates of ${folder}"
     VERBATIM)
   target_sources(kiln_core_objects PRIVATE ${embedded})

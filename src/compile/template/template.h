@@ -1,5 +1,6 @@
 /* A template: a compiled plan, and the trace from which its instances for other sizes follow
- * without lowering or fusion. An instance is the plan that a compile would give. */
+ * without lowering or fusion. An instance is the plan that a compile would give, for the same order
+ * of the user's calls. */
 #ifndef KILN_COMPILE_TEMPLATE_TEMPLATE_H
 #define KILN_COMPILE_TEMPLATE_TEMPLATE_H
 
@@ -21,5 +22,8 @@ kn_status kn_instantiate(const kn_template *form, kn_request *request, const kn_
 
 /* Compiles the request, and fails unless that gives this plan. */
 kn_status kn_check_instance(kn_request *request, const kn_target *target, const kn_plan *plan);
+
+/* Of the order in which the nodes were recorded; 0 when memory ran out. */
+uint64_t kn_hash_recording_order(const kn_request *request);
 
 #endif
