@@ -65,8 +65,8 @@ function(kiln_add_emulated_test program area suffix)
 endfunction()
 
 # These run on every back end, fused and unfused: whole areas, and single programs.
-set(portable ops library random engine nn test_module_weights test_embedded)
-set(emulated ops random test_steps test_threads test_custom_ops test_debugging
+set(portable ops library random engine resources nn test_module_weights test_embedded)
+set(emulated ops random test_steps test_threads test_serving test_custom_ops test_debugging
     test_scan_bodies test_scan_random test_scan_uses test_scan_failures)
 
 file(GLOB areas CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/tests tests/*/test_*.c)
@@ -87,6 +87,8 @@ foreach(area ${areas})
   list(REMOVE_ITEM shared_sources ${programs})
   if(area STREQUAL "fuzz")
     list(APPEND shared_sources tests/learner/toy_run.c)
+  elseif(area STREQUAL "resources")
+    list(APPEND shared_sources tests/engine/probe.c)
   endif()
   set(links kiln_test_support)
   if(shared_sources)

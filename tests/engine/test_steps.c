@@ -239,7 +239,7 @@ static void any_host_allocation_may_fail(void **state) {
 static uint64_t bytes_taken_by(int64_t floats) {
     const uint64_t before = counters().live_bytes;
     const kn_scope scope = kn_scope_open();
-    assert_ok(kn_eval(kn_arange(0, (double)floats, 1, &(kn_tensor_options){.dtype = KN_F32})));
+    assert_ok(kn_eval(kn_full(KN_SHAPE(floats), 3, NULL)));
     const uint64_t taken = counters().live_bytes - before;
     assert_ok(kn_scope_close(scope));
     return taken;
@@ -252,7 +252,8 @@ static void a_large_buffer_is_exact_until_sizes_grow(void **state) {
     assert_int_equal(bytes_taken_by(floats), 4 * floats);
     assert_int_equal(bytes_taken_by(floats + 1024), 5 << 20);
     const kn_device_stats grown = counters();
-    assert_int_equal(grown.reserved_bytes - grown.live_bytes, 5 << 20);
+    /* The outgrown buffer has gone. A back end's small workspace may be pooled too. */
+    assert_in_range(grown.reserved_bytes - grown.live_bytes, 5 << 20, 6 << 20);
     bytes_taken_by(floats + 2048);
     bytes_taken_by(floats);
     assert_int_equal(counters().allocations, grown.allocations);

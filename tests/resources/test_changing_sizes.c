@@ -1,6 +1,6 @@
 /* New sizes cost no compile, and the plan cache grows neither with their number nor with a length.
  */
-#include "probe.h"
+#include "engine/probe.h"
 
 static void train_on(const kn_module *model, kn_optimizer *optimizer, kn_shape shape) {
     const kn_step step = kn_step_begin();

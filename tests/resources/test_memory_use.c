@@ -1,5 +1,5 @@
 /* The memory of programs that work in pieces to save it, and of the pool as sizes change. */
-#include "probe.h"
+#include "engine/probe.h"
 #include "support/default_device.h"
 #include "support/values.h"
 

@@ -1,7 +1,7 @@
 /* One thread serves a model while another changes it. The writer is held at a gate inside its
  * compile, its kernels or its load, and requests must be answered meanwhile, with one version of
  * the weights. */
-#include "probe.h"
+#include "engine/probe.h"
 
 #include "tensor/load/replace.h"
 
@@ -201,7 +201,8 @@ static void a_request_does_not_wait_for_a_load(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cpu_test(a_request_does_not_wait_for_a_compile),
+        /* First, as the others leave the CPU as the default device. */
+        scoped_test(a_request_does_not_wait_for_a_compile),
         cpu_test(a_request_does_not_wait_for_a_steps_kernels),
         cpu_test(a_pass_that_spans_a_commit_sees_one_version),
         cpu_test(without_a_request_a_step_updates_in_place),
