@@ -59,6 +59,7 @@ static cut cut_matmul(const operation *op, int tensor, int axis) {
     cut result = {{WHOLE, WHOLE, WHOLE, name == k ? WHOLE : name}, 0};
     for (int side = 0; side < 2; side++) {
         const kn_definition *is = &op->sources[side]->is;
+        /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a matmul has both sources. */
         const int batch_axis = name - (rank - is->rank);
         if (name < m && batch_axis >= 0 && is->dims[batch_axis] > 1) result.axes[side] = batch_axis;
         for (int i = 0; i < 2; i++) {

@@ -37,7 +37,7 @@ static inline int64_t kn_apply_size_op(kn_size_op op, int64_t a, int64_t b) {
     switch (op) {
     case KN_SIZE_TIMES: return (int64_t)((uint64_t)a * (uint64_t)b);
     case KN_SIZE_PLUS: return (int64_t)((uint64_t)a + (uint64_t)b);
-    case KN_SIZE_OVER: return a / b;
+    case KN_SIZE_OVER: return b ? a / b : 0;
     case KN_SIZE_EQUAL: return a == b;
     case KN_SIZE_LESS: return a < b;
     case KN_SIZE_DIVIDES: return b % a == 0;
