@@ -261,6 +261,7 @@ const kn_backend kn_webgpu_backend = {
     .download = kn_webgpu_download,
     .claims = kn_shader_claims,
     .prepare = kn_webgpu_prepare,
+    .extra_bytes = kn_webgpu_extra_bytes,
     .discard = kn_webgpu_discard,
     .run = kn_webgpu_run,
     .wait = kn_webgpu_wait,

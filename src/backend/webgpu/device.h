@@ -79,6 +79,7 @@ kn_status kn_webgpu_upload(void *device, void *memory, kn_dtype dtype, const voi
 kn_status kn_webgpu_download(void *device, void *memory, kn_dtype dtype, void *data, size_t count);
 kn_status kn_webgpu_prepare(void *device, const kn_program *program, void **executable,
                             size_t *workspace_bytes);
+size_t kn_webgpu_extra_bytes(const void *executable);
 void kn_webgpu_discard(void *device, void *executable);
 kn_status kn_webgpu_run(void *device, void *executable, const kn_run *run);
 kn_status kn_webgpu_wait(void *device);

@@ -59,7 +59,7 @@ typedef struct gpu_executable {
 
     WGPUBuffer arguments;
     uint32_t *written; /* what `arguments` holds, or will after the words below are sent */
-    size_t stale_begin, stale_end;
+    size_t argument_bytes, stale_begin, stale_end;
     bool *has_run; /* for each kernel */
     dispatch_list list;
     KN_VECTOR(void *) batches; /* room for the command buffers of one run */
@@ -165,9 +165,10 @@ static kn_status create_arguments(kn_webgpu *gpu, gpu_executable *made) {
     made->written = kn_alloc((size_t)words, sizeof(uint32_t));
     if (!made->written) return KN_ERROR_MEMORY;
     made->stale_begin = SIZE_MAX;
+    made->argument_bytes = (size_t)words * sizeof(uint32_t);
     kn_mutex_lock(&gpu->lock);
     const kn_status status = kn_webgpu_create_buffer(
-        gpu, (size_t)words * sizeof(uint32_t), WGPUBufferUsage_Uniform | WGPUBufferUsage_CopyDst,
+        gpu, made->argument_bytes, WGPUBufferUsage_Uniform | WGPUBufferUsage_CopyDst,
         &made->arguments);
     kn_mutex_unlock(&gpu->lock);
     return status;
@@ -190,6 +191,11 @@ kn_status kn_webgpu_prepare_for(kn_webgpu *gpu, const kn_program *program,
     if (status != KN_OK) kn_webgpu_discard(gpu, made);
     *executable = status == KN_OK ? made : NULL;
     return status;
+}
+
+/* The arguments of every trip, on the host and on the GPU. */
+size_t kn_webgpu_extra_bytes(const void *executable) {
+    return 2 * ((const gpu_executable *)executable)->argument_bytes;
 }
 
 void kn_webgpu_discard(void *device, void *executable) {
