@@ -56,10 +56,8 @@ typedef struct kn_device_stats {
     uint64_t updates_in_place; /**< Variable updates that overwrote the old value. */
     uint64_t updates_moved;    /**< Variable updates that went to another buffer. */
     uint64_t live_bytes;       /**< In use now. */
-    /** The most in use since kn_device_reset_peak; with several threads, the sum of each one's
-     * most. */
-    uint64_t peak_bytes;
-    uint64_t reserved_bytes; /**< In use or pooled. */
+    uint64_t peak_bytes;       /**< The most in use since kn_device_reset_peak. */
+    uint64_t reserved_bytes;   /**< In use or pooled. */
     /** Of `plans_built`, those that were not compiled, but made from a plan for other sizes. */
     uint64_t plans_from_templates;
     uint64_t plan_bytes; /**< About how much of the host's memory the plan cache holds. */

@@ -13,6 +13,9 @@
 /* A shelf holds at most twice the most that it had in use, and this much more. */
 #define SPARE_BYTES ((uint64_t)16 << 20)
 
+/* Threads that summed each other's counters for smaller buffers would slow each other down. */
+#define LEAST_NOTED_BYTES (256 << 10)
+
 /* The most for derived forms of values, such as packed weights. */
 #define MAX_DERIVED_BYTES ((uint64_t)256 << 20)
 
@@ -137,6 +140,12 @@ static uint64_t sum_of_live(kn_pool *pool) {
     return bytes;
 }
 
+static void note_peak(kn_pool *pool) {
+    const uint64_t live = sum_of_live(pool);
+    uint64_t peak = pool->peak_bytes;
+    while (live > peak && !atomic_compare_exchange_weak(&pool->peak_bytes, &peak, live)) continue;
+}
+
 static void shrink_below_limit(kn_pool *pool, uint64_t limit) {
     uint64_t reserved = 0;
     EACH_SHELF(shelf, pool) reserved += shelf->reserved_bytes;
@@ -227,7 +236,8 @@ static kn_buffer *take_wanted(kn_pool *pool, const kn_wanted_buffer *wanted, siz
                               .size_class = buffer->size_class,
                               .counted_bytes = KN_MIN(buffer->bytes, wanted->rounded),
                               .filled_at = buffer->filled_at};
-        kn_shelf_count_live(shelf, buffer);
+        if (kn_shelf_count_live(shelf, buffer) || buffer->counted_bytes >= LEAST_NOTED_BYTES)
+            note_peak(pool);
     }
     kn_mutex_unlock(&shelf->lock);
     free_discarded(pool, discarded);
@@ -275,13 +285,15 @@ void kn_pool_get_stats(kn_pool *pool, kn_device_stats *stats) {
         kn_mutex_lock(&shelf->lock);
         stats->allocations += shelf->allocations;
         stats->live_bytes += shelf->live_bytes;
-        stats->peak_bytes += shelf->peak_bytes;
         stats->reserved_bytes += shelf->reserved_bytes;
         kn_mutex_unlock(&shelf->lock);
     }
+    note_peak(pool);
+    stats->peak_bytes = KN_MAX(pool->peak_bytes, stats->live_bytes);
 }
 
 void kn_pool_reset_peak(kn_pool *pool) {
+    pool->peak_bytes = sum_of_live(pool);
     EACH_SHELF(shelf, pool) {
         kn_mutex_lock(&shelf->lock);
         shelf->peak_bytes = shelf->live_bytes;

@@ -99,10 +99,12 @@ void kn_shelf_adopt(kn_shelf *shelf, kn_buffer *buffer) {
     buffer->filled_at = shelf->clock;
 }
 
-void kn_shelf_count_live(kn_shelf *shelf, const kn_buffer *buffer) {
+bool kn_shelf_count_live(kn_shelf *shelf, const kn_buffer *buffer) {
     add_bytes(&shelf->live_bytes, buffer->counted_bytes);
+    const bool is_at_peak = shelf->live_bytes > shelf->peak_bytes;
     shelf->peak_bytes = KN_MAX(shelf->peak_bytes, shelf->live_bytes);
     shelf->most_bytes = KN_MAX(shelf->most_bytes, shelf->live_bytes);
+    return is_at_peak;
 }
 
 void kn_shelf_put_back(kn_shelf *shelf, kn_buffer *buffer) {

@@ -40,8 +40,8 @@ kn_buffer *kn_shelf_give_away(kn_shelf *shelf, const kn_wanted_buffer *wanted);
 /* Counts a buffer that is new, or was another shelf's, as reserved. */
 void kn_shelf_adopt(kn_shelf *shelf, kn_buffer *buffer);
 
-/* The start and the end of a buffer's use. */
-void kn_shelf_count_live(kn_shelf *shelf, const kn_buffer *buffer);
+/* The start and the end of a buffer's use. The first says whether the shelf is at a new peak. */
+bool kn_shelf_count_live(kn_shelf *shelf, const kn_buffer *buffer);
 void kn_shelf_put_back(kn_shelf *shelf, kn_buffer *buffer);
 
 /* Discards the longest unused buffers until at most `bytes` are reserved, or none is unused. */

@@ -3,6 +3,7 @@
 #include "backend/cuda/compile.h"
 #include "base/memory.h"
 #include "cuda/rig.h"
+#include "ops/support.h"
 
 #include <kiln/kiln.h>
 #include <stdlib.h>
@@ -56,6 +57,36 @@ static void a_repeated_step_is_one_graph_whose_draws_are_patched(void **state) {
     for (int i = 0; i < STEPS; i++) assert_close(actual[i], expected[i], 1e-4);
     assert_true(lane->counts.replays - replays >= STEPS - 2);
     assert_true(lane->counts.patches - patches >= STEPS - 3);
+}
+
+/* Each product gives `x` back. */
+static kn_tensor after_products(kn_tensor x, kn_tensor identity, int count) {
+    for (int i = 0; i < count; i++) x = kn_matmul(x, identity);
+    return x;
+}
+
+/* On a GPU each half of the step takes long, so a read that came too soon would get the last step's
+ * loss, whether the step is launched or replayed. */
+static void a_loss_is_read_while_its_step_still_runs(void **state) {
+    (void)state;
+    const int64_t size = is_emulated() ? 8 : 2048;
+    const kn_tensor identity = kn_eye(size, size, NULL);
+    const kn_tensor weight = kn_variable_new(kn_zeros(KN_SHAPE(size, size), NULL), NULL);
+    assert_ok(kn_eval(identity));
+    const uint64_t replays = own_lane()->counts.replays;
+    for (int i = 0; i < 30; i++) {
+        const kn_step step = kn_step_begin();
+        const kn_tensor middle = after_products(weight, identity, 6);
+        const kn_tensor loss = kn_keep(kn_max_all(middle));
+        kn_assign(weight, kn_add_scalar(after_products(middle, identity, 8), 1));
+        assert_ok(kn_step_end(step));
+        assert_true(kn_input("test", loss)->stored->is_early);
+        assert_holds(loss, 0, i);
+        assert_ok(kn_release(loss));
+    }
+    assert_true(own_lane()->counts.replays - replays > 20);
+    assert_holds(kn_min_all(weight), 0, 30);
+    assert_ok(kn_release(weight));
 }
 
 static void independent_maps_share_launches(void **state) {
@@ -159,6 +190,7 @@ static void a_custom_kernel_runs_and_a_wrong_one_is_an_error(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         gpu_test(a_repeated_step_is_one_graph_whose_draws_are_patched),
+        gpu_test(a_loss_is_read_while_its_step_still_runs),
         gpu_test(independent_maps_share_launches),
         gpu_test(new_batch_sizes_stop_compiling),
         gpu_test(a_long_upload_arrives_whole),
