@@ -76,16 +76,32 @@ static void add_steps(stepper *steps, int64_t count, step_cost *sum) {
     sum->plans += (double)(device_stats().plans_built - plans_before) / (double)count;
 }
 
+/* A size of a class that no template covers is compiled, and is counted apart. */
 typedef struct comparison {
     step_cost fresh, known;
+    double samples, compiles, compiled_wall;
 } comparison;
+
+static uint64_t compile_count(void) {
+    const kn_device_stats stats = device_stats();
+    return stats.plans_built - stats.plans_from_templates;
+}
 
 static comparison compare_at_new_shapes(stepper *steps, int64_t count) {
     shape_walk *walk = steps->user;
     comparison sums = {0};
     for (int64_t i = 0; i < count; i++) {
         walk->seen++;
-        add_steps(steps, 1, &sums.fresh);
+        const uint64_t before = compile_count();
+        step_cost fresh = sums.fresh;
+        add_steps(steps, 1, &fresh);
+        if (compile_count() > before) {
+            sums.compiles++;
+            sums.compiled_wall += fresh.wall - sums.fresh.wall;
+            continue;
+        }
+        sums.samples++;
+        sums.fresh = fresh;
         time_steps(steps, SETTLING_STEPS);
         add_steps(steps, KNOWN_STEPS, &sums.known);
     }
@@ -98,14 +114,15 @@ static double host_ms(step_cost cost) {
 
 /* `uncounted` is the part of a profiled step that is in no phase, such as the profile's own work.
  */
-static void print_cost(const char *label, step_cost plain, step_cost profiled, double samples) {
+static void print_cost(const char *label, step_cost plain, double plain_samples, step_cost profiled,
+                       double samples) {
     const double uncounted = profiled.wall - host_ms(profiled) - profiled.kernels_and_copies;
     printf(
         "\"%s\": {\"wall_ms\": %.3f, \"host_ms\": %.3f, \"recording_ms\": %.3f, "
         "\"planning_ms\": %.3f, \"compiling_ms\": %.3f, \"uncounted_ms\": %.3f, \"plans\": %.2f}",
-        label, plain.wall / samples, host_ms(profiled) / samples, profiled.recording / samples,
-        profiled.planning / samples, profiled.compiling / samples, uncounted / samples,
-        plain.plans / samples);
+        label, plain.wall / plain_samples, host_ms(profiled) / samples,
+        profiled.recording / samples, profiled.planning / samples, profiled.compiling / samples,
+        uncounted / samples, plain.plans / plain_samples);
 }
 
 /* Profiling slows a step, so wall and host times come from separate passes over other shapes. */
@@ -117,13 +134,17 @@ static void report_times(const char *name, stepper *steps, int64_t samples) {
     const comparison profiled = compare_at_new_shapes(steps, samples);
     kn_set_profiling(false);
     kn_profile_reset();
+    if (steps->status == KN_OK && (plain.samples == 0 || profiled.samples == 0))
+        steps->status = kn_fail(KN_ERROR_ARGUMENT, "each size was compiled: take more samples");
     if (steps->status != KN_OK) return;
     printf("{\"model\": \"%s\", \"device\": \"%s\", \"wall_ratio\": %.2f, \"host_ratio\": %.2f, ",
            name, kn_device_name(kn_default_device()), plain.fresh.wall / plain.known.wall,
            host_ms(profiled.fresh) / host_ms(profiled.known));
-    print_cost("new", plain.fresh, profiled.fresh, (double)samples);
+    printf("\"compiled\": {\"share\": %.2f, \"wall_ms\": %.3f}, ", plain.compiles / (double)samples,
+           plain.compiles > 0 ? plain.compiled_wall / plain.compiles : 0);
+    print_cost("new", plain.fresh, plain.samples, profiled.fresh, profiled.samples);
     printf(", ");
-    print_cost("known", plain.known, profiled.known, (double)samples);
+    print_cost("known", plain.known, plain.samples, profiled.known, profiled.samples);
     puts("}");
     fflush(stdout);
 }

@@ -137,6 +137,7 @@ static kn_status make_plan(const plan_order *order, uint64_t structure_hash) {
     const kn_status status = try_templates(order, &found, &fits);
     release_templates(&found);
     KN_TRY(status);
+    plan->entry.is_instance = fits;
     if (!found.family) KN_TRY(kn_compile(order->request, order->target, &plan->plan));
     if (found.family && !fits) KN_TRY(compile_with_template(order, found.family));
     plan->entry.bytes = sizeof *plan + plan->number_count * sizeof(uint64_t) +

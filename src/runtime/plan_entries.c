@@ -4,12 +4,16 @@
 
 #include "runtime/memory_block.h"
 
-#define MAX_BYTES ((size_t)128 << 20)
+#define MAX_BYTES ((size_t)256 << 20)
 #define MAX_ENTRIES 2048
 #define SHARE_OF_BUDGET 4
 
 /* So many stay whatever their size. */
 #define LEAST_ENTRIES 4
+
+/* In a full cache, only one of so many new instances is not the next to go. Otherwise a cycle of
+ * sizes that is just too long would lose each plan before its next use. */
+#define INSTANCES_FOR_ONE_KEPT 4
 
 void kn_plan_family_release(kn_plan_family *family) {
     if (family && atomic_fetch_sub(&family->references, 1) == 1) kn_free(family);
@@ -45,6 +49,14 @@ static void join_order(kn_plan_entries *all, kn_cache_entry *entry) {
     entry->older = all->newest;
     *(all->newest ? &all->newest->newer : &all->oldest) = entry;
     all->newest = entry;
+}
+
+static void make_oldest(kn_plan_entries *all, kn_cache_entry *entry) {
+    leave_order(all, entry);
+    entry->older = NULL;
+    entry->newer = all->oldest;
+    *(all->oldest ? &all->oldest->older : &all->newest) = entry;
+    all->oldest = entry;
 }
 
 static size_t bytes_of(const kn_plan_family *family) {
@@ -120,7 +132,8 @@ void kn_insert_entry(kn_plan_entries *all, kn_cache_entry *entry, kn_cache_entry
     all->count++;
     all->bytes += entry->bytes;
     const size_t most = KN_MIN(MAX_BYTES, kn_memory_budget() / SHARE_OF_BUDGET);
-    int64_t chances = (int64_t)all->count;
+    const size_t count = all->count;
+    int64_t chances = (int64_t)count;
     while (all->count > MAX_ENTRIES || (all->count > LEAST_ENTRIES && all->bytes > most)) {
         kn_cache_entry *oldest = all->oldest;
         if (oldest != entry && !(chances-- > 0 && atomic_exchange(&oldest->is_used, false))) {
@@ -130,6 +143,8 @@ void kn_insert_entry(kn_plan_entries *all, kn_cache_entry *entry, kn_cache_entry
         leave_order(all, oldest);
         join_order(all, oldest);
     }
+    if (entry->is_instance && all->count < count && ++all->displacements % INSTANCES_FOR_ONE_KEPT)
+        make_oldest(all, entry);
 }
 
 bool kn_promote_template(kn_plan_family *family, kn_cached_template *which) {

@@ -16,6 +16,7 @@
 typedef struct kn_cache_entry {
     atomic_int references;
     bool is_template;
+    bool is_instance;    /* a plan that a template can soon make again */
     atomic_bool is_used; /* since eviction last came by */
     atomic_bool is_evicted;
     struct kn_plan_family *family; /* all whose keys have the same structure; counted */
@@ -56,6 +57,7 @@ typedef struct kn_plan_entries {
     struct kn_plan_family *families[KN_PLAN_BUCKETS];
     kn_cache_entry *newest, *oldest;
     size_t count, bytes;
+    unsigned displacements; /* by instances */
     /* Each queue's latest plans, by their hashes, with a reference. Threads that serve one model
      * find them here, and so share neither a lock nor a count. */
     _Atomic(kn_cached_plan *) recent[KN_QUEUE_COUNT][KN_RECENT_PLANS];

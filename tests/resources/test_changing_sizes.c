@@ -51,6 +51,21 @@ static void five_thousand_shapes_leave_memory_flat(void **state) {
     kn_module_free(model);
 }
 
+/* The cache holds 2,048 plans. */
+static void a_cycle_that_is_too_long_still_finds_most_plans(void **state) {
+    (void)state;
+    enum { SHAPES = 2400 };
+    kn_module *model = small_network();
+    assert_ok(kn_device_trim((kn_device){0}));
+    uint64_t built = 0;
+    for (int64_t i = 0; i < 3 * SHAPES; i++) {
+        if (i == 2 * SHAPES) built = counters().plans_built;
+        request(model, i % 50 + 1, i % SHAPES / 50 + 1);
+    }
+    assert_in_range(counters().plans_built - built, SHAPES - 2048, SHAPES / 2);
+    kn_module_free(model);
+}
+
 /* Forgets the plans of what has been set up. */
 static void empty_plan_cache(void) {
     assert_ok(kn_sync());
@@ -92,6 +107,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cpu_test(new_sizes_come_from_a_template),
         cpu_test(five_thousand_shapes_leave_memory_flat),
+        cpu_test(a_cycle_that_is_too_long_still_finds_most_plans),
         cpu_test(a_recurrences_plan_does_not_depend_on_the_length),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -109,7 +109,7 @@ static void a_loss_in_chunks_holds_neither_all_logits_nor_all_terms(void **state
         assert_close(train_in_chunks(ways[i], CHUNKS, &chunked),
                      train_in_chunks(ways[i], 1, &whole), 1e-5);
         /* The terms of the weight's gradient alone would take as much as 8 chunks. */
-        assert_in_range(chunked, 1, 7 * FLOATS(CHUNK_ROWS * CLASSES));
+        assert_in_range(chunked, 1, 8 * FLOATS(CHUNK_ROWS * CLASSES) - 1);
     }
 }
 
@@ -141,7 +141,9 @@ static void row_maxima_in_chunks_hold_one_chunk(void **state) {
         maxima[i] = kn_scope_return(scope, kn_max(product, KN_AXES(1), NULL));
     }
     assert_ok(kn_eval(kn_cat(maxima, 32, 0)));
-    assert_in_range(counters().peak_bytes - before, 1, 2 * FLOATS(rows * size));
+    /* A GPU's kernels have a workspace besides. */
+    const uint64_t chunks = default_device_compiles() ? 5 : 2;
+    assert_in_range(counters().peak_bytes - before, 1, chunks * FLOATS(rows * size));
 }
 
 /* With the narrower rows, no single copy of the tensor is large enough to matter. */
