@@ -105,10 +105,10 @@ static kn_status try_templates(const plan_order *order, const relatives *found, 
     return KN_OK;
 }
 
-static void add(kn_plan_cache *cache, kn_cache_entry *entry) {
+static void add(kn_plan_cache *cache, kn_cache_entry *entry, const kn_backend *backend) {
     kn_cache_entry *evicted = NULL;
     kn_mutex_lock(&cache->lock);
-    kn_insert_entry(&cache->entries, entry, &evicted);
+    kn_insert_entry(&cache->entries, entry, backend->is_host, &evicted);
     kn_mutex_unlock(&cache->lock);
     kn_release_evicted(evicted);
 }
@@ -122,7 +122,7 @@ static kn_status compile_with_template(const plan_order *order, kn_plan_family *
         kn_compile_with_template(order->request, order->target, &order->plan->plan, &made->form);
     if (made->form) {
         made->entry.bytes = kn_template_bytes(made->form);
-        add(order->cache, &made->entry);
+        add(order->cache, &made->entry, order->plan->backend);
     }
     kn_cache_entry_release(&made->entry);
     return status;
@@ -181,7 +181,7 @@ kn_cached_plan *kn_plan_cache_get(kn_plan_cache *cache, const kn_graph_key *key,
     const kn_status status =
         make_plan(&(plan_order){cache, key, request, target, plan}, structure_hash);
     if (status == KN_OK)
-        add(cache, &plan->entry);
+        add(cache, &plan->entry, backend);
     else
         kn_cache_entry_release(&plan->entry);
     kn_enter_host_phase(outer);

@@ -4,7 +4,9 @@
 
 #include "runtime/memory_block.h"
 
-#define MAX_BYTES ((size_t)256 << 20)
+/* A GPU's plans take longer to prepare, and the host has no tensors of theirs to hold. */
+#define MAX_HOST_BYTES ((size_t)128 << 20)
+#define MAX_GPU_BYTES ((size_t)256 << 20)
 #define MAX_ENTRIES 2048
 #define SHARE_OF_BUDGET 4
 
@@ -110,7 +112,8 @@ void kn_evict_entry(kn_plan_entries *all, kn_cache_entry *entry, kn_cache_entry 
     *evicted = entry;
 }
 
-void kn_insert_entry(kn_plan_entries *all, kn_cache_entry *entry, kn_cache_entry **evicted) {
+void kn_insert_entry(kn_plan_entries *all, kn_cache_entry *entry, bool is_host,
+                     kn_cache_entry **evicted) {
     kn_plan_family *family = entry->family;
     if (family->entry_count++ == 0) {
         kn_plan_family **bucket = &all->families[family->hash % KN_PLAN_BUCKETS];
@@ -131,7 +134,8 @@ void kn_insert_entry(kn_plan_entries *all, kn_cache_entry *entry, kn_cache_entry
     join_order(all, entry);
     all->count++;
     all->bytes += entry->bytes;
-    const size_t most = KN_MIN(MAX_BYTES, kn_memory_budget() / SHARE_OF_BUDGET);
+    const size_t most =
+        KN_MIN(is_host ? MAX_HOST_BYTES : MAX_GPU_BYTES, kn_memory_budget() / SHARE_OF_BUDGET);
     const size_t count = all->count;
     int64_t chances = (int64_t)count;
     while (all->count > MAX_ENTRIES || (all->count > LEAST_ENTRIES && all->bytes > most)) {

@@ -74,7 +74,8 @@ void kn_plan_family_release(kn_plan_family *family);
 /* These three need the cache's lock. What they evict waits in the list `evicted`, which runs
  * through `older`. The last makes a template the first to be tried; false if its family no longer
  * has it. */
-void kn_insert_entry(kn_plan_entries *all, kn_cache_entry *entry, kn_cache_entry **evicted);
+void kn_insert_entry(kn_plan_entries *all, kn_cache_entry *entry, bool is_host,
+                     kn_cache_entry **evicted);
 void kn_evict_entry(kn_plan_entries *all, kn_cache_entry *entry, kn_cache_entry **evicted);
 bool kn_promote_template(kn_plan_family *family, kn_cached_template *which);
 

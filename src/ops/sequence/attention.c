@@ -2,6 +2,8 @@
  * fused kernel; the decompositions here store the whole matrix of scores. */
 #include "ops/sequence/attention.h"
 
+#include "ops/reduce/reduce.h"
+
 #include <math.h>
 
 enum { Q, K, V, BIAS };
@@ -83,8 +85,9 @@ static kn_tensor draw_kept(const kn_attention_operands *at, double dropout) {
     const kn_tensor is_kept = kn_random_bernoulli(
         KN_SHAPE(KN_KEYS_IN_WORD, dims[0], dims[1], dims[2], words), 1 - dropout, &flags);
     const kn_tensor places = kn_cast(kn_positions(q->device, 5, 0, KN_KEYS_IN_WORD), KN_I32);
-    return kn_cast(kn_sum(kn_shift_left(kn_cast(is_kept, KN_I32), places), KN_AXES(0), NULL),
-                   KN_I32);
+    const kn_tensor bits = kn_shift_left(kn_cast(is_kept, KN_I32), places);
+    const kn_shape packed = KN_SHAPE(1, dims[0], dims[1], dims[2], words);
+    return kn_squeeze(kn_reduce_to(KN_OP_ADD, bits, &packed), 0);
 }
 
 /* `x` has the shape of the weights. */

@@ -64,7 +64,9 @@ static int narrowed(builder *b, int value, kn_dtype stored) {
     return add(b, step_with(narrow, b->steps[value].level, kn_dtype_size(stored), value));
 }
 
-static kn_cpu_step step_for(const builder *b, const kn_instruction *source, kn_step_function *run) {
+/* Inlined, since a returned struct would be read back before its small stores have landed. */
+static inline __attribute__((always_inline)) kn_cpu_step
+step_for(const builder *b, const kn_instruction *source, kn_step_function *run) {
     kn_cpu_step step = step_with(run, source->level, kn_register_size(source->type), -1);
     step.instruction = source;
     step.op = source->op;
@@ -168,16 +170,19 @@ static int add_arithmetic(builder *b, const kn_instruction *source) {
 }
 
 static int add_instruction(builder *b, const kn_instruction *source) {
+    if (source->op == KN_OP_LOAD) return add_load(b, source);
+    if (source->op == KN_OP_NARROW) {
+        const int narrow = narrowed(b, b->step_of[source->operands[0]], source->narrow_to);
+        return widened(b, narrow, source->narrow_to);
+    }
+    if (kn_ops[source->op].is_elementwise) return add_arithmetic(b, source);
     kn_cpu_step step = step_for(b, source, NULL);
     switch (source->op) {
-    case KN_OP_NARROW:
-        return widened(b, narrowed(b, step.operands[0], source->narrow_to), source->narrow_to);
     case KN_OP_CONSTANT:
     case KN_OP_PARAMETER:
         step.run = kn_step_constant;
         step.level = KN_LEVEL_UNIFORM;
         break;
-    case KN_OP_LOAD: return add_load(b, source);
     case KN_OP_GATHER:
         step.run = step.size == 4 && !b->kernel->accesses[source->access].guarded
                        ? b->isa->gather_words
@@ -339,8 +344,12 @@ static void assign_registers(builder *b) {
                              ? free_homes[is_wide][--free_count[is_wide]]
                              : take_scratch(program, program->tile, is_wide ? 8 : 4);
         }
-        for (const kn_cpu_step *dying = program->steps + first; dying <= step; dying++) {
-            if (b->last_use[dying->result] != i) continue;
+        /* Only the step and its operands can die here. */
+        for (int j = -1; j < KN_MAX_OPERANDS && (j < 0 || step->operands[j] >= 0); j++) {
+            const int value = j < 0 ? step->result : step->operands[j];
+            const kn_cpu_step *dying = &program->steps[b->place[value]];
+            if (b->last_use[value] != i || b->place[value] < first) continue;
+            b->last_use[value] = -1;
             if (!needs_register(dying) || dying->run == kn_step_fold) continue;
             free_homes[dying->size == 8][free_count[dying->size == 8]++] = dying->home;
         }
