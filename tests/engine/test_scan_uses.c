@@ -4,8 +4,8 @@
 #include "support/values.h"
 
 #include <math.h>
-#include <string.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { STEPS = 3, BATCH = 2, WIDTH = 4 };
 

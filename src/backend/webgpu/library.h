@@ -17,8 +17,9 @@
     X(AdapterRequestDevice)                                                                        \
     X(BindGroupLayoutRelease)                                                                      \
     X(BindGroupAddRef)                                                                             \
-    X(BindGroupRelease) X(BufferDestroy) X(BufferGetConstMappedRange) X(BufferMapAsync)            \
-        X(BufferRelease) X(BufferUnmap) X(CommandBufferRelease) X(CommandEncoderBeginComputePass)  \
+    X(BindGroupRelease)                                                                            \
+    X(BufferDestroy) X(BufferGetConstMappedRange) X(BufferMapAsync) X(BufferRelease)               \
+        X(BufferUnmap) X(CommandBufferRelease) X(CommandEncoderBeginComputePass)                   \
             X(CommandEncoderCopyBufferToBuffer) X(CommandEncoderFinish) X(CommandEncoderRelease)   \
                 X(ComputePassEncoderDispatchWorkgroups) X(ComputePassEncoderEnd)                   \
                     X(ComputePassEncoderRelease) X(ComputePassEncoderSetBindGroup)                 \
