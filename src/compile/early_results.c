@@ -40,7 +40,8 @@ kn_status kn_find_early_results(kn_plan *plan) {
     if (!ends) return KN_ERROR_MEMORY;
     find_last_writes(&plan->program, ends);
     mark(plan, &plan->results, ends);
-    mark(plan, &plan->checks, ends);
+    /* A flag is read with a result, and marking the point slows a short run. */
+    if (plan->program.early_calls) mark(plan, &plan->checks, ends);
     kn_free(ends);
     return KN_OK;
 }

@@ -102,6 +102,12 @@ static bool save(kn_snapshot *snapshot, kn_cell *cell) {
     return true;
 }
 
+bool kn_some_snapshot_holds_values(void) {
+    const kn_snapshot *snapshot = first_from(0);
+    while (snapshot && !snapshot->holds_values) snapshot = after(snapshot);
+    return snapshot != NULL;
+}
+
 void kn_save_value_for_snapshots(kn_cell *cell, kn_snapshot *own) {
     for (kn_snapshot *snapshot = first_from(0); snapshot; snapshot = after(snapshot)) {
         if (!snapshot->holds_values) continue;

@@ -61,6 +61,9 @@ kn_buffer *kn_snapshot_value(const kn_snapshot *snapshot, const kn_cell *cell);
 /* What a layer's field held when the snapshot was opened. */
 kn_quantized kn_snapshot_quantized(const kn_snapshot *snapshot, const kn_quantized *field);
 
+/* While none does, a commit has nothing to save. */
+bool kn_some_snapshot_holds_values(void);
+
 /* Before a commit to the cell. The committing context's snapshot, `own`, is to see the new value.
  */
 void kn_save_value_for_snapshots(kn_cell *cell, kn_snapshot *own);

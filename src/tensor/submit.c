@@ -116,11 +116,13 @@ static kn_status compute_staged(kn_context *context) {
  */
 static void end_commit(kn_context *context, bool has_run, bool has_passed, void *const *computed) {
     kn_cells_lock();
+    const bool saves = kn_some_snapshot_holds_values();
     for (size_t i = 0, next = 0; i < context->uses.count; i++) {
         const kn_variable_use *use = &context->uses.items[i];
         if (!kn_is_committing(context, use)) continue;
         /* Passes that began meanwhile have read the old value. */
-        if (!use->cell->is_overwritten) kn_save_value_for_snapshots(use->cell, &context->snapshot);
+        if (saves && !use->cell->is_overwritten)
+            kn_save_value_for_snapshots(use->cell, &context->snapshot);
         kn_cell_end_commit(use->cell);
         if (!has_run) continue;
         /* The old value's leaf still holds it, so this does not enter the pool under the lock. */

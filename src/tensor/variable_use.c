@@ -197,10 +197,11 @@ static void take_values(kn_context *context) {
 
 static void begin_commit(kn_context *context) {
     context->may_overwrite = true;
+    const bool saves = kn_some_snapshot_holds_values();
     for (size_t i = 0, next = 0; i < context->uses.count; i++) {
         const kn_variable_use *use = &context->uses.items[i];
         if (!kn_is_committing(context, use)) continue;
-        kn_save_value_for_snapshots(use->cell, &context->snapshot);
+        if (saves) kn_save_value_for_snapshots(use->cell, &context->snapshot);
         kn_cell_begin_commit(use->cell);
         if (kn_cell_has_other_readers(use->cell)) context->may_overwrite = false;
         context->old_values.items[next++]->stored = kn_buffer_retain(use->cell->buffer);

@@ -64,6 +64,20 @@ static void a_small_gpu_takes_turns_with_more_units(void **state) {
     check_on(2, (recurrence_case){KN_RECURRENCE_LSTM, KN_BF16, false, 1, 10, 4, 33, true});
 }
 
+/* With so little shared memory, a block has 8 units: half a strip of weights for each gate. */
+static void a_wide_layer_takes_fewer_units(void **state) {
+    (void)state;
+    const recurrence_case cases[] = {{KN_RECURRENCE_LSTM, KN_F32, true, 1, 2, 4, 132, true},
+                                     {KN_RECURRENCE_GRU, KN_F32, false, 1, 3, 4, 131, false},
+                                     {KN_RECURRENCE_TANH, KN_BF16, false, 1, 8, 4, 20, true}};
+    const int shared_kib[] = {44, 36, 10};
+    for (int i = 0; i < 3; i++) {
+        target.max_shared_bytes = shared_kib[i] << 10;
+        check_on(17, cases[i]);
+        assert_int_equal(running.units, 8);
+    }
+}
+
 static bool takes(int64_t sequences, int64_t steps, int64_t width) {
     kn_claim claim = {.kind = KN_CLAIM_RECURRENCE,
                       .input_count = 6,
@@ -78,6 +92,7 @@ static bool takes(int64_t sequences, int64_t steps, int64_t width) {
 static void what_does_not_fit_or_pay_is_declined(void **state) {
     (void)state;
     target.multiprocessors = 132;
+    target.max_shared_bytes = 227 << 10;
     assert_true(takes(32, 600, 512));
     assert_true(running.blocks == 128 && running.turns == 1);
     assert_false(takes(32, 600, 2048));
@@ -89,6 +104,7 @@ static void what_does_not_fit_or_pay_is_declined(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(each_kind_matches_its_decomposition),
                                        cmocka_unit_test(a_small_gpu_takes_turns_with_more_units),
+                                       cmocka_unit_test(a_wide_layer_takes_fewer_units),
                                        cmocka_unit_test(what_does_not_fit_or_pay_is_declined)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -42,6 +42,8 @@ static void layers_that_fill_the_gpu_match_theirs(void **state) {
                      run_twice);
     check_recurrence((recurrence_case){KN_RECURRENCE_LSTM, KN_BF16, false, 1, 20, 12, 1024, true},
                      run_twice);
+    check_recurrence((recurrence_case){KN_RECURRENCE_LSTM, KN_F32, true, 1, 3, 12, 1000, true},
+                     run_twice);
 }
 
 int main(void) {

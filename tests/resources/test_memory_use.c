@@ -141,9 +141,7 @@ static void row_maxima_in_chunks_hold_one_chunk(void **state) {
         maxima[i] = kn_scope_return(scope, kn_max(product, KN_AXES(1), NULL));
     }
     assert_ok(kn_eval(kn_cat(maxima, 32, 0)));
-    /* A GPU's kernels have a workspace besides. */
-    const uint64_t chunks = default_device_compiles() ? 5 : 2;
-    assert_in_range(counters().peak_bytes - before, 1, chunks * FLOATS(rows * size));
+    assert_in_range(counters().peak_bytes - before, 1, 2 * FLOATS(rows * size));
 }
 
 /* With the narrower rows, no single copy of the tensor is large enough to matter. */
@@ -249,5 +247,6 @@ int main(void) {
         cpu_test(cycling_lengths_reserve_little_more_than_the_longest),
         cpu_test(small_requests_give_back_the_memory_of_a_large_one),
     };
+    kn_set_threads(2); /* each has scratch memory, which the peaks include */
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -8,31 +8,22 @@
 #include <webgpu.h>
 #include <wgpu.h>
 
-#define KN_WGPU_FUNCTIONS(X)                                                                       \
-    X(AdapterGetInfo)                                                                              \
-    X(AdapterGetLimits)                                                                            \
-    X(AdapterHasFeature)                                                                           \
-    X(AdapterInfoFreeMembers)                                                                      \
-    X(AdapterRelease)                                                                              \
-    X(AdapterRequestDevice)                                                                        \
-    X(BindGroupLayoutRelease)                                                                      \
-    X(BindGroupAddRef)                                                                             \
-    X(BindGroupRelease)                                                                            \
-    X(BufferDestroy) X(BufferGetConstMappedRange) X(BufferMapAsync) X(BufferRelease)               \
-        X(BufferUnmap) X(CommandBufferRelease) X(CommandEncoderBeginComputePass)                   \
-            X(CommandEncoderCopyBufferToBuffer) X(CommandEncoderFinish) X(CommandEncoderRelease)   \
-                X(ComputePassEncoderDispatchWorkgroups) X(ComputePassEncoderEnd)                   \
-                    X(ComputePassEncoderRelease) X(ComputePassEncoderSetBindGroup)                 \
-                        X(ComputePassEncoderSetPipeline) X(ComputePipelineAddRef)                  \
-                            X(ComputePipelineRelease) X(CreateInstance) X(DeviceCreateBindGroup)   \
-                                X(DeviceCreateBindGroupLayout) X(DeviceCreateBuffer)               \
-                                    X(DeviceCreateCommandEncoder) X(DeviceCreateComputePipeline)   \
-                                        X(DeviceCreatePipelineLayout) X(DeviceCreateShaderModule)  \
-                                            X(DeviceGetQueue) X(DevicePoll) X(DeviceRelease)       \
-                                                X(GetVersion) X(InstanceEnumerateAdapters)         \
-                                                    X(PipelineLayoutRelease) X(QueueRelease)       \
-                                                        X(QueueSubmitForIndex) X(QueueWriteBuffer) \
-                                                            X(ShaderModuleRelease)
+/* clang-format off */
+#define KN_WGPU_FUNCTIONS(X) \
+    X(AdapterGetInfo) X(AdapterGetLimits) X(AdapterHasFeature) X(AdapterInfoFreeMembers) \
+    X(AdapterRelease) X(AdapterRequestDevice) X(BindGroupLayoutRelease) X(BindGroupAddRef) \
+    X(BindGroupRelease) X(BufferDestroy) X(BufferGetConstMappedRange) X(BufferMapAsync) \
+    X(BufferRelease) X(BufferUnmap) X(CommandBufferRelease) X(CommandEncoderBeginComputePass) \
+    X(CommandEncoderCopyBufferToBuffer) X(CommandEncoderFinish) X(CommandEncoderRelease) \
+    X(ComputePassEncoderDispatchWorkgroups) X(ComputePassEncoderEnd) X(ComputePassEncoderRelease) \
+    X(ComputePassEncoderSetBindGroup) X(ComputePassEncoderSetPipeline) X(ComputePipelineAddRef) \
+    X(ComputePipelineRelease) X(CreateInstance) X(DeviceCreateBindGroup) \
+    X(DeviceCreateBindGroupLayout) X(DeviceCreateBuffer) X(DeviceCreateCommandEncoder) \
+    X(DeviceCreateComputePipeline) X(DeviceCreatePipelineLayout) X(DeviceCreateShaderModule) \
+    X(DeviceGetQueue) X(DevicePoll) X(DeviceRelease) X(GetVersion) X(InstanceEnumerateAdapters) \
+    X(PipelineLayoutRelease) X(QueueRelease) X(QueueSubmitForIndex) X(QueueWriteBuffer) \
+    X(ShaderModuleRelease)
+/* clang-format on */
 
 typedef struct kn_wgpu_functions {
 #define KN_WGPU_POINTER(name) __typeof__(wgpu##name) *(name);

@@ -83,15 +83,17 @@ bool kn_plan_recurrence(const kn_claim *claim, const kn_cuda_target *target, boo
         !kn_warp_has_format(input->dtype, target) || !has_expected_types(claim))
         return false;
     *plan = (kn_recurrence_plan){0};
+    kn_recurrence_plan tried = {.kind = (kn_recurrence)claim->settings[0],
+                                .is_gradient = is_gradient,
+                                .format = kn_warp_format_of(input->dtype, target, allows_tf32)};
     /* Fewer units make a turn shorter, and more leave room for more teams. */
-    for (int units = 16; units <= 32; units *= 2) {
-        kn_recurrence_plan tried = {.kind = (kn_recurrence)claim->settings[0],
-                                    .is_gradient = is_gradient,
-                                    .format = kn_warp_format_of(input->dtype, target, allows_tf32),
-                                    .units = units};
+    for (tried.units = 16; tried.units <= 32; tried.units *= 2) {
         if (spread(claim, target, &tried) && (!plan->turns || tried.turns < plan->turns))
             *plan = tried;
     }
+    /* Each block reads all that its team posts, so such small ones pay only for one tile. */
+    tried.units = 8;
+    if (!plan->turns && spread(claim, target, &tried) && tried.turns == 1) *plan = tried;
     const int64_t steps = input->dims[STEP];
     return plan->turns && steps >= LEAST_STEPS && steps <= MOST_PHASES / plan->turns;
 }

@@ -16,7 +16,8 @@
 #define GATES (KIND == KIND_LSTM ? 4 : KIND == KIND_GRU ? 3 : 1)
 #define PRODUCTS (IS_GRADIENT ? 1 : GATES) // of a unit
 #define ROWS (PRODUCTS * UNITS)            // of a block's weights
-#define STRIPS (ROWS / 16)
+#define HALVES (ROWS / 8) // of strips of 16 rows; the last strip may lack its second
+#define STRIPS ((HALVES + 1) / 2)
 #define ROW_BYTES (WARPS * SLICES * SLICE_BYTES) // of the weights and the board, padded with zeros
 #define PARTIAL_PITCH (ROWS + 4)                 // so that banks do not conflict
 #define PARTIALS_START (ROWS * ROW_BYTES)
@@ -83,7 +84,13 @@ DEVICE float sigmoid(float x) {
 
 // Where a lane's 16 bytes of a row lie: half 0 holds the strip's first 8 rows, and half 1 the rest.
 DEVICE int fragment_start(int slice, int strip, int half, int lane) {
-    return (((slice * STRIPS + strip) * 2 + half) * 32 + lane) * 16;
+    return ((slice * HALVES + 2 * strip + half) * 32 + lane) * 16;
+}
+
+DEVICE uint4 read_fragment(int slice, int strip, int half, int lane) {
+    const uint4 zeros = {0, 0, 0, 0};
+    if (2 * strip + half >= HALVES) return zeros;
+    return *(const uint4 *)(shared_memory + fragment_start(slice, strip, half, lane));
 }
 
 // The gradient multiplies by the transposed weights.
@@ -94,7 +101,7 @@ DEVICE void load_weights(const recurrence_arguments *a, const place *at) {
         float values[8];
         int places[8];
         FOR(i, 8) {
-            const int n = first + i * THREADS;
+            const int n = first + i * THREADS < ROWS * depth ? first + i * THREADS : first;
             const int row = IS_GRADIENT ? n % ROWS : n / depth;
             const int k = IS_GRADIENT ? n / ROWS : n % depth, byte = k * ELEMENT_BYTES;
             const int unit = at->first_unit + row % UNITS;
@@ -147,9 +154,7 @@ DEVICE void multiply_f32_slice(float sums[STRIPS][2][4], int slice, uint4 posted
                 from_lane(__uint_as_float(words[i]), 8 * (LANE & 3) + 4 * column + holder);
         }
         FOR(s, STRIPS) FOR(half, 2) {
-            const uint4 row =
-                *(const uint4 *)(shared_memory +
-                                 fragment_start(slice, s, half, (LANE & ~3) + holder));
+            const uint4 row = read_fragment(slice, s, half, (LANE & ~3) + holder);
             FOR(column, 2) {
                 float *sum = &sums[s][turn & 1][2 * half + column];
                 *sum = add_products(*sum, row, columns[column]);
@@ -166,8 +171,7 @@ DEVICE void multiply_slice(float sums[STRIPS][2][4], int slice, uint4 posted) {
         return;
     }
     FOR(s, STRIPS) {
-        const uint4 top = *(const uint4 *)(shared_memory + fragment_start(slice, s, 0, LANE));
-        const uint4 low = *(const uint4 *)(shared_memory + fragment_start(slice, s, 1, LANE));
+        const uint4 top = read_fragment(slice, s, 0, LANE), low = read_fragment(slice, s, 1, LANE);
         const unsigned first[] = {top.x, low.x, top.y, low.y},
                        second[] = {top.z, low.z, top.w, low.w};
         multiply_fragments(sums[s][0], first, posted.x, posted.y);
@@ -181,14 +185,19 @@ DEVICE void multiply_posted(const recurrence_arguments *a, const place *at, int 
     if (THREAD == 0) await_arrivals(arrivals_of(a, at), (unsigned)((phase + 1) * at->members));
     synchronize_block();
     const char *row = board_row(a, at, phase, LANE >> 2) + 16 * (LANE & 3);
+    const bool has_row = at->tile * TILE_SEQUENCES + (LANE >> 2) < a->sequences;
+    const uint4 zeros = {0, 0, 0, 0};
     uint4 posted[SLICES];
-    FOR(i, SLICES) posted[i] = read_past_cache(row + (WARP * SLICES + i) * SLICE_BYTES);
+    FOR(i, SLICES) {
+        posted[i] = has_row ? read_past_cache(row + (WARP * SLICES + i) * SLICE_BYTES) : zeros;
+    }
     float sums[STRIPS][2][4];
     FOR(s, STRIPS) FOR(i, 4) sums[s][0][i] = sums[s][1][i] = 0;
     FOR(i, SLICES) multiply_slice(sums, WARP * SLICES + i, posted[i]);
 
     float *partials = (float *)(shared_memory + PARTIALS_START);
     FOR(s, STRIPS) FOR(i, 4) {
+        if (2 * s + i / 2 >= HALVES) continue;
         const int sequence = WARP * TILE_SEQUENCES + 2 * (LANE & 3) + i % 2;
         partials[sequence * PARTIAL_PITCH + 16 * s + i / 2 * 8 + (LANE >> 2)] =
             sums[s][0][i] + sums[s][1][i];
