@@ -23,10 +23,6 @@ static int *bucket_of(const kn_word_table *table, const uint64_t *words, size_t 
     }
 }
 
-int kn_word_table_find(const kn_word_table *table, const uint64_t *words, size_t count) {
-    return table->buckets ? *bucket_of(table, words, count) - 1 : -1;
-}
-
 static bool grow(kn_word_table *table) {
     const size_t bucket_count = KN_MAX(4 * table->bucket_count, FIRST_BUCKET_COUNT);
     int *buckets = kn_alloc(bucket_count, sizeof *buckets);

@@ -14,9 +14,6 @@ typedef struct kn_word_table {
     size_t bucket_count;
 } kn_word_table;
 
-/* -1 if the list is missing. */
-int kn_word_table_find(const kn_word_table *table, const uint64_t *words, size_t count);
-
 /* The list's number, or -1 when memory ran out. `is_new` may be NULL. */
 int kn_word_table_intern(kn_word_table *table, const uint64_t *words, size_t count, bool *is_new);
 

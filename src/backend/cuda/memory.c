@@ -134,6 +134,7 @@ kn_status kn_cuda_download_early(void *device, void *memory, kn_dtype dtype, voi
         result = kn_cu.cuMemcpyDtoHAsync(data, (uintptr_t)memory, count * kn_dtype_size(dtype),
                                          lane->early_stream);
     if (!result) result = kn_cu.cuStreamSynchronize(lane->early_stream);
+    lane->staging->next = 0; /* the run's uploads came before it */
     kn_cuda_leave();
     return kn_cu_check(result, "finish its work and copy from the GPU");
 }

@@ -16,6 +16,8 @@ struct CMUnitTest {
 #define cmocka_unit_test_setup_teardown(test, setup, teardown)                                     \
     { #test, test, setup, teardown, NULL }
 #define cmocka_unit_test_setup(test, setup) cmocka_unit_test_setup_teardown(test, setup, NULL)
+#define cmocka_unit_test_teardown(test, teardown)                                                  \
+    cmocka_unit_test_setup_teardown(test, NULL, teardown)
 #define cmocka_unit_test(test) cmocka_unit_test_setup(test, NULL)
 
 /* Gives the number of tests that failed. */
@@ -44,6 +46,7 @@ void runner_skip(void);
 #define assert_int_not_equal(a, b) assert_true((uint64_t)(a) != (uint64_t)(b))
 #define assert_string_equal(a, b) assert_true(strcmp((a), (b)) == 0)
 #define assert_memory_equal(a, b, bytes) assert_true(memcmp((a), (b), (bytes)) == 0)
+#define assert_memory_not_equal(a, b, bytes) assert_true(memcmp((a), (b), (bytes)) != 0)
 #define assert_in_range(actual, least, most)                                                       \
     runner_compare((uint64_t)(actual), (uint64_t)(least), (uint64_t)(most), __FILE__, __LINE__)
 #define assert_int_equal(actual, expected)                                                         \
