@@ -185,7 +185,7 @@ static kn_value *lower_gather(kn_compiler *compiler, const kn_node *node, kn_val
         .axis = axis, .length = 1, .step = 1, .start_parameter = KN_NO_PARAMETER};
     kn_value *lanes = kn_view_slice(compiler, data, &first);
     definition.operands[0] = sources[1];
-    definition.operands[1] = kn_view_expand(compiler, lanes, shape);
+    definition.operands[1] = kn_view_expand_for(compiler, lanes, shape, sources[1]);
     if (!definition.operands[1]) return NULL;
     if (kn_value_base(definition.operands[1]) != kn_value_base(data)) {
         /* The broadcast did not fit in a view, and copied only the starts of the lines. */

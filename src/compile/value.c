@@ -5,9 +5,6 @@
 #include "compile/layout.h"
 #include "compile/view.h"
 
-/* Each pair of values that are alike is a fact of a template. */
-#define MAX_ALIKE 512
-
 #define MUCH_LARGER 16
 #define NEGLIGIBLE_COUNT 65536
 
@@ -41,6 +38,7 @@ kn_shape kn_value_shape(const kn_value *value) {
 }
 
 #define MAX_SIZE_LISTS 4
+#define MAX_SIZES (KN_MAX_RANK + 2 * KN_MAX_PARTS + 1)
 
 typedef struct size_list {
     int64_t *items;
@@ -77,17 +75,23 @@ static const kn_definition *resolved(const kn_definition *definition, kn_definit
     return room;
 }
 
-/* For two definitions that are equal but for their numbers. */
-static bool have_equal_sizes(const kn_definition *a, const kn_definition *b) {
-    int64_t sizes[2][KN_MAX_RANK + 2 * KN_MAX_PARTS + 1];
+/* Moves the numbers out, and leaves zeros. */
+static int take_sizes(kn_definition *is, int64_t sizes[MAX_SIZES]) {
+    size_list lists[MAX_SIZE_LISTS];
+    const int list_count = list_sizes(is, lists);
     int count = 0;
-    for (int side = 0; side < 2; side++) {
-        size_list lists[MAX_SIZE_LISTS];
-        const int list_count = list_sizes((kn_definition *)(side ? b : a), lists);
-        count = 0;
-        for (int i = 0; i < list_count; count += lists[i++].count)
-            memcpy(sizes[side] + count, lists[i].items, (size_t)lists[i].count * sizeof(int64_t));
+    for (int i = 0; i < list_count; count += lists[i++].count) {
+        memcpy(sizes + count, lists[i].items, (size_t)lists[i].count * sizeof *sizes);
+        memset(lists[i].items, 0, (size_t)lists[i].count * sizeof *sizes);
     }
+    return count;
+}
+
+/* For two definitions that are equal but for their numbers. */
+static bool have_equal_sizes(kn_definition a, kn_definition b) {
+    int64_t sizes[2][MAX_SIZES];
+    const int count = take_sizes(&a, sizes[0]);
+    take_sizes(&b, sizes[1]);
     return kn_sizes_equal(sizes[0], sizes[1], count);
 }
 
@@ -96,7 +100,7 @@ static bool is_defined_by(const kn_value *value, const kn_definition *definition
     /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison,cert-exp42-c,cert-flp37-c) */
     if (memcmp(resolved(&value->is, rooms), resolved(definition, rooms + 1), sizeof *rooms) != 0)
         return false;
-    return !kn_open_size_trace || have_equal_sizes(&value->is, definition);
+    return !kn_open_size_trace || have_equal_sizes(value->is, *definition);
 }
 
 static kn_value **bucket_of(const kn_compiler *compiler, const kn_definition *definition) {
@@ -105,9 +109,12 @@ static kn_value **bucket_of(const kn_compiler *compiler, const kn_definition *de
     return &compiler->buckets[hash % compiler->bucket_count];
 }
 
+/* A map looks through a filled tensor, and other users of one are seldom equal. */
 static bool is_always_new(const kn_definition *definition) {
     return definition->kind == KN_VALUE_WRITE || definition->kind == KN_VALUE_CONCAT ||
-           definition->kind == KN_VALUE_CLAIM;
+           definition->kind == KN_VALUE_CLAIM ||
+           (definition->kind == KN_VALUE_VIEW && definition->operands[0]->is_uniform &&
+            !definition->owner);
 }
 
 /* The table starts from the number of nodes, but a composite can expand to any number of values. */
@@ -141,15 +148,9 @@ kn_value_loop *kn_loop_inside(const kn_value_loop *outer, kn_value_loop *loop) {
     return loop;
 }
 
-/* NULL for one of the graph's, and for none. */
-static kn_own_parameter *own_parameter(const kn_compiler *compiler, int parameter) {
-    const int index = parameter - compiler->graph_parameters;
-    return index < 0 ? NULL : &compiler->parameters.items[index];
-}
-
 static kn_value_loop *loop_of_parameter(const kn_compiler *compiler, int parameter) {
-    const kn_own_parameter *own = own_parameter(compiler, parameter);
-    return own ? own->loop : NULL;
+    const int index = parameter - compiler->graph_parameters;
+    return index < 0 ? NULL : compiler->parameters.items[index].loop;
 }
 
 int kn_derive_parameter(kn_compiler *compiler, int base, int start, int64_t stride) {
@@ -169,35 +170,26 @@ static kn_value_loop *loop_of(const kn_compiler *compiler, const kn_definition *
     return loop;
 }
 
-/* Tests that two views of one value, or two generators, differ in their numbers, unless they differ
- * in something else. */
-static void trace_difference(const kn_definition *a, const kn_definition *b) {
-    if (a->op != b->op || a->dtype != b->dtype || a->rank != b->rank) return;
-    if (a->kind != KN_VALUE_VIEW || kn_views_match(&a->view, &b->view)) have_equal_sizes(a, b);
-}
-
 /* An instance must not have two values that a compile would have merged, nor one to split. */
-static void trace_new_value(kn_compiler *compiler, kn_value *value) {
+static void trace_new_value(const kn_compiler *compiler, const kn_value *value) {
     const kn_definition *is = &value->is;
     const kn_limits *limits = &compiler->target->limits;
     const unsigned bytes = KN_MAX(limits->storage_bytes[is->dtype],
                                   limits->storage_bytes[kn_compute_dtype((kn_dtype)is->dtype)]);
     if (!kn_size_at_most(value->count, limits->max_binding_bytes / KN_MAX(bytes, 1)))
         kn_abandon_size_trace();
-    kn_value **last = NULL;
-    if (is->kind == KN_VALUE_GENERATOR && (is->op == KN_OP_CONSTANT || is->op == KN_OP_IOTA))
-        last = &compiler->last_generator;
-    if (is->kind == KN_VALUE_VIEW && !is->operands[0]->is_uniform) {
-        kn_own_parameter *offset = own_parameter(compiler, is->view.offset_parameter);
-        last = offset ? &offset->last_view : &is->operands[0]->last_view;
-    }
-    if (!last) return;
-    int count = 0;
-    for (const kn_value *other = *last; other && count++ < MAX_ALIKE; other = other->earlier_alike)
-        trace_difference(is, &other->is);
-    if (count > MAX_ALIKE) kn_abandon_size_trace();
-    value->earlier_alike = *last;
-    *last = value;
+    /* Other values differ if their operands do. */
+    const bool may_merge =
+        (is->kind == KN_VALUE_GENERATOR && (is->op == KN_OP_CONSTANT || is->op == KN_OP_IOTA)) ||
+        (is->kind == KN_VALUE_VIEW && !is->operands[0]->is_uniform);
+    if (!may_merge) return;
+    union {
+        kn_definition is;
+        uint64_t words[sizeof(kn_definition) / sizeof(uint64_t)];
+    } kind = {*is};
+    int64_t sizes[MAX_SIZES];
+    const int count = take_sizes(&kind.is, sizes);
+    kn_trace_distinct(kind.words, KN_COUNT_OF(kind.words), sizes, count);
 }
 
 kn_value *kn_value_intern(kn_compiler *compiler, const kn_definition *definition, bool *is_new) {
@@ -257,16 +249,21 @@ kn_value *kn_value_parameter(kn_compiler *compiler, int parameter, kn_dtype dtyp
 kn_value *kn_value_map(kn_compiler *compiler, kn_op op, kn_dtype dtype, const kn_shape *shape,
                        kn_value *const *operands) {
     const int count = kn_op_operand_count(op);
-    bool is_uniform = true, is_new;
-    for (int i = 0; i < count; i++) {
+    const kn_value *varying = NULL;
+    for (int i = count; i-- > 0;) {
         if (!operands[i]) return NULL;
-        is_uniform &= kn_value_base(operands[i])->is_uniform;
+        if (!kn_value_base(operands[i])->is_uniform) varying = operands[i];
     }
+    const bool is_uniform = !varying;
+    bool is_new;
     kn_definition definition =
         kn_define(KN_VALUE_MAP, (int)op, dtype, is_uniform ? &(kn_shape){0} : shape);
     for (int i = 0; i < count; i++) {
-        definition.operands[i] =
-            is_uniform ? kn_value_base(operands[i]) : kn_view_expand(compiler, operands[i], shape);
+        kn_value *base = kn_value_base(operands[i]);
+        definition.operands[i] = is_uniform ? base
+                                 : base->is_uniform
+                                     ? kn_view_expand_for(compiler, base, shape, varying)
+                                     : kn_view_expand(compiler, operands[i], shape);
         if (!definition.operands[i]) return NULL;
     }
     kn_value *value = kn_value_intern(compiler, &definition, &is_new);

@@ -60,6 +60,7 @@ typedef struct kn_definition {
         int axis;              /* of a scatter or a concatenation */
         kn_layout copy_layout; /* keeps apart the copies of one value in different orders */
         bool refuses_tf32;     /* of a matmul */
+        int owner;             /* of a view: see kn_view_expand_for; else 0 */
     };
     union {
         kn_view view; /* of operand 0; of a write, its slice of `whole` */
@@ -92,7 +93,6 @@ typedef struct kn_value_loop {
 typedef struct kn_own_parameter {
     kn_derived_parameter is; /* a counter's `start` is KN_NO_PARAMETER */
     kn_value_loop *loop;
-    kn_value *last_view; /* that has it as its offset */
 } kn_own_parameter;
 
 /* A kernel at its place in the program, with the plan's numbers for slots and parameters. */
@@ -115,8 +115,6 @@ struct kn_value {
     bool is_recomputed;  /* for backward, so it must not merge with its twin of the forward pass */
     kn_value_loop *loop; /* the innermost in which it varies, or NULL */
     kn_value *twin;      /* a loop's state and the memory for its next value name each other */
-    /* While a template is traced: the values that other sizes could make equal to it. */
-    kn_value *earlier_alike, *last_view;
 
     kn_order order;
     kn_preference preference;
@@ -162,10 +160,9 @@ typedef struct kn_compiler {
     /* Set for a second try: what is oversize is cut even if it might never have been stored. */
     bool cuts_eagerly;
     uint32_t stamp;
-    int node, origin;    /* of the node that is being lowered */
-    bool recomputes;     /* likewise */
-    kn_value_loop *loop; /* around the decomposition that is being lowered */
-    kn_value *last_generator;
+    int node, origin;      /* of the node that is being lowered */
+    bool recomputes;       /* likewise */
+    kn_value_loop *loop;   /* around the decomposition that is being lowered */
     kn_value_list of_node; /* parallel to the request's nodes */
     kn_value_list commits, checks;
     KN_VECTOR(struct kn_group *) groups;

@@ -41,13 +41,10 @@ kn_view kn_view_of(const kn_value *value) {
     return view;
 }
 
-bool kn_views_match(const kn_view *a, const kn_view *b) {
-    return a->part_count == b->part_count && a->offset_parameter == b->offset_parameter &&
-           a->guarded == b->guarded && memcmp(a->axis, b->axis, sizeof a->axis) == 0;
-}
-
 static bool same_view(const kn_view *a, const kn_view *b) {
-    return kn_views_match(a, b) && kn_size_equal(a->offset, b->offset) &&
+    return a->part_count == b->part_count && a->offset_parameter == b->offset_parameter &&
+           a->guarded == b->guarded && memcmp(a->axis, b->axis, sizeof a->axis) == 0 &&
+           kn_size_equal(a->offset, b->offset) &&
            kn_sizes_equal(a->stride, b->stride, a->part_count) &&
            kn_sizes_equal(a->size, b->size, a->part_count);
 }
@@ -57,8 +54,8 @@ static bool has_shape(const kn_value *value, const kn_shape *shape) {
            kn_sizes_equal(shape->dims, value->is.dims, shape->rank);
 }
 
-kn_value *kn_view_new(kn_compiler *compiler, kn_value *base, const kn_shape *shape,
-                      const kn_view *view) {
+static kn_value *owned_view(kn_compiler *compiler, kn_value *base, const kn_shape *shape,
+                            const kn_view *view, int owner) {
     const kn_view dense = kn_view_of(base);
     base->is_pinned = true;
     if (shape->rank == base->is.rank && same_view(view, &dense) && has_shape(base, shape))
@@ -66,7 +63,13 @@ kn_value *kn_view_new(kn_compiler *compiler, kn_value *base, const kn_shape *sha
     kn_definition definition = kn_define(KN_VALUE_VIEW, 0, (kn_dtype)base->is.dtype, shape);
     definition.operands[0] = base;
     definition.view = *view;
+    definition.owner = owner;
     return kn_value_intern(compiler, &definition, NULL);
+}
+
+kn_value *kn_view_new(kn_compiler *compiler, kn_value *base, const kn_shape *shape,
+                      const kn_view *view) {
+    return owned_view(compiler, base, shape, view, 0);
 }
 
 kn_access kn_view_access(const kn_view *view, const kn_order *order, int rank) {
@@ -146,7 +149,8 @@ kn_value *kn_view_permute(kn_compiler *compiler, kn_value *value, const int64_t 
     return kn_view_new(compiler, kn_value_base(value), &shape, &view);
 }
 
-kn_value *kn_view_expand(kn_compiler *compiler, kn_value *value, const kn_shape *shape) {
+kn_value *kn_view_expand_for(kn_compiler *compiler, kn_value *value, const kn_shape *shape,
+                             const kn_value *owner) {
     if (!value || has_shape(value, shape)) return value;
     const kn_view from = kn_view_of(value);
     kn_view view = without_parts(&from);
@@ -155,8 +159,13 @@ kn_value *kn_view_expand(kn_compiler *compiler, kn_value *value, const kn_shape 
         fits &= old < 0 || value->is.dims[old] == 1 ? add_part(&view, axis, shape->dims[axis], 0)
                                                     : add_axis(&view, axis, &from, old);
     }
-    if (fits) return kn_view_new(compiler, kn_value_base(value), shape, &view);
-    return kn_view_expand(compiler, kn_view_unsplit(compiler, value, ~0U), shape);
+    if (!fits)
+        return kn_view_expand_for(compiler, kn_view_unsplit(compiler, value, ~0U), shape, owner);
+    return owned_view(compiler, kn_value_base(value), shape, &view, owner ? 1 + owner->number : 0);
+}
+
+kn_value *kn_view_expand(kn_compiler *compiler, kn_value *value, const kn_shape *shape) {
+    return kn_view_expand_for(compiler, value, shape, NULL);
 }
 
 kn_value *kn_view_unsplit(kn_compiler *compiler, kn_value *value, unsigned axes) {

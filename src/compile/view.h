@@ -7,14 +7,16 @@
 /* How `value` addresses its base. */
 kn_view kn_view_of(const kn_value *value);
 
-/* Whether they differ at most in their sizes, strides and offsets. */
-bool kn_views_match(const kn_view *a, const kn_view *b);
-
 kn_value *kn_view_new(kn_compiler *compiler, kn_value *base, const kn_shape *shape,
                       const kn_view *view);
 kn_value *kn_view_reshape(kn_compiler *compiler, kn_value *value, const kn_shape *shape);
 kn_value *kn_view_permute(kn_compiler *compiler, kn_value *value, const int64_t *axes);
 kn_value *kn_view_expand(kn_compiler *compiler, kn_value *value, const kn_shape *shape);
+
+/* A broadcast to go beside `owner`. It does not merge with another's whose shape is the same by
+ * chance, which would gain nothing and tie a template to that chance. */
+kn_value *kn_view_expand_for(kn_compiler *compiler, kn_value *value, const kn_shape *shape,
+                             const kn_value *owner);
 
 typedef struct kn_slicing {
     int axis;

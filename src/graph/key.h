@@ -6,9 +6,10 @@
 #include "base/word_table.h"
 #include "graph/node.h"
 
+/* A shape or a composite's attributes, and where its numbers are. */
 typedef struct kn_described_list {
     const kn_ints *list;
-    size_t first_number;
+    uint32_t first_number, count;
 } kn_described_list;
 
 /* A zeroed one is empty. */
@@ -16,6 +17,9 @@ typedef struct kn_graph_key {
     kn_words structure;
     kn_words numbers;                   /* sizes, and the bits of composites' settings */
     KN_VECTOR(kn_described_list) lists; /* by their marks, so that describing one once is enough */
+    /* The mark of each node's shape, and then of a composite's attributes. They are no part of the
+     * structure, since shapes may be equal by chance. */
+    KN_VECTOR(uint32_t) mentions;
 } kn_graph_key;
 
 void kn_graph_key_clear(kn_graph_key *key);
@@ -25,5 +29,8 @@ void kn_graph_key_free(kn_graph_key *key);
  * counted from `first_mark`. `roles` are up to 8 bits of the caller's. False when memory ran out.
  */
 bool kn_graph_key_add(kn_graph_key *key, const kn_node *node, uint32_t first_mark, unsigned roles);
+
+/* Mentions the words of a node that has some, as a list of their own. */
+bool kn_graph_key_add_words(kn_graph_key *key, const kn_node *node);
 
 #endif

@@ -27,6 +27,16 @@ static bool has_structure(const kn_plan_family *family, const kn_graph_key *key)
     return kn_words_equal(&key->structure, family->structure, family->word_count);
 }
 
+static size_t mention_bytes(const kn_graph_key *key) {
+    return key->mentions.count * sizeof *key->mentions.items;
+}
+
+static bool has_key(const kn_cached_plan *plan, const kn_graph_key *key) {
+    return kn_words_equal(&key->numbers, plan->numbers, plan->number_count) &&
+           has_structure(plan->entry.family, key) &&
+           memcmp(plan->numbers + plan->number_count, key->mentions.items, mention_bytes(key)) == 0;
+}
+
 /* By the hash alone. A new reference, or NULL. */
 static kn_cached_plan *find_plan(kn_plan_cache *cache, uint64_t hash) {
     kn_cached_plan *plan =
@@ -113,13 +123,16 @@ static void add(kn_plan_cache *cache, kn_cache_entry *entry, const kn_backend *b
     kn_release_evicted(evicted);
 }
 
-static kn_status compile_with_template(const plan_order *order, kn_plan_family *family) {
+static kn_status compile_with_template(const plan_order *order, const relatives *found) {
+    kn_plan_family *family = found->family;
+    const kn_template *earlier[KN_MAX_TEMPLATES];
+    for (int i = 0; i < found->count; i++) earlier[i] = found->templates[i]->form;
     kn_cached_template *made = kn_alloc(1, sizeof *made);
     if (!made) return KN_ERROR_MEMORY;
     made->entry = (kn_cache_entry){.references = 1, .is_template = true, .family = family};
     atomic_fetch_add(&family->references, 1);
-    const kn_status status =
-        kn_compile_with_template(order->request, order->target, &order->plan->plan, &made->form);
+    const kn_status status = kn_compile_with_template(
+        order->request, order->target, earlier, found->count, &order->plan->plan, &made->form);
     if (made->form) {
         made->entry.bytes = kn_template_bytes(made->form);
         add(order->cache, &made->entry, order->plan->backend);
@@ -134,14 +147,16 @@ static kn_status make_plan(const plan_order *order, uint64_t structure_hash) {
     plan->entry.family = found.family ? found.family : new_family(structure_hash, order->key);
     if (!plan->entry.family) return KN_ERROR_MEMORY;
     bool fits;
-    const kn_status status = try_templates(order, &found, &fits);
+    kn_status status = try_templates(order, &found, &fits);
+    if (status == KN_OK && !fits) {
+        status = found.family ? compile_with_template(order, &found)
+                              : kn_compile(order->request, order->target, &plan->plan);
+    }
     release_templates(&found);
     KN_TRY(status);
     plan->entry.is_instance = fits;
-    if (!found.family) KN_TRY(kn_compile(order->request, order->target, &plan->plan));
-    if (found.family && !fits) KN_TRY(compile_with_template(order, found.family));
     plan->entry.bytes = sizeof *plan + plan->number_count * sizeof(uint64_t) +
-                        PREPARED_FACTOR * kn_plan_bytes(&plan->plan);
+                        mention_bytes(order->key) + PREPARED_FACTOR * kn_plan_bytes(&plan->plan);
     if (!plan->plan.program.call_count) return KN_OK;
     if (plan->backend->download_early) KN_TRY(kn_find_early_results(&plan->plan));
     void *executable = NULL;
@@ -159,17 +174,17 @@ kn_cached_plan *kn_plan_cache_get(kn_plan_cache *cache, const kn_graph_key *key,
     const uint64_t structure_hash =
         kn_hash_bytes(key->structure.items, key->structure.count * sizeof(uint64_t));
     const uint64_t hash =
-        kn_hash_word(structure_hash, kn_hash_bytes(key->numbers.items, number_bytes));
+        kn_hash_word(kn_hash_word(structure_hash, kn_hash_bytes(key->numbers.items, number_bytes)),
+                     kn_hash_bytes(key->mentions.items, mention_bytes(key) / 8 * 8));
     kn_cached_plan *plan = find_plan(cache, hash);
-    if (plan && kn_words_equal(&key->numbers, plan->numbers, plan->number_count) &&
-        has_structure(plan->entry.family, key)) {
+    if (plan && has_key(plan, key)) {
         touch(&plan->entry);
         return plan;
     }
     if (plan) kn_cache_entry_release(&plan->entry);
 
     /* Two threads may both make it. The later one's is found from then on, and the other ages. */
-    plan = kn_alloc(1, sizeof *plan + number_bytes);
+    plan = kn_alloc(1, sizeof *plan + number_bytes + mention_bytes(key));
     if (!plan) return NULL;
     *plan = (kn_cached_plan){.entry.references = 1,
                              .backend = backend,
@@ -177,6 +192,7 @@ kn_cached_plan *kn_plan_cache_get(kn_plan_cache *cache, const kn_graph_key *key,
                              .hash = hash,
                              .number_count = key->numbers.count};
     if (number_bytes) memcpy(plan->numbers, key->numbers.items, number_bytes);
+    memcpy(plan->numbers + plan->number_count, key->mentions.items, mention_bytes(key));
     const kn_host_phase outer = kn_enter_host_phase(KN_HOST_COMPILING);
     const kn_status status =
         make_plan(&(plan_order){cache, key, request, target, plan}, structure_hash);

@@ -6,9 +6,6 @@
 
 #include <stdatomic.h>
 
-/* One for each way in which a family's sizes change the compiler's choices. */
-#define KN_MAX_TEMPLATES 16
-
 #define KN_PLAN_BUCKETS 256
 #define KN_RECENT_PLANS 16
 
@@ -33,7 +30,7 @@ typedef struct kn_cached_plan {
     struct kn_cached_plan *same_bucket;
     uint64_t hash;
     size_t number_count;
-    uint64_t numbers[];
+    uint64_t numbers[]; /* of its key; the mentions follow, as many for all of a family */
 } kn_cached_plan;
 
 typedef struct kn_cached_template {

@@ -27,6 +27,56 @@ static void new_sizes_come_from_a_template(void **state) {
     kn_module_free(model);
 }
 
+/* Adam takes slices of one tensor for each parameter. */
+static void a_model_of_many_parameters_has_a_template(void **state) {
+    (void)state;
+    kn_module *model = kn_sequential_new(KN_ROOT, "model");
+    for (int i = 0; i < 400; i++) kn_linear_new(model, NULL, 4, 4, NULL);
+    kn_optimizer *optimizer = kn_adam_new(model, NULL);
+    for (int64_t rows = 40; rows < 44; rows++) train_on(model, optimizer, KN_SHAPE(rows, 4));
+    const uint64_t compiled = compiles();
+    for (int64_t rows = 44; rows < 48; rows++) train_on(model, optimizer, KN_SHAPE(rows, 4));
+    assert_int_equal(compiles(), compiled);
+    kn_optimizer_free(optimizer);
+    kn_module_free(model);
+}
+
+enum { EXPERTS = 12 };
+
+/* Expert i multiplies its own tokens by i; all tokens are 1, so the sum is known. */
+static void route(const int64_t counts[EXPERTS]) {
+    const kn_scope scope = kn_scope_open();
+    const kn_tensor tokens = kn_ones(KN_SHAPE(64, 3), NULL);
+    assert_ok(kn_eval(tokens));
+    kn_tensor sum = kn_zeros_like(tokens);
+    double expected = 0;
+    for (int i = 0; i < EXPERTS; i++) {
+        const kn_tensor rows = kn_random_integers(KN_SHAPE(counts[i]), 0, 64, NULL);
+        const kn_tensor chosen = kn_index_select(tokens, 0, rows);
+        sum = kn_index_add(sum, 0, rows, kn_mul_scalar(kn_relu(chosen), i));
+        expected += 3.0 * i * (double)counts[i];
+    }
+    assert_close(value_of(kn_sum_all(sum)), expected, 0);
+    kn_scope_close(scope);
+}
+
+/* Few steps have no two experts of the same size, and few have the same two as another step. */
+static void sizes_that_are_equal_by_chance_need_no_compile(void **state) {
+    (void)state;
+    uint64_t compiled = 0, random = 1;
+    for (int step = 0; step < 60; step++) {
+        if (step == 20) compiled = compiles();
+        int64_t counts[EXPERTS];
+        for (int i = 0; i < EXPERTS; i++) {
+            random = random * 6364136223846793005U + 1442695040888963407U;
+            /* Neighbours differ, or they would fuse. */
+            counts[i] = 10 + 2 * (int64_t)(random >> 60) + i % 2;
+        }
+        route(counts);
+    }
+    assert_in_range(compiles() - compiled, 0, 2);
+}
+
 static void request(const kn_module *model, int64_t batch, int64_t length) {
     const kn_scope scope = kn_scope_open();
     const kn_tensor x = kn_random_uniform(KN_SHAPE(batch, length, 16), -1, 1, NULL);
@@ -106,6 +156,8 @@ static void a_recurrences_plan_does_not_depend_on_the_length(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cpu_test(new_sizes_come_from_a_template),
+        cpu_test(a_model_of_many_parameters_has_a_template),
+        cpu_test(sizes_that_are_equal_by_chance_need_no_compile),
         cpu_test(five_thousand_shapes_leave_memory_flat),
         cpu_test(a_cycle_that_is_too_long_still_finds_most_plans),
         cpu_test(a_recurrences_plan_does_not_depend_on_the_length),

@@ -60,52 +60,55 @@ bool kn_sizes_equal(const int64_t *a, const int64_t *b, int count) {
     return true;
 }
 
+void kn_trace_distinct(const uint64_t *kind, size_t kind_words, const int64_t *sizes, int count) {
+    kn_size_trace *trace = kn_open_size_trace;
+    trace->is_abandoned |= !kn_distinct_sets_add(&trace->distinct, kind, kind_words, sizes, count);
+}
+
 /* NULL if numbers are to stay as they are. */
-static const kn_number_places *places_of(const kn_node *node) {
+static const uint32_t *places_of(const kn_node *node) {
     const kn_size_trace *trace = kn_open_size_trace;
-    if (!trace || trace->is_abandoned) return NULL;
-    return &trace->graphs.items[trace->place.graph].places[node->mark - trace->place.first_mark];
+    return trace && !trace->is_abandoned ? kn_traced_places(trace, node) : NULL;
 }
 
 static int64_t given(size_t place) {
     kn_size_trace *trace = kn_open_size_trace;
-    place += trace->graphs.items[trace->place.graph].first_number;
     const int64_t number = (int64_t)trace->given.items[place];
     return kn_size_is_fixed(number) ? number
                                     : add_fact(trace, KN_SIZE_GIVEN, (int64_t)place, 0, number);
 }
 
 kn_shape kn_symbolic_shape(const kn_node *node) {
-    const kn_number_places *places = places_of(node);
+    const uint32_t *places = places_of(node);
     kn_shape shape = kn_ints_shape(node->shape);
-    for (int i = 0; places && i < shape.rank; i++) shape.dims[i] = given(places->shape + (size_t)i);
+    for (int i = 0; places && i < shape.rank; i++) shape.dims[i] = given(places[0] + (size_t)i);
     return shape;
 }
 
 int64_t kn_symbolic_word(const kn_node *node) {
-    const kn_number_places *places = places_of(node);
+    const uint32_t *places = places_of(node);
     /* The request's own words are fixed only to bind ranges of oversize tensors. */
-    if (places && kn_open_size_trace->place.graph) return given(places->words);
+    if (places && kn_open_size_trace->place.graph) return given(places[1]);
     kn_abandon_size_trace();
     return (int64_t)node->words[0];
 }
 
 int kn_symbolic_settings(const kn_node *composite, double *settings) {
-    const kn_number_places *places = places_of(composite);
+    const uint32_t *places = places_of(composite);
     const int count = kn_composite_settings(composite, settings);
     for (int i = 0; places && i < count; i++)
-        memcpy(&settings[i], &(int64_t){given(places->attributes + (size_t)i)}, sizeof *settings);
+        memcpy(&settings[i], &(int64_t){given(places[1] + (size_t)i)}, sizeof *settings);
     return count;
 }
 
 kn_output_type kn_symbolic_output(const kn_node *composite, int index) {
-    const kn_number_places *places = places_of(composite);
+    const uint32_t *places = places_of(composite);
     kn_output_type type = kn_composite_output(composite, index);
     if (!places) return type;
     const int64_t settings = kn_node_attribute(composite, 1);
     if (composite->attributes->count == 2 + settings)
         return (kn_output_type){type.dtype, kn_symbolic_shape(composite)};
-    size_t place = places->attributes + (size_t)settings;
+    size_t place = places[1] + (size_t)settings;
     for (int i = 0; i < index; i++) place += (size_t)kn_composite_output(composite, i).shape.rank;
     for (int i = 0; i < type.shape.rank; i++) type.shape.dims[i] = given(place + (size_t)i);
     return type;

@@ -94,6 +94,9 @@ static inline bool kn_size_at_most(int64_t size, uint64_t limit) {
 int64_t kn_size_product(const int64_t *sizes, int count);
 bool kn_sizes_equal(const int64_t *a, const int64_t *b, int count);
 
+/* Under a trace: in each instance, these sizes must differ from all others of their `kind`. */
+void kn_trace_distinct(const uint64_t *kind, size_t kind_words, const int64_t *sizes, int count);
+
 /* A kn_size_visitor that replaces symbols with what they stand for in the open trace. */
 void kn_resolve_symbols(void *unused, int64_t *sizes, int count);
 

@@ -32,12 +32,8 @@ static void visit_plan_sizes(kn_plan *plan, kn_size_visitor *visit, void *contex
     for (int i = 0; i < program->derived_count; i++) visit(context, &program->derived[i].stride, 1);
 }
 
-static int64_t number_for(const int64_t *results, int64_t symbol) {
-    return kn_size_is_fixed(symbol) ? symbol : results[kn_fact_of(symbol)];
-}
-
 static void replace_symbols(void *results, int64_t *sizes, int count) {
-    for (int i = 0; i < count; i++) sizes[i] = number_for(results, sizes[i]);
+    for (int i = 0; i < count; i++) sizes[i] = kn_number_for(results, sizes[i]);
 }
 
 static kn_status fill_in(const kn_template *form, int64_t *results, const kn_target *target,
@@ -59,12 +55,15 @@ static void require_symbols(void *unused, int64_t *sizes, int count) {
     for (int i = 0; i < count; i++) kn_resolve_symbols(unused, &(int64_t){sizes[i]}, 1);
 }
 
-kn_status kn_compile_with_template(kn_request *request, const kn_target *target, kn_plan *plan,
-                                   kn_template **made) {
+kn_status kn_compile_with_template(kn_request *request, const kn_target *target,
+                                   const kn_template *const *earlier, int earlier_count,
+                                   kn_plan *plan, kn_template **made) {
     kn_template *form = kn_alloc(1, sizeof *form);
     *made = NULL;
     if (!form) return KN_ERROR_MEMORY;
-    kn_size_trace_begin(&form->trace, request);
+    const kn_traced_graph *earlier_requests[KN_MAX_TEMPLATES];
+    for (int i = 0; i < earlier_count; i++) earlier_requests[i] = earlier[i]->trace.graphs.items;
+    kn_size_trace_begin(&form->trace, request, earlier_requests, earlier_count);
     kn_status status = kn_compile_symbolic(request, target, &form->plan, &form->needs);
     if (status == KN_OK) {
         visit_plan_sizes(&form->plan, require_symbols, NULL);
@@ -106,10 +105,20 @@ static bool may_replace(int64_t number, int64_t other) {
     return (number < 0) == (other < 0);
 }
 
-static void give_numbers(instance *self, const kn_traced_graph *graph, const uint64_t *numbers) {
-    for (size_t i = 0, place = graph->first_number; i < graph->number_count; i++, place++) {
-        self->given[place] = (int64_t)numbers[i];
-        self->fits &= may_replace((int64_t)self->trace->given.items[place], self->given[place]);
+/* The key may have more equal shapes than the traced graph, but not fewer. */
+static void give_numbers(instance *self, const kn_traced_graph *graph, const kn_graph_key *key) {
+    size_t end = graph->first_number;
+    for (size_t i = 0; self->fits && i < key->mentions.count; i++) {
+        const kn_described_list *list = &key->lists.items[key->mentions.items[i]];
+        const int64_t *number = (const int64_t *)key->numbers.items + list->first_number;
+        const size_t first = graph->places[i];
+        for (size_t place = first; place < first + list->count; place++, number++) {
+            if (place == end) {
+                self->given[end++] = *number;
+                self->fits &= may_replace((int64_t)self->trace->given.items[place], *number);
+            }
+            self->fits &= self->given[place] == *number;
+        }
     }
 }
 
@@ -124,8 +133,8 @@ static void follow_facts(instance *self) {
             a = self->given[a];
             if (!a) continue;
         } else if (op != KN_SIZE_LITERAL) {
-            a = number_for(self->results, a);
-            b = number_for(self->results, fact[KN_FACT_SECOND]);
+            a = kn_number_for(self->results, a);
+            b = kn_number_for(self->results, fact[KN_FACT_SECOND]);
             if (!a || !b) continue;
         }
         self->results[i] = kn_apply_size_op(op, a, b);
@@ -135,7 +144,8 @@ static void follow_facts(instance *self) {
 
 static void keep_expansion(instance *self, int number) {
     const kn_traced_graph *all = self->trace->graphs.items;
-    give_numbers(self, &all[number], self->trace->given.items + all[number].first_number);
+    for (size_t i = 0, place = all[number].first_number; i < all[number].number_count; i++, place++)
+        self->given[place] = (int64_t)self->trace->given.items[place];
     for (int i = number + 1; i <= all[number].last_child; i++) {
         if (all[i].parent == number) keep_expansion(self, i);
     }
@@ -148,7 +158,7 @@ static kn_status compare_expansion(instance *self, int number, const kn_open_exp
     const kn_graph_key *key = &self->expansion;
     if (!kn_describe_expansion(self->request, open, &self->expansion, NULL)) return KN_ERROR_MEMORY;
     self->fits = kn_words_equal(&before->structure, key->structure.items, key->structure.count);
-    if (self->fits) give_numbers(self, before, key->numbers.items);
+    give_numbers(self, before, key);
     return follow_expansions(self, number, open->first_node);
 }
 
@@ -189,13 +199,14 @@ kn_status kn_instantiate(const kn_template *form, kn_request *request, const kn_
                      .results = numbers + trace->given.count,
                      .fits = true,
                      .request = request};
-    give_numbers(&self, trace->graphs.items, key->numbers.items);
+    give_numbers(&self, trace->graphs.items, key);
     /* Most templates that do not fit are found out here, before any decomposition runs. */
     follow_facts(&self);
     kn_status status = follow_expansions(&self, 0, 0);
     if (status == KN_OK) {
         follow_facts(&self);
         follow_offers(&self, target);
+        status = kn_distinct_sets_check(&trace->distinct, self.results, &self.fits);
     }
     *fits = status == KN_OK && self.fits;
     if (*fits) status = fill_in(form, self.results, target, plan);

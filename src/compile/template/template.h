@@ -7,11 +7,16 @@
 #include "compile/plan.h"
 #include "graph/key.h"
 
+/* Of a family: one for each way in which its sizes change the compiler's choices. */
+#define KN_MAX_TEMPLATES 16
+
 typedef struct kn_template kn_template;
 
-/* As kn_compile. `*made` is NULL if the plan can be no template. */
-kn_status kn_compile_with_template(kn_request *request, const kn_target *target, kn_plan *plan,
-                                   kn_template **made);
+/* As kn_compile. `*made` is NULL if the plan can be no template. It takes shapes to be always equal
+ * only if they are so here and in all `earlier` templates of the request's structure. */
+kn_status kn_compile_with_template(kn_request *request, const kn_target *target,
+                                   const kn_template *const *earlier, int earlier_count,
+                                   kn_plan *plan, kn_template **made);
 void kn_template_free(kn_template *form);
 size_t kn_template_bytes(const kn_template *form);
 

@@ -2,30 +2,23 @@
  * each is kept once. */
 #include "compile/template/trace.h"
 
+#include "compile/template/template.h"
 #include "kernel/visit.h"
 
 static bool add_node(kn_graph_key *key, const kn_node *node, uint32_t first_mark,
-                     kn_number_places *places) {
-    if (!kn_graph_key_add(key, node, first_mark, 0)) return false;
-    if (!places) return true;
-    const bool is_composite = node->primitive == KN_COMPOSITE && !node->stored;
-    places[node->mark - first_mark] = (kn_number_places){
-        (uint32_t)key->lists.items[node->shape->mark].first_number,
-        is_composite ? (uint32_t)key->lists.items[node->attributes->mark].first_number : 0,
-        (uint32_t)key->numbers.count};
-    return true;
+                     uint32_t *first_mentions) {
+    if (first_mentions) first_mentions[node->mark - first_mark] = (uint32_t)key->mentions.count;
+    return kn_graph_key_add(key, node, first_mark, 0);
 }
 
 bool kn_describe_expansion(const kn_request *request, const kn_open_expansion *open,
-                           kn_graph_key *key, kn_number_places *places) {
+                           kn_graph_key *key, uint32_t *first_mentions) {
     const uint32_t first = (uint32_t)open->first_node;
     bool fits = true;
     kn_graph_key_clear(key);
     for (size_t i = first; fits && i < request->nodes.count; i++) {
         const kn_node *node = request->nodes.items[i];
-        fits = add_node(key, node, first, places) &&
-               kn_words_append(&key->numbers, node->words,
-                               (size_t)kn_primitives[node->primitive].words);
+        fits = add_node(key, node, first, first_mentions) && kn_graph_key_add_words(key, node);
     }
     for (size_t i = 0; fits && i < KN_MAX_COMPOSITE_OUTPUTS && open->nodes.outputs[i]; i++)
         fits = KN_PUSH(key->structure, open->nodes.outputs[i]->mark - first);
@@ -52,41 +45,74 @@ bool kn_write_signature(const kn_node *composite, kn_words *signature) {
 static kn_traced_graph *new_graph(kn_size_trace *trace, size_t node_count) {
     if (!KN_PUSH(trace->graphs, (kn_traced_graph){.first_number = trace->given.count})) return NULL;
     kn_traced_graph *graph = &trace->graphs.items[trace->graphs.count - 1];
-    graph->places = kn_alloc(node_count, sizeof *graph->places);
-    return graph->places ? graph : NULL;
+    graph->first_mentions = kn_alloc(node_count, sizeof *graph->first_mentions);
+    return graph->first_mentions ? graph : NULL;
 }
 
-static bool take_numbers(kn_size_trace *trace, kn_traced_graph *graph) {
-    graph->number_count = trace->key.numbers.count;
-    return kn_words_append(&trace->given, trace->key.numbers.items, graph->number_count);
+/* Adds the numbers of the trace's key, once for all mentions that share their symbols. */
+static bool take_numbers(kn_size_trace *trace, kn_traced_graph *graph,
+                         const kn_traced_graph *const *earlier, int earlier_count) {
+    const kn_graph_key *key = &trace->key;
+    kn_word_table classes = {0};
+    KN_VECTOR(uint32_t) place_of_class = {0};
+    graph->mention_count = key->mentions.count;
+    graph->places = kn_alloc(graph->mention_count, sizeof *graph->places);
+    bool fits = graph->places != NULL;
+    for (size_t i = 0; fits && i < graph->mention_count; i++) {
+        const kn_described_list *list = &key->lists.items[key->mentions.items[i]];
+        uint64_t likeness[1 + KN_MAX_TEMPLATES] = {key->mentions.items[i]};
+        for (int j = 0; j < earlier_count; j++) likeness[1 + j] = earlier[j]->places[i];
+        const int number =
+            kn_word_table_intern(&classes, likeness, 1 + (size_t)earlier_count, NULL);
+        fits =
+            number >= 0 && ((size_t)number < place_of_class.count ||
+                            (KN_PUSH(place_of_class, (uint32_t)trace->given.count) &&
+                             kn_words_append(&trace->given, key->numbers.items + list->first_number,
+                                             list->count)));
+        if (fits) graph->places[i] = place_of_class.items[number];
+    }
+    graph->number_count = trace->given.count - graph->first_number;
+    kn_word_table_free(&classes);
+    kn_free(place_of_class.items);
+    return fits;
 }
 
-void kn_size_trace_begin(kn_size_trace *trace, const kn_request *request) {
+void kn_size_trace_begin(kn_size_trace *trace, const kn_request *request,
+                         const kn_traced_graph *const *earlier, int earlier_count) {
     kn_open_size_trace = trace;
     kn_traced_graph *graph = new_graph(trace, request->nodes.count);
     bool fits = graph != NULL;
     for (size_t i = 0; fits && i < request->nodes.count; i++)
-        fits = add_node(&trace->key, request->nodes.items[i], 0, graph->places);
-    trace->is_abandoned = !fits || !take_numbers(trace, graph);
+        fits = add_node(&trace->key, request->nodes.items[i], 0, graph->first_mentions);
+    trace->is_abandoned = !fits || !take_numbers(trace, graph, earlier, earlier_count);
 }
 
 void kn_size_trace_end(kn_size_trace *trace) {
     kn_open_size_trace = NULL;
-    for (size_t i = 0; i < trace->graphs.count; i++) kn_free(trace->graphs.items[i].places);
+    for (size_t i = 0; i < trace->graphs.count; i++) kn_free(trace->graphs.items[i].first_mentions);
+    trace->is_abandoned |= !kn_distinct_sets_finish(&trace->distinct);
     kn_word_table_free(&trace->known_graphs);
     kn_word_table_free(&trace->known_offers);
     kn_free(trace->scratch.items);
     kn_graph_key_free(&trace->key);
 }
 
-/* Equal shapes of one graph are one list in its key, so they are equal in each instance too. */
+/* Composites whose numbers share their symbols are equal in each instance too. */
+static bool add_places(const kn_size_trace *trace, const kn_node *composite, kn_words *words) {
+    const uint32_t *own = kn_traced_places(trace, composite);
+    bool fits = KN_APPEND_WORDS(words, trace->place.graph, own[0], own[1]);
+    for (uint32_t i = 0; i < composite->listed_sources; i++)
+        fits = fits && KN_PUSH(*words, *kn_traced_places(trace, composite->source_list[i]));
+    return fits;
+}
+
 static int intern_expansion(kn_size_trace *trace, const kn_request *request,
                             const kn_node *composite, const kn_open_expansion *open) {
     kn_words *signature = &trace->scratch;
     bool is_new = false;
-    if (!kn_write_signature(composite, signature) ||
-        !KN_PUSH(*signature, (uint64_t)trace->place.graph))
-        return -1;
+    if (!kn_write_signature(composite, signature)) return -1;
+    const size_t signature_count = signature->count;
+    if (!add_places(trace, composite, signature)) return -1;
     const int known =
         kn_word_table_intern(&trace->known_graphs, signature->items, signature->count, &is_new);
     if (known < 0) return -1;
@@ -96,11 +122,11 @@ static int intern_expansion(kn_size_trace *trace, const kn_request *request,
     graph->parent = trace->place.graph;
     trace->graphs.items[graph->parent].last_child = 1 + known;
     graph->position = composite->mark - trace->place.first_mark;
-    const bool fits = kn_words_append(&graph->signature, signature->items, signature->count - 1) &&
-                      kn_describe_expansion(request, open, &trace->key, graph->places) &&
+    const bool fits = kn_words_append(&graph->signature, signature->items, signature_count) &&
+                      kn_describe_expansion(request, open, &trace->key, graph->first_mentions) &&
                       kn_words_append(&graph->structure, trace->key.structure.items,
                                       trace->key.structure.count) &&
-                      take_numbers(trace, graph);
+                      take_numbers(trace, graph, NULL, 0);
     return fits ? 1 + known : -1;
 }
 
@@ -143,10 +169,12 @@ bool kn_offer_claim(const kn_target *target, const kn_claim *claim) {
 
 size_t kn_size_trace_bytes(const kn_size_trace *trace) {
     size_t words = trace->given.capacity + trace->results.capacity;
-    for (size_t i = 0; i < trace->graphs.count; i++)
-        words +=
-            trace->graphs.items[i].signature.capacity + trace->graphs.items[i].structure.capacity;
+    for (size_t i = 0; i < trace->graphs.count; i++) {
+        const kn_traced_graph *graph = &trace->graphs.items[i];
+        words += graph->signature.capacity + graph->structure.capacity + graph->mention_count / 2;
+    }
     return words * sizeof(uint64_t) + kn_word_table_bytes(&trace->facts) +
+           kn_word_table_bytes(&trace->distinct.sets) +
            trace->offers.capacity * sizeof(kn_traced_offer);
 }
 
@@ -154,7 +182,9 @@ void kn_size_trace_free(kn_size_trace *trace) {
     for (size_t i = 0; i < trace->graphs.count; i++) {
         kn_free(trace->graphs.items[i].signature.items);
         kn_free(trace->graphs.items[i].structure.items);
+        kn_free(trace->graphs.items[i].places);
     }
+    kn_word_table_free(&trace->distinct.sets);
     kn_word_table_free(&trace->facts);
     kn_free(trace->graphs.items);
     kn_free(trace->given.items);

@@ -5,12 +5,8 @@
 #define KILN_COMPILE_TEMPLATE_TRACE_H
 
 #include "compile/expansion.h"
+#include "compile/template/distinct.h"
 #include "compile/template/sizes.h"
-
-/* Where a node's numbers begin among those of the trace's keys. */
-typedef struct kn_number_places {
-    uint32_t shape, attributes, words;
-} kn_number_places;
 
 /* The request, which comes first; or one decomposition, for all composites of a parent that have
  * the same attributes and shapes. */
@@ -19,7 +15,9 @@ typedef struct kn_traced_graph {
     uint32_t position; /* of such a composite among the parent's nodes */
     size_t first_number, number_count;
     kn_words signature, structure;
-    kn_number_places *places; /* for each node, while the trace is written */
+    size_t mention_count;
+    uint32_t *places;         /* for each mention of its key: where in `given` its numbers begin */
+    uint32_t *first_mentions; /* for each node, while the trace is written */
 } kn_traced_graph;
 
 typedef struct kn_traced_offer {
@@ -42,6 +40,7 @@ typedef struct kn_size_trace {
     kn_word_table facts;               /* operands first */
     KN_VECTOR(int64_t) results;        /* of the facts */
     KN_VECTOR(kn_traced_offer) offers;
+    kn_distinct_sets distinct;
     bool is_abandoned; /* also when memory ran out */
 
     /* While it is written. */
@@ -51,8 +50,10 @@ typedef struct kn_size_trace {
     kn_graph_key key;
 } kn_size_trace;
 
-/* Between these the trace is this thread's open one. */
-void kn_size_trace_begin(kn_size_trace *trace, const kn_request *request);
+/* Between these the trace is this thread's open one. Shapes share their symbols if they are equal
+ * in the request, and shared them in each of the `earlier` ones of its structure. */
+void kn_size_trace_begin(kn_size_trace *trace, const kn_request *request,
+                         const kn_traced_graph *const *earlier, int earlier_count);
 void kn_size_trace_end(kn_size_trace *trace);
 
 void kn_size_trace_free(kn_size_trace *trace);
@@ -66,13 +67,22 @@ static inline size_t kn_fact_of(int64_t symbol) {
     return kn_clamp_to_size(magnitude - KN_FIRST_SYMBOL);
 }
 
+static inline int64_t kn_number_for(const int64_t *results, int64_t symbol) {
+    return kn_size_is_fixed(symbol) ? symbol : results[kn_fact_of(symbol)];
+}
+
+/* Of a node that is being lowered: the place of its shape, then of its attributes or its words. */
+static inline const uint32_t *kn_traced_places(const kn_size_trace *trace, const kn_node *node) {
+    const kn_traced_graph *graph = &trace->graphs.items[trace->place.graph];
+    return graph->places + graph->first_mentions[node->mark - trace->place.first_mark];
+}
+
 /* What a decomposition depends on. False when memory ran out, as with the next. */
 bool kn_write_signature(const kn_node *composite, kn_words *signature);
 
-/* `places` may be NULL, and else gets an entry for each node, counted from the key's first number.
- */
+/* `first_mentions` may be NULL, and else gets an entry for each node. */
 bool kn_describe_expansion(const kn_request *request, const kn_open_expansion *open,
-                           kn_graph_key *key, kn_number_places *places);
+                           kn_graph_key *key, uint32_t *first_mentions);
 
 /* These do nothing unless a trace is open. The first returns what the second takes. */
 kn_trace_place kn_trace_enter_expansion(const kn_request *request, const kn_node *composite,
