@@ -112,7 +112,7 @@ static kn_value **bucket_of(const kn_compiler *compiler, const kn_definition *de
 /* A map looks through a filled tensor, and other users of one are seldom equal. */
 static bool is_always_new(const kn_definition *definition) {
     return definition->kind == KN_VALUE_WRITE || definition->kind == KN_VALUE_CONCAT ||
-           definition->kind == KN_VALUE_CLAIM ||
+           definition->kind == KN_VALUE_CLAIM || definition->kind == KN_VALUE_EMPTY ||
            (definition->kind == KN_VALUE_VIEW && definition->operands[0]->is_uniform &&
             !definition->owner);
 }
