@@ -53,7 +53,7 @@ bool kn_graph_key_add(kn_graph_key *key, const kn_node *node, uint32_t first_mar
     kn_ints *shape = node->shape;
     kn_ints *attributes = node->stored || primitive == KN_CHECKED ? NULL : node->attributes;
     const int attribute_count = attributes ? attributes->count : 0;
-    const bool is_composite = primitive == KN_COMPOSITE;
+    const bool is_composite = attributes && primitive == KN_COMPOSITE;
     kn_words *structure = &key->structure;
     if ((!is_described(key, shape) && !add_shape(key, shape)) ||
         (is_composite && !is_described(key, attributes) &&
