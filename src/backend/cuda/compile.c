@@ -15,6 +15,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define HOPPER 90
+
 typedef enum stage { WITHOUT_IMAGE, FINDING_IMAGE, WITH_IMAGE, LOADING, LOADED } stage;
 
 typedef struct module {
@@ -62,6 +64,7 @@ kn_status kn_cuda_open_compiler(kn_cuda *cuda, int capability) {
     kn_mutex_init(&cuda->modules->lock);
     cuda->modules->stage_ended = (kn_condition)KN_CONDITION_INIT;
     cuda->modules->is_exact = cuda->target.architecture == capability;
+    cuda->target.has_wgmma = cuda->modules->is_exact && capability == HOPPER;
     return KN_OK;
 }
 
@@ -108,8 +111,8 @@ static kn_status run_compiler(const kn_cuda *cuda, const char *source, const cha
 
 static kn_status find_image(const kn_cuda *cuda, const char *source, void **image) {
     char option[32];
-    snprintf(option, sizeof option, "-arch=%s_%d", cuda->modules->is_exact ? "sm" : "compute",
-             cuda->target.architecture);
+    snprintf(option, sizeof option, "-arch=%s_%d%s", cuda->modules->is_exact ? "sm" : "compute",
+             cuda->target.architecture, cuda->target.has_wgmma ? "a" : "");
     kn_text key = {0};
     kn_text_append(&key, "%s %s\n%s", cuda->identity, option, source);
     kn_status status = key.failed ? kn_fail(KN_ERROR_MEMORY, "out of host memory") : KN_OK;

@@ -16,8 +16,9 @@ typedef struct kn_cuda_target {
     int64_t resident_threads; /* that the whole GPU holds at once */
     int64_t max_narrow_count; /* a kernel with more positions or elements has 64-bit addresses */
     int max_shared_bytes;     /* of a block that asks for more than the usual 48 KiB */
-    bool
-        launches_cooperatively; /* with all blocks resident, so that they may wait for each other */
+    /* With all blocks resident, so that they may wait for each other. */
+    bool launches_cooperatively;
+    bool has_wgmma; /* Hopper's asynchronous matrix instructions: kernels are compiled as sm_90a */
 } kn_cuda_target;
 
 #endif
