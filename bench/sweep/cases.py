@@ -1,4 +1,4 @@
-"""Draws the layers of the sweep."""
+"""A layer of the sweep, and the layers that are drawn for a CPU."""
 
 import math
 import random
@@ -16,11 +16,12 @@ class Case:
     shape: tuple[int, ...]
     settings: tuple[int, ...] = ()
     channels_last: bool = False
+    precision: str = "f32"  # or tf32 or bf16
 
     def line(self) -> str:
         """As kiln-sweep reads it."""
         numbers = [int(self.channels_last), len(self.shape), *self.shape, *self.settings]
-        return " ".join([self.kind, *map(str, numbers)])
+        return " ".join([self.kind, self.precision, *map(str, numbers)])
 
 
 def image(draw: random.Random, channels: int, axes: int = 2, growth: int = 1) -> tuple[int, ...]:
@@ -110,8 +111,7 @@ def table_layers(draw: random.Random) -> Iterator[Case]:
     yield Case("topk", shape, (1, min(shape[1] - 1, draw.randint(1, 50))))
 
 
-def draw_cases(seed: int, rounds: int) -> list[Case]:
-    """Each round has every kind."""
+def draw_cpu_cases(seed: int, rounds: int) -> list[Case]:
     draw = random.Random(seed)
     families = (convolutions, products, image_layers, table_layers)
     return [case for _ in range(rounds) for family in families for case in family(draw)]

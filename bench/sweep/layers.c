@@ -1,7 +1,10 @@
 /* The table of layers for the sweep. Their operands come from a hash, which twin.py repeats. */
 #include "layers.h"
 
+#include <math.h>
+
 #define PRIME 2147483647
+#define INDEX_SALT 6
 
 static kn_tensor hashes(kn_shape shape, int64_t salt) {
     const kn_tensor places = kn_arange(1, kn_shape_count(shape) + 1, 1, NULL);
@@ -10,22 +13,48 @@ static kn_tensor hashes(kn_shape shape, int64_t salt) {
     return kn_reshape(kn_fmod_scalar(salted, PRIME), shape);
 }
 
-kn_tensor scrambled(kn_shape shape, int64_t salt) {
-    return kn_sub_scalar(kn_mul_scalar(kn_cast(hashes(shape, salt), KN_F32), 2.0 / PRIME), 1);
+kn_tensor scrambled(kn_shape shape, int64_t salt, kn_dtype dtype, bool channels_last) {
+    kn_shape in_memory = shape;
+    for (int i = 1; channels_last && i < shape.rank; i++)
+        in_memory.dims[i] = shape.dims[i + 1 < shape.rank ? i + 1 : 1];
+    const kn_scope scope = kn_scope_open();
+    const kn_tensor doubled = kn_mul_scalar(kn_cast(hashes(in_memory, salt), KN_F32), 2.0 / PRIME);
+    const kn_tensor values = kn_scope_return(scope, kn_cast(kn_sub_scalar(doubled, 1), dtype));
+    kn_eval(values);
+    return channels_last ? kn_movedim(values, -1, 1) : values;
 }
 
-static kn_tensor weight(layer *self, int slot, kn_shape shape) {
-    if (kn_is_absent(self->operands[slot]))
-        self->operands[slot] =
-            kn_variable_new(scrambled(shape, slot), &(kn_variable_options){.trainable = true});
+void release_layer(const layer *self) {
+    kn_module_free(self->module);
+    for (int i = 0; i < MAX_OPERANDS; i++) kn_release(self->operands[i]);
+    for (int i = 0; i < 2; i++) kn_release(self->indices[i]);
+}
+
+static kn_tensor scaled_weight(layer *self, int slot, kn_shape shape, double scale) {
+    if (kn_is_absent(self->operands[slot])) {
+        const kn_tensor values = kn_mul_scalar(scrambled(shape, slot, self->dtype, false), scale);
+        self->operands[slot] = kn_variable_new(values, &(kn_variable_options){.trainable = true});
+    }
     return self->operands[slot];
 }
 
+static kn_tensor weight(layer *self, int slot, kn_shape shape) {
+    return scaled_weight(self, slot, shape, 1);
+}
+
+static kn_tensor indices_in(layer *self, int slot, kn_shape shape, int64_t limit) {
+    if (kn_is_absent(self->indices[slot])) {
+        const kn_scope scope = kn_scope_open();
+        self->indices[slot] =
+            kn_keep(kn_fmod_scalar(hashes(shape, INDEX_SALT + slot), (double)limit));
+        kn_scope_close(scope);
+        kn_eval(self->indices[slot]);
+    }
+    return self->indices[slot];
+}
+
 static kn_tensor indices(layer *self, kn_shape shape, int64_t limit) {
-    kn_tensor *last = &self->operands[MAX_OPERANDS - 1];
-    if (kn_is_absent(*last))
-        *last = kn_keep(kn_fmod_scalar(hashes(shape, MAX_OPERANDS - 1), (double)limit));
-    return *last;
+    return indices_in(self, 0, shape, limit);
 }
 
 static kn_shape resized(kn_tensor x, int64_t axis, int64_t size) {
@@ -81,9 +110,34 @@ static kn_tensor matmul(layer *self, kn_tensor x, const int64_t *s) {
                      weight(self, 1, KN_SHAPE(kn_tensor_size(x, 0), kn_tensor_size(x, -1), s[0])));
 }
 
+/* Settings: keys, whether it is causal, the percentage of dropout. */
 static kn_tensor attention(layer *self, kn_tensor x, const int64_t *s) {
     const kn_tensor keys = weight(self, 1, resized(x, 2, s[0]));
-    return kn_scaled_dot_product_attention(x, keys, weight(self, 2, resized(x, 2, s[0])), NULL);
+    const kn_attention_options options = {.is_causal = s[1], .dropout = (double)s[2] / 100};
+    return kn_scaled_dot_product_attention(x, keys, weight(self, 2, resized(x, 2, s[0])), &options);
+}
+
+static kn_tensor recurrent(layer *self, kn_tensor x, int64_t hidden, bool is_lstm) {
+    static const char *const names[] = {"weight_ih_l0", "weight_hh_l0", "bias_ih_l0", "bias_hh_l0"};
+    if (!self->module) {
+        self->module =
+            (is_lstm ? kn_lstm_new : kn_gru_new)(KN_ROOT, "layer", kn_tensor_size(x, -1), hidden,
+                                                 &(kn_recurrent_options){.dtype = self->dtype});
+        for (int i = 0; i < 4; i++) {
+            const kn_shape shape = kn_tensor_shape(kn_module_variable(self->module, names[i]));
+            kn_module_tie(self->module, names[i],
+                          scaled_weight(self, i + 1, shape, 1 / sqrt((double)hidden)));
+        }
+    }
+    return kn_forward(self->module, x);
+}
+
+static kn_tensor lstm(layer *self, kn_tensor x, const int64_t *s) {
+    return recurrent(self, x, s[0], true);
+}
+
+static kn_tensor gru(layer *self, kn_tensor x, const int64_t *s) {
+    return recurrent(self, x, s[0], false);
 }
 
 static kn_tensor batch_norm(layer *self, kn_tensor x, const int64_t *s) {
@@ -104,6 +158,12 @@ static kn_tensor layer_norm(layer *self, kn_tensor x, const int64_t *s) {
     const kn_shape width = KN_SHAPE(kn_tensor_size(x, -1));
     const kn_tensor scale = weight(self, 1, width);
     return kn_layer_norm(x, width, scale, weight(self, 2, width), NULL);
+}
+
+static kn_tensor rms_norm(layer *self, kn_tensor x, const int64_t *s) {
+    (void)s;
+    const kn_shape width = KN_SHAPE(kn_tensor_size(x, -1));
+    return kn_rms_norm(x, width, weight(self, 1, width), NULL);
 }
 
 static kn_tensor cross_entropy(layer *self, kn_tensor x, const int64_t *s) {
@@ -132,6 +192,24 @@ static kn_tensor scatter_max(layer *self, kn_tensor x, const int64_t *s) {
     const kn_tensor base = weight(self, 1, resized(x, s[0], s[1]));
     return kn_scatter_reduce(base, (int)s[0], indices(self, kn_tensor_shape(x), s[1]), x,
                              KN_SCATTER_MAX, NULL);
+}
+
+/* Setting: the rows of the result. */
+static kn_tensor index_add(layer *self, kn_tensor x, const int64_t *s) {
+    const kn_tensor base = weight(self, 1, resized(x, 0, s[0]));
+    return kn_index_add(base, 0, indices(self, KN_SHAPE(kn_tensor_size(x, 0)), s[0]), x);
+}
+
+/* Setting: the lookups. `x` is the table. */
+static kn_tensor embedding(layer *self, kn_tensor x, const int64_t *s) {
+    return kn_embedding(indices(self, KN_SHAPE(s[0]), kn_tensor_size(x, 0)), x, NULL);
+}
+
+/* Setting: the edges of a graph, whose nodes add up their neighbours. */
+static kn_tensor neighbour_sum(layer *self, kn_tensor x, const int64_t *s) {
+    const kn_tensor from = indices_in(self, 0, KN_SHAPE(s[0]), kn_tensor_size(x, 0));
+    const kn_tensor to = indices_in(self, 1, KN_SHAPE(s[0]), kn_tensor_size(x, 0));
+    return kn_index_add(kn_zeros_like(x), 0, to, kn_index_select(x, 0, from));
 }
 
 /* A layer of `x` and the settings `s` alone. */
@@ -175,14 +253,20 @@ const layer_kind layer_kinds[] = {KIND(conv),
                                   KIND(linear),
                                   KIND(matmul),
                                   KIND(attention),
+                                  KIND(lstm),
+                                  KIND(gru),
                                   KIND(batch_norm),
                                   KIND(group_norm),
                                   KIND(layer_norm),
+                                  KIND(rms_norm),
                                   KIND(cross_entropy),
                                   KIND(gather),
                                   KIND(index_select),
                                   KIND(scatter_add),
                                   KIND(scatter_max),
+                                  KIND(index_add),
+                                  KIND(embedding),
+                                  KIND(neighbour_sum),
                                   KIND(max_pool),
                                   KIND(avg_pool),
                                   KIND(adaptive_avg_pool),

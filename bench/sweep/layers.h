@@ -5,12 +5,15 @@
 #include <kiln/kiln.h>
 
 #define MAX_SETTINGS 8
-#define MAX_OPERANDS 4
+#define MAX_OPERANDS 5
 
 /* Operands are made at their first use, and kept. The first is the input. */
 typedef struct layer {
     int64_t settings[MAX_SETTINGS];
+    kn_dtype dtype;
     kn_tensor operands[MAX_OPERANDS];
+    kn_tensor indices[2];
+    kn_module *module; /* of a layer that has no function */
 } layer;
 
 typedef struct layer_kind {
@@ -21,7 +24,9 @@ typedef struct layer_kind {
 /* Ends with an entry whose name is NULL. */
 extern const layer_kind layer_kinds[];
 
-/* Values in [-1, 1) that depend only on `salt` and on their place. */
-kn_tensor scrambled(kn_shape shape, int64_t salt);
+/* Values in [-1, 1) that depend only on `salt` and on their place in memory. */
+kn_tensor scrambled(kn_shape shape, int64_t salt, kn_dtype dtype, bool channels_last);
+
+void release_layer(const layer *self);
 
 #endif
