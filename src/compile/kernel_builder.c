@@ -266,7 +266,9 @@ static void choose_kind(kn_kernel_builder *builder, kn_value *const *members, si
 static bool is_within_limits(const kn_kernel_builder *builder) {
     const kn_limits *limits = &builder->compiler->target->limits;
     const kn_kernel *kernel = &builder->kernel;
-    return kernel->buffer_count + limits->hidden_bindings[kernel->kind] <= limits->max_bindings &&
+    const kn_kernel_kind kind = kn_is_sorted_scatter(kernel) ? KN_KERNEL_REDUCE : kernel->kind;
+    if (builder->has_ranges && kn_is_sorted_scatter(kernel)) return false;
+    return kernel->buffer_count + limits->hidden_bindings[kind] <= limits->max_bindings &&
            (!builder->has_ranges || kernel->kind == KN_KERNEL_MAP ||
             kn_ranges_fit(builder->compiler->target, kernel)) &&
            builder->reductions <= limits->max_row_reductions &&
@@ -297,6 +299,10 @@ bool kn_build_kernel(kn_kernel_builder *builder, kn_compiler *compiler, kn_value
             members[i]->reads.items[j]->inside_readers++;
     }
     choose_kind(builder, members, count);
+    if (kn_is_sorted_scatter(kernel) && !builder->is_refused) {
+        kernel->scatter.source_instruction = emit_operand(
+            builder, members[0]->is.operands[KN_SCATTER_SOURCE], &members[0]->order, KN_LEVEL_FULL);
+    }
     const bool has_program = kernel->kind != KN_KERNEL_SCATTER && kernel->kind != KN_KERNEL_CLAIM;
     for (size_t i = 0; i < count && !builder->is_refused && has_program; i++) {
         kn_value *member = members[i];

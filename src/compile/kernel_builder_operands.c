@@ -69,14 +69,16 @@ static void describe_scatter(kn_kernel_builder *builder, kn_value *value) {
         .outer = kn_size_product(value->is.dims, axis),
         .extent = value->is.dims[axis],
         .inner = kn_size_product(value->is.dims + axis + 1, value->is.rank - axis - 1),
-        .sources = operands[1]->is.dims[axis],
+        .sources = operands[KN_SCATTER_INDEX]->is.dims[axis],
         .combine = (kn_op)value->is.op,
-        .base = kn_value_access(operands[0], &row_major),
-        .index = kn_value_access(operands[1], &row_major),
-        .source = kn_value_access(operands[2], &row_major)};
-    shape->base_buffer = read_buffer(builder, operands[0]);
-    shape->index_buffer = read_buffer(builder, operands[1]);
-    shape->source_buffer = read_buffer(builder, operands[2]);
+        .base = kn_value_access(operands[KN_SCATTER_BASE], &row_major),
+        .index = kn_value_access(operands[KN_SCATTER_INDEX], &row_major),
+        .source = kn_value_access(operands[KN_SCATTER_SOURCE], &row_major)};
+    kn_value *order = operands[KN_SCATTER_ORDER];
+    shape->base_buffer = read_buffer(builder, operands[KN_SCATTER_BASE]);
+    shape->index_buffer = read_buffer(builder, operands[KN_SCATTER_INDEX]);
+    shape->source_buffer = order ? -1 : read_buffer(builder, operands[KN_SCATTER_SOURCE]);
+    shape->order_buffer = order ? read_buffer(builder, order) : -1;
     shape->destination_buffer = kn_builder_buffer(builder, value, true);
 }
 

@@ -140,3 +140,20 @@ kn_status kn_lower_claim(kn_compiler *compiler, const kn_node *node, kn_value *c
     }
     return KN_OK;
 }
+
+kn_status kn_lower_sort(kn_compiler *compiler, kn_value *keys) {
+    const kn_output_type order = {KN_I32, kn_value_shape(keys)};
+    offer sort = {
+        .claim = {.kind = KN_CLAIM_SORT, .input_count = 1, .output_count = 1, .setting_count = 2},
+        .inputs = {keys},
+        .orders = {kn_row_major()}};
+    const int64_t all = kn_size_literal((int64_t)kn_scalar_bits(KN_MOST_SORTED, KN_F64));
+    memcpy(&sort.claim.settings[1], &all, sizeof all);
+    sort.claim.tensors[0] = describe_input(keys);
+    sort.claim.tensors[1] = describe_output(&order, &sort.orders[0]);
+    if (!kn_offer_claim(compiler->target, &sort.claim)) return KN_OK;
+    const kn_value *kernel = accept(compiler, &sort);
+    if (!kernel) return KN_ERROR_MEMORY;
+    keys->sorting_order = kernel->claimed->outputs[0];
+    return KN_OK;
+}

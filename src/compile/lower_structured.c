@@ -1,5 +1,5 @@
-/* Lowering of the primitives that fix a layout: reductions, matmuls, convolutions, gathers,
- * scatters and concatenation. */
+/* Lowering of the primitives that fix a layout: reductions, matmuls, convolutions and
+ * concatenation. */
 #include "base/shape.h"
 #include "compile/layout.h"
 #include "compile/passes.h"
@@ -169,56 +169,6 @@ static kn_value *lower_conv(kn_compiler *compiler, const kn_node *node, kn_value
     return kn_value_cast(compiler, result, node->dtype);
 }
 
-static kn_value *lower_gather(kn_compiler *compiler, const kn_node *node, kn_value *const *sources,
-                              const kn_shape *shape) {
-    const int axis = (int)kn_node_attribute(node, 0);
-    kn_value *data =
-        kn_value_in_memory(compiler, kn_view_unsplit(compiler, sources[0], 1U << axis));
-    if (!data) return NULL;
-    const kn_view view = kn_view_of(data);
-    kn_definition definition = kn_define(KN_VALUE_MAP, KN_OP_GATHER, node->dtype, shape);
-    definition.index_stride = kn_view_stride(&view, axis);
-    definition.index_limit = data->is.dims[axis];
-    /* Operand 1 addresses the start of each line along the axis; the index moves along that
-     * line. */
-    const kn_slicing first = {
-        .axis = axis, .length = 1, .step = 1, .start_parameter = KN_NO_PARAMETER};
-    kn_value *lanes = kn_view_slice(compiler, data, &first);
-    definition.operands[0] = sources[1];
-    definition.operands[1] = kn_view_expand_for(compiler, lanes, shape, sources[1]);
-    if (!definition.operands[1]) return NULL;
-    if (kn_value_base(definition.operands[1]) != kn_value_base(data)) {
-        /* The broadcast did not fit in a view, and copied only the starts of the lines. */
-        kn_value *dense[] = {kn_value_copy(compiler, data, kn_row_major()), sources[1]};
-        return dense[0] ? lower_gather(compiler, node, dense, shape) : NULL;
-    }
-    bool is_new;
-    kn_value *value = kn_value_intern(compiler, &definition, &is_new);
-    if (is_new) kn_adopt_order(value, definition.operands, 1);
-    return value;
-}
-
-static kn_value *lower_scatter(kn_compiler *compiler, const kn_node *node, kn_value *const *sources,
-                               const kn_shape *shape) {
-    if (sources[1]->count == 0) return sources[0];
-    const bool only_moves =
-        kn_node_attribute(node, 1) == KN_OP_SELECT && kn_dtype_is_float(node->dtype);
-    const kn_dtype dtype = only_moves               ? node->dtype
-                           : node->dtype == KN_BOOL ? KN_I32
-                                                    : kn_compute_dtype(node->dtype);
-    kn_definition definition =
-        kn_define(KN_VALUE_SCATTER, (int)kn_node_attribute(node, 1), dtype, shape);
-    definition.axis = (int)kn_node_attribute(node, 0);
-    for (int i = 0; i < 3; i++) {
-        kn_value *operand = i == 1 ? sources[i] : kn_value_cast(compiler, sources[i], dtype);
-        definition.operands[i] = kn_value_in_memory(compiler, operand);
-        if (!definition.operands[i]) return NULL;
-    }
-    kn_value *value = kn_value_intern(compiler, &definition, NULL);
-    if (value) value->preference = KN_PREFERS_AS_STORED;
-    return kn_value_cast(compiler, value, node->dtype);
-}
-
 /* Each part is written into the whole by the kernel that computes it. */
 kn_value *kn_lower_concat(kn_compiler *compiler, kn_value *const *parts, size_t count, int axis,
                           const kn_shape *shape) {
@@ -269,8 +219,11 @@ kn_value *kn_lower_structured(kn_compiler *compiler, const kn_node *node, kn_val
                               const kn_shape *shape) {
     switch (node->primitive) {
     case KN_REDUCE: return reduce(compiler, (kn_op)kn_node_attribute(node, 0), sources[0], shape);
-    case KN_GATHER: return lower_gather(compiler, node, sources, shape);
-    case KN_SCATTER: return lower_scatter(compiler, node, sources, shape);
+    case KN_GATHER:
+        return kn_lower_gather(compiler, sources[0], (int)kn_node_attribute(node, 0), sources[1]);
+    case KN_SCATTER:
+        return kn_lower_scatter(compiler, (kn_op)kn_node_attribute(node, 1),
+                                (int)kn_node_attribute(node, 0), sources);
     default: break;
     }
     if (sources[0]->count == 0 || sources[1]->count == 0)

@@ -66,6 +66,9 @@ static bool can_overwrite(const kn_compiler *compiler, const kn_value *old, cons
     const int buffer = buffer_of(&placed->values, old);
     if (kernel->kind == KN_KERNEL_SCATTER) {
         const kn_scatter_shape *scatter = &kernel->scatter;
+        for (int i = 0; i < kernel->instruction_count; i++) {
+            if (kernel->instructions[i].buffer == buffer) return false;
+        }
         return buffer == scatter->base_buffer && kn_access_is_identity(&scatter->base) &&
                buffer != scatter->index_buffer && buffer != scatter->source_buffer &&
                kn_size_equal(old->count, next->count);
@@ -209,8 +212,10 @@ static void bind_slots(kn_placed_kernel *placed) {
     if (kernel->kind != KN_KERNEL_SCATTER) return;
     kn_scatter_shape *scatter = &kernel->scatter;
     int *const roles[] = {&scatter->base_buffer, &scatter->index_buffer, &scatter->source_buffer,
-                          &scatter->destination_buffer};
-    for (size_t i = 0; i < KN_COUNT_OF(roles); i++) *roles[i] = renumbered[*roles[i]];
+                          &scatter->order_buffer, &scatter->destination_buffer};
+    for (size_t i = 0; i < KN_COUNT_OF(roles); i++) {
+        if (*roles[i] >= 0) *roles[i] = renumbered[*roles[i]];
+    }
 }
 
 static kn_placement placement_of(const planner *state, int node, const kn_value *value) {

@@ -15,6 +15,19 @@ kn_value *kn_split_oversize(kn_compiler *compiler, const kn_node *node, kn_value
 kn_value *kn_lower_structured(kn_compiler *compiler, const kn_node *node, kn_value *const *sources,
                               const kn_shape *shape);
 
+/* The result has the shape of `index`. */
+kn_value *kn_lower_gather(kn_compiler *compiler, kn_value *table, int axis, kn_value *index);
+
+/* The operands are the base, the index and the source. */
+kn_value *kn_lower_scatter(kn_compiler *compiler, kn_op combine, int axis,
+                           kn_value *const *operands);
+
+/* A scatter that is this one while the bool `guard` holds, and else leaves its base as it is. */
+kn_value *kn_guard_scatter(kn_compiler *compiler, const kn_value *scatter, kn_value *guard);
+
+/* Sets the `sorting_order` of dense keys, unless the back end has no sort for them. */
+kn_status kn_lower_sort(kn_compiler *compiler, kn_value *keys);
+
 kn_value *kn_lower_concat(kn_compiler *compiler, kn_value *const *parts, size_t count, int axis,
                           const kn_shape *shape);
 

@@ -2,6 +2,7 @@
  * refers to and that would be costly to compute again. */
 #include "compile/layout.h"
 #include "compile/passes.h"
+#include "compile/split/binding_range.h"
 #include "compile/view.h"
 
 /* A dense value that can be the buffer of a tensor with this value. */
@@ -41,6 +42,17 @@ static kn_value *all_clear(kn_compiler *compiler) {
     return kn_value_map(compiler, KN_OP_EQ, KN_BOOL, &single, pair);
 }
 
+/* The new value while the guard holds, else the old. A scatter into the old one stays a scatter, so
+ * that it can still work in place. */
+static kn_value *guarded(kn_compiler *compiler, kn_value *guard, kn_value *value, kn_value *old) {
+    if (value->is.kind == KN_VALUE_SCATTER && value->is.operands[KN_SCATTER_BASE] == old &&
+        !kn_value_is_oversize(compiler, old))
+        return kn_guard_scatter(compiler, value, guard);
+    const kn_shape shape = kn_value_shape(value);
+    kn_value *choice[] = {guard, value, old};
+    return kn_value_map(compiler, KN_OP_SELECT, (kn_dtype)value->is.dtype, &shape, choice);
+}
+
 static kn_status choose_checks_and_commits(kn_compiler *compiler) {
     const kn_request *request = compiler->request;
     kn_value **of_node = compiler->of_node.items;
@@ -54,11 +66,8 @@ static kn_status choose_checks_and_commits(kn_compiler *compiler) {
     kn_value *guard = guards ? all_clear(compiler) : NULL;
     for (size_t i = 0; i < request->commits.count; i++) {
         kn_value *value = of_node[request->commits.items[i].value];
-        if (guards && value->count) {
-            const kn_shape shape = kn_value_shape(value);
-            kn_value *choice[] = {guard, value, of_node[request->commits.items[i].old]};
-            value = kn_value_map(compiler, KN_OP_SELECT, (kn_dtype)value->is.dtype, &shape, choice);
-        }
+        if (guards && value->count)
+            value = guarded(compiler, guard, value, of_node[request->commits.items[i].old]);
         value = storable(compiler, value);
         if (!kn_value_list_push(&compiler->commits, value)) return KN_ERROR_MEMORY;
         value->is_commit = true;

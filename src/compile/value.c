@@ -9,7 +9,7 @@
 #define NEGLIGIBLE_COUNT 65536
 
 _Static_assert(sizeof(kn_definition) ==
-                   24 + 8 * KN_MAX_RANK + 17 * KN_MAX_PARTS + 20 + 4 * sizeof(kn_value *),
+                   24 + 8 * KN_MAX_RANK + 17 * KN_MAX_PARTS + 20 + 5 * sizeof(kn_value *),
                "definitions are compared as bytes");
 
 bool kn_value_list_push(kn_value_list *list, kn_value *value) {

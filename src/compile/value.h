@@ -70,8 +70,11 @@ typedef struct kn_definition {
             int64_t index_stride, index_limit;
         };
     };
-    kn_value *operands[4]; /* NULL after the last */
+    kn_value *operands[5]; /* NULL after the last */
 } kn_definition;
+
+/* A scatter's operands. Only a sorted one has an order. */
+enum { KN_SCATTER_BASE, KN_SCATTER_INDEX, KN_SCATTER_SOURCE, KN_SCATTER_ORDER };
 
 typedef struct kn_claimed {
     kn_claim claim;
@@ -123,7 +126,9 @@ struct kn_value {
     kn_value *whole;      /* of a write */
     kn_value_list writes; /* of a concatenation */
     kn_claimed *claimed;
-    kn_value *relaid; /* of an input: a copy in a better layout, for its variable to keep */
+    kn_value *relaid;        /* of an input: a copy in a better layout, for its variable to keep */
+    bool inlines_source;     /* of a scatter */
+    kn_value *sorting_order; /* of a scatter's keys, for all scatters that have them */
 
     /* Which values get memory. */
     bool is_needed, is_result, is_commit, is_check;
@@ -223,6 +228,8 @@ static inline bool kn_value_is_passive(const kn_value *value) {
 /* Whether a value computes this operand inside its own loop, rather than reading it from memory. */
 static inline bool kn_value_inlines(const kn_value *value, int operand) {
     if (value->is.kind == KN_VALUE_MAP) return value->is.op != KN_OP_GATHER || operand == 0;
+    if (value->is.kind == KN_VALUE_SCATTER)
+        return operand == KN_SCATTER_SOURCE && value->inlines_source;
     return value->is.kind == KN_VALUE_REDUCE || value->is.kind == KN_VALUE_WRITE;
 }
 

@@ -12,15 +12,16 @@
 typedef struct kn_limits {
     int max_bindings; /* buffers in a kernel, hidden ones included */
     /* Bindings that the back end adds to kernels of each kind: 0 or 1, and 0 for elementwise
-     * kernels and scatter. */
+     * kernels and scatter. A sorted scatter counts as a reduction. */
     int hidden_bindings[KN_KERNEL_KIND_COUNT];
     size_t max_argument_bytes; /* as kn_kernel_argument_bytes counts them */
     uint64_t max_binding_bytes;
     uint64_t max_region_bytes;
-    int64_t max_positions;  /* of one kernel */
-    size_t alignment;       /* of a slot's offset */
-    int64_t max_row_extent; /* of KN_KERNEL_ROW */
-    int max_row_reductions; /* KN_OP_REDUCE instructions in one kernel, of either kind */
+    int64_t max_positions;          /* of one kernel */
+    size_t alignment;               /* of a slot's offset */
+    int64_t max_row_extent;         /* of KN_KERNEL_ROW */
+    int max_row_reductions;         /* KN_OP_REDUCE instructions in one kernel, of either kind */
+    uint32_t most_unsorted_sources; /* of a scatter; 0 if the back end has no sorted one */
     uint32_t max_workgroups, shared_memory_bytes;
     /* Bytes of an element in device memory, where types may be widened; 0 if it is refused. */
     uint8_t storage_bytes[KN_DTYPE_COUNT];

@@ -13,7 +13,8 @@ typedef enum kn_claim_kind {
 
     /* x => order (i32, the shape of x); whether it descends, how many are wanted. Along the last
      * axis, `order` lists the positions of a stable sort in which NaN is largest and the two zeros
-     * are equal. Only the first that are wanted, at least 1, need be written. */
+     * are equal. Only the first that are wanted need be written: at least 1, and perhaps more than
+     * there are. */
     KN_CLAIM_SORT,
 
     /* x => y (the shape and type of x); the kn_op ADD, MUL, MAX or MIN. Along the last axis, y[i]
@@ -70,6 +71,8 @@ typedef enum kn_claim_kind {
     /* A user's op; see kernel/custom.h. */
     KN_CLAIM_CUSTOM
 } kn_claim_kind;
+
+#define KN_MOST_SORTED (1 << 30) /* elements along the axis */
 
 typedef enum kn_recurrence {
     KN_RECURRENCE_TANH,

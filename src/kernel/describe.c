@@ -65,8 +65,8 @@ void kn_kernel_describe(const kn_kernel *kernel, char *text, size_t capacity) {
     switch (kernel->kind) {
     case KN_KERNEL_MAP:
     case KN_KERNEL_SCATTER:
-        snprintf(text, capacity, "%s %lld, %d buffers", kind, (long long)kernel->count,
-                 kernel->buffer_count);
+        snprintf(text, capacity, "%s %lld, %s%d buffers", kind, (long long)kernel->count,
+                 kn_is_sorted_scatter(kernel) ? "sorted, " : "", kernel->buffer_count);
         break;
     case KN_KERNEL_REDUCE:
     case KN_KERNEL_ROW:

@@ -185,11 +185,17 @@ typedef struct kn_conv_shape {
  * clamp(index, 0, extent - 1). `index` and `source` take positions [outer][sources][inner].
  * Base, source and destination have one compute type, which is not bool, or to overwrite also f16
  * or bf16; the index is i32 or i64. The base may be the destination, and then needs no copy.
- */
+ *
+ * A sorted scatter has no source buffer: its instructions compute the source at each position. Its
+ * index is i32, in range, and dense along j. At the same addresses, the order buffer lists each
+ * lane's j by rising index, and equal ones by rising j. It may group an element's sources in any
+ * fixed way. */
 typedef struct kn_scatter_shape {
     int64_t outer, extent, inner, sources;
     kn_op combine; /* ADD, MUL, MAX, MIN, or SELECT to overwrite */
-    int base_buffer, index_buffer, source_buffer, destination_buffer;
+    int base_buffer, index_buffer, destination_buffer;
+    int source_buffer, order_buffer; /* one of them is -1 */
+    int source_instruction;          /* of a sorted scatter */
     kn_access base, index, source;
 } kn_scatter_shape;
 
@@ -201,8 +207,8 @@ typedef enum kn_kernel_kind {
     KN_KERNEL_CONV_FORWARD,
     KN_KERNEL_CONV_INPUT_GRADIENT, /* also transposed convolution */
     KN_KERNEL_CONV_WEIGHT_GRADIENT,
-    KN_KERNEL_SCATTER, /* no instructions and no stores */
-    KN_KERNEL_CLAIM,   /* likewise */
+    KN_KERNEL_SCATTER, /* no stores, and instructions only if it is sorted */
+    KN_KERNEL_CLAIM,   /* neither */
     KN_KERNEL_KIND_COUNT
 } kn_kernel_kind;
 
@@ -247,6 +253,10 @@ static inline bool kn_is_product(const kn_kernel *kernel) {
 
 static inline bool kn_is_conv(const kn_kernel *kernel) {
     return kn_kernel_kinds[kernel->kind].is_conv;
+}
+
+static inline bool kn_is_sorted_scatter(const kn_kernel *kernel) {
+    return kernel->kind == KN_KERNEL_SCATTER && kernel->scatter.order_buffer >= 0;
 }
 
 /* Such as "matmul", or for a claim "attention". */

@@ -82,10 +82,10 @@ static void rows_stay_in_registers_or_stream(void **state) {
 static void scatters(const void *given, kn_tensor *results) {
     const sizes *row = given;
     const kn_tensor base = block_of(row, -2, 2);
-    const kn_shape shape = KN_SHAPE(row->outer, 300, row->inner);
+    const kn_shape shape = KN_SHAPE(row->outer, 250, row->inner);
     const kn_tensor source = kn_div_scalar(whole_numbers(shape, row->dtype, -9, 9), 3);
     const kn_tensor each = whole_numbers(shape, KN_I32, 0, (int)row->extent - 1);
-    const kn_tensor shared = whole_numbers(KN_SHAPE(300), KN_I64, 0, (int)row->extent - 1);
+    const kn_tensor shared = whole_numbers(KN_SHAPE(250), KN_I64, 0, (int)row->extent - 1);
     results[0] = kn_scatter_add(base, 1, each, source);
     results[1] = kn_index_add(base, 1, shared, source);
     results[2] = kn_index_copy(base, 1, shared, source);
@@ -97,6 +97,74 @@ static void scatter_applies_sources_in_order(void **state) {
     (void)state;
     plan_as_small_gpu();
     CHECK_ROWS(scatters, scatter_rows, 0);
+}
+
+typedef struct segments {
+    sizes base;
+    int64_t sources;
+} segments;
+
+static void sorted_scatters(const void *given, kn_tensor *results) {
+    const segments *row = given;
+    const int last = (int)row->base.extent - 1;
+    const kn_tensor base = block_of(&row->base, -2, 2);
+    const kn_shape shape = KN_SHAPE(row->base.outer, row->sources, row->base.inner);
+    const kn_tensor source = whole_numbers(shape, row->base.dtype, -1, 1);
+    const kn_tensor from = whole_numbers(KN_SHAPE(row->sources), KN_I64, 0, last);
+    /* Half of the sources go to row 0. */
+    const kn_tensor to =
+        kn_clamp(whole_numbers(KN_SHAPE(row->sources), KN_I32, -last, last), 0, last);
+    results[0] = kn_scatter_add(base, 1, whole_numbers(shape, KN_I32, 0, last), source);
+    results[1] = kn_index_add(base, 1, to, kn_mul(kn_index_select(base, 1, from), source));
+    results[2] = kn_index_copy(base, 1, to, source);
+    results[3] = kn_index_reduce(base, 1, from, source, KN_SCATTER_MAX, NULL);
+    results[4] = kn_index_add(kn_zeros_like(base), 1, from, kn_ones_like(source));
+}
+
+static const segments segment_rows[] = {{{KN_F32, 1, 50, 8}, 300},
+                                        {{KN_BF16, 2, 3, 6}, 257},
+                                        {{KN_I64, 1, 2000, 1}, 1500},
+                                        {{KN_F64, 1, 1, 3}, 999}};
+
+static void large_scatters_sum_sorted_segments(void **state) {
+    (void)state;
+    plan_as_small_gpu();
+    CHECK_ROWS(sorted_scatters, segment_rows, 0);
+}
+
+static void scatters_share_a_sort_and_take_in_their_gathers(void **state) {
+    (void)state;
+    const kn_tensor x = whole_numbers(KN_SHAPE(40, 8), KN_F32, -2, 2);
+    const kn_tensor from = whole_numbers(KN_SHAPE(400), KN_I64, 0, 39);
+    const kn_tensor to = whole_numbers(KN_SHAPE(400), KN_I64, 0, 39);
+    assert_int_equal(kn_eval(x), KN_OK);
+    kn_device_stats before, after;
+    kn_device_get_stats(kn_default_device(), &before);
+    const kn_scope scope = kn_scope_open();
+    kn_tensor y = x;
+    for (int i = 0; i < 3; i++) y = kn_index_add(x, 0, to, kn_index_select(y, 0, from));
+    assert_int_equal(kn_eval(kn_scope_return(scope, y)), KN_OK);
+    kn_device_get_stats(kn_default_device(), &after);
+    assert_int_equal(after.kernels - before.kernels, 2 + 3);
+}
+
+static void selections(const void *given, kn_tensor *results) {
+    const sizes *row = given;
+    const kn_tensor x = whole_numbers(KN_SHAPE(row->outer, row->extent), row->dtype, -100, 100);
+    const kn_tensor keys = kn_dtype_is_float(row->dtype) ? kn_div(x, kn_flip(x, KN_AXES(1))) : x;
+    results[0] = kn_topk(keys, 1, row->inner, NULL).indices;
+    results[1] = kn_topk(keys, 1, row->inner, &(kn_topk_options){.smallest = true}).indices;
+}
+
+static void top_k_keeps_the_first_of_each_tile(void **state) {
+    (void)state;
+    /* The last size is k. */
+    static const sizes rows[] = {{KN_F32, 2, 5000, 300},
+                                 {KN_F32, 70, 30, 3},
+                                 {KN_I64, 2, 1025, 1},
+                                 {KN_F16, 3, 1000, 64},
+                                 {KN_F32, 1, 1500, 513}};
+    CHECK_ROWS(selections, rows, 0);
 }
 
 static void sequences(const void *given, kn_tensor *results) {
@@ -130,6 +198,7 @@ static void addresses_may_have_64_bits(void **state) {
     check_against_cpu(reductions, &reduction_rows[3], 0, 0);
     check_against_cpu(rows, row_rows, 2e-5, 0);
     check_against_cpu(scatters, scatter_rows, 0, 0);
+    check_against_cpu(sorted_scatters, segment_rows, 0, 0);
 }
 
 static void sizes_that_fill_a_real_gpu(void **state) {
@@ -145,6 +214,10 @@ static void sizes_that_fill_a_real_gpu(void **state) {
     CHECK_ROWS(reductions, large_sums, 0);
     CHECK_ROWS(rows, large_rows, 1e-4);
     CHECK_ROWS(scatters, large_scatters, 0);
+    static const segments large_segments[] = {{{KN_F32, 1, 10, 4}, 1000000},
+                                              {{KN_F32, 1, 30000, 128}, 100000}};
+    CHECK_ROWS(sorted_scatters, large_segments, 0);
+    check_against_cpu(selections, &(sizes){KN_F32, 8, 200000, 50}, 0, 0);
     check_against_cpu(sequences, &(sizes){KN_F32, 2, 700001, 1}, 0, 0);
 }
 
@@ -166,6 +239,9 @@ int main(void) {
         gpu_test(reductions_share_and_split_their_sums),
         gpu_test(rows_stay_in_registers_or_stream),
         gpu_test(scatter_applies_sources_in_order),
+        gpu_test(large_scatters_sum_sorted_segments),
+        gpu_test(scatters_share_a_sort_and_take_in_their_gathers),
+        gpu_test(top_k_keeps_the_first_of_each_tile),
         gpu_test(sorts_are_stable_and_scans_carry_over_chunks),
         gpu_test(addresses_may_have_64_bits),
         gpu_test(sizes_that_fill_a_real_gpu),

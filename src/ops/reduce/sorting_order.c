@@ -80,7 +80,7 @@ kn_tensor kn_first_in_order(kn_tensor x, int axis, bool descends, int64_t count)
     static const kn_composite definition = {
         .name = "sort", .decompose = decompose, .claim = KN_CLAIM_SORT};
     const int64_t length = kn_tensor_size(x, axis);
-    if (length > (1 << 30)) {
+    if (length > KN_MOST_SORTED) {
         return KN_REFUSE("kn_sort", KN_ERROR_SHAPE,
                          "the axis has %lld elements, but at most 2^30 can be sorted",
                          (long long)length);

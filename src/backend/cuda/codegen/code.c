@@ -92,6 +92,12 @@ kn_term kn_cuda_divisor(kn_cuda_code *code, const char *name, int64_t value) {
     return term;
 }
 
+void kn_cuda_add_passes(kn_cuda_code *code, uint32_t passes) {
+    code->passes = passes;
+    code->pass_word = code->source.words.count;
+    kn_source_named(&code->source, "pass", 0);
+}
+
 const char *kn_cuda_loader(kn_dtype dtype) {
     return dtype == KN_F16 ? "from_f16" : dtype == KN_BF16 ? "from_bf16" : "";
 }

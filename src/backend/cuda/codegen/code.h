@@ -42,8 +42,8 @@ void kn_cuda_code_free(kn_cuda_code *code);
 extern const char kn_cu_prelude[], kn_cu_integer[], kn_cu_philox[], kn_cu_map[], kn_cu_arrival[],
     kn_cu_reduce_lane[], kn_cu_reduce_fold[], kn_cu_product_operand[], kn_cu_product_tiled[],
     kn_cu_product_direct[], kn_cu_conv[], kn_cu_conv_forward[], kn_cu_conv_input_gradient[],
-    kn_cu_conv_weight_gradient[], kn_cu_scatter[], kn_cu_custom[], kn_cu_quantized[],
-    kn_cu_product_parts[], kn_cu_product_skinny[], kn_cu_sort[], kn_cu_scan[];
+    kn_cu_conv_weight_gradient[], kn_cu_scatter[], kn_cu_scatter_sorted[], kn_cu_custom[],
+    kn_cu_quantized[], kn_cu_product_parts[], kn_cu_product_skinny[], kn_cu_sort[], kn_cu_scan[];
 
 #define KN_EMIT(code, ...) kn_text_append(&(code)->source.body, __VA_ARGS__)
 
@@ -54,6 +54,9 @@ kn_term kn_cuda_index(kn_cuda_code *code, const char *name, int64_t value);
 kn_term kn_cuda_divisor(kn_cuda_code *code, const char *name, int64_t value);
 kn_term kn_cuda_wide(kn_cuda_code *code, const char *name, int64_t value);
 kn_term kn_cuda_wide_parameter(kn_cuda_code *code, int parameter);
+
+/* Runs the kernel so many times, with the number of each launch in the argument `pass`. */
+void kn_cuda_add_passes(kn_cuda_code *code, uint32_t passes);
 
 /* Pads the arguments to a multiple of 8 bytes. */
 void kn_cuda_pad_arguments(kn_cuda_code *code);

@@ -1,7 +1,11 @@
-/* Writes scatter kernels, such as an embedding's gradient, and chooses whether a thread or a warp
- * owns each piece of the destination. cu/scatter.cu is the template. */
+/* Writes scatter kernels, such as an embedding's gradient. A sorted one sums by segments
+ * (cu/scatter_sorted.cu); in any other a thread or a warp owns a piece of the destination
+ * (cu/scatter.cu). */
 #include "backend/cuda/codegen/vectorized.h"
 
+#include <math.h>
+
+#define LEAST_CHUNK 8
 #define WARP 32
 
 /* Whether the address is the same for all `inner` neighbouring positions. */
@@ -22,15 +26,9 @@ static void write_functions(kn_cuda_code *code) {
         "typedef %s Value;\n#define DESTINATION args.b%d\n#define LOADED %s\n#define STORED %s\n",
         kn_dtype_name(computed), shape->destination_buffer, kn_cuda_loader(stored),
         kn_cuda_storer(stored));
-    KN_EMIT(code, "DEVICE idx index_at(const Arguments *arguments, idx p) {\n");
+    KN_EMIT(code, "DEVICE idx index_address(const Arguments *arguments, idx p) {\n");
     kn_cuda_write_address(code, "a", &shape->index, "p");
-    KN_EMIT(code,
-            "const i64 index = args.b%d[a];\nreturn clamp_index(index, args.extent - 1);\n}\n",
-            shape->index_buffer);
-    KN_EMIT(code, "DEVICE Value source_at(const Arguments *arguments, idx p) {\n");
-    kn_cuda_write_address(code, "a", &shape->source, "p");
-    KN_EMIT(code, "return %s(args.b%d[a]);\n}\n",
-            kn_cuda_loader(kernel->buffers[shape->source_buffer].dtype), shape->source_buffer);
+    KN_EMIT(code, "return a;\n}\n#define INDICES args.b%d\n", shape->index_buffer);
     const kn_term narrowing = kn_term_of("narrow_%s", kn_dtype_name(stored));
     const kn_term combination = shape->combine == KN_OP_SELECT
                                     ? kn_term_of("b")
@@ -39,7 +37,46 @@ static void write_functions(kn_cuda_code *code) {
             stored == computed ? "" : narrowing.text, combination.text);
 }
 
-void kn_cuda_write_scatter(kn_cuda_code *code) {
+static void write_sorted(kn_cuda_code *code) {
+    const kn_kernel *kernel = code->source.kernel;
+    const kn_scatter_shape *shape = &kernel->scatter;
+    int width = ignores_inner(&shape->index, shape->inner) ? 4 : 1;
+    while (shape->inner % width) width /= 2;
+    /* The first pass walks a chunk and the second the chunks of one element, which may be all. */
+    const double sources = (double)shape->sources;
+    const int64_t balanced = (int64_t)sqrt(sources / (double)KN_MIN(4 * shape->extent, 64));
+    const int64_t lanes = shape->outer * shape->inner / width;
+    const int64_t filling = lanes * shape->sources / (2 * code->target->resident_threads);
+    const int64_t chunk_sources =
+        kn_ceil_div(KN_MAX(KN_MAX(balanced, filling), 1), LEAST_CHUNK) * LEAST_CHUNK;
+    const int64_t chunks = kn_ceil_div(shape->sources, chunk_sources);
+    const size_t value_bytes = kn_dtype_size(kernel->instructions[shape->source_instruction].type);
+    const size_t sums_bytes =
+        kn_round_up((size_t)(lanes * chunks * width) * value_bytes, KN_ALIGNMENT);
+    code->blocks = (uint32_t)kn_ceil_div(lanes * chunks, KN_CUDA_THREADS);
+    code->workspace_bytes = sums_bytes + (size_t)(lanes * chunks) * sizeof(int32_t);
+    kn_cuda_add_passes(code, chunks > 1 ? 2 : 1);
+    kn_cuda_define(code, "WIDTH", width);
+    kn_cuda_define(code, "FETCHED", KN_MAX(kn_cuda_affordable_items(kernel, width), 2));
+    kn_cuda_index(code, "owners", lanes * chunks);
+    kn_cuda_index(code, "chunk_sources", chunk_sources);
+    kn_cuda_index(code, "sums_bytes", (int64_t)sums_bytes);
+    kn_cuda_divisor(code, "chunks", chunks);
+    kn_cuda_divisor(code, "packs", shape->inner / width);
+    KN_EMIT(code,
+            "#define ORDER args.b%d\ntypedef PACK(Value, WIDTH) Values;\n"
+            "typedef PACK(%s, WIDTH) Stored;\n"
+            "DEVICE Values source_at(const Arguments *arguments, idx p) {\nValues sources;\n",
+            shape->order_buffer, kn_dtype_name(kernel->buffers[shape->destination_buffer].dtype));
+    kn_cuda_write_uniforms(code);
+    const kn_term closing = kn_term_of("sources.at[j] = v%d;\n", shape->source_instruction);
+    kn_cuda_section section = kn_cuda_whole_program(kernel, width);
+    section.closing = closing.text;
+    kn_cuda_write_section(code, &section, NULL);
+    KN_EMIT(code, "return sources;\n}\n%s", kn_cu_scatter_sorted);
+}
+
+static void write_unsorted(kn_cuda_code *code) {
     const kn_scatter_shape *shape = &code->source.kernel->scatter;
     const int64_t busy = code->target->resident_threads;
     const bool is_by_warp = shape->sources > 4 && shape->outer * shape->inner < busy / 8;
@@ -52,14 +89,23 @@ void kn_cuda_write_scatter(kn_cuda_code *code) {
     const int64_t owners = shape->outer * strips * segments;
     kn_cuda_define(code, "IS_BY_WARP", is_by_warp);
     kn_cuda_define(code, "SHARES_INDICES", shares_indices);
-    kn_cuda_index(code, "extent", shape->extent);
-    kn_cuda_index(code, "inner", shape->inner);
-    kn_cuda_index(code, "sources", shape->sources);
     kn_cuda_index(code, "owners", owners);
     kn_cuda_index(code, "segment_extent", segment_extent);
     kn_cuda_divisor(code, "segments", segments);
     kn_cuda_divisor(code, "strips", strips);
-    write_functions(code);
-    KN_EMIT(code, "%s", kn_cu_scatter);
+    KN_EMIT(code, "DEVICE Value source_at(const Arguments *arguments, idx p) {\n");
+    kn_cuda_write_address(code, "a", &shape->source, "p");
+    KN_EMIT(code, "return %s(args.b%d[a]);\n}\n%s",
+            kn_cuda_loader(code->source.kernel->buffers[shape->source_buffer].dtype),
+            shape->source_buffer, kn_cu_scatter);
     code->blocks = (uint32_t)kn_ceil_div(owners * (is_by_warp ? WARP : 1), KN_CUDA_THREADS);
+}
+
+void kn_cuda_write_scatter(kn_cuda_code *code) {
+    const kn_scatter_shape *shape = &code->source.kernel->scatter;
+    kn_cuda_index(code, "extent", shape->extent);
+    kn_cuda_index(code, "inner", shape->inner);
+    kn_cuda_index(code, "sources", shape->sources);
+    write_functions(code);
+    (kn_is_sorted_scatter(code->source.kernel) ? write_sorted : write_unsorted)(code);
 }

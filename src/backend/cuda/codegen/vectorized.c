@@ -8,6 +8,7 @@
 #define MOST_FETCHED_BYTES 256 /* of registers */
 #define MOST_UNROLLED 768      /* instructions, which NVRTC's time grows with */
 #define PHILOX_INSTRUCTIONS 40
+#define MOST_INDEX_DEPTH 6
 
 /* Iota and random numbers address no memory, so their addresses may always need 64 bits. */
 static void write_address(kn_cuda_code *code, const char *name, const kn_access *access,
@@ -165,7 +166,33 @@ void kn_cuda_write_fetches(kn_cuda_code *code, const kn_cuda_section *section) {
     }
 }
 
-static void write_value(kn_cuda_code *code, int index) {
+/* Whether the instruction has one value for a whole pack. */
+static bool is_same_in_pack(const kn_kernel *kernel, int index, int width, int depth) {
+    const kn_instruction *instruction = &kernel->instructions[index];
+    if (instruction->level == KN_LEVEL_UNIFORM) return true;
+    if (depth == MOST_INDEX_DEPTH || instruction->level != KN_LEVEL_FULL ||
+        instruction->op == KN_OP_PRODUCT)
+        return false;
+    if (kn_ops[instruction->op].has_access) {
+        const kn_access *access = &kernel->accesses[instruction->access];
+        if (!is_in_one_run(access, width) || access->stride[access->rank - 1]) return false;
+    }
+    for (int i = 0; i < kn_op_operand_count(instruction->op); i++) {
+        if (!is_same_in_pack(kernel, instruction->operands[i], width, depth + 1)) return false;
+    }
+    return true;
+}
+
+/* As where whole rows are picked: one aligned vector access, into wN, serves the pack. */
+static bool gathers_packs(const kn_kernel *kernel, const kn_instruction *gather, int width) {
+    if (gather->op != KN_OP_GATHER) return false;
+    const kn_access *access = &kernel->accesses[gather->access];
+    return is_contiguous(access, width) && kn_cuda_is_aligned(access, width) && !access->guarded &&
+           gather->index_stride % width == 0 &&
+           is_same_in_pack(kernel, gather->operands[0], width, 0);
+}
+
+static void write_value(kn_cuda_code *code, int index, int width) {
     const kn_kernel *kernel = code->source.kernel;
     const kn_instruction *instruction = &kernel->instructions[index];
     if (!fetched_type(kernel, instruction)) {
@@ -180,6 +207,10 @@ static void write_value(kn_cuda_code *code, int index) {
                 instruction->operands[0], last.text, stride.text);
         value = kn_term_of("args.b%d[%s]", instruction->buffer,
                            confined(code, instruction, kn_term_of("g%d", index).text).text);
+    }
+    if (gathers_packs(kernel, instruction, width)) {
+        KN_EMIT(code, "if (j == 0) w%d = AT(W%d, &%s);\n", index, index, value.text);
+        value = kn_term_of("w%d.at[j]", index);
     }
     const bool reads_memory = instruction->op == KN_OP_LOAD || instruction->op == KN_OP_GATHER;
     KN_EMIT(code, "const %s v%d = %s(%s);\n", kn_dtype_name(instruction->type), index,
@@ -232,11 +263,17 @@ void kn_cuda_write_pack(kn_cuda_code *code, const kn_cuda_section *section) {
                 kn_dtype_name(kernel->buffers[kernel->stores[i].buffer].dtype), section->width, i,
                 i, i);
     }
+    for (int i = 0; i < kernel->instruction_count; i++) {
+        const kn_instruction *gather = &kernel->instructions[i];
+        if (!section->computes[i] || !gathers_packs(kernel, gather, section->width)) continue;
+        KN_EMIT(code, "typedef PACK(%s, %d) W%d;\nW%d w%d;\n",
+                kn_dtype_name(kernel->buffers[gather->buffer].dtype), section->width, i, i, i);
+    }
     KN_EMIT(code, "EACH(j, %d) {\n%s", section->width, section->opening ? section->opening : "");
     write_imports(code, section);
     for (int i = 0; i < kernel->instruction_count; i++) {
         if (!section->computes[i]) continue;
-        write_value(code, i);
+        write_value(code, i, section->width);
         if (section->level == KN_LEVEL_REDUCED) KN_EMIT(code, "r%d[j] = v%d;\n", i, i);
     }
     for (int i = 0; i < kernel->store_count; i++) {
@@ -253,7 +290,7 @@ void kn_cuda_write_pack(kn_cuda_code *code, const kn_cuda_section *section) {
 void kn_cuda_write_uniforms(kn_cuda_code *code) {
     const kn_kernel *kernel = code->source.kernel;
     for (int i = 0; i < kernel->instruction_count; i++)
-        if (kernel->instructions[i].level == KN_LEVEL_UNIFORM) write_value(code, i);
+        if (kernel->instructions[i].level == KN_LEVEL_UNIFORM) write_value(code, i, 1);
 }
 
 void kn_cuda_write_section(kn_cuda_code *code, const kn_cuda_section *section,

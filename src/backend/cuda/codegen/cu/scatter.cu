@@ -4,6 +4,11 @@
 #define source_position(j) ((outer * args.sources + (j)) * args.inner + inner)
 #define destination_at(row) DESTINATION[(outer * args.extent + (row)) * args.inner + inner]
 
+DEVICE idx index_at(const Arguments *arguments, idx p) {
+    const i64 index = INDICES[index_address(arguments, p)];
+    return clamp_index(index, args.extent - 1);
+}
+
 #if IS_BY_WARP
 // A warp owns a segment of rows, in 32 columns if they all have the same indices and else in one.
 // It searches all indices together for those in its segment.
@@ -18,7 +23,8 @@ KERNEL(Arguments) {
     if (outer >= args.owners) return;
     const idx strip = take_digit(outer, args.strips);
     const idx first_row = take_digit(outer, args.segments) * args.segment_extent;
-    const idx column = SHARES_INDICES ? strip * 32 + lane : strip, inner = LESSER(column, args.inner - 1);
+    const idx column = SHARES_INDICES ? strip * 32 + lane : strip,
+              inner = LESSER(column, args.inner - 1);
     const bool is_writer = SHARES_INDICES ? column < args.inner : lane == 0;
 
     // The element that was changed last stays in a register.
@@ -26,14 +32,19 @@ KERNEL(Arguments) {
     Value open = 0;
     ROLLED for (idx first = 0; first < args.sources; first += 32 * SEARCHED) {
         idx rows[SEARCHED];
-        EACH(i, SEARCHED) rows[i] = index_at(arguments, source_position(LESSER(first + 32 * i + lane, args.sources - 1)));
+        EACH(i, SEARCHED)
+        rows[i] =
+            index_at(arguments, source_position(LESSER(first + 32 * i + lane, args.sources - 1)));
         EACH(i, SEARCHED) {
-            const bool is_ours = first + 32 * i + lane < args.sources && rows[i] - first_row < args.segment_extent;
+            const bool is_ours =
+                first + 32 * i + lane < args.sources && rows[i] - first_row < args.segment_extent;
             for (u32 found = __ballot_sync(WHOLE_WARP, is_ours); found;) {
                 Value values[FETCHED];
                 u32 ahead = found;
                 EACH(e, FETCHED) {
-                    if (ahead) values[e] = source_at(arguments, source_position(first + 32 * i + __ffs(ahead) - 1));
+                    if (ahead)
+                        values[e] = source_at(arguments,
+                                              source_position(first + 32 * i + __ffs(ahead) - 1));
                     ahead &= ahead - 1;
                 }
                 EACH(e, FETCHED) if (found) {
@@ -61,7 +72,8 @@ KERNEL(Arguments) {
     const idx inner = take_digit(outer, args.strips);
     ROLLED for (idx j = 0; j < args.sources; j++) {
         const idx row = index_at(arguments, source_position(j));
-        destination_at(row) = STORED(combine(LOADED(destination_at(row)), source_at(arguments, source_position(j))));
+        destination_at(row) =
+            STORED(combine(LOADED(destination_at(row)), source_at(arguments, source_position(j))));
     }
 }
 #endif
