@@ -7,13 +7,15 @@
 
 KN_BEGIN_DECLS
 
-/** Options of kn_scaled_dot_product_attention. Mask, bias and `is_causal` may be combined. */
+/** Options of kn_scaled_dot_product_attention. All may be combined. */
 typedef struct kn_attention_options {
     kn_tensor mask;    /**< Bool; broadcasts to [..., H, L, S]. True where a query sees a key. */
     kn_tensor bias;    /**< Floating-point; broadcasts likewise, and is added in f32 or f64. */
     bool is_causal;    /**< Query i sees only the keys 0 to i. */
     kn_optional scale; /**< Of the scores. Default 1 / sqrt(D). */
     double dropout;    /**< kn_dropout's probability on the weights. */
+    int64_t window;    /**< Query i sees only the keys j with |i - j| < window. Default: all. */
+    double softcap;    /**< A scaled score s becomes softcap * tanh(s / softcap) before the bias. */
 } kn_attention_options;
 
 /** softmax(scale * query key' + bias) value, for query [..., H, L, D], key [..., G, S, D] and value
@@ -82,8 +84,9 @@ KN_API kn_status kn_kv_cache_reset(kn_kv_cache *cache);
 
 /** Appends key [B, G, n, D] and value [B, G, n, E] to a layer of the cache, then attends from query
  *  [B, H, L, D] to all that it holds. With `is_causal`, query i sees the earlier tokens and the new
- *  ones 0 to i. For a mask or a bias, S is the capacity. More tokens than fit are KN_ERROR_INDEX.
- *  A refused call leaves the layer as it was. No gradient flows to earlier tokens. */
+ *  ones 0 to i; a window is likewise around new token i. For a mask or a bias, S is the capacity.
+ *  More tokens than fit are KN_ERROR_INDEX. A refused call leaves the layer as it was. No gradient
+ *  flows to earlier tokens. */
 KN_API kn_tensor kn_cached_attention(kn_kv_cache *cache, int layer, kn_tensor query, kn_tensor key,
                                      kn_tensor value, const kn_attention_options *options);
 
@@ -99,6 +102,8 @@ typedef struct kn_multihead_attention_options {
     kn_rotary_options rotary;
     kn_dtype dtype;   /**< Default f32. */
     kn_device device; /**< Default: kn_default_device(). */
+    int64_t window;   /**< As in kn_attention_options. */
+    double softcap;   /**< Likewise. */
 } kn_multihead_attention_options;
 
 /** Projects queries, keys and values, attends with `heads` heads of D = width / heads, and projects

@@ -21,6 +21,8 @@ typedef struct kn_transformer_options {
     kn_rotary_options rotary;
     kn_dtype dtype;   /**< Default f32. */
     kn_device device; /**< Default: kn_default_device(). */
+    int64_t window;   /**< As in kn_attention_options, for self-attention alone. */
+    double softcap;   /**< As in kn_attention_options. */
 } kn_transformer_options;
 
 /** Self-attention, then a feed-forward network: "self_attn", "linear1", "linear2", "norm1" and

@@ -22,10 +22,11 @@ typedef enum kn_claim_kind {
     KN_CLAIM_SCAN,
 
     /* q [B, H, L, D], k [B, G, S, D], v [B, G, S, E], perhaps bias [B, H, L, S], and with dropout
-     * kept (i32) [B, H, L, ceil(S / 32)] => y [B, H, L, E], lse [B, H, L]; scale, whether it is
-     * causal, the probability of dropout.
-     * Head h uses group h / (H / G). The scores are scale * q k' + bias, and if causal, row i sees
-     * the keys 0 to i. y is their softmax times v, and lse their logsumexp, in the compute type.
+     * kept (i32) [B, H, L, ceil(S / 32)] => y [B, H, L, E], lse [B, H, L]; the settings from
+     * KN_ATTENTION_SCALE on, of which the window and the softcap are 0 for none.
+     * Head h uses group h / (H / G). The scores are s + bias, where s is scale * q k', or else
+     * softcap * tanh(s / softcap). A row sees the keys of its kn_attention_band.
+     * y is their softmax times v, and lse their logsumexp, in the compute type.
      * The bias has the type of q, or its compute type. Dropout zeroes the weight of key j unless
      * bit j % 32 of word j / 32 of `kept` is set, and scales the rest; lse ignores it.
      * A row that sees no key, or only scores of -inf, has y = 0 and lse = +inf. */
@@ -120,6 +121,22 @@ typedef struct kn_claim {
     double settings[KN_MAX_CLAIM_SETTINGS];
     kn_claim_tensor tensors[KN_MAX_CLAIM_TENSORS]; /* the inputs, then the outputs */
 } kn_claim;
+
+enum {
+    KN_ATTENTION_SCALE,
+    KN_ATTENTION_IS_CAUSAL,
+    KN_ATTENTION_DROPOUT,
+    KN_ATTENTION_WINDOW,
+    KN_ATTENTION_SOFTCAP,
+    KN_ATTENTION_SETTING_COUNT
+};
+
+/* Query i sees the keys from i - before to i + after. Each is less than the length on its side. */
+typedef struct kn_attention_band {
+    int64_t before, after;
+} kn_attention_band;
+
+kn_attention_band kn_claimed_attention_band(const kn_claim *claim);
 
 #define KN_KEYS_IN_WORD 32
 

@@ -149,13 +149,13 @@ static kn_tensor within(kn_tensor x, int64_t bucket) {
 
 /* [L or 1, bucket]: whether a query sees a position of the cache. */
 static kn_tensor visible_places(const kn_shape *scores, int device, int64_t start, int64_t count,
-                                bool is_causal) {
+                                const kn_attention_options *options) {
     const kn_tensor places = kn_positions(device, 2, 1, scores->dims[3]);
     const kn_tensor is_held = kn_less_scalar(places, (double)(start + count));
-    if (!is_causal) return is_held;
-    const kn_tensor last =
-        kn_add_scalar(kn_positions(device, 2, 0, scores->dims[2]), (double)start);
-    return kn_logical_and(is_held, kn_less_equal(places, last));
+    if (!options->is_causal && !options->window) return is_held;
+    const int64_t window = KN_MIN(options->window, scores->dims[2] + scores->dims[3]);
+    const kn_tensor own = kn_add_scalar(kn_positions(device, 2, 0, scores->dims[2]), (double)start);
+    return kn_logical_and(is_held, kn_sees_key(own, places, options->is_causal, (double)window));
 }
 
 static kn_tensor attend(const char *op, const cache_layer *held, kn_tensor query, kn_tensor key,
@@ -175,7 +175,8 @@ static kn_tensor attend(const char *op, const cache_layer *held, kn_tensor query
     scores.dims[3] = capacity;
     if (!check_new(op, key, held->keys, count) || !check_new(op, value, held->values, count) ||
         !kn_check_attention_mask(op, options.mask, false, &scores) ||
-        !kn_check_attention_mask(op, options.bias, true, &scores))
+        !kn_check_attention_mask(op, options.bias, true, &scores) ||
+        !kn_check_attention_numbers(op, options.dropout, options.window, options.softcap))
         return kn_failed();
     if (count > capacity - start) {
         return KN_REFUSE(op, KN_ERROR_INDEX,
@@ -187,12 +188,13 @@ static kn_tensor attend(const char *op, const cache_layer *held, kn_tensor query
     const kn_tensor places = kn_add_scalar(kn_positions(device, 2, 0, count), (double)start);
     const kn_tensor keys = appended(held->keys, start, key, places),
                     values = appended(held->values, start, value, places),
-                    visible = visible_places(&scores, device, start, count, options.is_causal);
+                    visible = visible_places(&scores, device, start, count, &options);
     options.mask = kn_is_absent(options.mask)
                        ? visible
                        : kn_logical_and(within(options.mask, bucket), visible);
     options.bias = within(options.bias, bucket);
     options.is_causal = false;
+    options.window = 0;
     const kn_tensor y = kn_scaled_dot_product_attention(
         query, kn_cast(kn_narrow(keys, TOKEN_AXIS, 0, bucket), dtype),
         kn_cast(kn_narrow(values, TOKEN_AXIS, 0, bucket), dtype), &options);

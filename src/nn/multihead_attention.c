@@ -155,7 +155,9 @@ static kn_tensor attend(const multihead *layer, const kn_tensor *x,
         .mask = visible_keys(options, is_batched ? KN_SHAPE(batch, keys) : KN_SHAPE(keys)),
         .bias = options->bias,
         .is_causal = options->is_causal,
-        .dropout = layer->options.dropout};
+        .dropout = layer->options.dropout,
+        .window = layer->options.window,
+        .softcap = layer->options.softcap};
     if (gives_weights) {
         const kn_tensor weights = kn_attention_weights(heads[QUERY], heads[KEY], &masks);
         return is_batched ? weights : kn_squeeze(weights, 0);
@@ -218,11 +220,9 @@ static bool measure(const char *constructor, multihead *layer, int64_t width, in
                   (long long)groups, (long long)heads, (long long)width);
         return false;
     }
-    if (!(options->dropout >= 0 && options->dropout <= 1)) {
-        kn_report(constructor, KN_ERROR_ARGUMENT, "the dropout is %g, but must be from 0 to 1",
-                  options->dropout);
+    if (!kn_check_attention_numbers(constructor, options->dropout, options->window,
+                                    options->softcap))
         return false;
-    }
     layer->head_width = width / heads;
     for (int i = KEY; i <= INPUT_COUNT; i++)
         layer->first_row[i] = width + (i - KEY) * groups * layer->head_width;

@@ -157,10 +157,13 @@ static kn_module *layer_new(kn_module *parent, const char *name, design spec) {
                                                 .is_rotary = options->is_rotary,
                                                 .rotary = options->rotary,
                                                 .dtype = options->dtype,
-                                                .device = options->device};
+                                                .device = options->device,
+                                                .window = options->window,
+                                                .softcap = options->softcap};
     layer.self_attention =
         kn_multihead_attention_new(module, "self_attn", spec.width, spec.heads, &attention);
     attention.is_rotary = false;
+    attention.window = 0;
     if (spec.is_decoder)
         layer.cross_attention = kn_multihead_attention_new(module, "multihead_attn", spec.width,
                                                            spec.heads, &attention);

@@ -13,6 +13,8 @@ typedef struct problem {
     int64_t batch, heads, groups, queries, keys, width, value_width;
     bool is_causal;
     bias_kind bias;
+    int64_t window;
+    double softcap;
 } problem;
 
 /* Stored with the heads inside the tokens, as a projection leaves them. */
@@ -53,7 +55,8 @@ static kn_tensor solve(const problem *p, kn_dtype dtype) {
             &(kn_variable_options){.trainable = true});
     }
     const kn_tensor g = noise(p->batch, p->heads, p->queries, p->value_width);
-    const kn_attention_options options = {.is_causal = p->is_causal, .bias = bias_of(p)};
+    const kn_attention_options options = {
+        .is_causal = p->is_causal, .bias = bias_of(p), .window = p->window, .softcap = p->softcap};
     const kn_step step = kn_step_begin();
     const kn_tensor y = kn_scaled_dot_product_attention(inputs[0], inputs[1], inputs[2], &options);
     const kn_gradients gradients = kn_backward(kn_sum_all(kn_mul(y, g)));
@@ -71,9 +74,15 @@ static kn_tensor solve(const problem *p, kn_dtype dtype) {
 static void test_tiles_match_the_decomposition_at_any_thread_count(void **state) {
     (void)state;
     static const problem problems[] = {
-        {2, 2, 2, 8, 2, 1, 1, false, NO_BIAS},      {2, 4, 2, 33, 50, 5, 19, true, NO_BIAS},
-        {1, 2, 1, 131, 201, 17, 8, true, KEY_BIAS}, {1, 1, 1, 200, 97, 32, 33, true, FULL_BIAS},
-        {2, 3, 3, 41, 99, 16, 3, false, FULL_BIAS}, {1, 1, 1, 37, 195, 8, 8, false, EXTREME_ROWS},
+        {2, 2, 2, 8, 2, 1, 1, false, NO_BIAS, 0, 0},
+        {2, 4, 2, 33, 50, 5, 19, true, NO_BIAS, 0, 0},
+        {1, 2, 1, 131, 201, 17, 8, true, KEY_BIAS, 0, 0},
+        {1, 1, 1, 200, 97, 32, 33, true, FULL_BIAS, 0, 0},
+        {2, 3, 3, 41, 99, 16, 3, false, FULL_BIAS, 0, 0},
+        {1, 1, 1, 37, 195, 8, 8, false, EXTREME_ROWS, 0, 0},
+        {1, 2, 1, 230, 230, 8, 8, true, NO_BIAS, 40, 0},
+        {1, 1, 1, 250, 101, 5, 3, false, KEY_BIAS, 6, 1.5},
+        {1, 1, 1, 41, 300, 4, 4, false, NO_BIAS, 70, 2},
     };
     for (size_t i = 0; i < sizeof problems / sizeof *problems; i++) {
         double *expected = read_all(solve(&problems[i], KN_F64));
@@ -98,7 +107,8 @@ static void test_the_scores_are_never_stored(void **state) {
     assert_ok(kn_set_threads(1));
     assert_ok(kn_device_reset_peak(kn_default_device()));
     assert_ok(kn_device_get_stats(kn_default_device(), &before));
-    assert_ok(kn_eval(solve(&(problem){1, 1, 1, TOKENS, TOKENS, 4, 4, true, NO_BIAS}, KN_F32)));
+    assert_ok(
+        kn_eval(solve(&(problem){1, 1, 1, TOKENS, TOKENS, 4, 4, true, NO_BIAS, 0, 0}, KN_F32)));
     assert_ok(kn_device_get_stats(kn_default_device(), &after));
     assert_in_range(after.peak_bytes - before.live_bytes, 1, sizeof(float) * TOKENS * TOKENS / 4);
 }

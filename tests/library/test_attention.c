@@ -102,6 +102,69 @@ static void test_dropout_and_its_gradients_use_one_mask(void **state) {
     check_dropout(33, 64, true);
 }
 
+static void check_window_and_softcap(int64_t queries, int64_t keys, kn_attention_options options) {
+    const kn_shape shapes[] = {KN_SHAPE(2, queries, 4), KN_SHAPE(2, keys, 4), KN_SHAPE(2, keys, 3)};
+    const kn_step step = kn_step_begin();
+    kn_tensor x[3];
+    for (int i = 0; i < 3; i++)
+        x[i] = kn_variable_new(kn_sin(pattern_tensor(KN_F32, shapes[i], i + 1)),
+                               &(kn_variable_options){.trainable = true});
+    options.bias = kn_sin(pattern_tensor(KN_F32, KN_SHAPE(keys), 4));
+    kn_tensor scores = kn_div_scalar(kn_matmul(x[0], kn_transpose(x[1], 1, 2)), 2);
+    if (options.softcap > 0)
+        scores = kn_mul_scalar(kn_tanh(kn_div_scalar(scores, options.softcap)), options.softcap);
+    const int64_t reach = options.window ? options.window - 1 : queries + keys;
+    const kn_tensor band = kn_triu(
+        kn_tril(kn_ones(KN_SHAPE(queries, keys), NULL), options.is_causal ? 0 : reach), -reach);
+    const kn_tensor plain =
+        kn_matmul(kn_softmax(kn_add(kn_add(scores, options.bias), kn_log(band)), -1), x[2]);
+    const kn_tensor y = kn_scaled_dot_product_attention(x[0], x[1], x[2], &options);
+    assert_tensors_close(y, plain, 1e-4);
+    for (int i = 0; i < 3; i++)
+        assert_tensors_close(kn_grad(kn_sum_all(kn_sin(y)), x[i]),
+                             kn_grad(kn_sum_all(kn_sin(plain)), x[i]), 1e-4);
+    assert_ok(kn_step_end(step));
+    for (int i = 0; i < 3; i++) assert_ok(kn_release(x[i]));
+}
+
+static void test_a_window_and_a_softcap_follow_their_formulas(void **state) {
+    (void)state;
+    check_window_and_softcap(40, 40, (kn_attention_options){.is_causal = true, .window = 7});
+    check_window_and_softcap(20, 50, (kn_attention_options){.window = 3, .softcap = 0.5});
+    check_window_and_softcap(3, 5, (kn_attention_options){.softcap = 2});
+    const kn_tensor x = kn_ones(KN_SHAPE(2, 2), NULL);
+    assert_filled(
+        kn_scaled_dot_product_attention(x, x, x, &(kn_attention_options){.window = INT64_MAX}), 4,
+        1);
+    assert_fails(
+        kn_tensor_status(kn_attention_weights(x, x, &(kn_attention_options){.window = -1})),
+        KN_ERROR_ARGUMENT, "window");
+    assert_fails(
+        kn_tensor_status(kn_attention_weights(x, x, &(kn_attention_options){.softcap = NAN})),
+        KN_ERROR_ARGUMENT, "softcap");
+}
+
+static void test_a_layer_keeps_its_window_with_a_cache(void **state) {
+    (void)state;
+    kn_module *layer = kn_transformer_encoder_layer_new(
+        KN_ROOT, "layer", 4, 1,
+        &(kn_transformer_options){.feedforward_width = 4, .window = 2, .softcap = 0.1});
+    kn_kv_cache *cache = kn_kv_cache_new(1, KN_SHAPE(1, 1, 8, 4), NULL);
+    const kn_tensor x = kn_sin(pattern_tensor(KN_F32, KN_SHAPE(5, 4), 1));
+    const kn_attention_forward_options causal = {.is_causal = true},
+                                       cached = {.is_causal = true, .cache = cache};
+    const kn_tensor whole = kn_transformer_encoder_forward(layer, x, &causal);
+    const kn_tensor last_two =
+        kn_transformer_encoder_forward(layer, kn_narrow(x, 0, 3, 2), &causal);
+    assert_tensors_close(kn_narrow(last_two, 0, 1, 1), kn_narrow(whole, 0, 4, 1), 1e-4);
+    for (int start = 0, count = 3; start < 5; start += count--)
+        assert_tensors_close(
+            kn_transformer_encoder_forward(layer, kn_narrow(x, 0, start, count), &cached),
+            kn_narrow(whole, 0, start, count), 1e-4);
+    kn_kv_cache_free(cache);
+    kn_module_free(layer);
+}
+
 /* A lone key has all the weight, whatever its bias. Rounding errors would add up over the queries.
  */
 static void test_the_bias_of_a_lone_key_has_no_gradient(void **state) {
@@ -125,6 +188,8 @@ int main(void) {
         scoped_test(test_cases_from_pytorch),
         scoped_test(test_dropout_drops_weights_only_in_training),
         scoped_test(test_dropout_and_its_gradients_use_one_mask),
+        scoped_test(test_a_window_and_a_softcap_follow_their_formulas),
+        scoped_test(test_a_layer_keeps_its_window_with_a_cache),
         scoped_test(test_the_bias_of_a_lone_key_has_no_gradient),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -123,13 +123,13 @@ typedef struct kn_correlation {
 
 #define KN_TILE_QUERIES 32
 
-/* Attention scores as [keys][KN_TILE_QUERIES], before the scale, the bias and the causal mask. */
+/* Attention scores as [keys][KN_TILE_QUERIES], before the scale, the cap, the bias and the band. */
 typedef struct kn_score_tile {
     float *scores, *bias;   /* the bias may be NULL */
     float *largest, *total; /* for each query: a weight is exp(score - largest) / total */
     int keys, queries;
-    int diagonal; /* query i sees the keys up to i + diagonal */
-    float scale;
+    int earliest, latest; /* query i sees the keys from i + earliest to i + latest */
+    float scale, softcap; /* which may be 0 */
 } kn_score_tile;
 
 /* One input row that a row of a pool or a resize reads. */

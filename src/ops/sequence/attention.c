@@ -8,17 +8,18 @@
 
 enum { Q, K, V, BIAS };
 enum { SAVED_Y = 3, SAVED_LSE, Y_GRADIENT, GRADIENT_BIAS };
-enum { SCALE, IS_CAUSAL, DROPOUT, SETTING_COUNT };
 
 static kn_attention_operands attention_of(const kn_composite_call *call, bool is_gradient) {
-    const kn_attention_extras extras =
-        kn_attention_extras_of(is_gradient, call->input_count, call->settings[DROPOUT]);
+    const kn_attention_extras extras = kn_attention_extras_of(is_gradient, call->input_count,
+                                                              call->settings[KN_ATTENTION_DROPOUT]);
     return (kn_attention_operands){.q = call->inputs[Q],
                                    .k = call->inputs[K],
                                    .v = call->inputs[V],
                                    .bias = extras.bias ? call->inputs[extras.bias] : KN_ABSENT,
-                                   .scale = call->settings[SCALE],
-                                   .is_causal = call->settings[IS_CAUSAL] != 0,
+                                   .scale = call->settings[KN_ATTENTION_SCALE],
+                                   .window = call->settings[KN_ATTENTION_WINDOW],
+                                   .softcap = call->settings[KN_ATTENTION_SOFTCAP],
+                                   .is_causal = call->settings[KN_ATTENTION_IS_CAUSAL] != 0,
                                    .kept = extras.kept ? call->inputs[extras.kept] : KN_ABSENT,
                                    .kept_scale = extras.kept_scale};
 }
@@ -47,16 +48,32 @@ static kn_tensor row_sum(kn_tensor x) {
     return kn_sum(x, KN_AXES(-1), &(kn_reduce_options){.keep_dims = true});
 }
 
+kn_tensor kn_sees_key(kn_tensor queries, kn_tensor keys, bool is_causal, double window) {
+    if (window == 0) return kn_less_equal(keys, queries);
+    const kn_tensor is_near = kn_less_scalar(kn_abs(kn_sub(queries, keys)), window);
+    return is_causal ? kn_logical_and(is_near, kn_less_equal(keys, queries)) : is_near;
+}
+
+static kn_tensor products_of(const kn_attention_operands *at) {
+    return kn_product(by_group(at, at->q), by_group(at, at->k), false, true);
+}
+
+/* The capped scores, as fractions of the cap. */
+static kn_tensor shares_of_cap(const kn_attention_operands *at) {
+    return kn_tanh(kn_mul_scalar(products_of(at), at->scale / at->softcap));
+}
+
 static kn_tensor scores_of(const kn_attention_operands *at) {
-    kn_tensor scores =
-        kn_mul_scalar(kn_product(by_group(at, at->q), by_group(at, at->k), false, true), at->scale);
+    kn_tensor scores = at->softcap > 0 ? kn_mul_scalar(shares_of_cap(at), at->softcap)
+                                       : kn_mul_scalar(products_of(at), at->scale);
     if (!kn_is_absent(at->bias)) scores = kn_add(scores, by_group(at, at->bias));
-    if (!at->is_causal) return scores;
+    if (!at->is_causal && at->window == 0) return scores;
     const kn_node *node = kn_input("kn_scaled_dot_product_attention", scores);
     if (!node) return kn_failed();
     const kn_tensor rows = kn_positions(node->device, 2, 0, node->shape->items[3]),
                     columns = kn_positions(node->device, 2, 1, node->shape->items[4]);
-    return kn_where(kn_less_equal(columns, rows), scores, kn_number_like(scores, -INFINITY));
+    return kn_where(kn_sees_key(rows, columns, at->is_causal, at->window), scores,
+                    kn_number_like(scores, -INFINITY));
 }
 
 /* The softmax of the scores, by group. `lse` gets each row's log-sum-exp, and may be NULL. */
@@ -128,7 +145,9 @@ static kn_tensor differentiate(const kn_attention_operands *at, kn_tensor y, kn_
     const kn_tensor mean =
         row_sum(kn_is_absent(y) ? kn_mul(weights, of_weights) : kn_mul(g, by_group(at, y)));
     const kn_tensor of_scores = kn_mul(weights, kn_sub(of_weights, mean));
-    const kn_tensor of_product = kn_mul_scalar(of_scores, at->scale);
+    kn_tensor of_product = kn_mul_scalar(of_scores, at->scale);
+    if (at->softcap > 0)
+        of_product = kn_mul(of_product, kn_add_scalar(kn_neg(kn_square(shares_of_cap(at))), 1));
     gradients[Q] = by_head(at, kn_product(of_product, by_group(at, at->k), false, false));
     gradients[K] = sum_over_group(at, kn_product(of_product, by_group(at, at->q), true, false));
     gradients[V] = sum_over_group(at, kn_product(after_dropout(at, weights), g, true, false));
@@ -163,7 +182,7 @@ static void backward(const kn_composite_call *call, const kn_tensor *outputs,
                                            .inputs = inputs,
                                            .input_count = add_extras(&at, inputs, GRADIENT_BIAS),
                                            .settings = call->settings,
-                                           .setting_count = SETTING_COUNT,
+                                           .setting_count = KN_ATTENTION_SETTING_COUNT,
                                            .output_count = 3,
                                            .types = (kn_output_type[]){type_of(at.q), type_of(at.k),
                                                                        type_of(at.v)}},
@@ -187,15 +206,15 @@ kn_tensor kn_attend(const kn_attention_operands *at, double dropout) {
     types[1].dtype = kn_compute_dtype(types[1].dtype);
     types[1].shape.rank = 3;
     kn_tensor outputs[2];
-    kn_apply_composite(
-        &(kn_composite_use){.definition = &definition,
-                            .inputs = inputs,
-                            .input_count = add_extras(&drawn, inputs, BIAS),
-                            .settings = (double[]){at->scale, at->is_causal, dropout},
-                            .setting_count = SETTING_COUNT,
-                            .output_count = 2,
-                            .types = types},
-        outputs);
+    kn_apply_composite(&(kn_composite_use){.definition = &definition,
+                                           .inputs = inputs,
+                                           .input_count = add_extras(&drawn, inputs, BIAS),
+                                           .settings = (double[]){at->scale, at->is_causal, dropout,
+                                                                  at->window, at->softcap},
+                                           .setting_count = KN_ATTENTION_SETTING_COUNT,
+                                           .output_count = 2,
+                                           .types = types},
+                       outputs);
     return outputs[0];
 }
 

@@ -2,6 +2,7 @@
  * bias, and reshape to the four axes of the composite in attention.c. */
 #include "ops/sequence/attention.h"
 
+#include <float.h>
 #include <math.h>
 
 enum { Q, K, V };
@@ -81,6 +82,22 @@ bool kn_check_attention_mask(const char *op, kn_tensor x, bool is_bias, const kn
     return false;
 }
 
+bool kn_check_attention_numbers(const char *op, double dropout, int64_t window, double softcap) {
+    if (!(dropout >= 0 && dropout <= 1)) {
+        kn_report(op, KN_ERROR_ARGUMENT, "the dropout is %g, but must be from 0 to 1", dropout);
+        return false;
+    }
+    if (window < 0) {
+        kn_report(op, KN_ERROR_ARGUMENT, "the window is %lld, but must be positive, or 0 for none",
+                  (long long)window);
+        return false;
+    }
+    if (softcap == 0 || (softcap >= FLT_MIN && softcap <= FLT_MAX)) return true;
+    kn_report(op, KN_ERROR_ARGUMENT, "the softcap is %g, but must be a positive f32, or 0 for none",
+              softcap);
+    return false;
+}
+
 /* Broadcasts to the leading axes of `shape` with these last three, and merges the leading ones. */
 static kn_tensor batched(kn_tensor x, kn_shape shape, int64_t heads, int64_t rows,
                          int64_t columns) {
@@ -108,12 +125,9 @@ static kn_tensor attend_checked(const char *op, const kn_tensor *x,
     sizes size;
     if (!check_operands(op, x, &size) ||
         !kn_check_attention_mask(op, options->mask, false, &size.scores) ||
-        !kn_check_attention_mask(op, options->bias, true, &size.scores))
+        !kn_check_attention_mask(op, options->bias, true, &size.scores) ||
+        !kn_check_attention_numbers(op, options->dropout, options->window, options->softcap))
         return kn_failed();
-    if (!(options->dropout >= 0 && options->dropout <= 1)) {
-        return KN_REFUSE(op, KN_ERROR_ARGUMENT, "the dropout is %g, but must be from 0 to 1",
-                         options->dropout);
-    }
     const int64_t queries = from_end(&size.scores, 2), keys = from_end(&size.scores, 1),
                   width = kn_tensor_size(x[Q], -1), value_width = kn_tensor_size(x[V], -1);
     const kn_attention_operands at = {
@@ -122,6 +136,8 @@ static kn_tensor attend_checked(const char *op, const kn_tensor *x,
         .v = batched(x[V], size.scores, size.groups, keys, value_width),
         .bias = batched_bias(options, x[Q], &size.scores),
         .scale = kn_value_or(options->scale, 1 / sqrt((double)KN_MAX(width, 1))),
+        .window = (double)KN_MIN(options->window, KN_MAX(queries, keys)),
+        .softcap = options->softcap,
         .is_causal = options->is_causal};
     kn_shape shape = size.scores;
     if (!gives_weights) shape.dims[shape.rank - 1] = value_width;

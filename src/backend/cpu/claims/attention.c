@@ -47,6 +47,7 @@ kn_attention kn_attention_begin(const kn_cpu_kernel *plan, const kn_cpu_launch *
                          .scratch = launch ? kn_scratch_of(launch, worker) : NULL,
                          .tensors = claim->tensors,
                          .extras = kn_claimed_attention_extras(claim),
+                         .band = kn_claimed_attention_band(claim),
                          .batch = q[0],
                          .heads = q[1],
                          .groups = v[1],
@@ -57,7 +58,8 @@ kn_attention kn_attention_begin(const kn_cpu_kernel *plan, const kn_cpu_launch *
                          .query_blocks = kn_ceil_div(q[2], KN_TILE_QUERIES),
                          .pitch = kn_ceil_div(KN_MAX(q[3], v[3]), lanes) * lanes,
                          .packed_group = -1,
-                         .tile.scale = (float)claim->settings[0]};
+                         .tile.scale = (float)claim->settings[KN_ATTENTION_SCALE],
+                         .tile.softcap = (float)claim->settings[KN_ATTENTION_SOFTCAP]};
     work.ones = multiples(&work, 1, KN_MAX(work.pitch, KN_TILE_QUERIES));
     work.pitches = multiples(&work, work.pitch, KN_TILE_KEYS);
     work.tile_rows = multiples(&work, KN_TILE_QUERIES, KN_TILE_KEYS);
@@ -122,21 +124,22 @@ void kn_attention_enter_block(kn_attention *work, int64_t head, int64_t block) {
     }
 }
 
-static bool is_causal(const kn_attention *work) {
-    return work->plan->kernel->claim->settings[1] != 0;
+int64_t kn_attention_first_tile(const kn_attention *work) {
+    return KN_MAX(work->block.start - work->band.before, 0) / KN_TILE_KEYS;
 }
 
 /* The micro-kernel writes pairs of rows, so only the very last key may end an odd number. */
 kn_position_run kn_attention_tile_keys(const kn_attention *work, int64_t tile) {
-    const int64_t seen = work->block.start + work->block.count + work->block.count % 2;
-    return kn_piece(tile, KN_TILE_KEYS, is_causal(work) ? KN_MIN(seen, work->keys) : work->keys);
+    const int64_t seen = work->block.start + work->block.count + work->band.after;
+    return kn_piece(tile, KN_TILE_KEYS, KN_MIN(seen + seen % 2, work->keys));
 }
 
 void kn_attention_score(kn_attention *work, kn_position_run keys) {
     kn_score_tile *tile = &work->tile;
     tile->keys = (int)keys.count;
-    tile->diagonal =
-        is_causal(work) ? (int)KN_MIN(work->block.start - keys.start, KN_TILE_KEYS) : KN_TILE_KEYS;
+    const int64_t diagonal = work->block.start - keys.start;
+    tile->earliest = (int)KN_MAX(diagonal - work->band.before, -2 * (int64_t)KN_TILE_QUERIES);
+    tile->latest = (int)KN_MIN(diagonal + work->band.after, KN_TILE_KEYS);
     kn_rows_by_columns(work, tile->scores, work->key_rows, keys, work->query_columns, work->width);
     if (!work->extras.bias) return;
     const int64_t *stride = &work->tensors[work->extras.bias].strides[2];
@@ -237,11 +240,12 @@ static void forward_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
     for (int64_t task; sums && kn_next_task(worker, &task);) {
         kn_attention_enter_block(&work, task / work.query_blocks, task % work.query_blocks);
         memset(sums, 0, (size_t)work.value_width * KN_TILE_QUERIES * sizeof *sums);
-        for (int64_t tile = 0;; tile++) {
+        const int64_t first = kn_attention_first_tile(&work);
+        for (int64_t tile = first;; tile++) {
             const kn_position_run keys = kn_attention_tile_keys(&work, tile);
             if (keys.count <= 0) break;
             kn_attention_score(&work, keys);
-            work.plan->isa->fold_scores(&work.tile, sums, tile ? work.value_width : 0);
+            work.plan->isa->fold_scores(&work.tile, sums, tile > first ? work.value_width : 0);
             kn_attention_drop(&work, keys, work.tile.scores);
             kn_add_to_columns(&work, sums, work.value_width, work.value_rows, keys,
                               work.tile.scores);

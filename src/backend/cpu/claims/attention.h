@@ -21,6 +21,7 @@ typedef struct kn_attention {
     size_t scratch_bytes;
     const kn_claim_tensor *tensors;
     kn_attention_extras extras;
+    kn_attention_band band;
     int64_t batch, heads, groups, queries, keys, width, value_width;
     int64_t query_blocks;
     int64_t pitch;                       /* of all rows: whole vectors that hold either width */
@@ -56,6 +57,9 @@ void kn_attention_copy(const kn_attention *work, kn_attention_move move, int ten
 
 /* Makes this the present block, with empty statistics. */
 void kn_attention_enter_block(kn_attention *work, int64_t head, int64_t block);
+
+/* The first tile with a key that the present block may see. */
+int64_t kn_attention_first_tile(const kn_attention *work);
 
 /* The keys of a tile that the present block may see; none after the last such tile. */
 kn_position_run kn_attention_tile_keys(const kn_attention *work, int64_t tile);

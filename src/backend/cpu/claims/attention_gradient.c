@@ -42,7 +42,8 @@ static void find_statistics(kn_attention *at) {
     bool is_precise = true;
     for (int i = 0; i < at->tile.queries; i++)
         is_precise &= !isfinite(lse[i]) || fabsf(lse[i]) <= MAX_PRECISE_LSE;
-    for (int64_t tile = 0; !is_precise && kn_attention_tile_keys(at, tile).count > 0; tile++) {
+    for (int64_t tile = kn_attention_first_tile(at);
+         !is_precise && kn_attention_tile_keys(at, tile).count > 0; tile++) {
         kn_attention_score(at, kn_attention_tile_keys(at, tile));
         at->plan->isa->fold_scores(&at->tile, NULL, 0);
     }
@@ -81,7 +82,8 @@ static int64_t tile_count(const kn_attention *at) {
 static void visit_block(gradient_work *work, kn_position_run tiles, bool for_query, bool for_keys) {
     kn_attention *at = &work->attention;
     memset(work->query_sums, 0, (size_t)at->width * KN_TILE_QUERIES * sizeof(float));
-    for (int64_t tile = tiles.start; tile < tiles.start + tiles.count; tile++) {
+    for (int64_t tile = KN_MAX(tiles.start, kn_attention_first_tile(at));
+         tile < tiles.start + tiles.count; tile++) {
         const kn_position_run keys = kn_attention_tile_keys(at, tile);
         if (keys.count <= 0) break;
         float *gradients = work->score_gradients;

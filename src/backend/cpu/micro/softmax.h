@@ -9,13 +9,19 @@ INLINE floats *tile_vector(float *tile, int64_t row, int query) {
     return (floats *)(tile + row * KN_TILE_QUERIES + query);
 }
 
+INLINE floats share_of_cap(const kn_score_tile *tile, int key, int query) {
+    return tanh_of(*tile_vector(tile->scores, key, query) * (tile->scale / tile->softcap));
+}
+
 INLINE floats score_at(const kn_score_tile *tile, int key, int query) {
     static const int32_t counting[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-    floats score = *tile_vector(tile->scores, key, query) * tile->scale;
+    floats score = tile->softcap > 0 ? share_of_cap(tile, key, query) * tile->softcap
+                                     : *tile_vector(tile->scores, key, query) * tile->scale;
     if (tile->bias) score += *tile_vector(tile->bias, key, query);
-    const int blind_lanes = key - query - tile->diagonal;
-    if (blind_lanes <= 0) return score;
-    return pick(*(const ints *)counting < blind_lanes, splat(-INFINITY), score);
+    const int first_lane = key - query - tile->latest, last_lane = key - query - tile->earliest;
+    if (first_lane <= 0 && last_lane >= LANES) return score;
+    const ints lanes = *(const ints *)counting;
+    return pick((lanes < first_lane) | (lanes > last_lane), splat(-INFINITY), score);
 }
 
 /* `x` is at most about 0, or NaN. */
@@ -55,8 +61,12 @@ static void differentiate_scores(const kn_score_tile *given, float *gradients, c
         for (int key = 0; key < tile.keys; key++) {
             const floats weight = weight_of(score_at(&tile, key, query) - shift) * share;
             floats *gradient = tile_vector(gradients, key, query);
-            *tile_vector(tile.scores, key, query) = weight;
             *gradient = weight * (*gradient - mean) * tile.scale;
+            if (tile.softcap > 0) {
+                const floats capped = share_of_cap(&tile, key, query);
+                *gradient *= 1 - capped * capped;
+            }
+            *tile_vector(tile.scores, key, query) = weight;
         }
     }
 }

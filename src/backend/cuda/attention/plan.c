@@ -84,6 +84,8 @@ static void choose_tiling(kn_attention_kernel *kernel, const kn_claim *claim,
 static bool is_supported(const kn_claim *claim, const kn_cuda_target *target) {
     if (claim->kind != KN_CLAIM_ATTENTION && !is_gradient(claim)) return false;
     if (target->max_shared_bytes < LEAST_SHARED_BYTES) return false;
+    if (claim->settings[KN_ATTENTION_WINDOW] > 0 || claim->settings[KN_ATTENTION_SOFTCAP] > 0)
+        return false;
     const kn_claim_tensor *q = &claim->tensors[Q], *v = &claim->tensors[V];
     if (!kn_warp_has_format(q->dtype, target)) return false;
     const int lse = is_gradient(claim) ? LSE : claim->input_count + 1;
