@@ -1,41 +1,13 @@
 /* A language model whose tokens each go to 2 of 8 experts. None is dropped, so the routing decides
- * the experts' shapes anew at each step. */
+ * the experts' shares anew at each step. */
 #include "families.h"
 #include "parts.h"
 
 enum { EXPERTS = 8, CHOSEN = 2 };
 
-typedef struct mixture {
-    kn_module *router, *experts[EXPERTS];
-} mixture;
-
-static kn_tensor mixture_forward(const void *data, kn_tensor x) {
-    const mixture *layer = data;
-    const kn_tensor tokens = kn_flatten(x, 0, 1);
-    const kn_indexed best = kn_topk(kn_forward(layer->router, tokens), -1, CHOSEN, NULL);
-    const kn_tensor gates = kn_softmax(best.values, -1);
-    kn_tensor sum = kn_zeros_like(tokens);
-    for (int i = 0; i < EXPERTS; i++) {
-        const kn_tensor places = kn_nonzero(kn_equal_scalar(best.indices, i));
-        if (kn_tensor_size(places, 0) == 0) continue;
-        const kn_tensor rows = kn_select(places, 1, 0);
-        const kn_tensor result = kn_forward(layer->experts[i], kn_index_select(tokens, 0, rows));
-        sum = kn_index_add(sum, 0, rows,
-                           kn_mul(result, kn_unsqueeze(kn_gather_nd(gates, places), 1)));
-    }
-    return kn_reshape(sum, kn_tensor_shape(x));
-}
-
 static kn_module *mixture_new(kn_module *parent, const char *name, const twin_sizes *sizes) {
-    kn_module *module = kn_module_new(parent, name, "Mixture");
-    mixture layer;
-    layer.router = kn_linear_new(module, "router", sizes->width, EXPERTS, NULL);
-    kn_module *experts = kn_module_new(module, "experts", "ModuleList");
-    for (int i = 0; i < EXPERTS; i++) {
-        layer.experts[i] = feed_forward_new(experts, NULL, sizes->width, sizes->hidden);
-    }
-    kn_module_define(module, mixture_forward, &layer, sizeof layer);
-    return module;
+    return kn_mixture_of_experts_new(parent, name, sizes->width, sizes->hidden, EXPERTS, CHOSEN,
+                                     NULL);
 }
 
 typedef struct moe {

@@ -16,6 +16,7 @@
 #include <kiln/elementwise.h>
 #include <kiln/embedded.h>
 #include <kiln/embedding.h>
+#include <kiln/experts.h>
 #include <kiln/index.h>
 #include <kiln/init.h>
 #include <kiln/layers.h>

@@ -53,6 +53,15 @@ typedef enum kn_claim_kind {
      * 8 or 4. y = x w', where w is the matrix of kn_quantized. */
     KN_CLAIM_QUANTIZED_PRODUCT,
 
+    /* x [M, K], w [G, K, N], ends (i32) [G] => y [M, N]; a setting that kernels have no use for.
+     * Group g has the rows from ends[g - 1], or 0, up to ends[g], and multiplies them by w[g].
+     * The ends never fall, and the last is M. x, w and y have one floating-point type. */
+    KN_CLAIM_GROUPED_MATMUL,
+
+    /* a [M, P], b [M, Q], ends => y [G, P, Q]. y[g] is a' b over the rows of group g, and zeros for
+     * an empty group. Groups and types are as above. */
+    KN_CLAIM_GROUPED_OUTER_PRODUCT,
+
     /* x, positions (i32) [N, T], weights [N, T] => y; the axis, whether it is transposed, the
      * length of y. Along the axis, y[n] sums weights[n, t] * x[positions[n, t]]. If transposed,
      * each weights[n, t] * x[n] is added to y[positions[n, t]]. The positions are valid. */

@@ -50,6 +50,8 @@ static const char *claim_name(const kn_claim *claim) {
     case KN_CLAIM_RECURRENCE: return "recurrent layer";
     case KN_CLAIM_RECURRENCE_GRADIENT: return "recurrent layer gradient";
     case KN_CLAIM_QUANTIZED_PRODUCT: return "quantized product";
+    case KN_CLAIM_GROUPED_MATMUL: return "grouped matmul";
+    case KN_CLAIM_GROUPED_OUTER_PRODUCT: return "grouped outer product";
     case KN_CLAIM_CUSTOM: return ((const kn_custom_kernels *)claim->definition)->name;
     default: return "claim";
     }

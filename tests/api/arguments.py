@@ -59,6 +59,7 @@ VALUES["kn_optional"][1].extend(f"kn.optional_of({value})" for value in [0, *VAL
 
 LAYERS = ["linear_new({}, 3, 3, None)", "gru_new({}, 3, 2, None)", "lstm_cell_new({}, 3, 2, None)"]
 LAYERS += ["multihead_attention_new({}, 3, 1, None)", "sequential_new({})"]
+LAYERS += ["mixture_of_experts_new({}, 3, 2, 3, 2, None)"]
 OBJECTS = {
     "kn_module": ["kn." + layer.format("kn.root(), None") for layer in LAYERS] + ["kn.root()"],
     "kn_optimizer": ["kn.adam_new(linear(), None)"],
@@ -94,6 +95,7 @@ RIGHT_CALLS = {
     "kn_dequantize": PACKED,
     "kn_fold2d": "ones((2, 2, 4)); 2; 2; kn.shape(1); None",
     "kn_grid_sample": f"{IMAGE}; ones((2, 3, 3, 2)); None",
+    "kn_grouped_linear": f"ones((2, 3)); ones((2, 2, 3)); ones((2, 2)); {LABELS}",
     "kn_interpolate": f"{IMAGE}; kn.options('interpolate', size=(3, 5))",
     "kn_istft": "ones((3, 2, 2)); 4; None",
     "kn_quantized_embedding": f"{LABELS}; {PACKED}",

@@ -1,5 +1,7 @@
 """A language model whose tokens each go to 2 of 8 experts, with none dropped."""
 
+import itertools
+
 import torch
 from torch import Tensor, nn
 
@@ -9,11 +11,19 @@ from .parts import LanguageModel, PreNormBlock, add_positions, feed_forward, sma
 EXPERTS, CHOSEN = 8, 2
 
 
+def unstack_experts(_: nn.Module, state: dict[str, Tensor], prefix: str, *_rest: object) -> None:
+    """Kiln keeps each parameter of all experts in one tensor."""
+    for (name, place), part in itertools.product((("up", 0), ("down", 2)), ("weight", "bias")):
+        for i, value in enumerate(state.pop(f"{prefix}{name}.{part}")):
+            state[f"{prefix}experts.{i}.{place}.{part}"] = value
+
+
 class Mixture(nn.Module):
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
         self.router = nn.Linear(width, EXPERTS)
         self.experts = nn.ModuleList(feed_forward(width, hidden) for _ in range(EXPERTS))
+        self.register_load_state_dict_pre_hook(unstack_experts)
 
     def forward(self, x: Tensor) -> Tensor:
         tokens = x.flatten(0, 1)

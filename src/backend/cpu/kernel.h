@@ -70,6 +70,7 @@ typedef struct kn_cpu_claimant {
 
 extern const kn_cpu_claimant kn_cpu_custom, kn_cpu_sort, kn_cpu_scan, kn_cpu_quantized_product;
 extern const kn_cpu_claimant kn_cpu_attention, kn_cpu_attention_gradient, kn_cpu_taps;
+extern const kn_cpu_claimant kn_cpu_grouped_product;
 
 bool kn_cpu_claims(void *device, const kn_claim *claim);
 

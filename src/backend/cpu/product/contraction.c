@@ -157,7 +157,7 @@ static void multiply_f64(const multiplier *m, kn_position_run depth, bool adds) 
 
 static void compute_tile(multiplier *m, kn_position_run depth) {
     const kn_contraction *c = m->c;
-    if (c->k == 0) {
+    if (depth.count == 0) {
         memset(m->tile, 0, (size_t)(m->rows.count * m->tile_stride * m->size));
         return;
     }
@@ -236,6 +236,12 @@ static void multiply_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
         const int64_t matrix = task / (down * across);
         const int64_t split = matrix % c->splits, batch = matrix / c->splits;
         m.rows = kn_piece(task % down, c->row_block, c->m);
+        if (c->grouped_axis == KN_GROUPED_ROWS) {
+            const kn_position_run group = kn_group_run(c, batch);
+            m.rows = kn_piece(task % down, c->row_block, group.count);
+            if (m.rows.count <= 0) continue;
+            m.rows.start += group.start;
+        }
         m.columns = kn_piece(task / down % across, c->column_block, c->n);
         m.tile_stride = (int64_t)kn_round_up((size_t)m.columns.count, (size_t)m.isa->lanes);
         m.a = launch->left + batch_address(&c->a_batch, launch, batch) * m.size;
@@ -249,7 +255,9 @@ static void multiply_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
                      (first + m.rows.start * c->n) * m.size;
             m.tile_stride = c->n;
         }
-        compute_tile(&m, kn_piece(split, c->split_depth, c->k));
+        compute_tile(&m, c->grouped_axis == KN_GROUPED_DEPTH
+                             ? kn_group_run(c, batch)
+                             : kn_piece(split, c->split_depth, c->k));
         if (c->is_staged)
             stage_tile(&m, launch->shared + split * plan->kernel->count * m.size, first);
         else if (!c->is_direct)
@@ -257,13 +265,18 @@ static void multiply_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
     }
 }
 
-void kn_contraction_run(const kn_contraction *c, kn_cpu_launch *launch, const char *a, int b) {
-    launch->kept_panels = kn_kept_panels(c, launch, b);
+void kn_contraction_multiply(const kn_contraction *c, kn_cpu_launch *launch, const char *a,
+                             const char *b) {
     const int64_t tiles = kn_ceil_div(c->m, c->row_block) * kn_ceil_div(c->n, c->column_block);
     launch->argument = c;
     launch->left = a;
-    launch->right = launch->buffers[b];
+    launch->right = b;
     kn_launch_job(launch, c->threads, c->batches * c->splits * tiles, multiply_tasks);
+}
+
+void kn_contraction_run(const kn_contraction *c, kn_cpu_launch *launch, const char *a, int b) {
+    launch->kept_panels = kn_kept_panels(c, launch, b);
+    kn_contraction_multiply(c, launch, a, launch->buffers[b]);
 }
 
 static void finish_tasks(const kn_cpu_launch *launch, kn_worker *worker) {

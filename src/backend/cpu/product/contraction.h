@@ -8,11 +8,16 @@
 
 #include "backend/cpu/kernel.h"
 
+/* In a grouped GEMM, each batch has its own run of the rows or of the depth. */
+typedef enum kn_grouped_axis { KN_UNGROUPED, KN_GROUPED_ROWS, KN_GROUPED_DEPTH } kn_grouped_axis;
+
 struct kn_contraction {
     int64_t batches, m, n, k; /* k may be 0 */
     int64_t b_column_stride, c_column_stride;
     bool is_channelwise; /* f32 only: a's address also has + j, and whole vectors are readable */
     bool is_partial;     /* other contractions give the rest of the kernel's positions */
+    kn_grouped_axis grouped_axis;
+    const int32_t *group_ends; /* set for each run, with `m` as the most rows of a group */
 
     /* The rest is set by kn_contraction_plan. Only `splits`, `depth_block`, `uses_dots` and
      * `is_narrow` affect the order of a sum, and none depends on the threads. */
@@ -40,6 +45,15 @@ void kn_contraction_plan(kn_contraction *contraction, kn_cpu_kernel *plan);
  */
 void kn_contraction_run(const kn_contraction *contraction, kn_cpu_launch *launch, const char *a,
                         int b);
+
+/* The same for an operand `b` anywhere in memory, with the launch's `kept_panels` as they are. */
+void kn_contraction_multiply(const kn_contraction *contraction, kn_cpu_launch *launch,
+                             const char *a, const char *b);
+
+static inline kn_position_run kn_group_run(const kn_contraction *contraction, int64_t group) {
+    const int64_t start = group ? contraction->group_ends[group - 1] : 0;
+    return (kn_position_run){start, contraction->group_ends[group] - start};
+}
 
 static inline int64_t kn_panel_columns(const kn_contraction *contraction, const kn_isa *isa) {
     return KN_MIN((int64_t)isa->lanes * isa->panel_vectors, contraction->column_block);
