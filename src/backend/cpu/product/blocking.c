@@ -59,7 +59,7 @@ static bool suits_dots(const kn_contraction *c, size_t size) {
 static bool suits_narrow(const kn_contraction *c, size_t size, int lanes) {
     const int last = c->a_depth.rank - 1;
     return size == 4 && !c->is_channelwise && 2 * c->n <= lanes && c->m >= KN_MAX_STRIP &&
-           c->grouped_axis != KN_GROUPED_DEPTH && c->k >= MIN_NARROW_DEPTH &&
+           c->grouped_axis != KN_GROUPS_OF_DEPTH && c->k >= MIN_NARROW_DEPTH &&
            c->a_depth.stride[last] == 1 && c->a_depth.size[last] % lanes == 0;
 }
 

@@ -236,7 +236,7 @@ static void multiply_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
         const int64_t matrix = task / (down * across);
         const int64_t split = matrix % c->splits, batch = matrix / c->splits;
         m.rows = kn_piece(task % down, c->row_block, c->m);
-        if (c->grouped_axis == KN_GROUPED_ROWS) {
+        if (c->grouped_axis == KN_GROUPS_OF_ROWS) {
             const kn_position_run group = kn_group_run(c, batch);
             m.rows = kn_piece(task % down, c->row_block, group.count);
             if (m.rows.count <= 0) continue;
@@ -255,7 +255,7 @@ static void multiply_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
                      (first + m.rows.start * c->n) * m.size;
             m.tile_stride = c->n;
         }
-        compute_tile(&m, c->grouped_axis == KN_GROUPED_DEPTH
+        compute_tile(&m, c->grouped_axis == KN_GROUPS_OF_DEPTH
                              ? kn_group_run(c, batch)
                              : kn_piece(split, c->split_depth, c->k));
         if (c->is_staged)

@@ -9,7 +9,11 @@
 #include "backend/cpu/kernel.h"
 
 /* In a grouped GEMM, each batch has its own run of the rows or of the depth. */
-typedef enum kn_grouped_axis { KN_UNGROUPED, KN_GROUPED_ROWS, KN_GROUPED_DEPTH } kn_grouped_axis;
+typedef enum kn_grouped_axis {
+    KN_NO_GROUPS,
+    KN_GROUPS_OF_ROWS,
+    KN_GROUPS_OF_DEPTH
+} kn_grouped_axis;
 
 struct kn_contraction {
     int64_t batches, m, n, k; /* k may be 0 */

@@ -14,7 +14,7 @@ static bool accepts(const kn_claim *claim) {
 static void run_grouped(kn_cpu_launch *launch) {
     kn_contraction c = *launch->plan->contraction;
     c.group_ends = (const int32_t *)kn_claim_data(launch, ENDS);
-    for (int64_t i = 0; c.grouped_axis == KN_GROUPED_ROWS && i < c.batches; i++)
+    for (int64_t i = 0; c.grouped_axis == KN_GROUPS_OF_ROWS && i < c.batches; i++)
         c.m = KN_MAX(i ? c.m : 0, kn_group_run(&c, i).count);
     kn_cpu_launch staging = *launch;
     staging.shared = kn_claim_data(launch, RESULT);
@@ -24,7 +24,7 @@ static void run_grouped(kn_cpu_launch *launch) {
 }
 
 static void describe_matmul(kn_contraction *c, const kn_claim_tensor *x, const kn_claim_tensor *w) {
-    c->grouped_axis = KN_GROUPED_ROWS;
+    c->grouped_axis = KN_GROUPS_OF_ROWS;
     c->m = kn_ceil_div(x->dims[0], KN_MIN(c->batches, x->dims[0]));
     c->k = w->dims[1];
     c->n = w->dims[2];
@@ -38,7 +38,7 @@ static void describe_matmul(kn_contraction *c, const kn_claim_tensor *x, const k
 
 static void describe_outer_product(kn_contraction *c, const kn_claim_tensor *a,
                                    const kn_claim_tensor *b) {
-    c->grouped_axis = KN_GROUPED_DEPTH;
+    c->grouped_axis = KN_GROUPS_OF_DEPTH;
     c->m = a->dims[1];
     /* Room for groups that are larger than the mean, so that few need a second, shallow pass. */
     c->k = KN_MIN(a->dims[0], 2 * kn_ceil_div(a->dims[0], c->batches));
