@@ -19,11 +19,13 @@ static kn_matrix matrix_of(kn_kernel_builder *builder, kn_value *operand) {
 
 static void describe_matmul(kn_kernel_builder *builder, kn_value *value) {
     kn_matmul_shape *shape = &builder->kernel.matmul;
-    const int rank = value->is.rank;
-    shape->m = value->is.dims[rank - 2];
-    shape->n = value->is.dims[rank - 1];
-    shape->k = value->is.operands[0]->is.dims[rank - 1];
-    shape->batches = kn_size_product(value->is.dims, rank - 2);
+    const kn_definition *a = &value->is.operands[0]->is;
+    shape->m = a->dims[a->rank - 2];
+    shape->n = value->is.dims[value->is.rank - 1];
+    shape->k = a->dims[a->rank - 1];
+    shape->batches = kn_size_product(a->dims, a->rank - 2);
+    shape->grouped = value->is.grouped;
+    if (shape->grouped) shape->ends_buffer = read_buffer(builder, value->is.operands[2]);
     shape->refuses_tf32 = value->is.refuses_tf32;
     shape->a = matrix_of(builder, value->is.operands[0]);
     shape->b = matrix_of(builder, value->is.operands[1]);

@@ -80,10 +80,20 @@ static kn_value *expand_composite(lowering *state, const kn_node *node) {
     return status == KN_OK ? state->tuples.items[state->tuple_of[node->mark]] : NULL;
 }
 
-static kn_value *lower_composite(lowering *state, const kn_node *node) {
+static bool is_grouped_matmul(const kn_target *target, const kn_node *node,
+                              kn_value *const *sources) {
+    const kn_claim_kind kind = kn_node_composite(node)->claim;
+    return (kind == KN_CLAIM_GROUPED_MATMUL || kind == KN_CLAIM_GROUPED_OUTER_PRODUCT) &&
+           target->limits.has_grouped_matmuls && target->fuses && sources[0]->count &&
+           sources[1]->count && sources[2]->count;
+}
+
+static kn_value *lower_composite(lowering *state, const kn_node *node, const kn_shape *shape) {
     kn_value *sources[KN_MAX_COMPOSITE_INPUTS], *kernel;
     for (uint32_t i = 0; i < node->listed_sources; i++)
         sources[i] = value_of(state, node->source_list[i]);
+    if (is_grouped_matmul(state->compiler->target, node, sources))
+        return kn_lower_grouped_matmul(state->compiler, node, sources, shape);
     if (kn_lower_claim(state->compiler, node, sources, &kernel) != KN_OK) return NULL;
     if (!kernel) return expand_composite(state, node);
     state->tuple_of[node->mark] = (int)state->tuples.count;
@@ -194,7 +204,7 @@ static kn_status lower_node(lowering *state, kn_node *node) {
     }
     kn_value *value;
     if (node->primitive == KN_COMPOSITE && !node->stored) {
-        value = lower_composite(state, node);
+        value = lower_composite(state, node, &shape);
     } else if (node->shape->product == 0) {
         const kn_definition empty = kn_define(KN_VALUE_EMPTY, 0, node->dtype, &shape);
         value = kn_value_intern(compiler, &empty, NULL);

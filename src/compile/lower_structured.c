@@ -114,6 +114,31 @@ static kn_value *lower_matmul(kn_compiler *compiler, const kn_node *node, kn_val
     return kn_value_cast(compiler, result, node->dtype);
 }
 
+kn_value *kn_lower_grouped_matmul(kn_compiler *compiler, const kn_node *node,
+                                  kn_value *const *sources, const kn_shape *shape) {
+    const bool groups_rows = kn_node_composite(node)->claim == KN_CLAIM_GROUPED_MATMUL;
+    const kn_order row_major = kn_row_major();
+    kn_value *sides[2], *ends = sources[2];
+    for (int i = 0; i < 2; i++) {
+        kn_value *side = kn_value_cast(compiler, sources[i], operand_dtype(compiler, node->dtype));
+        side = kn_view_unsplit(compiler, side, ~0U);
+        if (i == 0 && !groups_rows) side = swap_last_axes(compiler, side);
+        if (!side) return NULL;
+        const int64_t *matrix = side->is.dims + side->is.rank - 2;
+        sides[i] =
+            kn_view_expand(compiler, side, &(kn_shape){3, {ends->count, matrix[0], matrix[1]}});
+    }
+    if (!kn_value_is_aligned(ends, &row_major)) ends = kn_value_copy(compiler, ends, row_major);
+    kn_definition definition =
+        kn_define(KN_VALUE_PRODUCT, KN_KERNEL_MATMUL, kn_compute_dtype(node->dtype), shape);
+    definition.grouped = groups_rows ? KN_GROUPED_ROWS : KN_GROUPED_TERMS;
+    definition.operands[2] = kn_value_in_memory(compiler, ends);
+    if (!definition.operands[2]) return NULL;
+    kn_value *result =
+        product(compiler, &definition, sides[0], sides[1], row_major, KN_PREFERS_AS_MATMUL);
+    return kn_value_cast(compiler, result, node->dtype);
+}
+
 static kn_value *channels_last(kn_compiler *compiler, kn_value *value) {
     if (!value) return NULL;
     const kn_order order = kn_channels_last(value->is.rank);

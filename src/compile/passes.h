@@ -15,6 +15,11 @@ kn_value *kn_split_oversize(kn_compiler *compiler, const kn_node *node, kn_value
 kn_value *kn_lower_structured(kn_compiler *compiler, const kn_node *node, kn_value *const *sources,
                               const kn_shape *shape);
 
+/* KN_CLAIM_GROUPED_MATMUL or KN_CLAIM_GROUPED_OUTER_PRODUCT, of tensors that are not empty, on a
+ * device that `has_grouped_matmuls`. */
+kn_value *kn_lower_grouped_matmul(kn_compiler *compiler, const kn_node *node,
+                                  kn_value *const *sources, const kn_shape *shape);
+
 /* The result has the shape of `index`. */
 kn_value *kn_lower_gather(kn_compiler *compiler, kn_value *table, int axis, kn_value *index);
 

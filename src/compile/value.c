@@ -276,6 +276,10 @@ kn_value *kn_value_map(kn_compiler *compiler, kn_op op, kn_dtype dtype, const kn
 
 kn_value *kn_value_cast(kn_compiler *compiler, kn_value *value, kn_dtype dtype) {
     if (!value || value->is.dtype == (int32_t)dtype) return value;
+    /* Widening a 16-bit float loses nothing, so narrowing it again gives it back. */
+    if (value->is.kind == KN_VALUE_MAP && value->is.op == KN_OP_CAST && value->is.dtype == KN_F32 &&
+        (dtype == KN_F16 || dtype == KN_BF16) && value->is.operands[0]->is.dtype == (int32_t)dtype)
+        return value->is.operands[0];
     const kn_shape shape = kn_value_shape(value);
     return kn_value_map(compiler, KN_OP_CAST, dtype, &shape, &value);
 }

@@ -26,6 +26,7 @@ typedef struct kn_limits {
     /* Bytes of an element in device memory, where types may be widened; 0 if it is refused. */
     uint8_t storage_bytes[KN_DTYPE_COUNT];
     uint32_t narrow_products; /* bit `1 << dtype` for f16 and bf16, if GEMMs read them as stored */
+    bool has_grouped_matmuls; /* as matmul kernels, with an epilogue, and not as claims */
 } kn_limits;
 
 /* An upper bound on the launch arguments of a kernel: 512 bytes, and 8 for each size, stride,

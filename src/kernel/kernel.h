@@ -157,11 +157,21 @@ typedef struct kn_matrix {
     int64_t row_stride, column_stride; /* any values, 0 and negative too */
 } kn_matrix;
 
+/* In a grouped matmul each batch is a group, which has the rows or the terms of the sum from the
+ * end of the one before it to its own. The ends are i32, dense, and known only on the device. */
+typedef enum kn_grouping {
+    KN_UNGROUPED,
+    KN_GROUPED_ROWS, /* the groups fill one result of [m, n] */
+    KN_GROUPED_TERMS
+} kn_grouping;
+
 /* a [m, k] by b [k, n]; the result's position is (batch * m + row) * n + column. */
 typedef struct kn_matmul_shape {
     int64_t batches, m, n, k;
     kn_matrix a, b;
-    bool refuses_tf32; /* whatever the program allows */
+    bool refuses_tf32;   /* whatever the program allows */
+    kn_grouping grouped; /* only on a device that `has_grouped_matmuls` */
+    int ends_buffer;
 } kn_matmul_shape;
 
 /* One convolution, whichever of its three tensors is computed. Unused spatial axes come first and

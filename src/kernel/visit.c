@@ -142,7 +142,8 @@ static bool write_shape_structure(const kn_kernel *kernel, kn_words *words) {
     const kn_scatter_shape *scatter = &kernel->scatter;
     if (kernel->kind == KN_KERNEL_CLAIM) return write_claim_structure(kernel->claim, words);
     if (kernel->kind == KN_KERNEL_MATMUL)
-        return KN_APPEND_WORDS(words, matmul->a.buffer, matmul->b.buffer, matmul->refuses_tf32);
+        return KN_APPEND_WORDS(words, matmul->a.buffer, matmul->b.buffer, matmul->refuses_tf32,
+                               matmul->grouped, matmul->ends_buffer);
     if (kernel->kind == KN_KERNEL_SCATTER) {
         return KN_APPEND_WORDS(words, scatter->combine, scatter->base_buffer, scatter->index_buffer,
                                scatter->source_buffer, scatter->destination_buffer,

@@ -102,6 +102,139 @@ static void convolutions_have_any_rank_groups_and_steps(void **state) {
     check_against_cpu(convolutions, rows, 0, 0);
 }
 
+static void use_pipelines(bool has_wgmma) {
+    if (gpu()->target.architecture < 80) skip();
+    if (is_emulated()) gpu()->target.max_shared_bytes = 100 << 10;
+    gpu()->target.has_wgmma &= has_wgmma;
+}
+
+static void multiply_in_pipelines(bool has_wgmma) {
+    static const matmul_row rows[] = {{KN_BF16, 1, 136, 72, 200}, {KN_F16, 2, 8, 136, 16}};
+    const conv_row conv = {
+        KN_BF16, KN_SHAPE(1, 8, 9, 7), KN_SHAPE(16, 8, 3, 3), {.stride = {2, 1}}};
+    use_pipelines(has_wgmma);
+    for (int tiling = 0; tiling < (is_emulated() ? 2 : KN_CUDA_TILINGS); tiling++) {
+        use_tiling(tiling);
+        check_against_cpu(matmuls, &rows[0], 0, 0);
+        if (is_emulated() && tiling) continue;
+        check_against_cpu(matmuls, &rows[1], 0, 1);
+        check_against_cpu(convolutions, &conv, 0, 2);
+    }
+    if (is_emulated()) return;
+    static const matmul_row large[] = {{KN_BF16, 1, 3000, 520, 392}, {KN_F16, 3, 200, 96, 4000}};
+    for (int tiling = 0; tiling < 2; tiling++) {
+        use_tiling(tiling);
+        CHECK_ROWS(matmuls, large, 0);
+    }
+}
+
+static void halves_multiply_by_warp_groups(void **state) {
+    (void)state;
+    if (!gpu()->target.has_wgmma) skip();
+    multiply_in_pipelines(true);
+}
+
+static void halves_multiply_by_warps(void **state) {
+    (void)state;
+    multiply_in_pipelines(false);
+}
+
+typedef struct grouped_row {
+    kn_dtype dtype;
+    int64_t n, k, sizes[5];
+} grouped_row;
+
+static void grouped_matmuls(const void *given, kn_tensor *results) {
+    const grouped_row *row = given;
+    const int64_t groups = sizeof row->sizes / sizeof *row->sizes;
+    int64_t m = 0;
+    for (int64_t i = 0; i < groups; i++) m += row->sizes[i];
+    const kn_tensor x = whole_numbers(KN_SHAPE(m, row->k), row->dtype, -1, 1);
+    const kn_tensor w = whole_numbers(KN_SHAPE(groups, row->n, row->k), row->dtype, -1, 1);
+    results[0] = kn_relu(
+        kn_grouped_linear(x, w, KN_ABSENT, kn_from_i64(row->sizes, KN_SHAPE(groups), NULL)));
+    const kn_tensor loss = kn_sum_all(
+        kn_mul(results[0], whole_numbers(kn_tensor_shape(results[0]), row->dtype, -1, 1)));
+    results[1] = kn_grad(loss, x);
+    results[2] = kn_grad(loss, w);
+}
+
+static void groups_find_their_tiles_on_the_device(void **state) {
+    (void)state;
+    static const grouped_row rows[] = {{KN_F32, 7, 10, {0, 33, 1, 0, 400}},
+                                       {KN_BF16, 24, 72, {130, 0, 128, 3, 0}}};
+    static const grouped_row large[] = {{KN_BF16, 520, 264, {1000, 0, 129, 2500, 7}},
+                                        {KN_F32, 300, 100, {1000, 0, 129, 2500, 7}}};
+    use_pipelines(true);
+    use_tiling(0);
+    CHECK_ROWS(grouped_matmuls, rows, 0);
+    if (!is_emulated()) CHECK_ROWS(grouped_matmuls, large, 0);
+}
+
+static int64_t drawn(uint32_t *state, int64_t least, int64_t most) {
+    *state = *state * 1664525U + 1013904223U;
+    return least + (*state >> 8) % (most - least + 1);
+}
+
+/* Strides, dilations and paddings that do not fit each other or the size. */
+static conv_row odd_convolution(uint32_t seed, int64_t most_channels) {
+    static const kn_dtype dtypes[] = {KN_F32, KN_BF16, KN_F32, KN_F64, KN_F16};
+    uint32_t state = seed * 2654435761U;
+    const int axes = 1 + (int)(seed % 3);
+    const bool is_depthwise = most_channels == 1;
+    const int64_t groups =
+        drawn(&state, 1, is_depthwise ? 10 : 3) * (is_depthwise ? 1 + seed % 4 : 1);
+    const int64_t inputs = drawn(&state, 1, most_channels);
+    conv_row row = {dtypes[seed % 5],
+                    {2 + axes, {drawn(&state, 1, 2), groups * inputs}},
+                    {2 + axes, {groups * drawn(&state, 1, most_channels), inputs}},
+                    {.groups = groups}};
+    for (int axis = 0; axis < axes; axis++) {
+        const bool is_last = axis == axes - 1;
+        const int64_t taps = drawn(&state, 1, is_last ? 15 - 4 * axes : 3);
+        row.options.stride[axis] = drawn(&state, 0, 1) ? 1 : drawn(&state, 1, 4);
+        row.options.dilation[axis] = drawn(&state, 0, 1) ? 1 : drawn(&state, 1, 4);
+        const int64_t padding = drawn(&state, 0, 3);
+        row.options.padding[axis] = padding ? padding : KN_NO_PADDING;
+        row.weight.dims[2 + axis] = taps;
+        row.input.dims[2 + axis] =
+            (taps - 1) * row.options.dilation[axis] + drawn(&state, 1, is_last ? 60 / axes : 3);
+    }
+    return row;
+}
+
+static void check_odd_convolutions(int64_t most_channels, int tiling) {
+    /* Long runs are for convolutions that fill the GPU. */
+    gpu()->target.resident_threads = is_emulated() ? 64 : 1024;
+    use_tiling(tiling);
+    for (uint32_t seed = 0; seed < 12; seed++) {
+        const conv_row row = odd_convolution(seed + 12 * (uint32_t)tiling, most_channels);
+        check_against_cpu(convolutions, &row, 0, seed);
+    }
+}
+
+static void narrow_groups_sum_in_registers(void **state) {
+    (void)state;
+    check_odd_convolutions(1, 0);
+    check_odd_convolutions(4, 0);
+    gpu()->target.max_narrow_count = 0;
+    use_tiling(0);
+    const conv_row wide = odd_convolution(4, 1);
+    check_against_cpu(convolutions, &wide, 0, 0);
+}
+
+static void input_gradients_visit_only_the_taps_that_land(void **state) {
+    (void)state;
+    const conv_row shared_phases[] = {
+        {KN_F32, KN_SHAPE(2, 1, 200), KN_SHAPE(8, 1, 64), {.stride = {16}, .padding = {5}}},
+        {KN_F32,
+         KN_SHAPE(1, 4, 9, 14),
+         KN_SHAPE(3, 4, 2, 6),
+         {.stride = {2, 3}, .dilation = {3, 2}}}};
+    check_odd_convolutions(4, 1);
+    CHECK_ROWS(convolutions, shared_phases, 0);
+}
+
 static void tf32_rounds_only_when_allowed(void **state) {
     (void)state;
     if (gpu()->target.architecture < 80) skip();
@@ -120,6 +253,14 @@ static void sizes_that_fill_a_real_gpu(void **state) {
                                              {KN_F32, 1, 2, 1000, 4000}};
     const conv_row conv_rows[] = {
         {KN_F32, KN_SHAPE(8, 64, 28, 28), KN_SHAPE(128, 64, 3, 3), {.padding = {1, 1}}},
+        {KN_F32,
+         KN_SHAPE(16, 96, 28, 28),
+         KN_SHAPE(96, 1, 7, 7),
+         {.padding = {3, 3}, .groups = 96}},
+        {KN_F32,
+         KN_SHAPE(16, 128, 30, 30),
+         KN_SHAPE(128, 4, 3, 3),
+         {.stride = {2, 2}, .groups = 32}},
         {KN_F32, KN_SHAPE(64, 1, 28, 28), KN_SHAPE(8, 1, 3, 3), {.groups = 1}}};
     for (int rounds = 0; rounds < 2; rounds++) {
         use_tiling(0);
@@ -136,6 +277,11 @@ int main(void) {
         gpu_test(each_type_multiplies),
         gpu_test(a_few_rows_stream_a_large_matrix),
         gpu_test(convolutions_have_any_rank_groups_and_steps),
+        gpu_test(halves_multiply_by_warp_groups),
+        gpu_test(halves_multiply_by_warps),
+        gpu_test(groups_find_their_tiles_on_the_device),
+        gpu_test(narrow_groups_sum_in_registers),
+        gpu_test(input_gradients_visit_only_the_taps_that_land),
         gpu_test(tf32_rounds_only_when_allowed),
         gpu_test(sizes_that_fill_a_real_gpu),
     };

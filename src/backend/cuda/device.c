@@ -82,6 +82,7 @@ static kn_limits limits_of(const kn_cuda *cuda) {
         .max_workgroups = INT32_MAX,
         .shared_memory_bytes = (uint32_t)cuda->target.max_shared_bytes,
         .narrow_products = 1U << KN_F16 | 1U << KN_BF16,
+        .has_grouped_matmuls = true,
     };
     for (int dtype = KN_BOOL; dtype < KN_DTYPE_COUNT; dtype++)
         limits.storage_bytes[dtype] = (uint8_t)kn_dtype_size((kn_dtype)dtype);

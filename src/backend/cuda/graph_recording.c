@@ -142,6 +142,7 @@ static bool patch_node(const kn_cuda_recording *recording, size_t node, const kn
                                            .blockDimX = code->threads,
                                            .blockDimY = 1,
                                            .blockDimZ = 1,
+                                           .sharedMemBytes = code->shared_bytes,
                                            .kernelParams = pointers};
     return kn_cu.cuGraphExecKernelNodeSetParams(recording->runnable, recording->nodes.items[node],
                                                 &shape) == CUDA_SUCCESS;

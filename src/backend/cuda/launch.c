@@ -64,9 +64,16 @@ kn_status kn_cuda_queue_launch(const kn_cuda_launch *launch, kn_cuda_arguments *
                                CUstream stream, bool overlaps) {
     CUlaunchAttribute early = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                                .value.programmaticStreamSerializationAllowed = 1};
-    const CUlaunchConfig shape = {
-        arguments->blocks, launch->code.splits, 1, launch->code.threads, 1, 1, 0, stream, &early,
-        overlaps};
+    const CUlaunchConfig shape = {arguments->blocks,
+                                  launch->code.splits,
+                                  1,
+                                  launch->code.threads,
+                                  1,
+                                  1,
+                                  launch->code.shared_bytes,
+                                  stream,
+                                  &early,
+                                  overlaps};
     void *pointers[] = {arguments->words};
     return kn_cu_check(kn_cu.cuLaunchKernelEx(&shape, arguments->function, pointers, NULL),
                        "launch a kernel");

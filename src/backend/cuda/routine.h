@@ -40,6 +40,6 @@ typedef struct kn_cuda_choice {
     int tiling; /* of a generated kernel, below KN_CUDA_TILINGS; 0 is the best guess */
 } kn_cuda_choice;
 
-#define KN_CUDA_TILINGS 6
+#define KN_CUDA_TILINGS 8
 
 #endif

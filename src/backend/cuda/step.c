@@ -179,6 +179,14 @@ static kn_status add_sources(compile_list *list, const kn_kernel *kernel, kn_cud
     return add_source(list, kernel, text->data, &launch->batch_function, is_trial);
 }
 
+static kn_status allow_shared_memory(const kn_cuda_launch *launch) {
+    if (!launch->code.shared_bytes) return KN_OK;
+    return kn_cu_check(kn_cu.cuFuncSetAttribute(launch->function,
+                                                CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                                (int)launch->code.shared_bytes),
+                       "give a kernel its shared memory");
+}
+
 kn_status kn_cuda_compile_steps(kn_cuda *cuda, kn_cuda_step *steps, int count, bool is_trial) {
     /* A step that runs in batches has only one launch. */
     const size_t most = (size_t)count * KN_CUDA_MOST_LAUNCHES;
@@ -196,8 +204,10 @@ kn_status kn_cuda_compile_steps(kn_cuda *cuda, kn_cuda_step *steps, int count, b
     for (size_t i = 0; status == KN_OK && i < list.count; i++) *list.places[i] = list.functions[i];
     for (size_t i = 0; list.batch_texts && i < most; i++) kn_text_free(&list.batch_texts[i]);
     for (int i = 0; i < count; i++) {
-        for (int j = 0; j < steps[i].launch_count; j++)
+        for (int j = 0; j < steps[i].launch_count; j++) {
             kn_text_free(&steps[i].launches[j].code.text);
+            if (status == KN_OK) status = allow_shared_memory(&steps[i].launches[j]);
+        }
     }
     kn_free((void *)list.sources);
     kn_free((void *)list.functions);

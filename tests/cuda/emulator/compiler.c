@@ -113,8 +113,16 @@ static void *compile(const char *text) {
         fault("that it cannot write a temporary file");
     close(file);
     snprintf(binary, sizeof binary, "%s.so", source);
-    char *const arguments[] = {
-        EMULATOR_COMPILER, "-w", "-shared", "-o", binary, source, "-lm", NULL};
+    char *const arguments[] = {EMULATOR_COMPILER,
+                               "-w",
+                               "-I",
+                               EMULATOR_FOLDER,
+                               "-shared",
+                               "-o",
+                               binary,
+                               source,
+                               "-lm",
+                               NULL};
     pid_t child;
     int status = -1;
     if (posix_spawn(&child, arguments[0], NULL, NULL, arguments, environ) == 0)

@@ -19,7 +19,8 @@ typedef struct kn_cuda_code {
     int pointer_count;
     bool is_wide; /* addresses have 64 bits */
     uint32_t blocks, threads;
-    bool runs_in_pairs; /* registers are limited so that a multiprocessor holds two blocks */
+    uint32_t shared_bytes; /* that the launch gives a block, beside what the text declares */
+    bool runs_in_pairs;    /* registers are limited so that a multiprocessor holds two blocks */
     /* The height of the grid, for split-K; if above 1, each of the `blocks` needs a counter. */
     uint32_t splits;
     uint32_t passes; /* launches; if above 1, each has its number in the argument `pass_word` */
@@ -43,7 +44,10 @@ extern const char kn_cu_prelude[], kn_cu_integer[], kn_cu_philox[], kn_cu_map[],
     kn_cu_reduce_lane[], kn_cu_reduce_fold[], kn_cu_product_operand[], kn_cu_product_tiled[],
     kn_cu_product_direct[], kn_cu_conv[], kn_cu_conv_forward[], kn_cu_conv_input_gradient[],
     kn_cu_conv_weight_gradient[], kn_cu_scatter[], kn_cu_scatter_sorted[], kn_cu_custom[],
-    kn_cu_quantized[], kn_cu_product_parts[], kn_cu_product_skinny[], kn_cu_sort[], kn_cu_scan[];
+    kn_cu_quantized[], kn_cu_product_tile[], kn_cu_product_pipelined[], kn_cu_product_swizzled[],
+    kn_cu_tensor_cores[], kn_cu_narrow_window[], kn_cu_narrow_conv[],
+    kn_cu_narrow_weight_gradient[], kn_cu_product_parts[], kn_cu_product_skinny[], kn_cu_sort[],
+    kn_cu_scan[];
 
 #define KN_EMIT(code, ...) kn_text_append(&(code)->source.body, __VA_ARGS__)
 

@@ -1,7 +1,8 @@
 /* Writes matmuls and convolutions as GEMMs with a fused epilogue. Each kind supplies a_address and
  * b_address, from a batch, a line (a row of A or a column of B) and an index along K;
  * cu/product_*.cu do the rest. */
-#include "backend/cuda/codegen/tiling.h"
+#include "backend/cuda/codegen/product.h"
+
 #include "backend/cuda/codegen/vectorized.h"
 
 #include <stdlib.h>
@@ -9,18 +10,8 @@
 #define PACK 4
 #define LARGE_AREA 4096
 
-/* An operand is deep if it is K-major: its memory runs along the sum. */
-typedef struct operand {
-    bool is_deep, is_vectorized;
-} operand;
-
-typedef struct product {
-    kn_cuda_product shape;
-    operand a, b;
-} product;
-
-static operand write_matrix(kn_cuda_code *code, const char *name, const kn_matrix *matrix,
-                            int64_t lines, bool has_rows_as_lines) {
+static kn_cuda_operand write_matrix(kn_cuda_code *code, const char *name, const kn_matrix *matrix,
+                                    int64_t lines, bool has_rows_as_lines) {
     const int64_t k = code->source.kernel->matmul.k;
     const int64_t line_stride = has_rows_as_lines ? matrix->row_stride : matrix->column_stride;
     const int64_t k_stride = has_rows_as_lines ? matrix->column_stride : matrix->row_stride;
@@ -39,83 +30,47 @@ static operand write_matrix(kn_cuda_code *code, const char *name, const kn_matri
     KN_EMIT(code, "*address = first + %s * %s + %s * %s;\nreturn true;\n}\n",
             is_deep ? "k" : "line", along_step.text, is_deep ? "line" : "k",
             kn_cuda_index(code, NULL, across).text);
-    return (operand){is_deep, along == 1 && (is_deep ? k : lines) % PACK == 0 &&
-                                  across % PACK == 0 && kn_cuda_is_aligned(batch, PACK) &&
-                                  (has_one_batch || batch->stride[batch->rank - 1] % PACK == 0)};
+    int width = kn_cuda_common_width((is_deep ? k : lines) | across |
+                                         (has_one_batch ? 0 : batch->stride[batch->rank - 1]),
+                                     KN_CUDA_WIDEST_PACK);
+    while (width > 1 && !kn_cuda_is_aligned(batch, width)) width /= 2;
+    /* A group's terms start anywhere. */
+    const bool is_cut = is_deep && code->source.kernel->matmul.grouped == KN_GROUPED_TERMS;
+    return (kn_cuda_operand){is_deep, along == 1 && !is_cut ? width : 1};
 }
 
-static product write_matmul(kn_cuda_code *code) {
+/* For the kernels that widen their operands in registers. */
+static int fetched_width(kn_cuda_operand operand) {
+    return operand.width >= PACK ? PACK : 1;
+}
+
+static void write_matmul(kn_cuda_code *code, kn_cuda_product *product) {
     const kn_matmul_shape *shape = &code->source.kernel->matmul;
-    product matmul = {0};
-    matmul.a = write_matrix(code, "a", &shape->a, shape->m, true);
-    matmul.b = write_matrix(code, "b", &shape->b, shape->n, false);
-    const int width = matmul.b.is_vectorized ? PACK : 1;
-    matmul.shape.streamed_terms = matmul.b.is_deep ? width : 1;
-    matmul.shape.streamed_columns = matmul.b.is_deep ? 1 : width;
-    return matmul;
-}
-
-static void add_conv_arguments(kn_cuda_code *code, const kn_conv_shape *shape) {
-    int axes = 1;
-    bool is_strided = false;
-    for (int axis = 2; axis >= 0; axis--) {
-        const char letter = "zyx"[axis];
-        kn_cuda_divisor(code, kn_term_of("input_%c", letter).text, shape->input_size[axis]);
-        kn_cuda_divisor(code, kn_term_of("output_%c", letter).text, shape->output_size[axis]);
-        kn_cuda_divisor(code, kn_term_of("kernel_%c", letter).text, shape->kernel_size[axis]);
-        kn_cuda_divisor(code, kn_term_of("stride_%c", letter).text, shape->stride[axis]);
-        kn_cuda_index(code, kn_term_of("padding_%c", letter).text, shape->padding[axis]);
-        kn_cuda_index(code, kn_term_of("dilation_%c", letter).text, shape->dilation[axis]);
-        kn_cuda_index(code, kn_term_of("weight_%c", letter).text, shape->weight_stride[2 + axis]);
-        const bool is_used = shape->input_size[axis] > 1 || shape->output_size[axis] > 1 ||
-                             shape->kernel_size[axis] > 1 || shape->padding[axis] != 0;
-        if (is_used) axes = 3 - axis;
-        is_strided |= shape->stride[axis] > 1;
+    product->a = write_matrix(code, "a", &shape->a, shape->m, true);
+    product->b = write_matrix(code, "b", &shape->b, shape->n, false);
+    product->streamed_terms = product->b.is_deep ? fetched_width(product->b) : 1;
+    product->streamed_columns = product->b.is_deep ? 1 : fetched_width(product->b);
+    if (!shape->grouped) return;
+    product->needs_tiles = true;
+    KN_EMIT(code, "#define GROUP_ENDS args.b%d\n", shape->ends_buffer);
+    kn_cuda_index(code, "groups", shape->batches);
+    if (shape->grouped == KN_GROUPED_ROWS) {
+        product->gemm.batches = 1;
+        product->gemm.batch_step = 0;
+    } else {
+        product->gemm.k = kn_ceil_div(shape->k, shape->batches); /* on average */
     }
-    kn_cuda_define(code, "AXES", axes);
-    kn_cuda_define(code, "IS_STRIDED",
-                   is_strided && code->source.kernel->kind == KN_KERNEL_CONV_INPUT_GRADIENT);
-    kn_cuda_divisor(code, "group_inputs", shape->input_channels / shape->groups);
-    kn_cuda_divisor(code, "group_outputs", shape->output_channels / shape->groups);
-    kn_cuda_index(code, "input_channels", shape->input_channels);
-    kn_cuda_index(code, "output_channels", shape->output_channels);
-    kn_cuda_index(code, "weight_offset", shape->weight_offset);
-    kn_cuda_index(code, "weight_output", shape->weight_stride[0]);
-    kn_cuda_index(code, "weight_input", shape->weight_stride[1]);
 }
 
-/* Whether the weight can be read in aligned vectors of PACK input channels. */
-static bool has_vectorized_weight(const kn_conv_shape *shape) {
-    int64_t steps =
-        shape->weight_offset | shape->weight_stride[0] | shape->input_channels / shape->groups;
-    for (int axis = 0; axis < 3; axis++)
-        if (shape->kernel_size[axis] > 1) steps |= shape->weight_stride[2 + axis];
-    return shape->weight_stride[1] == 1 && steps % PACK == 0;
+static void write_positions(kn_cuda_code *code, const kn_gemm *gemm) {
+    KN_EMIT(code,
+            "DEVICE idx position_of(const Arguments *arguments, idx batch, idx m, idx n) {\n"
+            "return batch * %s + m * %s + n;\n}\n",
+            kn_cuda_index(code, "batch_step", gemm->batch_step).text,
+            kn_cuda_index(code, "row_step", gemm->row_step).text);
 }
 
-static product write_conv(kn_cuda_code *code) {
-    const kn_kernel *kernel = code->source.kernel;
-    const kn_conv_shape *shape = &kernel->conv;
-    const bool has_whole_inputs = shape->input_channels / shape->groups % PACK == 0;
-    const bool has_whole_outputs = shape->output_channels / shape->groups % PACK == 0;
-    add_conv_arguments(code, shape);
-    KN_EMIT(code, "%s", kn_cu_conv);
-    if (kernel->kind == KN_KERNEL_CONV_FORWARD) {
-        KN_EMIT(code, "%s", kn_cu_conv_forward);
-        return (product){.a = {true, has_whole_inputs}, .b = {true, has_vectorized_weight(shape)}};
-    }
-    if (kernel->kind == KN_KERNEL_CONV_INPUT_GRADIENT) {
-        KN_EMIT(code, "%s", kn_cu_conv_input_gradient);
-        return (product){.a = {true, has_whole_outputs},
-                         .b = {false, has_vectorized_weight(shape)}};
-    }
-    KN_EMIT(code, "%s", kn_cu_conv_weight_gradient);
-    return (product){.a = {false, has_whole_outputs}, .b = {false, has_whole_inputs}};
-}
-
-/* Writes the epilogue as the function `finish`. It takes FINISHED vectors of results, a power of
- * two up to `packs`, and issues the loads for all of them first. */
-static void write_epilogue(kn_cuda_code *code, int width, int packs) {
+void kn_cuda_write_epilogue(kn_cuda_code *code, int width, int packs) {
     const int affordable = kn_cuda_affordable_items(code->source.kernel, width);
     while (packs > affordable) packs /= 2;
     kn_cuda_section section = kn_cuda_whole_program(code->source.kernel, width);
@@ -136,35 +91,66 @@ static void write_epilogue(kn_cuda_code *code, int width, int packs) {
     KN_EMIT(code, "}\n}\n");
 }
 
-static void write_direct(kn_cuda_code *code, const kn_gemm *gemm) {
-    const int64_t count = code->source.kernel->count;
+static void write_direct(kn_cuda_code *code, const kn_cuda_product *product) {
+    const kn_gemm *gemm = &product->gemm;
+    const int64_t count = gemm->batches * gemm->m * gemm->n;
     kn_cuda_define(code, "HAS_BATCH_INSIDE", gemm->has_batch_inside);
     kn_cuda_index(code, "count", count);
     kn_cuda_divisor(code, "columns", gemm->n);
     kn_cuda_divisor(code, "middle", gemm->has_batch_inside ? gemm->batches : gemm->m);
-    const int width = KN_MIN(kn_cuda_width(code, gemm->n), PACK);
-    write_epilogue(code, width, 1);
+    const int width = KN_MIN(kn_cuda_width(code, product->result_width), PACK);
+    kn_cuda_write_epilogue(code, width, 1);
     KN_EMIT(code, "%s", kn_cu_product_direct);
     code->blocks = (uint32_t)kn_ceil_div(count / width, KN_CUDA_THREADS);
 }
 
-static void define_operand(kn_cuda_code *code, const char *name, operand which) {
-    kn_cuda_define(code, kn_term_of("%s_IS_DEEP", name).text, which.is_deep);
-    kn_cuda_define(code, kn_term_of("%s_WIDTH", name).text, which.is_vectorized ? PACK : 1);
+static void define_operand(kn_cuda_code *code, const char *name, kn_cuda_operand operand) {
+    kn_cuda_define(code, kn_term_of("%s_IS_DEEP", name).text, operand.is_deep);
+    kn_cuda_define(code, kn_term_of("%s_WIDTH", name).text, fetched_width(operand));
 }
 
-static void write_tiles(kn_cuda_code *code, const product *whole, kn_cuda_tiling tiling) {
+/* One wgmma instruction names each of a thread's sums. */
+static void write_group_product(kn_cuda_code *code, int columns) {
+    const int sums = columns / 2;
+    KN_EMIT(code, "#define SUM_OPERANDS ");
+    for (int i = 0; i < sums; i++) KN_EMIT(code, "%s\"+f\"(sums[%d])", i ? ", " : "", i);
+    KN_EMIT(code,
+            "\n#define GROUP_PRODUCT \"{.reg .pred adds; setp.eq.u32 adds, 1, 1; "
+            "wgmma.mma_async.sync.aligned.m64n%dk16.f32.\" HALF \".\" HALF \" {",
+            columns);
+    for (int i = 0; i < sums; i++) KN_EMIT(code, "%s%%%d", i ? ", " : "", i);
+    KN_EMIT(code, "}, %%%d, %%%d, adds, 1, 1, %%%d, %%%d;}\"\n", sums, sums + 1, sums + 2,
+            sums + 3);
+}
+
+static void write_pipeline(kn_cuda_code *code, kn_cuda_tiling tiling) {
+    code->shared_bytes = (uint32_t)kn_cuda_ring_bytes(tiling);
+    kn_cuda_define(code, "SHARED_BYTES", code->shared_bytes);
+    kn_cuda_define(code, "STAGES", tiling.stages);
+    kn_cuda_define(code, "USES_WGMMA", code->target->has_wgmma);
+    KN_EMIT(code, "#define HALF \"%s\"\n", kn_dtype_name(code->source.kernel->product_dtype));
+    if (code->target->has_wgmma) write_group_product(code, tiling.columns);
+    KN_EMIT(code, "%s", kn_cu_tensor_cores);
+}
+
+static void write_tiles(kn_cuda_code *code, const kn_cuda_product *product, kn_cuda_tiling tiling) {
     kn_cuda_define(code, "WARP_ROWS", tiling.warp_rows);
     kn_cuda_define(code, "WARP_COLUMNS", tiling.warp_columns);
-    kn_cuda_define(code, "USES_TENSOR_CORES", whole->shape.uses_tensor_cores);
-    kn_source_expand(&code->source.body, kn_cu_product_operand, NULL, "a", "ROWS", "m");
-    kn_source_expand(&code->source.body, kn_cu_product_operand, NULL, "b", "COLUMNS", "n");
-    KN_EMIT(code, "%s", kn_cu_product_tiled);
+    kn_cuda_define(code, "USES_TENSOR_CORES", product->uses_tensor_cores);
+    KN_EMIT(code, "%s", kn_cu_product_tile);
+    if (tiling.stages) write_pipeline(code, tiling);
+    const char *operand = tiling.stages ? kn_cu_product_swizzled : kn_cu_product_operand;
+    kn_source_expand(&code->source.body, operand, NULL, "a", "ROWS", "row");
+    kn_source_expand(&code->source.body, operand, NULL, "b", "COLUMNS", "column");
+    KN_EMIT(code, "%s", tiling.stages ? kn_cu_product_pipelined : kn_cu_product_tiled);
 }
 
-static void write_tiled(kn_cuda_code *code, const product *whole, kn_cuda_tiling tiling) {
-    const kn_gemm *gemm = &whole->shape.gemm;
-    const int64_t row_tiles = kn_ceil_div(gemm->m, tiling.rows);
+static void write_tiled(kn_cuda_code *code, const kn_cuda_product *product, kn_cuda_tiling tiling) {
+    const kn_kernel *kernel = code->source.kernel;
+    const kn_gemm *gemm = &product->gemm;
+    const kn_grouping grouped = product->needs_tiles ? kernel->matmul.grouped : KN_UNGROUPED;
+    const int64_t row_tiles = kn_ceil_div(gemm->m, tiling.rows) +
+                              (grouped == KN_GROUPED_ROWS ? kernel->matmul.batches - 1 : 0);
     const int64_t column_tiles = kn_ceil_div(gemm->n, tiling.columns);
     const int64_t split_k = kn_ceil_div(gemm->k, tiling.depth * tiling.splits) * tiling.depth;
     const int area = tiling.rows * tiling.columns;
@@ -172,54 +158,63 @@ static void write_tiled(kn_cuda_code *code, const product *whole, kn_cuda_tiling
     code->splits = (uint32_t)kn_ceil_div(gemm->k, split_k);
     if (code->splits > 1) {
         code->workspace_bytes = (size_t)code->blocks * code->splits * (size_t)area *
-                                (whole->shape.is_f64 ? sizeof(double) : sizeof(float));
+                                KN_MAX(product->element_bytes, sizeof(float));
     }
     kn_cuda_define(code, "ROWS", tiling.rows);
     kn_cuda_define(code, "COLUMNS", tiling.columns);
     kn_cuda_define(code, "DEPTH", tiling.depth);
     kn_cuda_define(code, "IS_SPLIT", code->splits > 1);
+    kn_cuda_define(code, "GROUPS_ROWS", grouped == KN_GROUPED_ROWS);
+    kn_cuda_define(code, "GROUPS_TERMS", grouped == KN_GROUPED_TERMS);
     kn_cuda_index(code, "m", gemm->m);
     kn_cuda_index(code, "n", gemm->n);
     kn_cuda_index(code, "split_k", split_k);
-    kn_cuda_index(code, "batch_step", gemm->batch_step);
-    kn_cuda_index(code, "row_step", gemm->row_step);
     kn_cuda_divisor(code, "row_tiles", row_tiles);
     kn_cuda_divisor(code, "column_tiles", column_tiles);
-    define_operand(code, "a", whole->a);
-    define_operand(code, "b", whole->b);
-    const int width = area >= PACK * KN_CUDA_THREADS && gemm->n % PACK == 0 ? PACK : 1;
-    write_epilogue(code, width, KN_MAX(area / width / KN_CUDA_THREADS, 1));
+    define_operand(code, "a", product->a);
+    define_operand(code, "b", product->b);
+    const bool fills_packs = area >= PACK * KN_CUDA_THREADS && product->result_width >= PACK;
+    const int width = tiling.stages ? product->result_width : fills_packs ? PACK : 1;
+    kn_cuda_write_epilogue(code, width, KN_MAX(area / width / KN_CUDA_THREADS, 1));
     if (code->splits > 1) KN_EMIT(code, "%s%s", kn_cu_arrival, kn_cu_product_parts);
     code->runs_in_pairs = area >= LARGE_AREA;
     if (tiling.warp_rows)
-        write_tiles(code, whole, tiling);
+        write_tiles(code, product, tiling);
     else
         KN_EMIT(code, "%s", kn_cu_product_skinny);
+}
+
+static void write_types(kn_cuda_code *code, const kn_gemm *gemm, bool rounds) {
+    const kn_dtype dtype = code->source.kernel->product_dtype;
+    KN_EMIT(code,
+            "typedef %s Stored;\ntypedef %s Sum;\n#define WIDEN %s\n"
+            "#define a_BUFFER args.b%d\n#define b_BUFFER args.b%d\n",
+            kn_dtype_name(dtype), kn_dtype_name(kn_compute_dtype(dtype)),
+            rounds ? "narrow_tf32" : kn_cuda_loader(dtype), gemm->a_buffer, gemm->b_buffer);
 }
 
 void kn_cuda_write_product(kn_cuda_code *code, kn_cuda_code_options options) {
     const kn_kernel *kernel = code->source.kernel;
     const kn_dtype dtype = kernel->product_dtype;
-    product whole = kernel->kind == KN_KERNEL_MATMUL ? write_matmul(code) : write_conv(code);
-    whole.shape.gemm = kn_gemm_of(kernel);
-    const kn_gemm *gemm = &whole.shape.gemm;
-    /* TF32 holds every f16 and bf16 exactly, so one instruction serves all three. */
+    kn_cuda_product product = {.gemm = kn_cuda_gemm_of(kernel),
+                               .element_bytes = kn_dtype_size(dtype)};
+    if (kn_cuda_has_narrow_groups(kernel) && options.tiling-- == 0) {
+        write_types(code, &product.gemm, false);
+        kn_cuda_write_narrow_conv(code);
+        return;
+    }
+    kn_cuda_index(code, "k", product.gemm.k);
+    product.result_width = kn_cuda_common_width(product.gemm.n, KN_CUDA_WIDEST_PACK);
+    (kernel->kind == KN_KERNEL_MATMUL ? write_matmul : kn_cuda_write_conv_operands)(code, &product);
+    if (kernel->kind != KN_KERNEL_CONV_INPUT_GRADIENT) write_positions(code, &product.gemm);
+    /* TF32 holds every f16 and bf16 exactly, so it serves those that cannot be pipelined. */
     const bool rounds = dtype == KN_F32 && options.allows_tf32;
-    whole.shape.uses_tensor_cores =
-        code->target->architecture >= 80 && (rounds || kn_dtype_size(dtype) == 2);
-    whole.shape.is_f64 = dtype == KN_F64;
-    whole.shape.has_deep_operand = whole.a.is_deep || whole.b.is_deep;
-
-    const kn_cuda_tiling tiling = kn_cuda_choose_tiling(&whole.shape, code->target, options.tiling);
-    const bool narrows = rounds && whole.shape.uses_tensor_cores && tiling.warp_rows;
-    kn_cuda_index(code, "k", gemm->k);
-    KN_EMIT(code,
-            "typedef %s Stored;\ntypedef %s Sum;\n#define WIDEN %s\n"
-            "#define a_BUFFER args.b%d\n#define b_BUFFER args.b%d\n",
-            kn_dtype_name(dtype), kn_dtype_name(kn_compute_dtype(dtype)),
-            narrows ? "narrow_tf32" : kn_cuda_loader(dtype), gemm->a_buffer, gemm->b_buffer);
+    product.uses_tensor_cores =
+        code->target->architecture >= 80 && (rounds || product.element_bytes == 2);
+    const kn_cuda_tiling tiling = kn_cuda_choose_tiling(&product, code->target, options.tiling);
+    write_types(code, &product.gemm, rounds && product.uses_tensor_cores && tiling.warp_rows);
     if (tiling.rows)
-        write_tiled(code, &whole, tiling);
+        write_tiled(code, &product, tiling);
     else
-        write_direct(code, gemm);
+        write_direct(code, &product);
 }

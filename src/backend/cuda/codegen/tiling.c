@@ -11,6 +11,8 @@
 #define WORDS_PER_TIME 12e3
 #define PLAIN_TERMS_PER_TIME 100e3
 #define TENSOR_TERMS_PER_TIME 400e3
+#define PIPELINED_SPEEDUP 8 /* in the work of a turn */
+#define RING_ALIGNMENT 1024
 #define DIRECT_TERMS_PER_TIME 8e3
 #define BLOCKS_AT_ONCE 2
 #define MOST_SPLITS 64
@@ -21,9 +23,16 @@
 
 /* Only the first two fit into shared memory with f64. */
 static const kn_cuda_tiling tilings[] = {
-    {16, 16, 128, 1, 1, 1}, {32, 32, 64, 1, 2, 1},  {64, 16, 64, 2, 1, 1},
-    {64, 64, 32, 2, 2, 1},  {128, 64, 32, 4, 2, 1},
+    {16, 16, 128, 1, 1, 1, 0}, {32, 32, 64, 1, 2, 1, 0},  {64, 16, 64, 2, 1, 1, 0},
+    {64, 64, 32, 2, 2, 1, 0},  {128, 64, 32, 4, 2, 1, 0},
 };
+
+static const kn_cuda_tiling pipelined_tilings[] = {{128, 128, 64, 4, 2, 1, 3},
+                                                   {128, 64, 64, 4, 2, 1, 4}};
+
+int kn_cuda_ring_bytes(kn_cuda_tiling tiling) {
+    return tiling.stages * (tiling.rows + tiling.columns) * tiling.depth * 2 + RING_ALIGNMENT;
+}
 
 typedef struct estimate {
     kn_cuda_tiling tiling;
@@ -34,10 +43,12 @@ static double tiled_time(const kn_cuda_product *product, const kn_cuda_target *t
                          kn_cuda_tiling tiling, int64_t blocks) {
     const double area = tiling.rows * tiling.columns;
     const double terms = product->uses_tensor_cores ? TENSOR_TERMS_PER_TIME : PLAIN_TERMS_PER_TIME;
-    const double work =
-        tiling.depth * ((tiling.rows + tiling.columns) / WORDS_PER_TIME + area / terms);
+    const double work = tiling.depth *
+                        ((tiling.rows + tiling.columns) / WORDS_PER_TIME + area / terms) /
+                        (tiling.stages ? PIPELINED_SPEEDUP : 1);
+    const double fetch = FETCH_TIME / (tiling.stages ? tiling.stages - 1 : 1);
     const double load = (double)kn_ceil_div(blocks * tiling.splits, target->multiprocessors);
-    const double turn = fmax(ceil(load / BLOCKS_AT_ONCE) * (FETCH_TIME + work), load * work);
+    const double turn = fmax(ceil(load / BLOCKS_AT_ONCE) * (fetch + work), load * work);
     const double turns = (double)kn_ceil_div(product->gemm.k, tiling.depth * tiling.splits);
     const double parts =
         tiling.splits > 1 ? SPLIT_TIME + (double)tiling.splits * area / WORDS_PER_TIME : 0;
@@ -78,24 +89,43 @@ static estimate skinny(const kn_cuda_product *product, const kn_cuda_target *tar
     return (estimate){tiling, 0};
 }
 
+static void insert(estimate *sorted, int *count, estimate next) {
+    int at = (*count)++;
+    for (; at > 0 && sorted[at - 1].time > next.time; at--) sorted[at] = sorted[at - 1];
+    sorted[at] = next;
+}
+
+static bool can_pipeline(const kn_cuda_product *product) {
+    return product->uses_tensor_cores && product->element_bytes == 2 &&
+           KN_MIN(product->a.width, product->b.width) == KN_CUDA_WIDEST_PACK;
+}
+
 kn_cuda_tiling kn_cuda_choose_tiling(const kn_cuda_product *product, const kn_cuda_target *target,
                                      int rank) {
-    estimate sorted[2 + KN_COUNT_OF(tilings)];
+    estimate sorted[2 + KN_COUNT_OF(tilings) + KN_COUNT_OF(pipelined_tilings)];
     int count = 0;
+    const bool is_f64 = product->element_bytes == sizeof(double);
     if (product->streamed_terms && product->gemm.m <= MOST_SKINNY_ROWS &&
-        product->gemm.k >= LEAST_SKINNY_TERMS && !product->is_f64)
+        product->gemm.k >= LEAST_SKINNY_TERMS && !is_f64 && !product->needs_tiles)
         sorted[count++] = skinny(product, target);
-    sorted[count++] = direct(product, target);
-    for (size_t i = 0; i < (product->is_f64 ? 2 : KN_COUNT_OF(tilings)); i++) {
+    if (!product->needs_tiles) sorted[count++] = direct(product, target);
+    for (size_t i = 0; i < (is_f64 ? 2 : KN_COUNT_OF(tilings)); i++) {
         kn_cuda_tiling tiling = tilings[i];
-        if (product->is_f64)
+        if (is_f64)
             tiling.depth /= 2;
-        else if (i == 0 && product->gemm.k > tiling.depth && product->has_deep_operand)
+        else if (i == 0 && product->gemm.k > tiling.depth &&
+                 (product->a.is_deep || product->b.is_deep))
             tiling.depth *= 2;
-        const estimate next = best_split(product, target, tiling);
-        int at = count++;
-        for (; at > 0 && sorted[at - 1].time > next.time; at--) sorted[at] = sorted[at - 1];
-        sorted[at] = next;
+        insert(sorted, &count, best_split(product, target, tiling));
+    }
+    for (size_t i = 0; can_pipeline(product) && i < KN_COUNT_OF(pipelined_tilings); i++) {
+        kn_cuda_tiling tiling = pipelined_tilings[i];
+        if (target->has_wgmma) {
+            tiling.warp_rows *= tiling.warp_columns;
+            tiling.warp_columns = 1;
+        }
+        if (kn_cuda_ring_bytes(tiling) + RING_ALIGNMENT <= target->max_shared_bytes)
+            insert(sorted, &count, best_split(product, target, tiling));
     }
     return sorted[KN_MIN(rank, count - 1)].tiling;
 }

@@ -2,6 +2,7 @@
  * text: definitions, cu/prelude.cu, the argument struct and the body. */
 #include "backend/cuda/codegen/write.h"
 
+#include "backend/cuda/codegen/product.h"
 #include "backend/cuda/codegen/vectorized.h"
 #include "kernel/custom.h"
 #include "kernel/quantized.h"
@@ -50,6 +51,8 @@ static int64_t largest_count(const kn_kernel *kernel) {
             count = KN_MAX(count, shape->output_size[axis] * shape->stride[axis] +
                                       shape->kernel_size[axis] * shape->dilation[axis]);
         }
+        const kn_gemm gemm = kn_cuda_gemm_of(kernel);
+        count = KN_MAX(count, gemm.batches * gemm.m * gemm.n);
         const int64_t taps = shape->kernel_size[0] * shape->kernel_size[1] * shape->kernel_size[2];
         count = KN_MAX(count, taps * KN_MAX(shape->input_channels, shape->output_channels));
     }

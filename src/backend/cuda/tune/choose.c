@@ -30,6 +30,7 @@ bool kn_product_is_large(const kn_kernel *kernel, bool has_tensor_cores) {
     const bool has_many_terms = terms >= LARGE_TERMS * (has_tensor_cores ? 1 : 3);
     if (kernel->kind == KN_KERNEL_MATMUL) {
         const kn_matmul_shape *shape = &kernel->matmul;
+        if (shape->grouped) return false; /* neither cuBLASLt nor a trial knows its groups */
         return has_many_terms || terms / (double)KN_MIN(shape->m, shape->n) >= LARGE_OPERAND_COUNT;
     }
     const int64_t channels = KN_MAX(kernel->conv.input_channels, kernel->conv.output_channels);
@@ -100,6 +101,9 @@ static uint64_t describe(kn_cuda *cuda, const kn_kernel *kernel, bool allows_tf3
                        kn_lay_out_product(kernel, false, true, &padded), taken->bias >= 0,
                        taken->residual >= 0, is_all, kn_dtype_name(taken->dtype));
     }
+    /* What a library leaves of the epilogue costs it a pass over the result. */
+    kn_text_append(key, " stores %d, instructions ~%lld", kernel->store_count,
+                   (long long)kn_size_class(1 + kernel->instruction_count / 8));
     kn_text_append(key, " library %zu on %s", library_version(cuda, kernel), cuda->identity);
     return problem;
 }

@@ -3,10 +3,9 @@
 
 KERNEL(Arguments) {
     const Arguments *arguments = &given;
-    const idx p = ((idx)blockIdx.x * THREADS + threadIdx.x) * WIDTH;
+    idx outer = ((idx)blockIdx.x * THREADS + threadIdx.x) * WIDTH;
     await_earlier_kernels();
-    if (p >= args.count) return;
-    idx outer = p;
+    if (outer >= args.count) return;
     const idx n = take_digit(outer, args.columns), middle = take_digit(outer, args.middle);
     const idx batch = HAS_BATCH_INSIDE ? middle : outer, m = HAS_BATCH_INSIDE ? outer : middle;
     Results sums = {{0}};
@@ -23,5 +22,6 @@ KERNEL(Arguments) {
         }
         EACH(i, 4) EACH(j, WIDTH) sums.at[j] += WIDEN(a[i]) * WIDEN(b[i][j]);
     }
-    finish(arguments, &p, &sums);
+    const idx position = position_of(arguments, batch, m, n);
+    finish(arguments, &position, &sums);
 }

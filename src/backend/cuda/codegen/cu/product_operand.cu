@@ -13,12 +13,12 @@
 typedef PACK(Stored, $0_WIDTH) $0_Stored;
 typedef PACK(Sum, $0_WIDTH) $0_Widened;
 
-DEVICE void $0_fetch(const Arguments *arguments, $0_Stored *packs, idx batch, idx first_line, idx first_k) {
+DEVICE void $0_fetch(const Arguments *arguments, $0_Stored *packs, Tile tile, idx first_k) {
     EACH(i, $0_PACKS) {
-        const idx line = first_line + ($0_IS_DEEP ? $0_ACROSS(i) : $0_ALONG);
+        const idx line = tile.first_$2 + ($0_IS_DEEP ? $0_ACROSS(i) : $0_ALONG);
         const idx k = first_k + ($0_IS_DEEP ? $0_ALONG : $0_ACROSS(i));
         idx address;
-        const bool exists = $0_address(arguments, batch, line, k, &address) & (line < args.$2) & (k < args.k);
+        const bool exists = $0_address(arguments, tile.batch, line, k, &address) & (line < tile.end_$2) & (k < tile.end_k);
         EACH(j, $0_WIDTH) packs[i].at[j] = 0;
         if (exists) packs[i] = AT($0_Stored, $0_BUFFER + address);
     }

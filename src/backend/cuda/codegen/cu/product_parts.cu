@@ -7,7 +7,7 @@ DEVICE Sum *part_of(const Arguments *arguments, u32 split, u32 at) {
 
 // For the packs that the thread finishes together, from the one at `first`.
 DEVICE void add_parts(const Arguments *arguments, Results *totals, u32 first) {
-    enum { AT_ONCE = WIDTH == 1 ? 16 / FINISHED : FINISHED == 1 ? 8 : 4 };
+    enum { AT_ONCE = WIDTH == 1 ? 16 / FINISHED : (FINISHED == 1 ? 32 : 16) / GREATER(WIDTH, 4) };
     EACH(item, FINISHED) EACH(j, WIDTH) totals[item].at[j] = 0;
     ROLLED for (u32 split = 0; split < gridDim.y; split += AT_ONCE) {
         Results parts[AT_ONCE][FINISHED];

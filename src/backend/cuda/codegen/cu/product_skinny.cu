@@ -61,6 +61,6 @@ KERNEL(Arguments) {
     if (!arrives_last(args.counters)) return;
     if (has_result) add_parts(arguments, &total, threadIdx.x);
 #endif
-    const idx position = batch * args.batch_step + m * args.row_step + n;
+    const idx position = position_of(arguments, batch, m, n);
     if (has_result) finish(arguments, &position, &total);
 }
