@@ -55,6 +55,20 @@ KN_API kn_optimizer *kn_adam_new(const kn_module *module, const kn_adam_options 
 /** AdamW; weight decay shrinks the parameter directly. */
 KN_API kn_optimizer *kn_adamw_new(const kn_module *module, const kn_adam_options *options);
 
+/** Options of kn_sparse_adam_new. */
+typedef struct kn_sparse_adam_options {
+    double learning_rate; /**< Required. With NULL options, 1e-3. */
+    kn_optional beta1;    /**< In [0, 1). Default 0.9. */
+    kn_optional beta2;    /**< In [0, 1). Default 0.999. */
+    kn_optional epsilon;  /**< Added before the correction for bias. Default 1e-8. */
+    kn_parameter_filter parameters;
+} kn_sparse_adam_options;
+
+/** Lazy Adam, for large embeddings: a slice along a parameter's first axis whose gradient is all
+ *  zeros keeps its value and its moments. */
+KN_API kn_optimizer *kn_sparse_adam_new(const kn_module *module,
+                                        const kn_sparse_adam_options *options);
+
 /** Options of kn_adagrad_new. */
 typedef struct kn_adagrad_options {
     double learning_rate; /**< Required. With NULL options, 1e-2. */

@@ -2,6 +2,7 @@
  * by expert, go through grouped matmuls, and are put back in the order of the tokens. */
 #include "nn/layers.h"
 #include "ops/composed.h"
+#include "ops/index/indexing.h"
 #include "ops/linalg/grouped.h"
 #include "ops/reduce/reduce.h"
 

@@ -33,7 +33,8 @@ kn_optimizer *kn_adagrad_new(const kn_module *module, const kn_adagrad_options *
                                               [WEIGHT_DECAY] = chosen.weight_decay,
                                               [EPSILON] = kn_value_or(chosen.epsilon, 1e-10)},
                                  .learning_rate = options ? options->learning_rate : 1e-2,
-                                 .initial_moment = chosen.initial_sum};
+                                 .initial_moment = chosen.initial_sum,
+                                 .spares_idle_rows = chosen.weight_decay == 0};
     if (kn_module_status(module) != KN_OK ||
         !kn_check_option(__func__, "rate_decay", chosen.rate_decay, INFINITY) ||
         !kn_check_option(__func__, "weight_decay", chosen.weight_decay, INFINITY) ||

@@ -45,17 +45,6 @@ const char *kn_moment_name(const kn_optimizer *optimizer, size_t index, int mome
     return moment < rule->moment_count ? rule->moment_names[moment] : "master";
 }
 
-/* Where the master copy does not round to the parameter, something else, such as a load, has
- * written the parameter, which then wins. */
-kn_tensor kn_master_value(const kn_optimizer *optimizer, size_t index) {
-    const kn_tensor variable = optimizer->parameters.items[index].variable;
-    const kn_tensor master =
-        optimizer->states[index].moments[rule_of(optimizer, index)->moment_count];
-    if (kn_is_absent(master)) return variable;
-    return kn_where(kn_equal(kn_cast_like(master, variable), variable), master,
-                    kn_cast_like(variable, master));
-}
-
 kn_tensor kn_gradient_squares(const kn_optimizer *optimizer) {
     kn_tensor squares = KN_ABSENT;
     for (size_t i = 0; i < optimizer->parameters.count; i++) {

@@ -13,6 +13,7 @@ typedef struct kn_parameter_state {
     kn_tensor
         accumulated; /* its host counter counts the gradients in it, so a failed step undoes that */
     kn_tensor gradient; /* during an update */
+    kn_tensor rows;     /* then, unless absent, the indices of the kn_row_gradient that it is */
     bool has_state;     /* on this rank or another */
     bool is_elsewhere;  /* another rank holds the moments, and makes the update */
     int owner;          /* that rank, if the state is sharded */
@@ -64,9 +65,6 @@ static inline bool kn_optimizer_averages(const kn_optimizer *optimizer) {
  * which updates that are too small for 16 bits add up. */
 int kn_moment_count(const kn_optimizer *optimizer, size_t index);
 const char *kn_moment_name(const kn_optimizer *optimizer, size_t index, int moment);
-
-/* The parameter in the type of its moments, with all its digits. */
-kn_tensor kn_master_value(const kn_optimizer *optimizer, size_t index);
 
 /* Fails if `gradients` has one for a parameter that came after the optimizer, and that none
  * updates. */

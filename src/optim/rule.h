@@ -33,6 +33,9 @@ typedef struct kn_update_rule {
     double learning_rate;
     double initial_moment;
     int least_rank; /* of a parameter */
+    /* It treats each row alone, and one whose gradient is zero keeps its value and its moments. So
+     * it may be given only the rows of a table that were looked up. */
+    bool spares_idle_rows;
 } kn_update_rule;
 
 kn_optimizer *kn_optimizer_new(const char *op, const kn_module *module,

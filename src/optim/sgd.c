@@ -48,6 +48,8 @@ kn_optimizer *kn_sgd_new(const kn_module *module, const kn_sgd_options *options)
                                               [DAMPENING] = chosen.dampening,
                                               [WEIGHT_DECAY] = chosen.weight_decay,
                                               [NESTEROV] = chosen.nesterov},
-                                 .learning_rate = options ? options->learning_rate : 1e-3};
+                                 .learning_rate = options ? options->learning_rate : 1e-3,
+                                 .spares_idle_rows =
+                                     chosen.momentum == 0 && chosen.weight_decay == 0};
     return kn_optimizer_new(__func__, module, &chosen.parameters, &rule);
 }

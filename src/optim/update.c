@@ -1,9 +1,17 @@
 /* One update: gather, unscale and clip the gradients, then apply each parameter's rule. */
+#include "autodiff/row_gradient.h"
 #include "ops/composed.h"
+#include "ops/index/indexing.h"
 #include "optim/optimizer.h"
 
 /* As in PyTorch's clip_grad_norm_. */
 #define NORM_EPSILON 1e-6
+
+/* The update of a row that was looked up costs as much as so many rows of a whole table, and its
+ * further kernels as much as so many elements. */
+#define ROWS_PER_LOOKUP 4
+#define ROW_UPDATE_ELEMENTS_ON_HOST (1 << 14)
+#define ROW_UPDATE_ELEMENTS_ON_GPU (1 << 20)
 
 static bool is_given(kn_gradients gradients) {
     return gradients.slot || gradients.generation;
@@ -24,6 +32,30 @@ static kn_status gather_gradients(kn_optimizer *optimizer, kn_gradients gradient
         state->gradient = kn_is_trainable(variable) ? sum : KN_ABSENT;
     }
     return KN_OK;
+}
+
+/* Up to so many lookups, updating only their rows is quicker than updating the table. */
+static int64_t most_lookups(kn_tensor table) {
+    const bool is_host = kn_device_by_id(kn_tensor_device(table).id)->backend->is_host;
+    const int64_t count = kn_tensor_count(table);
+    const int64_t saved =
+        count - (is_host ? ROW_UPDATE_ELEMENTS_ON_HOST : ROW_UPDATE_ELEMENTS_ON_GPU);
+    return saved > 0 ? saved / (count / kn_tensor_size(table, 0)) / ROWS_PER_LOOKUP : 0;
+}
+
+/* A gradient with any term but lookups stays whole, as does one that was accumulated or averaged.
+ */
+static kn_status keep_only_rows(const kn_optimizer *optimizer, kn_parameter_state *state) {
+    state->rows = KN_ABSENT;
+    if (!optimizer->groups.items[state->group].spares_idle_rows) return KN_OK;
+    KN_TRY(kn_tensor_status(state->gradient));
+    const int64_t most = most_lookups(state->gradient);
+    if (!most) return KN_OK;
+    const kn_row_gradient found = kn_as_row_gradient(state->gradient, most);
+    if (kn_is_absent(found.rows)) return KN_OK;
+    state->gradient = found.rows;
+    state->rows = found.indices;
+    return kn_tensor_status(found.rows);
 }
 
 static void clip_gradients(kn_optimizer *optimizer) {
@@ -58,21 +90,40 @@ static kn_tensor next_steps(kn_optimizer *optimizer) {
                   kn_from_data(optimizer->increments, KN_I32, KN_SHAPE((int64_t)count), &place));
 }
 
-static kn_status update_parameter(kn_optimizer *optimizer, size_t index, kn_tensor steps,
-                                  kn_tensor is_made) {
+/* What an update reads and writes of a variable: the listed rows, or without a list the whole. */
+static kn_tensor updated_part(kn_tensor variable, kn_tensor rows) {
+    return kn_is_absent(rows) ? variable : kn_rows_at(variable, rows);
+}
+
+static kn_status assign_part(kn_tensor variable, kn_tensor rows, kn_tensor part) {
+    if (kn_is_absent(rows)) return kn_assign(variable, part);
+    const kn_tensor lanes = kn_lanes_of_list(rows, kn_tensor_shape(variable), 0);
+    return kn_assign(variable, kn_scatter_unchecked(variable, 0, lanes, part));
+}
+
+/* Where the master copy does not round to the parameter, something else, such as a load, has
+ * written the parameter, which then wins. */
+static kn_tensor with_all_digits(kn_tensor parameter, kn_tensor master) {
+    return kn_where(kn_equal(kn_cast_like(master, parameter), parameter), master,
+                    kn_cast_like(parameter, master));
+}
+
+/* `old` and `next` list the parameter and then its moments. */
+static kn_status apply_rule(kn_optimizer *optimizer, size_t index, kn_tensor steps,
+                            const kn_tensor *old, kn_tensor *next) {
     const kn_parameter_state *state = &optimizer->states[index];
     kn_update_rule *rule = &optimizer->groups.items[state->group];
-    const kn_tensor variable = optimizer->parameters.items[index].variable;
-    const kn_tensor value = kn_master_value(optimizer, index);
+    const int master = 1 + rule->moment_count;
+    const bool has_master = kn_moment_count(optimizer, index) == master;
+    const kn_tensor value = has_master ? with_all_digits(old[0], old[master]) : old[0];
     const kn_node *node = kn_input("kn_optimizer_step", value);
     if (!node) return kn_error_status();
     const kn_tensor_options place = kn_options_like(node, node->dtype);
     const double proportion = rule->learning_rate / optimizer->groups.items[0].learning_rate;
     kn_tensor inputs[KN_UPDATE_MOMENTS + KN_MAX_MOMENTS] = {value, state->gradient};
-    kn_tensor outputs[1 + KN_MAX_MOMENTS];
     inputs[KN_UPDATE_RATE] = kn_full((kn_shape){0}, optimizer->learning_rate * proportion, &place);
     inputs[KN_UPDATE_STEPS] = kn_to(steps, place.device);
-    memcpy(inputs + KN_UPDATE_MOMENTS, state->moments, sizeof state->moments);
+    memcpy(inputs + KN_UPDATE_MOMENTS, old + 1, KN_MAX_MOMENTS * sizeof *old);
     rule->settings[KN_UPDATE_PLACE] = (double)index;
     kn_apply_composite(&(kn_composite_use){.definition = rule->composite,
                                            .inputs = inputs,
@@ -80,19 +131,36 @@ static kn_status update_parameter(kn_optimizer *optimizer, size_t index, kn_tens
                                            .settings = rule->settings,
                                            .setting_count = rule->setting_count,
                                            .output_count = 1 + rule->moment_count},
-                       outputs);
-    for (int i = 0; i < rule->moment_count; i++)
-        KN_TRY(kn_assign_if(is_made, state->moments[i], outputs[1 + i]));
-    const kn_tensor master = state->moments[rule->moment_count];
-    if (kn_is_absent(master)) return kn_assign_if(is_made, variable, outputs[0]);
-    KN_TRY(kn_assign_if(is_made, master, outputs[0]));
-    return kn_assign_if(is_made, variable, kn_cast_like(outputs[0], variable));
+                       next);
+    if (has_master) {
+        next[master] = next[0];
+        next[0] = kn_cast_like(next[master], old[0]);
+    }
+    return KN_OK;
+}
+
+static kn_status update_parameter(kn_optimizer *optimizer, size_t index, kn_tensor steps,
+                                  kn_tensor is_made) {
+    const kn_parameter_state *state = &optimizer->states[index];
+    const int count = 1 + kn_moment_count(optimizer, index);
+    kn_tensor variables[1 + KN_MAX_MOMENTS] = {optimizer->parameters.items[index].variable};
+    kn_tensor old[1 + KN_MAX_MOMENTS] = {{0}}, next[1 + KN_MAX_MOMENTS] = {{0}};
+    memcpy(variables + 1, state->moments, sizeof state->moments);
+    for (int i = 0; i < count; i++) old[i] = updated_part(variables[i], state->rows);
+    KN_TRY(apply_rule(optimizer, index, steps, old, next));
+    /* All reads come before the first scatter, so that each can work in place. */
+    for (int i = 0; i < count && !kn_is_absent(is_made); i++)
+        next[i] = kn_where(kn_to(is_made, kn_tensor_device(variables[i])), next[i], old[i]);
+    for (int i = 1; i <= count; i++)
+        KN_TRY(assign_part(variables[i % count], state->rows, next[i % count]));
+    return KN_OK;
 }
 
 static kn_status update(kn_optimizer *optimizer) {
     for (size_t i = 0; i < optimizer->parameters.count; i++) {
-        if (!kn_is_absent(optimizer->states[i].gradient))
-            KN_TRY(kn_optimizer_ensure_state(optimizer, i));
+        if (kn_is_absent(optimizer->states[i].gradient)) continue;
+        KN_TRY(kn_optimizer_ensure_state(optimizer, i));
+        KN_TRY(keep_only_rows(optimizer, &optimizer->states[i]));
     }
     const kn_tensor is_made = kn_unscale_gradients(optimizer);
     if (!kn_is_absent(is_made)) KN_TRY(kn_tensor_status(is_made));

@@ -51,12 +51,13 @@ static kn_optimizer *new_muon(const network *net, double rate, const double *own
 /* What Kiln takes with NULL options, for a case that leaves the rate to PyTorch. */
 static double default_rate(const char *rule) {
     kn_module *model = kn_linear_new(KN_ROOT, "model", 1, 1, &(kn_linear_options){.no_bias = true});
-    kn_optimizer *optimizer = strcmp(rule, "muon") == 0      ? kn_muon_new(model, NULL)
-                              : strcmp(rule, "sgd") == 0     ? kn_sgd_new(model, NULL)
-                              : strcmp(rule, "adagrad") == 0 ? kn_adagrad_new(model, NULL)
-                              : strcmp(rule, "rmsprop") == 0 ? kn_rmsprop_new(model, NULL)
-                              : strcmp(rule, "adan") == 0    ? kn_adan_new(model, NULL)
-                                                             : kn_adam_new(model, NULL);
+    kn_optimizer *optimizer = strcmp(rule, "muon") == 0          ? kn_muon_new(model, NULL)
+                              : strcmp(rule, "sgd") == 0         ? kn_sgd_new(model, NULL)
+                              : strcmp(rule, "adagrad") == 0     ? kn_adagrad_new(model, NULL)
+                              : strcmp(rule, "rmsprop") == 0     ? kn_rmsprop_new(model, NULL)
+                              : strcmp(rule, "adan") == 0        ? kn_adan_new(model, NULL)
+                              : strcmp(rule, "sparse_adam") == 0 ? kn_sparse_adam_new(model, NULL)
+                                                                 : kn_adam_new(model, NULL);
     const double rate = kn_optimizer_learning_rate(optimizer);
     kn_optimizer_free(optimizer);
     kn_module_free(model);
@@ -80,6 +81,11 @@ static kn_optimizer *new_optimizer(const torch_case *item, const network *net) {
                                                            .weight_decay = plain(own[1]),
                                                            .initial_sum = plain(own[2]),
                                                            .epsilon = optional(own[3])});
+    if (strcmp(item->name, "sparse_adam") == 0)
+        return kn_sparse_adam_new(model, &(kn_sparse_adam_options){.learning_rate = rate,
+                                                                   .beta1 = optional(own[0]),
+                                                                   .beta2 = optional(own[1]),
+                                                                   .epsilon = optional(own[2])});
     if (strcmp(item->name, "rmsprop") == 0)
         return kn_rmsprop_new(model, &(kn_rmsprop_options){.learning_rate = rate,
                                                            .alpha = optional(own[0]),

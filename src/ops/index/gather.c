@@ -131,6 +131,11 @@ kn_tensor kn_lanes_of_list(kn_tensor list, kn_shape shape, int axis) {
     return kn_expand(kn_reshape(list, along), shape);
 }
 
+kn_tensor kn_rows_at(kn_tensor x, kn_tensor list) {
+    if (kn_tensor_status(x) != KN_OK) return x;
+    return kn_gather_unchecked(x, 0, kn_lanes_of_list(list, kn_tensor_shape(x), 0));
+}
+
 kn_tensor kn_checked_list(const char *op, kn_tensor index, const kn_indexing *at) {
     if (at->index.rank > 1) {
         return KN_REFUSE(op, KN_ERROR_SHAPE, "the index has shape %s, but must have one axis",

@@ -36,4 +36,7 @@ kn_tensor kn_checked_list(const char *op, kn_tensor index, const kn_indexing *at
 /* Expands a 1-D index along `axis`, so that every lane of `shape` uses the same one. */
 kn_tensor kn_lanes_of_list(kn_tensor list, kn_shape shape, int axis);
 
+/* The rows of `x` that the 1-D `list` names. An index outside them gives some row. */
+kn_tensor kn_rows_at(kn_tensor x, kn_tensor list);
+
 #endif

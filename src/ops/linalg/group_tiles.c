@@ -17,11 +17,6 @@ typedef struct group_tiles {
     kn_tensor rows, is_real;       /* [count, height] */
 } group_tiles;
 
-kn_tensor kn_rows_at(kn_tensor x, kn_tensor list) {
-    if (kn_tensor_status(x) != KN_OK) return x;
-    return kn_gather_unchecked(x, 0, kn_lanes_of_list(list, kn_tensor_shape(x), 0));
-}
-
 kn_tensor kn_groups_of_positions(int64_t count, kn_tensor ends) {
     if (kn_tensor_status(ends) != KN_OK) return ends;
     const kn_tensor positions = kn_positions(kn_tensor_device(ends).id, 2, 0, count);

@@ -3,6 +3,7 @@
 #include "ops/linalg/grouped.h"
 
 #include "ops/composed.h"
+#include "ops/index/indexing.h"
 
 #include <stdio.h>
 

@@ -13,9 +13,6 @@
 kn_tensor kn_grouped_linear_by_ends(const char *op, kn_tensor x, kn_tensor weight, kn_tensor bias,
                                     kn_tensor ends);
 
-/* The rows of `x` that the 1-D `list` names. An index outside them gives some row. */
-kn_tensor kn_rows_at(kn_tensor x, kn_tensor list);
-
 /* For each of `count` positions, the first group that ends after it, or else the last group. */
 kn_tensor kn_groups_of_positions(int64_t count, kn_tensor ends);
 

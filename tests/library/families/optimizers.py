@@ -18,6 +18,7 @@ OPTIONS = {
     "sgd": ["momentum", "dampening", "weight_decay", "nesterov"],
     "adam": ["beta1", "beta2", "eps", "weight_decay", "amsgrad"],
     "adamw": ["beta1", "beta2", "eps", "weight_decay", "amsgrad"],
+    "sparse_adam": ["beta1", "beta2", "eps"],
     "adagrad": ["lr_decay", "weight_decay", "initial_accumulator_value", "eps"],
     "rmsprop": ["alpha", "eps", "weight_decay", "momentum", "centered"],
     "adan": ["beta1", "beta2", "beta3", "eps", "weight_decay"],
@@ -69,6 +70,15 @@ class Adan(torch.optim.Optimizer):
             )
 
 
+class SparseAdamOfRows(torch.optim.SparseAdam):
+    """Takes dense gradients, as their rows that are not all zeros."""
+
+    def step(self):
+        for p in self.param_groups[0]["params"]:
+            p.grad = None if p.grad is None else p.grad.to_sparse(1)
+        super().step()
+
+
 class MuonThenAdamW(torch.optim.Optimizer):
     """`wide` iterates in the parameters' type, and `cubic` with the classical polynomial."""
 
@@ -102,7 +112,7 @@ def optimizer_of(name, parameters, settings):
         options["betas"] = [settings[key] for key in OPTIONS[name] if key.startswith("beta")]
     if options.pop("wolfe", False):
         options["line_search_fn"] = "strong_wolfe"
-    own = {"adan": Adan, "muon": MuonThenAdamW}
+    own = {"adan": Adan, "muon": MuonThenAdamW, "sparse_adam": SparseAdamOfRows}
     kinds = {key.lower(): value for key, value in vars(torch.optim).items() if key[0].isupper()}
     return (kinds | own)[name](parameters, **options)
 
@@ -209,6 +219,8 @@ def fixed():
     yield minimise(
         {"max_iter": 3, "max_eval": 6, "history_size": 2, "wolfe": True}, dtype=torch.float32
     )
+    yield train("sparse_adam", {}, **exact)
+    yield train("sparse_adam", rate | {"beta1": 0.5, "beta2": 0.7, "eps": 0.01}, skips=True)
 
 
 def drawn(draw):
