@@ -18,6 +18,22 @@ static void remove_hole(scratch_arena *arena, size_t index) {
     memmove(hole, hole + 1, (--arena->holes.count - index) * sizeof *hole);
 }
 
+/* Puts a block at the end of a region, starting in the hole there if there is one. */
+static bool grow(scratch_arena *arena, int region, size_t bytes, scratch_block *block) {
+    const scratch_block *holes = arena->holes.items;
+    const size_t end = arena->region_bytes.items[region];
+    size_t after = arena->holes.count;
+    while (after > 0 && holes[after - 1].region > region) after--;
+    const bool ends_in_hole = after > 0 && holes[after - 1].region == region &&
+                              holes[after - 1].offset + holes[after - 1].bytes == end;
+    const size_t start = ends_in_hole ? holes[after - 1].offset : end;
+    if ((uint64_t)start + bytes > arena->max_region_bytes) return false;
+    if (ends_in_hole) remove_hole(arena, after - 1);
+    arena->region_bytes.items[region] = start + bytes;
+    *block = (scratch_block){region, start, bytes};
+    return true;
+}
+
 static bool take(scratch_arena *arena, size_t bytes, scratch_block *block) {
     scratch_block *holes = arena->holes.items;
     const size_t count = arena->holes.count;
@@ -33,20 +49,10 @@ static bool take(scratch_arena *arena, size_t bytes, scratch_block *block) {
         if (!holes[best].bytes) remove_hole(arena, best);
         return true;
     }
-    /* Grow the last region, starting in the hole at its end if there is one. */
-    const int last = (int)arena->region_bytes.count - 1;
-    const size_t end = last < 0 ? 0 : arena->region_bytes.items[last];
-    const bool ends_in_hole = count && holes[count - 1].region == last &&
-                              holes[count - 1].offset + holes[count - 1].bytes == end;
-    const size_t start = ends_in_hole ? holes[count - 1].offset : end;
-    if (last < 0 || (uint64_t)start + bytes > arena->max_region_bytes) {
-        *block = (scratch_block){last + 1, 0, bytes};
-        return KN_PUSH(arena->region_bytes, bytes);
-    }
-    arena->holes.count -= ends_in_hole;
-    arena->region_bytes.items[last] = start + bytes;
-    *block = (scratch_block){last, start, bytes};
-    return true;
+    for (int region = 0; region < (int)arena->region_bytes.count; region++)
+        if (grow(arena, region, bytes, block)) return true;
+    *block = (scratch_block){(int)arena->region_bytes.count, 0, bytes};
+    return KN_PUSH(arena->region_bytes, bytes);
 }
 
 static bool touches(const scratch_block *first, const scratch_block *second) {
@@ -108,7 +114,9 @@ kn_status kn_pack_slots(const kn_memory_needs *needs, const int64_t *elements,
         if (slots[i].bytes > largest) plan->largest_node = need->node;
         largest = KN_MAX(largest, slots[i].bytes);
     }
-    scratch_arena arena = {.max_region_bytes = kn_clamp_to_size(limits->max_region_bytes)};
+    const uint64_t region_bytes =
+        limits->scratch_region_bytes ? limits->scratch_region_bytes : limits->max_region_bytes;
+    scratch_arena arena = {.max_region_bytes = kn_clamp_to_size(region_bytes)};
     bool fits = pack(needs, KN_MAX(limits->alignment, KN_ALIGNMENT), &arena, slots);
     for (size_t i = 0; fits && i < arena.region_bytes.count; i++)
         fits = KN_PUSH(plan->fresh_bytes, arena.region_bytes.items[i]);

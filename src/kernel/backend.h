@@ -17,6 +17,8 @@ typedef struct kn_limits {
     size_t max_argument_bytes; /* as kn_kernel_argument_bytes counts them */
     uint64_t max_binding_bytes;
     uint64_t max_region_bytes;
+    /* If not 0, scratch is packed into regions of this size. A larger slot gets one of its own. */
+    uint64_t scratch_region_bytes;
     int64_t max_positions;          /* of one kernel */
     size_t alignment;               /* of a slot's offset */
     int64_t max_row_extent;         /* of KN_KERNEL_ROW */

@@ -11,6 +11,8 @@
 
 /* Of Metal's 31 buffer slots, the arguments and wgpu's table of sizes take one each. */
 #define MOST_METAL_BINDINGS 29
+/* All that Vulkan promises of one allocation. Drivers refuse far less than their buffer size. */
+#define SURE_ALLOCATION_BYTES ((uint64_t)1 << 30)
 #define MOST_ARGUMENT_BYTES 8192
 #define MOST_ROW_EXTENT 32768
 #define MOST_ROW_REDUCTIONS 8
@@ -142,6 +144,7 @@ static kn_limits limits_of(const WGPULimits *granted, bool has_int64) {
         .max_argument_bytes = MOST_ARGUMENT_BYTES,
         .max_binding_bytes = KN_MIN(granted->maxStorageBufferBindingSize, granted->maxBufferSize),
         .max_region_bytes = granted->maxBufferSize / KN_ALIGNMENT * KN_ALIGNMENT,
+        .scratch_region_bytes = KN_MIN(granted->maxBufferSize, SURE_ALLOCATION_BYTES),
         .max_positions = INT32_MAX,
         .alignment = KN_MAX(granted->minStorageBufferOffsetAlignment, KN_ALIGNMENT),
         .max_row_extent = MOST_ROW_EXTENT,
