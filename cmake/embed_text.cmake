@@ -1,7 +1,7 @@
-# Embeds kernel templates in the library: each NAME.EXTENSION of the folder, comments included,
+# Embeds kernel templates in the library: each NAME.EXTENSION under the folder, comments included,
 # becomes the C string kn_EXTENSION_NAME.
 #   cmake -DFOLDER=... -DEXTENSION=wgsl -DOUTPUT=file.c -P embed_text.cmake
-file(GLOB paths ${FOLDER}/*.${EXTENSION})
+file(GLOB_RECURSE paths ${FOLDER}/*.${EXTENSION})
 set(code "/* Generated from the .${EXTENSION} files. */\n")
 foreach(path ${paths})
   get_filename_component(name ${path} NAME_WE)

@@ -38,7 +38,7 @@ if(wgpu_fault)
 endif()
 set(KILN_HAS_WEBGPU ON)
 
-file(GLOB wgsl_files CONFIGURE_DEPENDS ${webgpu_folder}/wgsl/*.wgsl)
+file(GLOB_RECURSE wgsl_files CONFIGURE_DEPENDS ${webgpu_folder}/wgsl/*.wgsl)
 set(wgsl_source ${PROJECT_BINARY_DIR}/generated/wgsl.c)
 add_custom_command(
   OUTPUT ${wgsl_source}

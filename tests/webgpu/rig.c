@@ -148,12 +148,18 @@ kn_status rig_run(rig *r) {
     return status;
 }
 
+int64_t draw(uint32_t *seed, int64_t least, int64_t most) {
+    *seed = *seed * 1664525U + 1013904223U;
+    return least + (*seed >> 8) % (most - least + 1);
+}
+
+float *zeros(int64_t count) {
+    return test_calloc((size_t)count, sizeof(float));
+}
+
 float *eighths(int64_t count, uint32_t seed) {
-    float *values = test_malloc((size_t)count * sizeof *values);
-    for (int64_t i = 0; i < count; i++) {
-        seed = seed * 1664525U + 1013904223U;
-        values[i] = (float)((int)((seed >> 8) % 17) - 8) / 8;
-    }
+    float *values = zeros(count);
+    for (int64_t i = 0; i < count; i++) values[i] = (float)draw(&seed, -8, 8) / 8;
     return values;
 }
 

@@ -58,11 +58,15 @@ int rig_reduce(rig *r, kn_op combine, int operand);
 void rig_store(rig *r, int value, int buffer);
 void rig_output(rig *r, int value, kn_dtype dtype, void *data);
 
-/* Uploads, prepares, runs and downloads. */
 /* A program that runs the kernel so many times. */
 const kn_program *rig_program(rig *r, int repeats);
+/* Uploads, prepares, runs and downloads. */
 kn_status rig_run(rig *r);
 
+/* A number from `least` to `most`. */
+int64_t draw(uint32_t *seed, int64_t least, int64_t most);
+
+float *zeros(int64_t count);
 /* Multiples of 1/8 from -1 to 1, so that sums of their products are exact in any order. */
 float *eighths(int64_t count, uint32_t seed);
 void assert_same_floats(const float *actual, const float *expected, int64_t count);

@@ -193,6 +193,8 @@ static kn_status request_device(kn_webgpu *gpu, const found_adapter *adapter,
     const int speed = variant.plans_as_discrete ? DISCRETE : adapter->about.speed_class;
     gpu->target = (kn_shader_target){.has_int64 = has_int64,
                                      .is_software = adapter->about.is_software,
+                                     .unrolls = speed != SOFTWARE,
+                                     .shared_memory_bytes = gpu->limits.shared_memory_bytes,
                                      .busy_threads = speed == DISCRETE     ? 1 << 18
                                                      : speed == INTEGRATED ? 1 << 14
                                                                            : 1 << 10,

@@ -110,9 +110,9 @@ static kn_status add_part(kn_webgpu *gpu, gpu_executable *made, const kn_shader 
 
 /* A stage that is too long for one submission is cut into ranges of workgroups. */
 static kn_status add_stage(kn_webgpu *gpu, gpu_executable *made, const kn_shader *shader,
-                           int64_t stage) {
-    const int64_t groups = stage == 0 ? shader->first_groups : shader->later_groups;
-    const double work = stage == 0 ? shader->first_work : shader->later_work;
+                           size_t stage) {
+    const int64_t groups = shader->stages.items[stage].groups;
+    const double work = shader->stages.items[stage].work;
     const double parts = fmin(fmax(ceil(work / gpu->most_submitted_work), 1), (double)groups);
     int64_t range = kn_ceil_div(groups, (int64_t)parts);
     /* The spare workgroups of a grid would repeat those of the next range, so only the last has
@@ -134,7 +134,7 @@ static kn_status add_kernel(kn_webgpu *gpu, gpu_executable *made, int kernel,
     const kn_kernel *described = &made->program->kernels[kernel];
     kn_shader shader;
     kn_status status = kn_shader_write(&shader, described, target);
-    for (int64_t stage = 0; status == KN_OK && stage < shader.stages; stage++)
+    for (size_t stage = 0; status == KN_OK && stage < shader.stages.count; stage++)
         status = add_stage(gpu, made, &shader, stage);
     made->first_part[kernel + 1] = made->parts.count;
     *workspace_bytes = KN_MAX(*workspace_bytes, kn_round_up(shader.workspace_bytes, KN_ALIGNMENT));

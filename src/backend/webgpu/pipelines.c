@@ -1,6 +1,7 @@
 /* Compiles WGSL into compute pipelines, and keeps the most recently used ones under their source
  * text. */
 #include "backend/webgpu/device.h"
+#include "backend/webgpu/unroll.h"
 
 #include <string.h>
 
@@ -36,7 +37,8 @@ static kn_status compile(kn_webgpu *gpu, const char *text, int storage_count,
                          WGPUComputePipeline *pipeline) {
     KN_TRY(make_layout(gpu, storage_count));
     kn_text whole = {0};
-    kn_text_append(&whole, "%s%s", kn_text_string(&gpu->prelude), text);
+    kn_text_append(&whole, "%s", kn_text_string(&gpu->prelude));
+    kn_unroll(&whole, text);
     if (whole.failed) {
         kn_text_free(&whole);
         return KN_ERROR_MEMORY;

@@ -9,6 +9,8 @@
 /* Keeps one launch of a scatter short enough for drivers that end long ones. */
 #define SCATTER_STAGE_SOURCES 16384
 
+#define SHORT_PROGRAM 48 /* instructions; a longer one has enough loads of its own in flight */
+
 #define BITWISE [KN_OP_AND] = "$0 & $1", [KN_OP_OR] = "$0 | $1"
 #define EQUALITY [KN_OP_EQ] = "$0 == $1", [KN_OP_NE] = "$0 != $1"
 #define SELECTION [KN_OP_SELECT] = "select($2, $1, $0)"
@@ -49,15 +51,59 @@ static const char *element_type(const kn_source *source, int buffer) {
     return kn_dtype_name(dtype == KN_BOOL ? KN_U32 : kn_source_dtype(source, dtype));
 }
 
-static void write_map(kn_shader *shader) {
+void kn_shader_add_stage(kn_shader *shader, int64_t groups, double work) {
+    if (!KN_PUSH(shader->stages, ((kn_shader_stage){groups, work})))
+        shader->source.is_out_of_memory = true;
+}
+
+void kn_shader_constant(kn_shader *shader, const char *name, int64_t value) {
+    kn_text_append(&shader->source.functions, "const %s = %lldu;\n", name, (long long)value);
+}
+
+void kn_shader_flag(kn_shader *shader, const char *name, bool value) {
+    kn_text_append(&shader->source.functions, "const %s = %s;\n", name, value ? "true" : "false");
+}
+
+/* Appends the pattern for each value that is stored, with its name as $0. */
+static void for_stored_values(kn_source *source, const char *pattern) {
+    const kn_kernel *kernel = source->kernel;
+    bool is_listed[KN_MAX_INSTRUCTIONS] = {0};
+    for (int i = 0; i < kernel->store_count; i++) {
+        const int value = kernel->stores[i].value;
+        if (is_listed[value]) continue;
+        is_listed[value] = true;
+        const kn_dtype type = kn_source_dtype(source, kernel->instructions[value].type);
+        kn_source_expand(&source->body, pattern, kn_dtype_name(type), kn_term_of("v%d", value).text,
+                         NULL, NULL);
+    }
+}
+
+int kn_shader_write_elementwise(kn_shader *shader, const kn_shader_target *target) {
     kn_source *source = &shader->source;
+    const int length = source->kernel->instruction_count;
+    const int items = !target->unrolls ? 1 : length <= SHORT_PROGRAM ? 4 : 2;
     kn_source_named(source, "count", source->kernel->count);
-    kn_text_append(&source->body, "const THREADS = %du;\nfn compute(p: u32) {\n",
-                   KN_SHADER_THREADS);
-    kn_write_map(source);
-    kn_text_append(&source->body, "}\n%s", kn_wgsl_map);
-    shader->first_groups = kn_ceil_div(source->kernel->count, KN_SHADER_THREADS);
-    shader->first_work = kn_shader_scalar_work(source->kernel);
+    kn_shader_constant(shader, "ITEMS", items);
+    kn_text_append(&source->body, "struct Results {\n");
+    for_stored_values(source, "$0: $T,\n");
+    kn_text_append(&source->body, "}\nfn compute(p: u32, product: f32) -> Results {\n");
+    for (int i = 0; i < length; i++) kn_write_instruction(source, i, "p");
+    kn_text_append(&source->body, "return Results(");
+    for_stored_values(source, "$0, ");
+    kn_text_append(&source->body, ");\n}\nfn store(p: u32, results: Results) {\n");
+    for_stored_values(source, "let $0 = results.$0;\n");
+    kn_write_stores(source, KN_LEVEL_FULL, "p");
+    kn_text_append(&source->body, "}\n%s", kn_wgsl_elementwise);
+    return items;
+}
+
+static void write_map(kn_shader *shader, const kn_shader_target *target) {
+    const kn_kernel *kernel = shader->source.kernel;
+    const int64_t items = kn_shader_write_elementwise(shader, target);
+    kn_shader_constant(shader, "THREADS", KN_SHADER_THREADS);
+    kn_text_append(&shader->source.body, "%s", kn_wgsl_map);
+    kn_shader_add_stage(shader, kn_ceil_div(kernel->count, items * KN_SHADER_THREADS),
+                        kn_shader_scalar_work(kernel));
 }
 
 static void write_reduction(kn_shader *shader, const kn_shader_target *target) {
@@ -69,11 +115,11 @@ static void write_reduction(kn_shader *shader, const kn_shader_target *target) {
     kn_write_reduction(source);
     kn_text_append(&source->body, "}\n%s%s", kn_wgsl_reduce,
                    source->kernel->kind == KN_KERNEL_REDUCE ? kn_wgsl_reduce_parts : "");
-    shader->stages = plan.chunks > 1 ? 2 : 1;
-    shader->first_groups = plan.groups * plan.chunks;
-    shader->later_groups = plan.groups;
-    shader->first_work = kn_shader_scalar_work(source->kernel);
-    shader->later_work = KN_ACCESS_WORK * (double)plan.workspace_bytes / sizeof(float);
+    kn_shader_add_stage(shader, plan.groups * plan.chunks, kn_shader_scalar_work(source->kernel));
+    if (plan.chunks > 1) {
+        kn_shader_add_stage(shader, plan.groups,
+                            KN_ACCESS_WORK * (double)plan.workspace_bytes / sizeof(float));
+    }
     shader->workspace_bytes = plan.workspace_bytes;
 }
 
@@ -123,12 +169,13 @@ static void write_scatter(kn_shader *shader, const kn_shader_target *target) {
     kn_source_named(source, "owners", lanes * segments);
     write_scatter_functions(source);
     kn_text_append(&source->body, "const THREADS = %du;\n%s", KN_SHADER_THREADS, kn_wgsl_scatter);
-    shader->stages = 1 + kn_ceil_div(shape->sources, SCATTER_STAGE_SOURCES);
-    shader->first_groups = KN_MAX(kn_ceil_div(copied, KN_SHADER_THREADS), 1);
-    shader->later_groups = kn_ceil_div(lanes * segments, KN_SHADER_THREADS);
-    shader->first_work = 2 * KN_ACCESS_WORK * (double)copied;
-    shader->later_work = KN_ACCESS_WORK * (double)(lanes * segments) *
-                         (double)KN_MIN(shape->sources, SCATTER_STAGE_SOURCES);
+    kn_shader_add_stage(shader, KN_MAX(kn_ceil_div(copied, KN_SHADER_THREADS), 1),
+                        2 * KN_ACCESS_WORK * (double)copied);
+    for (int64_t first = 0; first < shape->sources; first += SCATTER_STAGE_SOURCES) {
+        kn_shader_add_stage(shader, kn_ceil_div(lanes * segments, KN_SHADER_THREADS),
+                            KN_ACCESS_WORK * (double)(lanes * segments) *
+                                (double)KN_MIN(shape->sources, SCATTER_STAGE_SOURCES));
+    }
 }
 
 bool kn_shader_claims(void *device, const kn_claim *claim) {
@@ -178,7 +225,6 @@ kn_status kn_shader_write(kn_shader *shader, const kn_kernel *kernel,
                           const kn_shader_target *target) {
     *shader = (kn_shader){
         .source = {.dialect = &wgsl, .kernel = kernel, .has_int64 = target->has_int64},
-        .stages = 1,
     };
     if (uses_f64(kernel)) {
         return kn_fail(KN_ERROR_UNSUPPORTED, "WebGPU has no f64; cast to f32, or use the CPU");
@@ -187,7 +233,7 @@ kn_status kn_shader_write(kn_shader *shader, const kn_kernel *kernel,
     kn_source_named(&shader->source, "first_group", 0);
     kn_source_named(&shader->source, "zero", 0);
     switch (kernel->kind) {
-    case KN_KERNEL_MAP: write_map(shader); break;
+    case KN_KERNEL_MAP: write_map(shader, target); break;
     case KN_KERNEL_REDUCE:
     case KN_KERNEL_ROW: write_reduction(shader, target); break;
     case KN_KERNEL_SCATTER: write_scatter(shader, target); break;
@@ -208,4 +254,5 @@ kn_status kn_shader_write(kn_shader *shader, const kn_kernel *kernel,
 void kn_shader_free(kn_shader *shader) {
     kn_source_free(&shader->source);
     kn_text_free(&shader->text);
+    kn_free(shader->stages.items);
 }

@@ -7,10 +7,12 @@
 
 /* The files of wgsl/, embedded by the build. */
 extern const char kn_wgsl_words[], kn_wgsl_int64[], kn_wgsl_integer[], kn_wgsl_float[],
-    kn_wgsl_map[], kn_wgsl_reduce[], kn_wgsl_reduce_parts[], kn_wgsl_scatter[], kn_wgsl_product[],
-    kn_wgsl_product_direct[], kn_wgsl_product_tiled[], kn_wgsl_product_wide[], kn_wgsl_matmul[],
-    kn_wgsl_conv[], kn_wgsl_conv_forward[], kn_wgsl_conv_input_gradient[],
-    kn_wgsl_conv_weight_gradient[], kn_wgsl_quantized[];
+    kn_wgsl_elementwise[], kn_wgsl_map[], kn_wgsl_reduce[], kn_wgsl_reduce_parts[],
+    kn_wgsl_scatter[], kn_wgsl_custom[], kn_wgsl_quantized[];
+extern const char kn_wgsl_product[], kn_wgsl_product_order[], kn_wgsl_product_direct[],
+    kn_wgsl_product_tiled[], kn_wgsl_matmul[], kn_wgsl_conv[], kn_wgsl_conv_landing[],
+    kn_wgsl_conv_forward[], kn_wgsl_conv_input_gradient[], kn_wgsl_conv_weight_gradient[],
+    kn_wgsl_strip[], kn_wgsl_strip_conv[], kn_wgsl_strip_weight_gradient[];
 
 #define KN_SHADER_THREADS 256
 
@@ -23,22 +25,33 @@ extern const char kn_wgsl_words[], kn_wgsl_int64[], kn_wgsl_integer[], kn_wgsl_f
 #define KN_ACCESS_WORK 16.0
 #define KN_INSTRUCTION_WORK 8.0 /* between an addition and a logarithm */
 
+/* The constants of wgsl/product/product_tiled.wgsl. */
+typedef struct kn_shader_tile {
+    int lanes_m, lanes_n, quads_m, quads_n, depth, slabs;
+} kn_shader_tile;
+
 typedef struct kn_shader_target {
     bool has_int64, is_software;
+    bool unrolls;              /* a software driver would spend longer compiling than it saves */
     int64_t busy_threads;      /* how many fill the device */
     int64_t coalesced_threads; /* how many neighbours share one read of memory */
     uint64_t max_workspace_bytes;
-    bool halves_rows, halves_columns; /* of the tile of product_tiled.wgsl */
-    int64_t least_wide_tiles;         /* from which a GEMM takes product_wide.wgsl; 0 is never */
+    uint32_t shared_memory_bytes;
+    kn_shader_tile tile;      /* zeroed, a rule chooses it */
+    int64_t least_wide_tiles; /* of 128 by 128, from which that rule takes them; 0 is never */
 } kn_shader_target;
+
+typedef struct kn_shader_stage {
+    int64_t groups;
+    double work; /* of them all */
+} kn_shader_stage;
 
 /* Binding 0 holds the arguments; then come the kernel's buffers, and the workspace if it has one. A
  * kernel runs in stages, each a dispatch of the same shader: split-K has two. */
 typedef struct kn_shader {
     kn_source source;
-    kn_text text; /* to follow the prelude */
-    int64_t stages, first_groups, later_groups;
-    double first_work, later_work; /* of all the workgroups of a stage */
+    kn_text text; /* to follow the prelude, once it is unrolled */
+    KN_VECTOR(kn_shader_stage) stages;
     size_t workspace_bytes;
 } kn_shader;
 
@@ -57,6 +70,14 @@ static inline double kn_shader_scalar_work(const kn_kernel *kernel) {
     return (double)kernel->count * (KN_ACCESS_WORK * kernel->buffer_count +
                                     KN_INSTRUCTION_WORK * kernel->instruction_count);
 }
+
+/* For the writers of each kind of kernel. */
+void kn_shader_add_stage(kn_shader *shader, int64_t groups, double work);
+void kn_shader_constant(kn_shader *shader, const char *name, int64_t value);
+void kn_shader_flag(kn_shader *shader, const char *name, bool value);
+
+/* Adds the kernel's scalar program and wgsl/elementwise.wgsl, and gives its ITEMS. */
+int kn_shader_write_elementwise(kn_shader *shader, const kn_shader_target *target);
 
 /* The part of kn_shader_write for matmul and convolutions. */
 kn_status kn_shader_write_product(kn_shader *shader, const kn_shader_target *target);

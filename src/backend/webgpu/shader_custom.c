@@ -42,11 +42,11 @@ void kn_shader_write_custom(kn_shader *shader) {
     for (int i = 0; i < claim->setting_count; i++)
         settings[i] = (int64_t)kn_scalar_bits(claim->settings[i], KN_F32);
     write_table(source, "setting", "f32", settings, claim->setting_count);
-    kn_text_append(&source->body, "const THREADS = %du;\nfn compute(p: u32) { run(p); }\n%s\n%s",
-                   KN_SHADER_THREADS, kernels->options.wgsl, kn_wgsl_map);
-    shader->first_groups = kn_ceil_div(items, KN_SHADER_THREADS);
+    kn_shader_constant(shader, "THREADS", KN_SHADER_THREADS);
+    kn_text_append(&source->body, "%s\n%s", kernels->options.wgsl, kn_wgsl_custom);
     /* What an item does is unknown, but together they are likely to touch every element. */
-    shader->first_work = ITEM_WORK * (double)items;
+    double work = ITEM_WORK * (double)items;
     for (int i = 0; i < source->kernel->buffer_count; i++)
-        shader->first_work += KN_ACCESS_WORK * (double)source->kernel->buffers[i].count;
+        work += KN_ACCESS_WORK * (double)source->kernel->buffers[i].count;
+    kn_shader_add_stage(shader, kn_ceil_div(items, KN_SHADER_THREADS), work);
 }

@@ -29,6 +29,6 @@ void kn_shader_write_quantized(kn_shader *shader) {
                    KN_SHADER_THREADS, LANES, shape.bits, tensors[KN_QUANTIZED_X].buffer,
                    tensors[KN_QUANTIZED_WORDS].buffer, tensors[KN_QUANTIZED_SCALES].buffer,
                    tensors[KN_QUANTIZED_Y].buffer, kn_wgsl_quantized);
-    shader->first_groups = shape.m * kn_ceil_div(shape.n, KN_SHADER_THREADS / LANES);
-    shader->first_work = KN_ACCESS_WORK * (double)(shape.m * shape.n) * (double)shape.k;
+    kn_shader_add_stage(shader, shape.m * kn_ceil_div(shape.n, KN_SHADER_THREADS / LANES),
+                        KN_ACCESS_WORK * (double)(shape.m * shape.n) * (double)shape.k);
 }

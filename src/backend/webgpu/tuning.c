@@ -2,6 +2,7 @@
  * candidates is a shape of tile; its ranks differ in split-K, which needs no new shader. */
 #include "backend/tune/product.h"
 #include "backend/webgpu/device.h"
+#include "backend/webgpu/shader_product.h"
 #include "base/hash.h"
 #include "base/settings.h"
 #include "base/system.h"
@@ -9,13 +10,16 @@
 #include <math.h>
 #include <string.h>
 
-#define FAMILIES 5
-#define WIDE_FAMILY 4
+#define FAMILIES ((int)KN_COUNT_OF(tiles))
 #define RANKS 4
 #define MOST_ELEMENTS (1 << 24) /* of a trial's buffers, which the host fills and reads */
 #define COPIES 16 /* in one run of a quick kernel, to hide the submission's own time */
 #define QUICK_SECONDS 2e-3
 #define SECONDS_FOR_A_PRODUCT 0.5
+
+static const kn_shader_tile tiles[] = {{16, 16, 1, 1, 16, 1}, {8, 16, 1, 1, 16, 1},
+                                       {16, 8, 1, 1, 16, 1},  {8, 8, 1, 1, 16, 1},
+                                       {16, 16, 2, 2, 8, 2},  {16, 16, 2, 1, 16, 2}};
 
 /* A program that repeats one kernel, on scratch buffers. */
 typedef struct trial_rig {
@@ -31,9 +35,7 @@ static kn_shader_target target_of(const kn_webgpu *gpu, kn_candidate candidate) 
     static const int sixteenths[RANKS] = {16, 4, 1, 64};
     kn_shader_target target = gpu->target;
     if (candidate.family == KN_BY_RULE) return target;
-    target.halves_rows = candidate.family & 1;
-    target.halves_columns = candidate.family & 2;
-    target.least_wide_tiles = candidate.family == WIDE_FAMILY;
+    target.tile = tiles[candidate.family];
     target.busy_threads = target.busy_threads * sixteenths[candidate.rank] / 16;
     return target;
 }
@@ -116,7 +118,7 @@ static bool run_trial(void *context, kn_candidate candidate, kn_trial *result) {
 }
 
 static bool is_worth_tuning(const kn_webgpu *gpu, const kn_kernel *kernel) {
-    if (!kn_is_product(kernel)) return false;
+    if (!kn_is_product(kernel) || kn_has_small_groups(kernel)) return false;
     int64_t elements = 0;
     for (int i = 0; i < kernel->buffer_count; i++) elements += kernel->buffers[i].count;
     return elements <= MOST_ELEMENTS && kn_product_terms(kernel) >= gpu->least_tuned_terms;

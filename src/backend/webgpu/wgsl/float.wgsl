@@ -80,11 +80,13 @@ struct Exponential { rest: f32, exponent: i32 }
 
 fn exponential(x: f32) -> Exponential {
     let bounded = clamp(x, -200.0, 200.0);
-    let n = round(bounded * (1.0 / LN2));
-    // n is spelled in two ways, or the compiler merges the two products and loses the low bits.
-    let r = fma(f32(i32(n)), -LN2_LOW, fma(n, -LN2_HIGH, bounded));
+    // Adding 1.5 * 2^23 rounds to a whole number in the low bits, faster than a conversion does.
+    let shifted = as_rounded(fma(bounded, 1.0 / LN2, 0x1.8p23));
+    let n = as_rounded(shifted - 0x1.8p23);
+    // The first step is hidden, or the compiler merges the two products and loses the low bits.
+    let r = fma(n, -LN2_LOW, as_rounded(fma(n, -LN2_HIGH, bounded)));
     let tail = 1.0 / 24.0 + r * (1.0 / 120.0 + r * (1.0 / 720.0 + r * (1.0 / 5040.0)));
-    return Exponential(r + r * r * (0.5 + r * (1.0 / 6.0 + r * tail)), i32(n));
+    return Exponential(r + r * r * (0.5 + r * (1.0 / 6.0 + r * tail)), bitcast<i32>(shifted) - 0x4B400000);
 }
 
 fn exp_f32(x: f32) -> f32 {

@@ -20,7 +20,7 @@ fn scatter(number: u32) {
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(num_workgroups) grid: vec3<u32>,
         @builtin(local_invocation_index) thread: u32) {
     let number = group_number(id, grid) * THREADS + thread;
-    if args.stage == 0u {
+    if stage_of(id) == 0u {
         if number < args.count { copy_base(number); }
     } else if number < args.owners {
         scatter(number);

@@ -48,3 +48,7 @@ fn philox(address: wide, seed: wide, stream: wide) -> u32 {
 // A launch may need more workgroups than one axis holds, so they are numbered over two. A long one
 // is cut into several dispatches.
 fn group_number(id: vec3<u32>, grid: vec3<u32>) -> u32 { return args.first_group + id.y * grid.x + id.x; }
+
+// id.z is 0. Mesa's software driver compiles a shader again at every dispatch if an argument alone
+// decides that half of it is not run.
+fn stage_of(id: vec3<u32>) -> u32 { return args.stage + id.z; }

@@ -2,12 +2,10 @@
 // filled. A tap is one element of the kernel. A negative coordinate wraps to a large one, so one
 // comparison finds the padding on both sides.
 
-const TABULATES_LINES = true;
-
 fn input_size() -> vec3<u32> { return vec3(args.input_z, args.input_y, args.input_x); }
 fn output_size() -> vec3<u32> { return vec3(args.output_z, args.output_y, args.output_x); }
 fn kernel_size() -> vec3<u32> { return vec3(args.kernel_z, args.kernel_y, args.kernel_x); }
-fn stride() -> vec3<u32> { return vec3(args.stride_z, args.stride_y, args.stride_x); }
+fn stride() -> vec3<u32> { return select(vec3(1u), vec3(args.stride_z, args.stride_y, args.stride_x), IS_STRIDED); }
 fn padding() -> vec3<u32> { return vec3(args.padding_z, args.padding_y, args.padding_x); }
 fn dilation() -> vec3<u32> { return vec3(args.dilation_z, args.dilation_y, args.dilation_x); }
 

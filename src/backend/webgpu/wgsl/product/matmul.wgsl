@@ -1,8 +1,6 @@
 // The GEMM operands of a matmul: matrices with any strides. Generated: a_batch(batch),
 // b_batch(batch).
 
-const TABULATES_LINES = false;
-
 fn a_is_deep() -> bool { return args.a_is_deep != 0u; }
 fn a_line(batch: u32, row: u32) -> Half { return Half(a_batch(batch) + row * args.a_line_stride, 0u, 0u, 0u); }
 fn a_depth(k: u32) -> Half { return Half(k * args.a_depth_stride, 0u, 0u, 0u); }
