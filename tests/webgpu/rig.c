@@ -19,11 +19,19 @@ const test_gpu *gpu_of(gpu_kind kind) {
         skip();
     }
     if (!gpus[kind].device) {
-        const kn_webgpu_variant cramped = {true, true, 3, false, true, CRAMPED_WORK},
-                                plain = {.tunes = kind == GPU_TUNED};
+        static const kn_webgpu_variant variants[] = {
+            [GPU_CRAMPED] = {.lacks_int64 = true,
+                             .plans_as_discrete = true,
+                             .max_workgroups = 3,
+                             .widens_tiles = true,
+                             .most_submitted_work = CRAMPED_WORK},
+            [GPU_DISCRETE] = {.plans_as_discrete = true,
+                              .max_workgroups = 3,
+                              .most_submitted_work = 8 * CRAMPED_WORK},
+            [GPU_TUNED] = {.tunes = true}};
         assert_ok(kn_set_max_bindings(kind == GPU_CRAMPED ? 4 : 0));
-        assert_ok(kn_webgpu_open(0, kind == GPU_CRAMPED ? cramped : plain, &gpus[kind].device,
-                                 &gpus[kind].limits));
+        assert_ok(kn_webgpu_open(0, variants[kind], &gpus[kind].device, &gpus[kind].limits));
+        assert_ok(kn_set_max_bindings(0));
     }
     return &gpus[kind];
 }

@@ -11,7 +11,9 @@ typedef enum gpu_kind {
     GPU_CRAMPED, /* 4 bindings, no 64-bit integers, 3 workgroups an axis, wide tiles, much splitting
                   */
     GPU_KIND_COUNT,
-    GPU_TUNED /* times every product, so no loop over the kinds reaches it */
+    /* No loop over the kinds reaches these. */
+    GPU_DISCRETE, /* the shaders of a large GPU, 3 workgroups an axis, much splitting */
+    GPU_TUNED     /* times every product */
 } gpu_kind;
 
 /* Of one submission on GPU_CRAMPED, so that most kernels are cut. */

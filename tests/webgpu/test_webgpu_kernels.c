@@ -81,6 +81,7 @@ static void check_scatter(gpu_kind gpu, kn_scatter_shape s) {
     s.index_buffer = rig_buffer(&r, KN_I64, sources, index, NULL);
     s.source_buffer = rig_buffer(&r, KN_F32, sources, source, NULL);
     s.destination_buffer = rig_buffer(&r, KN_F32, count, NULL, actual);
+    s.order_buffer = -1;
     s.base = strided(count, 1);
     s.index = s.source = strided(sources, 1);
     r.kernel.scatter = s;

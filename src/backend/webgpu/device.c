@@ -16,6 +16,7 @@
 #define MOST_ARGUMENT_BYTES 8192
 #define MOST_ROW_EXTENT 32768
 #define MOST_ROW_REDUCTIONS 8
+#define MOST_UNSORTED_SOURCES 256
 #define LEAST_WIDE_TILES 256 /* two for each processor of a large GPU */
 #define LEAST_TUNED_TERMS 5e7
 
@@ -149,11 +150,12 @@ static kn_limits limits_of(const WGPULimits *granted, bool has_int64) {
         .alignment = KN_MAX(granted->minStorageBufferOffsetAlignment, KN_ALIGNMENT),
         .max_row_extent = MOST_ROW_EXTENT,
         .max_row_reductions = MOST_ROW_REDUCTIONS,
+        .most_unsorted_sources = MOST_UNSORTED_SOURCES,
         .max_workgroups = granted->maxComputeWorkgroupsPerDimension,
         .shared_memory_bytes = granted->maxComputeWorkgroupStorageSize,
     };
     for (int kind = 0; kind < KN_KERNEL_KIND_COUNT; kind++)
-        limits.hidden_bindings[kind] = kn_shader_has_workspace((kn_kernel_kind)kind);
+        limits.hidden_bindings[kind] = kind == KN_KERNEL_REDUCE || kn_kernel_kinds[kind].is_product;
     for (int dtype = KN_BOOL; dtype < KN_DTYPE_COUNT; dtype++)
         limits.storage_bytes[dtype] = has_int64 && kn_dtype_size((kn_dtype)dtype) == 8 ? 8 : 4;
     limits.storage_bytes[KN_F64] = 0;
@@ -195,6 +197,7 @@ static kn_status request_device(kn_webgpu *gpu, const found_adapter *adapter,
                                      .is_software = adapter->about.is_software,
                                      .unrolls = speed != SOFTWARE,
                                      .shared_memory_bytes = gpu->limits.shared_memory_bytes,
+                                     .max_bindings = gpu->limits.max_bindings,
                                      .busy_threads = speed == DISCRETE     ? 1 << 18
                                                      : speed == INTEGRATED ? 1 << 14
                                                                            : 1 << 10,
@@ -255,6 +258,10 @@ static kn_status open_device(int adapter, void **device, kn_limits *limits) {
     return kn_webgpu_open(adapter, (kn_webgpu_variant){0}, device, limits);
 }
 
+static bool claims(void *device, const kn_claim *claim) {
+    return kn_shader_claims(claim, &((const kn_webgpu *)device)->target);
+}
+
 const kn_backend kn_webgpu_backend = {
     .name = "webgpu",
     .may_have_discrete_gpu = kn_may_have_discrete_gpu,
@@ -264,7 +271,7 @@ const kn_backend kn_webgpu_backend = {
     .release = kn_webgpu_release,
     .upload = kn_webgpu_upload,
     .download = kn_webgpu_download,
-    .claims = kn_shader_claims,
+    .claims = claims,
     .prepare = kn_webgpu_prepare,
     .extra_bytes = kn_webgpu_extra_bytes,
     .discard = kn_webgpu_discard,

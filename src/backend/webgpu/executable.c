@@ -87,7 +87,7 @@ static kn_status add_arguments(const kn_webgpu *gpu, gpu_executable *made, const
 static kn_status add_part(kn_webgpu *gpu, gpu_executable *made, const kn_shader *shader,
                           kernel_part part, int64_t groups) {
     const kn_kernel *described = shader->source.kernel;
-    const int storage_count = described->buffer_count + kn_shader_has_workspace(described->kind);
+    const int storage_count = described->buffer_count + (shader->workspace_type != NULL);
     if (storage_count > gpu->limits.max_bindings) {
         return kn_fail(KN_ERROR_UNSUPPORTED, "a %s kernel binds %d buffers; this device allows %d",
                        kn_kernel_kinds[described->kind].name, storage_count,
@@ -113,6 +113,7 @@ static kn_status add_stage(kn_webgpu *gpu, gpu_executable *made, const kn_shader
                            size_t stage) {
     const int64_t groups = shader->stages.items[stage].groups;
     const double work = shader->stages.items[stage].work;
+    if (!groups) return KN_OK;
     const double parts = fmin(fmax(ceil(work / gpu->most_submitted_work), 1), (double)groups);
     int64_t range = kn_ceil_div(groups, (int64_t)parts);
     /* The spare workgroups of a grid would repeat those of the next range, so only the last has

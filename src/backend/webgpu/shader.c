@@ -1,13 +1,10 @@
-/* WGSL's spelling of scalar ops, the shaders of elementwise, reduction and scatter kernels, and the
- * assembly of any shader from its bindings, generated code and a template of wgsl/. */
+/* WGSL's spelling of scalar ops, the shaders of elementwise and reduction kernels, and the assembly
+ * of any shader from its bindings, generated code and templates of wgsl/. */
 #include "backend/webgpu/shader.h"
 
 #include "backend/codegen/reduction.h"
 #include "backend/codegen/scalar.h"
 #include "base/error.h"
-
-/* Keeps one launch of a scatter short enough for drivers that end long ones. */
-#define SCATTER_STAGE_SOURCES 16384
 
 #define SHORT_PROGRAM 48 /* instructions; a longer one has enough loads of its own in flight */
 
@@ -28,11 +25,6 @@ static const kn_dialect wgsl = {
          [KN_OP_XOR] = "$0 ^ $1", [KN_OP_LT] = "$0 < $1", [KN_OP_LE] = "$0 <= $1"},
     .bool_ops = {BITWISE, EQUALITY, SELECTION, [KN_OP_XOR] = "$0 != $1"},
 };
-
-bool kn_shader_has_workspace(kn_kernel_kind kind) {
-    return kind != KN_KERNEL_MAP && kind != KN_KERNEL_ROW && kind != KN_KERNEL_SCATTER &&
-           kind != KN_KERNEL_CLAIM;
-}
 
 void kn_shader_prelude(kn_text *text, const kn_shader_target *target) {
     /* The software driver divides exactly, and lacks the fused multiply-add that refining needs. */
@@ -64,6 +56,26 @@ void kn_shader_flag(kn_shader *shader, const char *name, bool value) {
     kn_text_append(&shader->source.functions, "const %s = %s;\n", name, value ? "true" : "false");
 }
 
+void kn_shader_write_buffer(kn_shader *shader, const char *name, int buffer) {
+    kn_source *source = &shader->source;
+    const kn_dtype dtype = source->kernel->buffers[buffer].dtype;
+    const char *type = kn_dtype_name(dtype == KN_BOOL ? KN_U32 : kn_source_dtype(source, dtype));
+    const kn_term element = kn_term_of("b%d[address]", buffer);
+    kn_source_expand(&source->functions, "fn read_$0(address: u32) -> $T { return $T($1); }\n",
+                     type, name, element.text, NULL);
+    if (!source->kernel->buffers[buffer].is_written) return;
+    const kn_term value = kn_compute_dtype(dtype) == dtype
+                              ? kn_term_of("value")
+                              : kn_term_of("%s(narrow_%s(value))", element_type(source, buffer),
+                                           kn_dtype_name(dtype));
+    kn_source_expand(&source->functions, "fn write_$0(address: u32, value: $T) { $1 = $2; }\n",
+                     type, name, element.text, value.text);
+}
+
+int kn_shader_items(const kn_kernel *kernel, const kn_shader_target *target) {
+    return !target->unrolls ? 1 : kernel->instruction_count <= SHORT_PROGRAM ? 4 : 2;
+}
+
 /* Appends the pattern for each value that is stored, with its name as $0. */
 static void for_stored_values(kn_source *source, const char *pattern) {
     const kn_kernel *kernel = source->kernel;
@@ -78,28 +90,27 @@ static void for_stored_values(kn_source *source, const char *pattern) {
     }
 }
 
-int kn_shader_write_elementwise(kn_shader *shader, const kn_shader_target *target) {
+void kn_shader_write_elementwise(kn_shader *shader, const kn_shader_target *target) {
     kn_source *source = &shader->source;
-    const int length = source->kernel->instruction_count;
-    const int items = !target->unrolls ? 1 : length <= SHORT_PROGRAM ? 4 : 2;
     kn_source_named(source, "count", source->kernel->count);
-    kn_shader_constant(shader, "ITEMS", items);
+    kn_shader_constant(shader, "ITEMS", kn_shader_items(source->kernel, target));
     kn_text_append(&source->body, "struct Results {\n");
     for_stored_values(source, "$0: $T,\n");
     kn_text_append(&source->body, "}\nfn compute(p: u32, product: f32) -> Results {\n");
-    for (int i = 0; i < length; i++) kn_write_instruction(source, i, "p");
+    for (int i = 0; i < source->kernel->instruction_count; i++)
+        kn_write_instruction(source, i, "p");
     kn_text_append(&source->body, "return Results(");
     for_stored_values(source, "$0, ");
     kn_text_append(&source->body, ");\n}\nfn store(p: u32, results: Results) {\n");
     for_stored_values(source, "let $0 = results.$0;\n");
     kn_write_stores(source, KN_LEVEL_FULL, "p");
     kn_text_append(&source->body, "}\n%s", kn_wgsl_elementwise);
-    return items;
 }
 
 static void write_map(kn_shader *shader, const kn_shader_target *target) {
     const kn_kernel *kernel = shader->source.kernel;
-    const int64_t items = kn_shader_write_elementwise(shader, target);
+    const int64_t items = kn_shader_items(kernel, target);
+    kn_shader_write_elementwise(shader, target);
     kn_shader_constant(shader, "THREADS", KN_SHADER_THREADS);
     kn_text_append(&shader->source.body, "%s", kn_wgsl_map);
     kn_shader_add_stage(shader, kn_ceil_div(kernel->count, items * KN_SHADER_THREADS),
@@ -120,74 +131,30 @@ static void write_reduction(kn_shader *shader, const kn_shader_target *target) {
         kn_shader_add_stage(shader, plan.groups,
                             KN_ACCESS_WORK * (double)plan.workspace_bytes / sizeof(float));
     }
+    if (source->kernel->kind == KN_KERNEL_REDUCE) shader->workspace_type = "wide";
     shader->workspace_bytes = plan.workspace_bytes;
 }
 
-static void write_scatter_functions(kn_source *source) {
-    const kn_scatter_shape *shape = &source->kernel->scatter;
-    kn_write_access(source, "base_address", &shape->base);
-    kn_write_access(source, "index_address", &shape->index);
-    kn_write_access(source, "source_address", &shape->source);
-    kn_text_append(&source->body, "fn copy_base(p: u32) { b%d[p] = b%d[base_address(p)]; }\n",
-                   shape->destination_buffer, shape->base_buffer);
-    kn_text_append(&source->body,
-                   "fn index_at(p: u32) -> u32 {\n"
-                   "return clamp_index_%s(b%d[index_address(p)], args.extent - 1u);\n}\n",
-                   element_type(source, shape->index_buffer), shape->index_buffer);
-    const kn_term old = kn_term_of("b%d[address]", shape->destination_buffer);
-    const kn_term value = kn_term_of("b%d[source_address(p)]", shape->source_buffer);
-    const kn_dtype dtype = source->kernel->buffers[shape->destination_buffer].dtype;
-    kn_text_append(&source->body, "fn apply(address: u32, p: u32) { %s = ", old.text);
-    if (kn_compute_dtype(dtype) != dtype) {
-        kn_text_append(&source->body, "narrow_%s", kn_dtype_name(dtype));
-    }
-    kn_text_append(&source->body, "(");
-    if (shape->combine == KN_OP_SELECT) {
-        kn_text_append(&source->body, "%s", value.text);
-    } else {
-        kn_write_op(source, shape->combine, dtype, old.text, value.text, NULL);
-    }
-    kn_text_append(&source->body, "); }\n");
-}
-
-static void write_scatter(kn_shader *shader, const kn_shader_target *target) {
-    kn_source *source = &shader->source;
-    const kn_scatter_shape *shape = &source->kernel->scatter;
-    const int64_t lanes = shape->outer * shape->inner;
-    const int64_t segment_extent =
-        kn_ceil_div(shape->extent, KN_MAX(target->busy_threads / lanes, 1));
-    const int64_t segments = kn_ceil_div(shape->extent, segment_extent);
-    const int64_t copied =
-        shape->base_buffer == shape->destination_buffer ? 0 : lanes * shape->extent;
-    kn_source_named(source, "count", copied);
-    kn_source_named(source, "extent", shape->extent);
-    kn_source_named(source, "inner", shape->inner);
-    kn_source_named(source, "sources", shape->sources);
-    kn_source_named(source, "stage_sources", SCATTER_STAGE_SOURCES);
-    kn_source_named(source, "segments", segments);
-    kn_source_named(source, "segment_extent", segment_extent);
-    kn_source_named(source, "owners", lanes * segments);
-    write_scatter_functions(source);
-    kn_text_append(&source->body, "const THREADS = %du;\n%s", KN_SHADER_THREADS, kn_wgsl_scatter);
-    kn_shader_add_stage(shader, KN_MAX(kn_ceil_div(copied, KN_SHADER_THREADS), 1),
-                        2 * KN_ACCESS_WORK * (double)copied);
-    for (int64_t first = 0; first < shape->sources; first += SCATTER_STAGE_SOURCES) {
-        kn_shader_add_stage(shader, kn_ceil_div(lanes * segments, KN_SHADER_THREADS),
-                            KN_ACCESS_WORK * (double)(lanes * segments) *
-                                (double)KN_MIN(shape->sources, SCATTER_STAGE_SOURCES));
+bool kn_shader_claims(const kn_claim *claim, const kn_shader_target *target) {
+    const bool has_workspace =
+        claim->kind == KN_CLAIM_SORT || claim->kind == KN_CLAIM_ATTENTION_GRADIENT;
+    if (claim->input_count + claim->output_count + has_workspace > target->max_bindings)
+        return false;
+    switch (claim->kind) {
+    case KN_CLAIM_SORT: return kn_shader_claims_sort(claim, target);
+    case KN_CLAIM_ATTENTION:
+    case KN_CLAIM_ATTENTION_GRADIENT: return kn_shader_claims_attention(claim, target);
+    default: return kn_shader_claims_custom(claim) || kn_shader_claims_quantized(claim);
     }
 }
 
-bool kn_shader_claims(void *device, const kn_claim *claim) {
-    (void)device;
-    return kn_shader_claims_custom(claim) || kn_shader_claims_quantized(claim);
-}
-
-static void write_claim(kn_shader *shader) {
-    if (shader->source.kernel->claim->kind == KN_CLAIM_CUSTOM)
-        kn_shader_write_custom(shader);
-    else
-        kn_shader_write_quantized(shader);
+static void write_claim(kn_shader *shader, const kn_shader_target *target) {
+    switch (shader->source.kernel->claim->kind) {
+    case KN_CLAIM_SORT: kn_shader_write_sort(shader, target); break;
+    case KN_CLAIM_CUSTOM: kn_shader_write_custom(shader); break;
+    case KN_CLAIM_QUANTIZED_PRODUCT: kn_shader_write_quantized(shader); break;
+    default: kn_shader_write_attention(shader, target);
+    }
 }
 
 /* Every buffer is read_write: slots share regions, and wgpu refuses to bind one region both ways.
@@ -206,10 +173,8 @@ static void assemble(kn_shader *shader) {
                    kn_text_string(&source->fields));
     for (int i = 0; i < kernel->buffer_count; i++)
         declare_buffer(text, i, kn_term_of("b%d", i).text, element_type(source, i));
-    if (kn_shader_has_workspace(kernel->kind)) {
-        declare_buffer(text, kernel->buffer_count, "workspace",
-                       kernel->kind == KN_KERNEL_REDUCE ? "wide" : "f32");
-    }
+    if (shader->workspace_type)
+        declare_buffer(text, kernel->buffer_count, "workspace", shader->workspace_type);
     kn_text_append(text, "%s%s", kn_text_string(&source->functions), kn_text_string(&source->body));
 }
 
@@ -236,8 +201,8 @@ kn_status kn_shader_write(kn_shader *shader, const kn_kernel *kernel,
     case KN_KERNEL_MAP: write_map(shader, target); break;
     case KN_KERNEL_REDUCE:
     case KN_KERNEL_ROW: write_reduction(shader, target); break;
-    case KN_KERNEL_SCATTER: write_scatter(shader, target); break;
-    case KN_KERNEL_CLAIM: write_claim(shader); break;
+    case KN_KERNEL_SCATTER: kn_shader_write_scatter(shader, target); break;
+    case KN_KERNEL_CLAIM: write_claim(shader, target); break;
     default: KN_TRY(kn_shader_write_product(shader, target));
     }
     if (shader->workspace_bytes > target->max_workspace_bytes) {

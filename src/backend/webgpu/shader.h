@@ -8,11 +8,14 @@
 /* The files of wgsl/, embedded by the build. */
 extern const char kn_wgsl_words[], kn_wgsl_int64[], kn_wgsl_integer[], kn_wgsl_float[],
     kn_wgsl_elementwise[], kn_wgsl_map[], kn_wgsl_reduce[], kn_wgsl_reduce_parts[],
-    kn_wgsl_scatter[], kn_wgsl_custom[], kn_wgsl_quantized[];
+    kn_wgsl_scatter[], kn_wgsl_scatter_base[], kn_wgsl_scatter_sorted[], kn_wgsl_sort[],
+    kn_wgsl_custom[], kn_wgsl_quantized[];
 extern const char kn_wgsl_product[], kn_wgsl_product_order[], kn_wgsl_product_direct[],
     kn_wgsl_product_tiled[], kn_wgsl_matmul[], kn_wgsl_conv[], kn_wgsl_conv_landing[],
     kn_wgsl_conv_forward[], kn_wgsl_conv_input_gradient[], kn_wgsl_conv_weight_gradient[],
     kn_wgsl_strip[], kn_wgsl_strip_conv[], kn_wgsl_strip_weight_gradient[];
+extern const char kn_wgsl_attention[], kn_wgsl_attention_products[], kn_wgsl_attention_sums[],
+    kn_wgsl_attention_forward[], kn_wgsl_attention_backward[];
 
 #define KN_SHADER_THREADS 256
 
@@ -37,6 +40,7 @@ typedef struct kn_shader_target {
     int64_t coalesced_threads; /* how many neighbours share one read of memory */
     uint64_t max_workspace_bytes;
     uint32_t shared_memory_bytes;
+    int max_bindings;
     kn_shader_tile tile;      /* zeroed, a rule chooses it */
     int64_t least_wide_tiles; /* of 128 by 128, from which that rule takes them; 0 is never */
 } kn_shader_target;
@@ -52,10 +56,9 @@ typedef struct kn_shader {
     kn_source source;
     kn_text text; /* to follow the prelude, once it is unrolled */
     KN_VECTOR(kn_shader_stage) stages;
+    const char *workspace_type; /* of its elements; NULL if the shader binds none */
     size_t workspace_bytes;
 } kn_shader;
-
-bool kn_shader_has_workspace(kn_kernel_kind kind);
 
 /* The functions that every shader of a target may call. */
 void kn_shader_prelude(kn_text *text, const kn_shader_target *target);
@@ -65,29 +68,46 @@ kn_status kn_shader_write(kn_shader *shader, const kn_kernel *kernel,
                           const kn_shader_target *target);
 void kn_shader_free(kn_shader *shader);
 
-/* The estimated work of the kernel's instructions, over all positions. */
+/* The estimated work of the kernel's instructions, at one position and at all. */
+static inline double kn_position_work(const kn_kernel *kernel) {
+    return KN_ACCESS_WORK * kernel->buffer_count + KN_INSTRUCTION_WORK * kernel->instruction_count;
+}
+
 static inline double kn_shader_scalar_work(const kn_kernel *kernel) {
-    return (double)kernel->count * (KN_ACCESS_WORK * kernel->buffer_count +
-                                    KN_INSTRUCTION_WORK * kernel->instruction_count);
+    return (double)kernel->count * kn_position_work(kernel);
 }
 
 /* For the writers of each kind of kernel. */
+
+/* A stage without workgroups is not dispatched, but keeps its number. */
 void kn_shader_add_stage(kn_shader *shader, int64_t groups, double work);
 void kn_shader_constant(kn_shader *shader, const char *name, int64_t value);
 void kn_shader_flag(kn_shader *shader, const char *name, bool value);
 
-/* Adds the kernel's scalar program and wgsl/elementwise.wgsl, and gives its ITEMS. */
-int kn_shader_write_elementwise(kn_shader *shader, const kn_shader_target *target);
+/* Adds read_NAME(address), and for a buffer that is written write_NAME(address, value). Both use
+ * its compute type, or u32 for bool. */
+void kn_shader_write_buffer(kn_shader *shader, const char *name, int buffer);
 
-/* The part of kn_shader_write for matmul and convolutions. */
+/* At how many positions a thread runs the kernel's scalar program at once: 1, 2 or 4. */
+int kn_shader_items(const kn_kernel *kernel, const kn_shader_target *target);
+
+/* Adds that program and wgsl/elementwise.wgsl. */
+void kn_shader_write_elementwise(kn_shader *shader, const kn_shader_target *target);
+
+/* The parts of kn_shader_write for matmul and convolutions, and for scatter. */
 kn_status kn_shader_write_product(kn_shader *shader, const kn_shader_target *target);
+void kn_shader_write_scatter(kn_shader *shader, const kn_shader_target *target);
 
-bool kn_shader_claims(void *device, const kn_claim *claim);
+bool kn_shader_claims(const kn_claim *claim, const kn_shader_target *target);
 
 /* For each kind of claim. */
 bool kn_shader_claims_custom(const kn_claim *claim);
 void kn_shader_write_custom(kn_shader *shader);
 bool kn_shader_claims_quantized(const kn_claim *claim);
 void kn_shader_write_quantized(kn_shader *shader);
+bool kn_shader_claims_sort(const kn_claim *claim, const kn_shader_target *target);
+void kn_shader_write_sort(kn_shader *shader, const kn_shader_target *target);
+bool kn_shader_claims_attention(const kn_claim *claim, const kn_shader_target *target);
+void kn_shader_write_attention(kn_shader *shader, const kn_shader_target *target);
 
 #endif

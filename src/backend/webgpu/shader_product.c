@@ -177,10 +177,9 @@ kn_status kn_shader_write_product(kn_shader *shader, const kn_shader_target *tar
     kn_source *source = &shader->source;
     kn_gemm shape = kn_gemm_of(source->kernel);
     kn_shader_write_elementwise(shader, target);
-    kn_text_append(&source->body,
-                   "fn read_a(address: u32) -> f32 { return b%d[address]; }\n"
-                   "fn read_b(address: u32) -> f32 { return b%d[address]; }\n",
-                   shape.a_buffer, shape.b_buffer);
+    kn_shader_write_buffer(shader, "a", shape.a_buffer);
+    kn_shader_write_buffer(shader, "b", shape.b_buffer);
+    shader->workspace_type = "f32";
     if (kn_is_conv(source->kernel)) KN_TRY(kn_shader_write_conv(shader));
     if (kn_has_small_groups(source->kernel)) {
         kn_shader_write_small_groups(shader, target);

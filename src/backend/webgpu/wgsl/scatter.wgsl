@@ -1,6 +1,7 @@
 // Scatter without atomics, so that runs repeat. Stage 0 copies the base. In each later stage, a
 // thread owns one segment of the destination along the indexed axis, and applies in order those of
-// the stage's sources that fall into it. Generated: copy_base(p), index_at(p), apply(address, p).
+// the stage's sources that fall into it.
+// Generated: index_at(p), source_address(p), combine(a, b), and the buffers' functions.
 
 fn scatter(number: u32) {
     let inner = number % args.inner;
@@ -11,7 +12,8 @@ fn scatter(number: u32) {
         let p = (outer * args.sources + j) * args.inner + inner;
         let index = index_at(p);
         if index - start < args.segment_extent {
-            apply((outer * args.extent + index) * args.inner + inner, p);
+            let address = (outer * args.extent + index) * args.inner + inner;
+            write_destination(address, combine(read_destination(address), read_source(source_address(p))));
         }
     }
 }
@@ -19,9 +21,10 @@ fn scatter(number: u32) {
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(num_workgroups) grid: vec3<u32>,
         @builtin(local_invocation_index) thread: u32) {
-    let number = group_number(id, grid) * THREADS + thread;
+    let group = group_number(id, grid);
+    let number = group * THREADS + thread;
     if stage_of(id) == 0u {
-        if number < args.count { copy_base(number); }
+        copy_base(group, thread);
     } else if number < args.owners {
         scatter(number);
     }

@@ -52,3 +52,10 @@ fn group_number(id: vec3<u32>, grid: vec3<u32>) -> u32 { return args.first_group
 // id.z is 0. Mesa's software driver compiles a shader again at every dispatch if an argument alone
 // decides that half of it is not run.
 fn stage_of(id: vec3<u32>) -> u32 { return args.stage + id.z; }
+
+// A thread's row and column in a workgroup. Four neighbours take two rows by two columns: NVIDIA's
+// workgroup memory serves a vec4 faster if a neighbour reads the same one.
+fn lane_in_squares(thread: u32, columns: u32) -> vec2<u32> {
+    let square = thread / 4u;
+    return 2u * vec2(square / (columns / 2u), square % (columns / 2u)) + vec2(thread / 2u % 2u, thread % 2u);
+}

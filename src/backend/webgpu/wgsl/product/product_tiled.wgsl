@@ -90,13 +90,6 @@ fn multiply(batch: u32, corner: vec2<u32>, thread: u32, lane: vec2<u32>, first: 
     }
 }
 
-// Four neighbouring threads take two rows by two columns: NVIDIA's shared memory serves a vec4 twice
-// as fast if a neighbour reads the same one.
-fn lane_of(thread: u32) -> vec2<u32> {
-    let square = thread / 4u;
-    return 2u * vec2(square / (LANES_N / 2u), square % (LANES_N / 2u)) + vec2(thread / 2u % 2u, thread % 2u);
-}
-
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(num_workgroups) grid: vec3<u32>,
         @builtin(local_invocation_index) thread: u32) {
@@ -105,7 +98,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(num_workgroups) grid: vec
     let batch = layer % args.batches;
     let chunk = layer / args.batches;
     let corner = vec2(group / args.tiles_n % args.tiles_m * QUARTER_M, group % args.tiles_n * QUARTER_N) * 4u;
-    let lane = lane_of(thread);
+    let lane = lane_in_squares(thread, LANES_N);
     let is_summing = stage_of(id) == 1u;
     if is_summing {
         sums[0][0] = sums_of_parts(summed_positions(group, thread));
