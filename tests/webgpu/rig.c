@@ -21,6 +21,7 @@ const test_gpu *gpu_of(gpu_kind kind) {
     if (!gpus[kind].device) {
         static const kn_webgpu_variant variants[] = {
             [GPU_CRAMPED] = {.lacks_int64 = true,
+                             .lacks_f16 = true,
                              .plans_as_discrete = true,
                              .max_workgroups = 3,
                              .widens_tiles = true,
@@ -116,7 +117,7 @@ void rig_output(rig *r, int value, kn_dtype dtype, void *data) {
 
 const kn_program *rig_program(rig *r, int repeats) {
     uint8_t sizes[KN_DTYPE_COUNT];
-    for (int i = 0; i < KN_DTYPE_COUNT; i++) sizes[i] = KN_MAX(r->gpu->limits.storage_bytes[i], 4);
+    for (int i = 0; i < KN_DTYPE_COUNT; i++) sizes[i] = KN_MAX(r->gpu->limits.storage_bytes[i], 2);
     kn_lone_program_init(&r->lone, &r->kernel, sizes, repeats);
     r->lone.slots[0].offset = r->first_offset;
     return &r->lone.program;

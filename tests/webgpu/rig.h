@@ -8,8 +8,7 @@
 
 typedef enum gpu_kind {
     GPU_PLAIN,
-    GPU_CRAMPED, /* 4 bindings, no 64-bit integers, 3 workgroups an axis, wide tiles, much splitting
-                  */
+    GPU_CRAMPED, /* 4 bindings, no i64 or f16, 3 workgroups an axis, wide tiles, much splitting */
     GPU_KIND_COUNT,
     /* No loop over the kinds reaches these. */
     GPU_DISCRETE, /* the shaders of a large GPU, 3 workgroups an axis, much splitting */

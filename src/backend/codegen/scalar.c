@@ -143,6 +143,10 @@ static void write_cast(kn_source *source, kn_dtype to, kn_dtype from, const char
     }
 }
 
+static bool needs_conversion(const kn_source *source, int buffer) {
+    return source->converts_f16 && source->kernel->buffers[buffer].dtype == KN_F16;
+}
+
 static void write_load(kn_source *source, const kn_instruction *load, const char *position) {
     const kn_kernel *kernel = source->kernel;
     kn_term address = address_term(source, load->access, position, false);
@@ -157,6 +161,7 @@ static void write_load(kn_source *source, const kn_instruction *load, const char
         address = kn_term_of("min_u32(%s, %s)", address.text,
                              kn_source_word(source, kernel->buffers[load->buffer].count - 1).text);
     }
+    if (needs_conversion(source, load->buffer)) kn_text_append(&source->body, "f32");
     kn_text_append(&source->body, "%s(b%d[%s])", load->type == KN_BOOL ? "is_true_u32" : "",
                    load->buffer, address.text);
 }
@@ -228,14 +233,14 @@ void kn_write_stores(kn_source *source, kn_level level, const char *position) {
         const kn_dtype dtype = kernel->buffers[store->buffer].dtype;
         kn_text_append(&source->body, "b%d[%s] = ", store->buffer,
                        address_term(source, store->access, position, false).text);
-        write_cast(source, dtype == KN_BOOL ? KN_U32 : dtype,
-                   kernel->instructions[store->value].type, kn_term_of("v%d", store->value).text);
+        const kn_term value = kn_term_of("v%d", store->value);
+        if (needs_conversion(source, store->buffer)) {
+            kn_source_expand(&source->body, source->dialect->convert, "f16", value.text, NULL,
+                             NULL);
+        } else {
+            write_cast(source, dtype == KN_BOOL ? KN_U32 : dtype,
+                       kernel->instructions[store->value].type, value.text);
+        }
         kn_text_append(&source->body, ";\n");
     }
-}
-
-void kn_write_map(kn_source *source) {
-    for (int i = 0; i < source->kernel->instruction_count; i++)
-        kn_write_instruction(source, i, "p");
-    kn_write_stores(source, KN_LEVEL_FULL, "p");
 }

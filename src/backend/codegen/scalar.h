@@ -21,7 +21,4 @@ kn_term kn_constant_term(kn_source *source, kn_dtype dtype, uint64_t bits);
 void kn_write_instruction(kn_source *source, int index, const char *position);
 void kn_write_stores(kn_source *source, kn_level level, const char *position);
 
-/* The statements of an elementwise kernel or an epilogue, for the position `p`. */
-void kn_write_map(kn_source *source);
-
 #endif

@@ -46,11 +46,12 @@ typedef struct kn_run_argument {
     kn_word_kind kind;
 } kn_run_argument;
 
-/* Zero it, then set the first three fields. */
+/* Zero it, then set the first four fields. */
 typedef struct kn_source {
     const kn_dialect *dialect;
     const kn_kernel *kernel;
-    bool has_int64; /* If not, i64 and u64 are computed and stored in 32 bits. */
+    bool has_int64;    /* If not, i64 and u64 are computed and stored in 32 bits. */
+    bool converts_f16; /* Buffers of f16 have that type, and the dialect converts to it. */
 
     kn_text fields, functions, body;
     KN_VECTOR(uint32_t) words;

@@ -139,7 +139,7 @@ static void on_device(WGPURequestDeviceStatus status, WGPUDevice device, WGPUStr
     if (status != WGPURequestDeviceStatus_Success) record(gpu, KN_ERROR_DEVICE, message);
 }
 
-static kn_limits limits_of(const WGPULimits *granted, bool has_int64) {
+static kn_limits limits_of(const WGPULimits *granted, bool has_int64, bool has_f16) {
     kn_limits limits = {
         .max_bindings = (int)granted->maxStorageBuffersPerShaderStage,
         .max_argument_bytes = MOST_ARGUMENT_BYTES,
@@ -151,6 +151,7 @@ static kn_limits limits_of(const WGPULimits *granted, bool has_int64) {
         .max_row_extent = MOST_ROW_EXTENT,
         .max_row_reductions = MOST_ROW_REDUCTIONS,
         .most_unsorted_sources = MOST_UNSORTED_SOURCES,
+        .narrow_products = 1U << KN_F16 | 1U << KN_BF16,
         .max_workgroups = granted->maxComputeWorkgroupsPerDimension,
         .shared_memory_bytes = granted->maxComputeWorkgroupStorageSize,
     };
@@ -158,6 +159,7 @@ static kn_limits limits_of(const WGPULimits *granted, bool has_int64) {
         limits.hidden_bindings[kind] = kind == KN_KERNEL_REDUCE || kn_kernel_kinds[kind].is_product;
     for (int dtype = KN_BOOL; dtype < KN_DTYPE_COUNT; dtype++)
         limits.storage_bytes[dtype] = has_int64 && kn_dtype_size((kn_dtype)dtype) == 8 ? 8 : 4;
+    if (has_f16) limits.storage_bytes[KN_F16] = 2;
     limits.storage_bytes[KN_F64] = 0;
     return limits;
 }
@@ -173,9 +175,12 @@ static kn_status request_device(kn_webgpu *gpu, const found_adapter *adapter,
     const WGPUFeatureName int64 = (WGPUFeatureName)WGPUNativeFeature_ShaderInt64;
     const bool has_int64 =
         !variant.lacks_int64 && kn_wgpu.AdapterHasFeature(adapter->handle, int64);
+    const bool has_f16 =
+        !variant.lacks_f16 && kn_wgpu.AdapterHasFeature(adapter->handle, WGPUFeatureName_ShaderF16);
+    const WGPUFeatureName features[] = {int64, WGPUFeatureName_ShaderF16};
     const WGPUDeviceDescriptor descriptor = {
-        .requiredFeatureCount = has_int64,
-        .requiredFeatures = &int64,
+        .requiredFeatureCount = (size_t)has_int64 + has_f16,
+        .requiredFeatures = features + !has_int64,
         .requiredLimits = &limits,
         .deviceLostCallbackInfo = {.mode = WGPUCallbackMode_AllowSpontaneous,
                                    .callback = on_lost,
@@ -189,11 +194,12 @@ static kn_status request_device(kn_webgpu *gpu, const found_adapter *adapter,
             .mode = WGPUCallbackMode_AllowSpontaneous, .callback = on_device, .userdata1 = gpu});
     KN_TRY(kn_webgpu_check(gpu, "open the device"));
     gpu->queue = kn_wgpu.DeviceGetQueue(gpu->device);
-    gpu->limits = limits_of(&limits, has_int64);
+    gpu->limits = limits_of(&limits, has_int64, has_f16);
     gpu->argument_alignment = KN_MAX(limits.minUniformBufferOffsetAlignment, 16);
     if (variant.max_workgroups) gpu->limits.max_workgroups = variant.max_workgroups;
     const int speed = variant.plans_as_discrete ? DISCRETE : adapter->about.speed_class;
     gpu->target = (kn_shader_target){.has_int64 = has_int64,
+                                     .has_f16 = has_f16,
                                      .is_software = adapter->about.is_software,
                                      .unrolls = speed != SOFTWARE,
                                      .shared_memory_bytes = gpu->limits.shared_memory_bytes,

@@ -10,6 +10,7 @@
 
 #define KN_WEBGPU_MAX_PIPELINES 1024
 #define KN_WEBGPU_MAX_IN_FLIGHT 16
+#define KN_WEBGPU_WORD_BYTES 4 /* bindings and copies take whole ones */
 
 typedef struct kn_webgpu_memory {
     WGPUBuffer buffer;

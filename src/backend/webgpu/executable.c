@@ -269,7 +269,9 @@ static void list_bindings(const kn_webgpu *gpu, const gpu_executable *held, cons
             const kn_slot *slot = kn_call_slot(held->program, at->call, i, at->run->parameters);
             memory = at->run->regions[slot->region];
             entry.offset = slot->offset;
-            entry.size = (uint64_t)buffer->count * gpu->limits.storage_bytes[buffer->dtype];
+            entry.size =
+                kn_round_up((size_t)buffer->count * gpu->limits.storage_bytes[buffer->dtype],
+                            KN_WEBGPU_WORD_BYTES);
         }
         entry.buffer = memory->buffer;
         entries[i + 1] = entry;

@@ -1,5 +1,5 @@
-/* WebGPU buffers, and copies between them and the host. WGSL has no 8-bit or 16-bit elements here,
- * so narrow types are widened to 32 bits on the way up and narrowed on the way down. */
+/* WebGPU buffers, and copies between them and the host. WGSL has no narrow elements but perhaps
+ * f16, so the others are widened to 32 bits on the way up and narrowed on the way down. */
 #include "backend/webgpu/device.h"
 
 #include <string.h>
@@ -55,6 +55,7 @@ void kn_webgpu_release(void *device, void *memory) {
 
 static kn_status stored_dtype(const kn_webgpu *gpu, kn_dtype dtype, kn_dtype *stored) {
     *stored = dtype == KN_BOOL ? KN_U32 : kn_compute_dtype(dtype);
+    if (dtype == KN_F16 && gpu->target.has_f16) *stored = KN_F16;
     if (dtype == KN_I64 && !gpu->target.has_int64) *stored = KN_I32;
     if (dtype == KN_U64 && !gpu->target.has_int64) *stored = KN_U32;
     if (dtype != KN_F64) return KN_OK;
@@ -90,7 +91,13 @@ static void widen(uint32_t *to, kn_dtype stored, const void *from, kn_dtype dtyp
 static kn_status write_piece(kn_webgpu *gpu, WGPUBuffer buffer, size_t offset, const void *data,
                              size_t bytes) {
     if (gpu->staged_bytes + bytes > MOST_STAGED_BYTES) KN_TRY(kn_webgpu_drain(gpu));
-    kn_wgpu.QueueWriteBuffer(gpu->queue, buffer, offset, data, bytes);
+    const size_t rest = bytes % KN_WEBGPU_WORD_BYTES, whole = bytes - rest;
+    if (whole) kn_wgpu.QueueWriteBuffer(gpu->queue, buffer, offset, data, whole);
+    if (rest) {
+        char last[KN_WEBGPU_WORD_BYTES] = {0};
+        memcpy(last, (const char *)data + whole, rest);
+        kn_wgpu.QueueWriteBuffer(gpu->queue, buffer, offset + whole, last, sizeof last);
+    }
     gpu->staged_bytes += bytes;
     return kn_webgpu_check(gpu, "upload a tensor");
 }
@@ -161,11 +168,11 @@ kn_status kn_webgpu_download(void *device, void *memory, kn_dtype dtype, void *d
     kn_mutex_lock(&gpu->lock);
     for (size_t done = 0; done < count; done += piece) {
         const size_t length = KN_MIN(piece, count - done);
-        status = map_piece(gpu, ((kn_webgpu_memory *)memory)->buffer, done * size, length * size);
+        const size_t bytes = kn_round_up(length * size, KN_WEBGPU_WORD_BYTES);
+        status = map_piece(gpu, ((kn_webgpu_memory *)memory)->buffer, done * size, bytes);
         if (status != KN_OK) break;
         kn_convert((char *)data + done * kn_dtype_size(dtype), dtype,
-                   kn_wgpu.BufferGetConstMappedRange(gpu->readback, 0, length * size), stored,
-                   length);
+                   kn_wgpu.BufferGetConstMappedRange(gpu->readback, 0, bytes), stored, length);
         kn_wgpu.BufferUnmap(gpu->readback);
     }
     kn_mutex_unlock(&gpu->lock);

@@ -27,6 +27,7 @@ static const kn_dialect wgsl = {
 };
 
 void kn_shader_prelude(kn_text *text, const kn_shader_target *target) {
+    if (target->has_f16) kn_text_append(text, "enable f16;\n");
     /* The software driver divides exactly, and lacks the fused multiply-add that refining needs. */
     kn_text_append(text, "const REFINES_ESTIMATES = %s;\n%s%s",
                    target->is_software ? "false" : "true", kn_wgsl_words, kn_wgsl_float);
@@ -40,6 +41,7 @@ void kn_shader_prelude(kn_text *text, const kn_shader_target *target) {
 
 static const char *element_type(const kn_source *source, int buffer) {
     const kn_dtype dtype = source->kernel->buffers[buffer].dtype;
+    if (dtype == KN_F16 && source->converts_f16) return "f16";
     return kn_dtype_name(dtype == KN_BOOL ? KN_U32 : kn_source_dtype(source, dtype));
 }
 
@@ -189,7 +191,10 @@ static bool uses_f64(const kn_kernel *kernel) {
 kn_status kn_shader_write(kn_shader *shader, const kn_kernel *kernel,
                           const kn_shader_target *target) {
     *shader = (kn_shader){
-        .source = {.dialect = &wgsl, .kernel = kernel, .has_int64 = target->has_int64},
+        .source = {.dialect = &wgsl,
+                   .kernel = kernel,
+                   .has_int64 = target->has_int64,
+                   .converts_f16 = target->has_f16},
     };
     if (uses_f64(kernel)) {
         return kn_fail(KN_ERROR_UNSUPPORTED, "WebGPU has no f64; cast to f32, or use the CPU");

@@ -34,7 +34,7 @@ typedef struct kn_shader_tile {
 } kn_shader_tile;
 
 typedef struct kn_shader_target {
-    bool has_int64, is_software;
+    bool has_int64, has_f16, is_software;
     bool unrolls;              /* a software driver would spend longer compiling than it saves */
     int64_t busy_threads;      /* how many fill the device */
     int64_t coalesced_threads; /* how many neighbours share one read of memory */

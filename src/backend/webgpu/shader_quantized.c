@@ -20,15 +20,14 @@ void kn_shader_write_quantized(kn_shader *shader) {
     kn_source_named(source, "n", shape.n);
     kn_source_named(source, "words", shape.k * shape.bits / 32);
     kn_source_named(source, "block_words", shape.block * shape.bits / 32);
-    kn_text_append(&source->body,
-                   "const THREADS = %du;\nconst LANES = %du;\nconst BITS = %du;\n"
-                   "fn x_at(p: u32) -> f32 { return b%d[p]; }\n"
-                   "fn word_at(p: u32) -> i32 { return b%d[p]; }\n"
-                   "fn scale_at(p: u32) -> f32 { return b%d[p]; }\n"
-                   "fn set_y(p: u32, value: f32) { b%d[p] = value; }\n%s",
-                   KN_SHADER_THREADS, LANES, shape.bits, tensors[KN_QUANTIZED_X].buffer,
-                   tensors[KN_QUANTIZED_WORDS].buffer, tensors[KN_QUANTIZED_SCALES].buffer,
-                   tensors[KN_QUANTIZED_Y].buffer, kn_wgsl_quantized);
+    kn_shader_constant(shader, "THREADS", KN_SHADER_THREADS);
+    kn_shader_constant(shader, "LANES", LANES);
+    kn_shader_constant(shader, "BITS", shape.bits);
+    kn_shader_write_buffer(shader, "x", tensors[KN_QUANTIZED_X].buffer);
+    kn_shader_write_buffer(shader, "word", tensors[KN_QUANTIZED_WORDS].buffer);
+    kn_shader_write_buffer(shader, "scale", tensors[KN_QUANTIZED_SCALES].buffer);
+    kn_shader_write_buffer(shader, "y", tensors[KN_QUANTIZED_Y].buffer);
+    kn_text_append(&source->body, "%s", kn_wgsl_quantized);
     kn_shader_add_stage(shader, shape.m * kn_ceil_div(shape.n, KN_SHADER_THREADS / LANES),
                         KN_ACCESS_WORK * (double)(shape.m * shape.n) * (double)shape.k);
 }

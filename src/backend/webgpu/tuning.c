@@ -40,21 +40,24 @@ static kn_shader_target target_of(const kn_webgpu *gpu, kn_candidate candidate) 
     return target;
 }
 
-/* A float is an f32 on this device, whatever its type. Integers are left 0. */
+/* Integers are left 0. */
 static kn_status fill(trial_rig *trial, int index) {
     const kn_kernel_buffer *buffer = &trial->kernel->buffers[index];
-    const size_t count = trial->lone.slots[index].bytes / sizeof(uint32_t);
-    memset(trial->words, 0, count * sizeof(uint32_t));
+    const size_t bytes = trial->lone.slots[index].bytes;
+    memset(trial->words, 0, bytes);
     if (buffer->is_read && kn_dtype_is_float(buffer->dtype)) {
         const kn_trial_input input = kn_trial_input_for(trial->kernel, index);
-        const float values[] = {(float)input.values[0], (float)input.values[1]};
-        for (size_t i = 0; i < count; i++) {
+        const size_t size = trial->gpu->limits.storage_bytes[buffer->dtype];
+        char values[2 * sizeof(float)];
+        kn_convert(values, size == sizeof(float) ? KN_F32 : KN_F16, input.values, KN_F64, 2);
+        for (size_t i = 0; i < bytes / size; i++) {
             const uint64_t noise = kn_hash_word(kn_hash_word((uint64_t)index << 48, i), 1);
             if ((double)(noise >> 32) < input.share * 0x1p32)
-                memcpy(&trial->words[i], &values[noise >> 20 & 1], sizeof(float));
+                memcpy((char *)trial->words + i * size, values + (noise >> 20 & 1) * size, size);
         }
     }
-    return kn_webgpu_upload(trial->gpu, trial->regions[index], KN_U32, trial->words, count);
+    return kn_webgpu_upload(trial->gpu, trial->regions[index], KN_U32, trial->words,
+                            bytes / sizeof(uint32_t));
 }
 
 static kn_status set_up_rig(trial_rig *trial) {

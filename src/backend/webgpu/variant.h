@@ -6,7 +6,7 @@
 
 /* A zeroed one is the adapter as it is. */
 typedef struct kn_webgpu_variant {
-    bool lacks_int64;
+    bool lacks_int64, lacks_f16;
     bool plans_as_discrete; /* splits work as for a large GPU */
     uint32_t max_workgroups;
     bool tunes;        /* although it is software, and small products too */

@@ -1,5 +1,5 @@
 // x times a weight quantized to int8 or int4. LANES neighbouring threads share one result, and read
-// neighbouring words. Generated: x_at(p), word_at(p), scale_at(p), set_y(p, value).
+// neighbouring words. Generated: read_x(p), read_word(p), read_scale(p), write_y(p, value).
 
 const PER_WORD = 32u / BITS;
 
@@ -16,17 +16,17 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(num_workgroups) grid: vec
     let end = select(0u, args.words, column < args.n);
     var sum = 0.0;
     for (var w = lane; w < end; w += LANES) {
-        let word = word_at(column * args.words + w);
+        let word = read_word(column * args.words + w);
         var part = 0.0;
         for (var i = 0u; i < PER_WORD; i++) {
             let field = (word << (32u - BITS - i * BITS)) >> (32u - BITS);
-            part += f32(field) * x_at((row * args.words + w) * PER_WORD + i);
+            part += f32(field) * read_x((row * args.words + w) * PER_WORD + i);
         }
-        sum += part * scale_at((column * args.words + w) / args.block_words);
+        sum += part * read_scale((column * args.words + w) / args.block_words);
     }
     sums[thread] = sum;
     workgroupBarrier();
     if lane != 0u || column >= args.n { return; }
     for (var other = 1u; other < LANES; other++) { sum += sums[thread + other]; }
-    set_y(row * args.n + column, sum);
+    write_y(row * args.n + column, sum);
 }
