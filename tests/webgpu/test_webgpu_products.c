@@ -34,9 +34,12 @@ static void check_matmul(gpu_kind gpu, int64_t batches, int64_t m, int64_t n, in
     rig r;
     rig_start(&r, gpu, KN_KERNEL_MATMUL, batches * m * n);
     float *a = eighths(batches * m * k, 1), *b = eighths(batches * k * n, 2);
-    kn_matmul_shape s = {
-        batches, m, n, k, {0, strided(batches, m * k), k, 1}, {1, strided(batches, k * n), n, 1},
-        false};
+    kn_matmul_shape s = {.batches = batches,
+                         .m = m,
+                         .n = n,
+                         .k = k,
+                         .a = {0, strided(batches, m * k), k, 1},
+                         .b = {1, strided(batches, k * n), n, 1}};
     if (is_turned) {
         s.a = (kn_matrix){0, s.a.batch, 1, m};
         s.b = (kn_matrix){1, s.b.batch, 1, -k};

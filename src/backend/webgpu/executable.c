@@ -31,18 +31,19 @@ typedef struct kernel_part {
 typedef struct call_groups {
     WGPUBindGroup groups[CACHED_GROUPS];
     uint64_t *keys; /* [CACHED_GROUPS][2 * storage_count]: the memory and offsets that each binds */
-    int next_group;
+    size_t next_group;
 } call_groups;
 
 typedef struct dispatch {
     const kernel_part *part;
-    WGPUBindGroup group; /* counted */
+    WGPUBindGroup group;
     uint32_t argument_offset;
 } dispatch;
 
 /* What one run dispatches. */
 typedef struct dispatch_list {
     KN_VECTOR(dispatch) dispatches;
+    KN_VECTOR(void *) evicted; /* bind groups, which an earlier trip may still have to record */
     size_t word_count;
     bool has_new_kernel;
 } dispatch_list;
@@ -223,6 +224,7 @@ void kn_webgpu_discard(void *device, void *executable) {
                             held->written,
                             held->has_run,
                             held->list.dispatches.items,
+                            (void *)held->list.evicted.items,
                             (void *)held->batches.items,
                             held};
     for (size_t i = 0; i < KN_COUNT_OF(arrays); i++) kn_free(arrays[i]);
@@ -253,58 +255,66 @@ static kn_status send_arguments(kn_webgpu *gpu, gpu_executable *held) {
     return KN_OK;
 }
 
-static void list_bindings(const kn_webgpu *gpu, const gpu_executable *held, const kernel_part *part,
-                          const kn_call_cursor *at, WGPUBindGroupEntry *entries, uint64_t *key) {
+/* Where a call's storage buffer is: one of the kernel's, or after those the workspace. */
+static const kn_webgpu_memory *memory_of(const kn_webgpu *gpu, const kernel_part *part,
+                                         const kn_call_cursor *at, int buffer, uint64_t *offset) {
+    *offset = 0;
+    if (buffer == at->program->kernels[at->call->kernel].buffer_count)
+        return part->workspace_bytes ? at->run->workspace : &gpu->no_workspace;
+    const kn_slot *slot = kn_call_slot(at->program, at->call, buffer, at->run->parameters);
+    *offset = slot->offset;
+    return at->run->regions[slot->region];
+}
+
+static kn_status create_group(kn_webgpu *gpu, const gpu_executable *held, const kernel_part *part,
+                              const kn_call_cursor *at, WGPUBindGroup *group) {
     const kn_kernel *kernel = &held->program->kernels[at->call->kernel];
+    WGPUBindGroupEntry entries[KN_MAX_BUFFERS + 1];
     entries[0] = (WGPUBindGroupEntry){.buffer = held->arguments,
                                       .size = part->word_count * sizeof(uint32_t)};
     for (int i = 0; i < part->storage_count; i++) {
-        const kn_webgpu_memory *memory =
-            part->workspace_bytes ? at->run->workspace : &gpu->no_workspace;
-        WGPUBindGroupEntry entry = {.binding = (uint32_t)i + 1,
-                                    .size = part->workspace_bytes ? part->workspace_bytes
-                                                                  : KN_ALIGNMENT};
+        size_t bytes = part->workspace_bytes ? part->workspace_bytes : KN_ALIGNMENT;
         if (i < kernel->buffer_count) {
             const kn_kernel_buffer *buffer = &kernel->buffers[i];
-            const kn_slot *slot = kn_call_slot(held->program, at->call, i, at->run->parameters);
-            memory = at->run->regions[slot->region];
-            entry.offset = slot->offset;
-            entry.size =
-                kn_round_up((size_t)buffer->count * gpu->limits.storage_bytes[buffer->dtype],
-                            KN_WEBGPU_WORD_BYTES);
+            bytes = (size_t)buffer->count * gpu->limits.storage_bytes[buffer->dtype];
         }
-        entry.buffer = memory->buffer;
-        entries[i + 1] = entry;
-        *key++ = memory->serial;
-        *key++ = entry.offset;
+        WGPUBindGroupEntry *entry = &entries[i + 1];
+        *entry = (WGPUBindGroupEntry){.binding = (uint32_t)i + 1,
+                                      .size = kn_round_up(bytes, KN_WEBGPU_WORD_BYTES)};
+        entry->buffer = memory_of(gpu, part, at, i, &entry->offset)->buffer;
     }
+    const WGPUBindGroupDescriptor descriptor = {.layout = gpu->layouts[part->storage_count],
+                                                .entryCount = (size_t)part->storage_count + 1,
+                                                .entries = entries};
+    *group = kn_wgpu.DeviceCreateBindGroup(gpu->device, &descriptor);
+    const kn_status status = kn_webgpu_check(gpu, "bind a kernel's buffers");
+    if (status != KN_OK) kn_wgpu.BindGroupRelease(*group);
+    return status;
 }
 
-/* The call's bind group, borrowed. */
-static kn_status bind(kn_webgpu *gpu, const gpu_executable *held, const kernel_part *part,
+/* The call's bind group, which lives at least until the run ends. */
+static kn_status bind(kn_webgpu *gpu, gpu_executable *held, const kernel_part *part,
                       const kn_call_cursor *at, WGPUBindGroup *group) {
     call_groups *cached = &held->calls[kn_call_number(at)];
-    WGPUBindGroupEntry entries[KN_MAX_BUFFERS + 1];
     uint64_t key[2 * KN_MAX_BUFFERS];
-    list_bindings(gpu, held, part, at, entries, key);
-    const size_t count = (size_t)part->storage_count, words = 2 * count;
+    const size_t words = 2 * (size_t)part->storage_count;
+    for (size_t i = 0; i < words; i += 2)
+        key[i] = memory_of(gpu, part, at, (int)i / 2, &key[i + 1])->serial;
     if (!cached->keys) cached->keys = kn_alloc(words * CACHED_GROUPS, sizeof *key);
     if (!cached->keys) return KN_ERROR_MEMORY;
-    for (size_t i = 0; i < CACHED_GROUPS; i++) {
+    /* The newest first: the first runs often have buffers that later ones do not. */
+    for (size_t age = 1; age <= CACHED_GROUPS; age++) {
+        const size_t i = (cached->next_group + CACHED_GROUPS - age) % CACHED_GROUPS;
         *group = cached->groups[i];
         if (*group && memcmp(cached->keys + i * words, key, words * sizeof *key) == 0) return KN_OK;
     }
-    const WGPUBindGroupDescriptor descriptor = {
-        .layout = gpu->layouts[count], .entryCount = count + 1, .entries = entries};
-    *group = kn_wgpu.DeviceCreateBindGroup(gpu->device, &descriptor);
-    const kn_status status = kn_webgpu_check(gpu, "bind a kernel's buffers");
-    if (status != KN_OK) {
-        kn_wgpu.BindGroupRelease(*group);
-        return status;
-    }
-    const size_t replaced = (size_t)cached->next_group;
-    cached->next_group = (cached->next_group + 1) % CACHED_GROUPS;
-    if (cached->groups[replaced]) kn_wgpu.BindGroupRelease(cached->groups[replaced]);
+    dispatch_list *list = &held->list;
+    if (!KN_RESERVE(list->evicted, list->evicted.count + 1)) return KN_ERROR_MEMORY;
+    KN_TRY(create_group(gpu, held, part, at, group));
+    const size_t replaced = cached->next_group;
+    cached->next_group = (replaced + 1) % CACHED_GROUPS;
+    if (cached->groups[replaced])
+        list->evicted.items[list->evicted.count++] = cached->groups[replaced];
     cached->groups[replaced] = *group;
     memcpy(cached->keys + replaced * words, key, words * sizeof *key);
     return KN_OK;
@@ -321,7 +331,6 @@ static kn_status add_dispatches(kn_webgpu *gpu, gpu_executable *held, const kn_c
         const kernel_part *part = &held->parts.items[i];
         const dispatch next = {part, group, (uint32_t)(list->word_count * sizeof(uint32_t))};
         if (!KN_PUSH(list->dispatches, next)) return KN_ERROR_MEMORY;
-        kn_wgpu.BindGroupAddRef(group);
         set_arguments(held, part, parameters, list->word_count);
         list->word_count += part->word_count;
     }
@@ -377,9 +386,9 @@ kn_status kn_webgpu_run(void *device, void *executable, const kn_run *run) {
     kn_mutex_lock(&gpu->lock);
     const kn_status status = run_locked(gpu, held, run);
     dispatch_list *list = &held->list;
-    while (list->dispatches.count)
-        kn_wgpu.BindGroupRelease(list->dispatches.items[--list->dispatches.count].group);
-    list->word_count = 0;
+    while (list->evicted.count)
+        kn_wgpu.BindGroupRelease(list->evicted.items[--list->evicted.count]);
+    list->dispatches.count = list->word_count = 0;
     kn_mutex_unlock(&gpu->lock);
     return status;
 }
