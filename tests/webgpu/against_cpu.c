@@ -79,7 +79,7 @@ uint64_t check_against_cpu(gpu_kind gpu, computation *compute, const void *row, 
     swap_in(webgpu, &variant);
     for (int i = 0; i < MOST_RESULTS; i++) {
         assert_int_equal(actual.counts[i], expected.counts[i]);
-        for (int64_t at = 0; at < actual.counts[i]; at++) {
+        for (int64_t at = 0; at < KN_MIN(actual.counts[i], expected.counts[i]); at++) {
             if (is_close(actual.values[i][at], expected.values[i][at], tolerance)) continue;
             fail_msg("element %lld of result %d is %g, not %g", (long long)at, i,
                      actual.values[i][at], expected.values[i][at]);

@@ -1,5 +1,5 @@
 /* A plan whose scratch is larger than a driver will allocate in one piece. */
-#include "probe.h"
+#include "engine/probe.h"
 
 #include "base/error.h"
 #include "runtime/device.h"
