@@ -49,9 +49,7 @@ typedef struct kn_webgpu {
     kn_webgpu_memory no_workspace; /* fills the binding where a kernel needs none */
 
     kn_text prelude;
-    /* By the number of storage buffers. wgpu rebinds nothing between pipelines that share one. */
-    WGPUBindGroupLayout layouts[KN_MAX_BUFFERS + 1];
-    WGPUPipelineLayout pipeline_layouts[KN_MAX_BUFFERS + 1];
+    WGPUBindGroupLayout layouts[KN_MAX_BUFFERS + 1]; /* by the number of storage buffers */
     kn_webgpu_pipeline pipelines[KN_WEBGPU_MAX_PIPELINES];
     uint64_t pipeline_uses, pipelines_built;
 } kn_webgpu;

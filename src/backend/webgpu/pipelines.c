@@ -24,15 +24,10 @@ static kn_status make_layout(kn_webgpu *gpu, int storage_count) {
     const WGPUBindGroupLayoutDescriptor descriptor = {.entryCount = (size_t)storage_count + 1,
                                                       .entries = entries};
     WGPUBindGroupLayout layout = kn_wgpu.DeviceCreateBindGroupLayout(gpu->device, &descriptor);
-    WGPUPipelineLayout of_pipelines = kn_wgpu.DeviceCreatePipelineLayout(
-        gpu->device,
-        &(WGPUPipelineLayoutDescriptor){.bindGroupLayoutCount = 1, .bindGroupLayouts = &layout});
     const kn_status status = kn_webgpu_check(gpu, "lay out a kernel's buffers");
     if (status == KN_OK) {
         gpu->layouts[storage_count] = layout;
-        gpu->pipeline_layouts[storage_count] = of_pipelines;
     } else {
-        kn_wgpu.PipelineLayoutRelease(of_pipelines);
         kn_wgpu.BindGroupLayoutRelease(layout);
     }
     return status;
@@ -53,10 +48,15 @@ static kn_status compile(kn_webgpu *gpu, const char *text, int storage_count,
     WGPUShaderModule module = kn_wgpu.DeviceCreateShaderModule(
         gpu->device, &(WGPUShaderModuleDescriptor){.nextInChain = &source.chain});
     kn_text_free(&whole);
+    /* Its own: with a shared one, wgpu checks bindings against the sizes of the previous shader. */
+    WGPUPipelineLayout layout = kn_wgpu.DeviceCreatePipelineLayout(
+        gpu->device,
+        &(WGPUPipelineLayoutDescriptor){.bindGroupLayoutCount = 1,
+                                        .bindGroupLayouts = &gpu->layouts[storage_count]});
     const WGPUComputePipelineDescriptor descriptor = {
-        .layout = gpu->pipeline_layouts[storage_count],
-        .compute = {.module = module, .entryPoint = {"main", WGPU_STRLEN}}};
+        .layout = layout, .compute = {.module = module, .entryPoint = {"main", WGPU_STRLEN}}};
     *pipeline = kn_wgpu.DeviceCreateComputePipeline(gpu->device, &descriptor);
+    kn_wgpu.PipelineLayoutRelease(layout);
     kn_wgpu.ShaderModuleRelease(module);
     const kn_status status = kn_webgpu_check(gpu, "compile a kernel");
     if (status != KN_OK) kn_wgpu.ComputePipelineRelease(*pipeline);
