@@ -206,6 +206,29 @@ static void test_each_step_is_one_submission_of_one_plan(void **state) {
     kn_module_free(layer);
 }
 
+/* From the third size on, the plans come from templates. */
+static void test_a_token_does_not_depend_on_the_others(void **state) {
+    (void)state;
+    kn_module *layer = kn_mixture_of_experts_new(KN_ROOT, "mixture", 6, 5, 4, 2, NULL);
+    const kn_tensor x = draw(KN_SHAPE(23, 6));
+    assert_ok(kn_eval(x));
+    double *expected[2] = {NULL, NULL};
+    for (int64_t count = 23; count > (default_device_compiles() ? 16 : 0); count -= 2) {
+        const kn_step step = kn_step_begin();
+        const kn_tensor tokens = kn_narrow(x, 0, 0, count), y = kn_forward(layer, tokens);
+        const kn_tensor results[] = {y, kn_grad(y, tokens)};
+        assert_ok(kn_eval_many(results, 2));
+        for (int i = 0; i < 2; i++) {
+            if (!expected[i]) expected[i] = read_all(results[i]);
+            assert_all_close(results[i], expected[i]);
+        }
+        assert_ok(kn_step_end(step));
+    }
+    free(expected[0]);
+    free(expected[1]);
+    kn_module_free(layer);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(test_cases_from_pytorch),
                                        scoped_test(test_uneven_groups_match_plain_loops),
@@ -213,6 +236,7 @@ int main(void) {
                                        scoped_test(test_bad_sizes_fail_the_step),
                                        scoped_test(test_refusals_name_their_cause),
                                        scoped_test(test_autocast_narrows_the_experts),
-                                       scoped_test(test_each_step_is_one_submission_of_one_plan)};
+                                       scoped_test(test_each_step_is_one_submission_of_one_plan),
+                                       scoped_test(test_a_token_does_not_depend_on_the_others)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -106,4 +106,14 @@ static inline int64_t kn_load_index(const void *index, size_t size, int64_t limi
  * or scatter them together. */
 #define KN_MIN_INDEX_RUN 8
 
+/* Rows at random places of a larger table are seldom in the cache. Asking for several before using
+ * the first lets their misses overlap. */
+#define KN_MIN_PREFETCHED_TABLE_BYTES (1 << 20)
+
+/* The hardware prefetcher follows a longer row by itself. */
+static inline void kn_prefetch_row(const char *row, size_t bytes) {
+    const size_t line = 64;
+    for (size_t at = 0; at < bytes && at < 4 * line; at += line) __builtin_prefetch(row + at);
+}
+
 #endif

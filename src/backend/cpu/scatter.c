@@ -4,6 +4,8 @@
 #include "backend/cpu/interpreter/combine.h"
 #include "backend/cpu/kernel.h"
 
+#include <string.h>
+
 /* Narrower pieces of a row would make threads share cache lines. */
 #define MIN_TASK_COLUMNS 64
 #define CYCLES_PER_SOURCE 5.0
@@ -56,7 +58,9 @@ static int64_t index_run(const kn_scatter_shape *shape) {
     return shape->index.size[last] % run == 0 && shape->inner % run == 0 ? run : 1;
 }
 
-static void combine_runs(const kn_cpu_launch *launch, kn_position_run span, const char *values) {
+/* Without `values`, it only prefetches the rows. */
+static inline void combine_runs(const kn_cpu_launch *launch, kn_position_run span,
+                                const char *values) {
     const kn_kernel *kernel = launch->plan->kernel;
     const kn_scatter_shape *shape = &kernel->scatter;
     const kn_dtype dtype = kernel->buffers[shape->destination_buffer].dtype;
@@ -74,9 +78,15 @@ static void combine_runs(const kn_cpu_launch *launch, kn_position_run span, cons
             const char *at =
                 index.data + (patch.address + i * patch.row_stride) * (int64_t)index.size;
             const int64_t row = first_row + kn_load_index(at, index.size, shape->extent);
-            fold(launch->buffers[shape->destination_buffer] + (row * shape->inner + column) * size,
-                 values, &(kn_fold){1, 1, count, shape->combine == KN_OP_SELECT}, shape->combine);
-            values += count * size;
+            char *to =
+                launch->buffers[shape->destination_buffer] + (row * shape->inner + column) * size;
+            if (!values)
+                kn_prefetch_row(to, (size_t)(count * size));
+            else if (shape->combine == KN_OP_SELECT)
+                memcpy(to, values, (size_t)(count * size));
+            else
+                fold(to, values, &(kn_fold){1, 1, count, false}, shape->combine);
+            if (values) values += count * size;
             if (done + count == patch.columns) {
                 done = -count;
                 i++;
@@ -103,6 +113,8 @@ static void combine_sources(const kn_cpu_launch *launch, kn_position_run span) {
         const kn_position_run tile = {span.start + done, KN_MIN(KN_TILE, span.count - done)};
         launch->plan->isa->read(values, &source, tile);
         if (has_runs) {
+            if (kernel->count >= KN_MIN_PREFETCHED_TABLE_BYTES / (int64_t)source.size)
+                combine_runs(launch, tile, NULL);
             combine_runs(launch, tile, (const char *)values);
             continue;
         }

@@ -27,10 +27,26 @@ INLINE bool are_equal(const char *indices, int64_t count, const bool is_long) {
     return !any;
 }
 
+INLINE void prefetch_patch(const int32_t *from, const char *indices, kn_address_grid patch,
+                           const kn_instruction *gather, const bool is_long) {
+    const int64_t limit = gather->index_limit, stride = gather->index_stride;
+    if (patch.columns < SHORT_LANES || patch.column_stride != 1 || patch.rows == 1 ||
+        limit * stride < KN_MIN_PREFETCHED_TABLE_BYTES / 4)
+        return;
+    for (int64_t row = 0; row < patch.rows; row++) {
+        const int64_t index =
+            kn_clamp_index(index_at(indices, row * patch.columns, is_long), limit);
+        kn_prefetch_row(
+            (const char *)(from + (patch.address + row * patch.row_stride + index * stride)),
+            4 * (size_t)patch.columns);
+    }
+}
+
 INLINE void gather_patch(int32_t *to, const int32_t *from, const char *indices,
                          kn_address_grid patch, const kn_instruction *gather, const bool is_long) {
     const int64_t limit = gather->index_limit, stride = gather->index_stride;
     const kn_grid run = {.columns = patch.columns};
+    prefetch_patch(from, indices, patch, gather, is_long);
     for (int64_t row = 0; row < patch.rows; row++) {
         const int32_t *first = from + (patch.address + row * patch.row_stride);
         if (run.columns >= SHORT_LANES && are_equal(indices, run.columns, is_long)) {
