@@ -67,7 +67,7 @@ endfunction()
 # These run on every back end, fused and unfused: whole areas, and single programs.
 set(portable ops library random engine resources nn test_module_weights test_embedded)
 set(emulated ops random test_steps test_threads test_serving test_custom_ops test_debugging
-    test_scan_bodies test_scan_random test_scan_uses test_scan_failures)
+    test_scan_bodies test_scan_random test_scan_uses test_scan_failures test_experts)
 
 file(GLOB areas CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/tests tests/*/test_*.c)
 list(TRANSFORM areas REPLACE "/.*" "")

@@ -92,7 +92,8 @@ static void test_uneven_groups_match_plain_loops(void **state) {
     (void)state;
     check_against_loops((int64_t[]){1, 1150, 0, 129}, 19, 10, false);
     check_against_loops((int64_t[]){0, 0, 1279, 1}, 19, 10, false);
-    if (default_device_compiles()) return;
+    check_against_loops((int64_t[]){5, 1, 0, 10}, 8, 4, true);
+    if (default_device_compiles() && !number_from_environment("KILN_TEST_ALL", 0)) return;
     check_against_loops((int64_t[]){70, 0, 3, 55}, 260, 272, false);
     check_against_loops((int64_t[]){1, 0, 6, 1}, 64, 272, false);
     check_against_loops((int64_t[]){101, 1, 0, 154}, 64, 2, false);

@@ -34,8 +34,10 @@ static kn_cuda_operand write_matrix(kn_cuda_code *code, const char *name, const 
                                          (has_one_batch ? 0 : batch->stride[batch->rank - 1]),
                                      KN_CUDA_WIDEST_PACK);
     while (width > 1 && !kn_cuda_is_aligned(batch, width)) width /= 2;
-    /* A group's terms start anywhere. */
-    const bool is_cut = is_deep && code->source.kernel->matmul.grouped == KN_GROUPED_TERMS;
+    /* A group's terms, or its rows, start anywhere. */
+    const kn_grouping grouped = code->source.kernel->matmul.grouped;
+    const bool is_cut =
+        is_deep ? grouped == KN_GROUPED_TERMS : grouped == KN_GROUPED_ROWS && has_rows_as_lines;
     return (kn_cuda_operand){is_deep, along == 1 && !is_cut ? width : 1};
 }
 
