@@ -95,11 +95,18 @@ kn_folds kn_folds_of(const kn_kernel *kernel, const kn_rounds *order, int round)
     return open;
 }
 
-void kn_mark_walked(const kn_kernel *kernel, const kn_folds *open, bool stores, bool *is_needed) {
+/* The full-level values that the folds and the stores take. */
+static void mark_taken(const kn_kernel *kernel, const kn_folds *open, bool stores, bool *is_taken) {
     for (int i = 0; i < open->count; i++)
-        is_needed[kernel->instructions[open->items[i]].operands[0]] = true;
+        is_taken[kernel->instructions[open->items[i]].operands[0]] = true;
     for (int i = 0; stores && i < kernel->store_count; i++)
-        is_needed[kernel->stores[i].value] |= kernel->stores[i].level == KN_LEVEL_FULL;
+        is_taken[kernel->stores[i].value] |= kernel->stores[i].level == KN_LEVEL_FULL;
+    for (int i = 0; i < kernel->instruction_count; i++)
+        is_taken[i] &= kernel->instructions[i].level == KN_LEVEL_FULL;
+}
+
+void kn_mark_walked(const kn_kernel *kernel, const kn_folds *open, bool stores, bool *is_needed) {
+    mark_taken(kernel, open, stores, is_needed);
     for (int i = kernel->instruction_count - 1; i >= 0; i--) {
         const kn_instruction *instruction = &kernel->instructions[i];
         is_needed[i] &= instruction->level == KN_LEVEL_FULL;
@@ -108,8 +115,8 @@ void kn_mark_walked(const kn_kernel *kernel, const kn_folds *open, bool stores, 
     }
 }
 
-static const char *fold_type(const kn_source *source, int fold) {
-    return kn_dtype_name(kn_source_dtype(source, source->kernel->instructions[fold].type));
+static const char *type_of(const kn_source *source, int value) {
+    return kn_dtype_name(kn_source_dtype(source, source->kernel->instructions[value].type));
 }
 
 static void write_fold(kn_source *source, int fold, kn_term operand) {
@@ -120,22 +127,60 @@ static void write_fold(kn_source *source, int fold, kn_term operand) {
     kn_text_append(&source->body, ";\n");
 }
 
-/* One loop over the thread's share of the reduced axis. Values at the full level are recomputed in
- * each walk that uses them. */
-static void write_walk(kn_source *source, const kn_folds *open, bool stores) {
-    const kn_kernel *kernel = source->kernel;
-    bool is_needed[KN_MAX_INSTRUCTIONS] = {0};
-    kn_mark_walked(kernel, open, stores, is_needed);
-    kn_text_append(&source->body, "for (r = lane.first; r < lane.end; r += args.lanes) {\n");
-    kn_source_expand(&source->body, source->dialect->value, "u32", "p",
-                     "lane.base + r * args.inner", NULL);
-    for (int i = 0; i < kernel->instruction_count; i++)
-        if (is_needed[i]) kn_write_instruction(source, i, "p");
-    for (int i = 0; i < open->count; i++) {
-        const int fold = open->items[i];
-        write_fold(source, fold, kn_term_of("v%d", kernel->instructions[fold].operands[0]));
+static kn_term item_of(int value, int item) {
+    return kn_term_of("v%d_%d", value, item);
+}
+
+/* An item past the end repeats the last position. */
+static void write_position(kn_source *source, int item) {
+    const kn_term position =
+        kn_term_of("lane.base + min_u32(r + %du * args.lanes, lane.end - 1u) * args.inner", item);
+    kn_source_expand(&source->body, source->dialect->value, "u32", "p", position.text, NULL);
+}
+
+static void write_item_values(kn_source *source, const bool *is_needed, const bool *is_taken,
+                              int item) {
+    const int count = source->kernel->instruction_count;
+    for (int i = 0; i < count; i++) {
+        if (!is_taken[i]) continue;
+        kn_source_expand(&source->body, source->dialect->variable, type_of(source, i),
+                         item_of(i, item).text, kn_term_of("%s(0)", type_of(source, i)).text, NULL);
     }
-    if (stores) kn_write_stores(source, KN_LEVEL_FULL, "p");
+    kn_text_append(&source->body, "{\n");
+    write_position(source, item);
+    for (int i = 0; i < count; i++) {
+        if (is_needed[i]) kn_write_instruction(source, i, "p");
+        if (is_taken[i]) kn_text_append(&source->body, "%s = v%d;\n", item_of(i, item).text, i);
+    }
+    kn_text_append(&source->body, "}\n");
+}
+
+/* One loop over the thread's share of the reduced axis. Values at the full level are recomputed in
+ * each walk that uses them. A trip computes all its items before it uses any, so that their loads
+ * wait for memory together. */
+static void write_walk(kn_source *source, const kn_folds *open, bool stores, int items) {
+    const kn_kernel *kernel = source->kernel;
+    bool is_needed[KN_MAX_INSTRUCTIONS] = {0}, is_taken[KN_MAX_INSTRUCTIONS] = {0};
+    kn_mark_walked(kernel, open, stores, is_needed);
+    mark_taken(kernel, open, stores, is_taken);
+    kn_text_append(&source->body, "for (r = lane.first; r < lane.end; r += %du * args.lanes) {\n",
+                   items);
+    for (int item = 0; item < items; item++) write_item_values(source, is_needed, is_taken, item);
+    for (int item = 0; item < items; item++) {
+        kn_text_append(&source->body, "if (r + %du * args.lanes < lane.end) {\n", item);
+        write_position(source, item);
+        for (int i = 0; i < kernel->instruction_count; i++) {
+            if (!is_taken[i]) continue;
+            kn_source_expand(&source->body, source->dialect->value, type_of(source, i),
+                             kn_term_of("v%d", i).text, item_of(i, item).text, NULL);
+        }
+        for (int i = 0; i < open->count; i++) {
+            const int fold = open->items[i];
+            write_fold(source, fold, kn_term_of("v%d", kernel->instructions[fold].operands[0]));
+        }
+        if (stores) kn_write_stores(source, KN_LEVEL_FULL, "p");
+        kn_text_append(&source->body, "}\n");
+    }
     kn_text_append(&source->body, "}\n");
 }
 
@@ -145,7 +190,7 @@ static void write_part_loads(kn_source *source, const kn_folds *open) {
     for (int i = 0; i < open->count; i++) {
         const int fold = open->items[i];
         write_fold(source, fold,
-                   kn_term_of("unpack_%s(load_part(lane, %du, r))", fold_type(source, fold), i));
+                   kn_term_of("unpack_%s(load_part(lane, %du, r))", type_of(source, fold), i));
     }
     kn_text_append(&source->body, "}\n");
 }
@@ -154,7 +199,7 @@ static void write_part_saves(kn_source *source, const kn_folds *open) {
     kn_text_append(&source->body, "if (lane.saves) {\n");
     for (int i = 0; i < open->count; i++) {
         kn_text_append(&source->body, "save_part(lane, %du, pack_%s(v%d));\n", i,
-                       fold_type(source, open->items[i]), open->items[i]);
+                       type_of(source, open->items[i]), open->items[i]);
     }
     kn_text_append(&source->body, "}\n");
 }
@@ -164,14 +209,14 @@ static void write_exchanges(kn_source *source, const kn_folds *open) {
     kn_text_append(&source->body, "for (r = 1u; r < args.lanes; r *= 2u) {\n");
     for (int i = 0; i < open->count; i++) {
         const int fold = open->items[i];
-        const char *type = fold_type(source, fold);
+        const char *type = type_of(source, fold);
         write_fold(source, fold,
                    kn_term_of("unpack_%s(exchange(lane, pack_%s(v%d), r))", type, type, fold));
     }
     kn_text_append(&source->body, "}\n");
 }
 
-static void write_round(kn_source *source, const kn_rounds *order, int round) {
+static void write_round(kn_source *source, const kn_rounds *order, int round, int items) {
     const kn_kernel *kernel = source->kernel;
     const kn_folds open = kn_folds_of(kernel, order, round);
     for (int number = 0; number < open.count; number++) {
@@ -179,22 +224,22 @@ static void write_round(kn_source *source, const kn_rounds *order, int round) {
         const kn_instruction *fold = &kernel->instructions[i];
         const kn_term start =
             kn_constant_term(source, fold->type, kn_identity_bits(fold->combine, fold->type));
-        kn_source_expand(&source->body, source->dialect->variable, fold_type(source, i),
+        kn_source_expand(&source->body, source->dialect->variable, type_of(source, i),
                          kn_term_of("v%d", i).text, start.text, NULL);
     }
     const bool may_split = kernel->kind == KN_KERNEL_REDUCE;
-    write_walk(source, &open, may_split);
+    write_walk(source, &open, may_split, items);
     if (may_split) write_part_loads(source, &open);
     write_exchanges(source, &open);
     if (may_split) write_part_saves(source, &open);
 }
 
-void kn_write_reduction(kn_source *source) {
+void kn_write_reduction(kn_source *source, int items) {
     const kn_kernel *kernel = source->kernel;
     const kn_rounds order = kn_rounds_of(kernel);
     kn_source_expand(&source->body, source->dialect->variable, "u32", "r", "0u", NULL);
     for (int round = 0; round <= order.count; round++) {
-        if (round > 0) write_round(source, &order, round);
+        if (round > 0) write_round(source, &order, round, items);
         for (int i = 0; i < kernel->instruction_count; i++) {
             const kn_instruction *instruction = &kernel->instructions[i];
             if (order.known_after[i] == round && instruction->level != KN_LEVEL_FULL &&
@@ -206,7 +251,7 @@ void kn_write_reduction(kn_source *source) {
     /* A row kernel stores last, so that every earlier walk reads the old values of a buffer that is
      * updated in place. */
     if (kernel->kind == KN_KERNEL_ROW || order.count == 0) {
-        write_walk(source, &(kn_folds){.count = 0}, true);
+        write_walk(source, &(kn_folds){.count = 0}, true, items);
     }
     kn_text_append(&source->body, "if (lane.finishes) {\n");
     kn_write_stores(source, KN_LEVEL_REDUCED, "lane.output");

@@ -50,10 +50,11 @@ typedef struct kn_reduction_plan {
 kn_reduction_plan kn_plan_reduction(kn_source *source, int64_t busy_threads,
                                     int64_t coalesced_threads);
 
-/* The statements of one thread. The language's template supplies `lane`, with the fields output,
- * base, first, end, first_part, end_part, saves and finishes, and the functions
- * exchange(lane, wide, distance), load_part(lane, number, chunk) and save_part(lane, number, wide).
+/* The statements of one thread, which takes `items` positions at a time. The language's template
+ * supplies `lane`, with the fields output, base, first, end, first_part, end_part, saves and
+ * finishes, and the functions exchange(lane, wide, distance), load_part(lane, number, chunk) and
+ * save_part(lane, number, wide).
  */
-void kn_write_reduction(kn_source *source);
+void kn_write_reduction(kn_source *source, int items);
 
 #endif

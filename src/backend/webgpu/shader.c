@@ -33,8 +33,8 @@ void kn_shader_prelude(kn_text *text, const kn_shader_target *target) {
                    target->is_software ? "false" : "true", kn_wgsl_words, kn_wgsl_float);
     kn_source_expand(text, kn_wgsl_integer, "i32", "32", "true", NULL);
     kn_source_expand(text, kn_wgsl_integer, "u32", "32", "false", NULL);
+    kn_text_append(text, "%s", target->has_int64 ? kn_wgsl_int64 : kn_wgsl_without_int64);
     if (!target->has_int64) return;
-    kn_text_append(text, "%s", kn_wgsl_int64);
     kn_source_expand(text, kn_wgsl_integer, "i64", "64", "true", NULL);
     kn_source_expand(text, kn_wgsl_integer, "u64", "64", "false", NULL);
 }
@@ -125,7 +125,7 @@ static void write_reduction(kn_shader *shader, const kn_shader_target *target) {
         kn_plan_reduction(source, target->busy_threads, target->coalesced_threads);
     kn_text_append(&source->body, "const THREADS = %du;\nfn compute(lane: Lane) {\n",
                    KN_REDUCTION_THREADS);
-    kn_write_reduction(source);
+    kn_write_reduction(source, kn_shader_items(source->kernel, target));
     kn_text_append(&source->body, "}\n%s%s", kn_wgsl_reduce,
                    source->kernel->kind == KN_KERNEL_REDUCE ? kn_wgsl_reduce_parts : "");
     kn_shader_add_stage(shader, plan.groups * plan.chunks, kn_shader_scalar_work(source->kernel));

@@ -6,8 +6,8 @@
 #include "backend/codegen/source.h"
 
 /* The files of wgsl/, embedded by the build. */
-extern const char kn_wgsl_words[], kn_wgsl_int64[], kn_wgsl_integer[], kn_wgsl_float[],
-    kn_wgsl_elementwise[], kn_wgsl_map[], kn_wgsl_reduce[], kn_wgsl_reduce_parts[],
+extern const char kn_wgsl_words[], kn_wgsl_int64[], kn_wgsl_without_int64[], kn_wgsl_integer[],
+    kn_wgsl_float[], kn_wgsl_elementwise[], kn_wgsl_map[], kn_wgsl_reduce[], kn_wgsl_reduce_parts[],
     kn_wgsl_scatter[], kn_wgsl_scatter_base[], kn_wgsl_scatter_sorted[], kn_wgsl_sort[],
     kn_wgsl_custom[], kn_wgsl_quantized[];
 extern const char kn_wgsl_product[], kn_wgsl_product_order[], kn_wgsl_product_direct[],

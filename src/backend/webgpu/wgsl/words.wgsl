@@ -3,13 +3,6 @@
 
 alias wide = vec2<u32>; // low, high
 
-fn wide_product(a: u32, b: u32) -> wide {
-    let low = (a & 0xFFFFu) * (b & 0xFFFFu);
-    let first = (a >> 16u) * (b & 0xFFFFu) + (low >> 16u);
-    let second = (a & 0xFFFFu) * (b >> 16u) + (first & 0xFFFFu);
-    return wide(a * b, (a >> 16u) * (b >> 16u) + (first >> 16u) + (second >> 16u));
-}
-
 fn wide_add(a: wide, b: wide) -> wide {
     let low = a.x + b.x;
     return wide(low, a.y + b.y + u32(low < a.x));
