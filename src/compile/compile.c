@@ -21,6 +21,8 @@ static void log_call(const kn_program *program, int number) {
                                 !kn_access_is_identity(&kernel->accesses[instruction->access]);
         kn_text_append(&text, " %s%s", kn_op_name(instruction->op), is_strided ? "*" : "");
     }
+    if (kn_column_sum_count(kernel))
+        kn_text_append(&text, ", and %d column sums", kn_column_sum_count(kernel));
     kn_log_line(KN_LOG_DEBUG, "%s", kn_text_string(&text));
     kn_text_free(&text);
 }

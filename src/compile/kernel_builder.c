@@ -17,6 +17,11 @@ static bool is_member(const kn_kernel_builder *builder, const kn_value *value) {
     return value->member_stamp == builder->stamp;
 }
 
+static bool is_column_sum(const kn_kernel_builder *builder, const kn_value *member) {
+    return builder->sums_columns && member->is.kind == KN_VALUE_REDUCE &&
+           member->is.reduction.inner != 1;
+}
+
 int kn_builder_buffer(kn_kernel_builder *builder, kn_value *value, bool is_written) {
     if (!is_written && is_member(builder, value)) return refuse(builder);
     kn_kernel *kernel = &builder->kernel;
@@ -121,6 +126,7 @@ static int emit_operand(kn_kernel_builder *builder, kn_value *operand, const kn_
         load.access = add_access(builder, &access);
         return append_once(builder, &load);
     }
+    if (is_column_sum(builder, base)) return refuse(builder);
     if (kn_access_is_identity(&access) && kn_size_equal(base->count, operand->count))
         return base->instruction;
     if (level != KN_LEVEL_FULL || !reads_own_row(builder, base, &access)) return refuse(builder);
@@ -201,6 +207,8 @@ static int emit_value(kn_kernel_builder *builder, kn_value *value, kn_level leve
         index = emit_map(builder, value, level);
     } else if (value->is.kind == KN_VALUE_WRITE) {
         index = emit_full_operand(builder, value, level);
+    } else if (is_column_sum(builder, value)) {
+        index = emit_full_operand(builder, value, KN_LEVEL_FULL);
     } else if (value->is.kind == KN_VALUE_REDUCE) {
         kn_instruction reduce = instruction_for(KN_OP_REDUCE, value, KN_LEVEL_REDUCED);
         reduce.combine = (kn_op)value->is.op;
@@ -240,10 +248,17 @@ static bool same_reduction(const kn_reduction_shape *a, const kn_reduction_shape
 static void choose_kind(kn_kernel_builder *builder, kn_value *const *members, size_t count) {
     kn_kernel *kernel = &builder->kernel;
     kernel->count = members[0]->count;
+    builder->sums_columns = false;
+    for (size_t i = 0; builder->compiler->target->limits.least_column_summed && i < count; i++) {
+        const kn_definition *is = &members[i]->is;
+        builder->sums_columns |= is->kind == KN_VALUE_PRODUCT ||
+                                 (is->kind == KN_VALUE_REDUCE && is->reduction.inner == 1);
+    }
     for (size_t i = 0; i < count; i++) {
         kn_value *member = members[i];
         const kn_value_kind kind = (kn_value_kind)member->is.kind;
-        if (kind == KN_VALUE_MAP || kind == KN_VALUE_WRITE) continue;
+        if (kind == KN_VALUE_MAP || kind == KN_VALUE_WRITE || is_column_sum(builder, member))
+            continue;
         if (kind == KN_VALUE_REDUCE && (builder->reductions++ || kernel->kind == KN_KERNEL_MAP)) {
             const kn_reduction_shape *shape = &member->is.reduction;
             if (builder->reductions > 1 && !same_reduction(shape, &kernel->reduction))
@@ -261,6 +276,38 @@ static void choose_kind(kn_kernel_builder *builder, kn_value *const *members, si
         }
         if (builder->is_refused) return;
     }
+}
+
+static void add_column_sum(kn_kernel_builder *builder, kn_value *sum) {
+    const kn_kernel *kernel = &builder->kernel;
+    const kn_reduction_shape *shape = &sum->is.reduction;
+    const bool has_rows = kernel->kind == KN_KERNEL_MATMUL
+                              ? kernel->matmul.batches == 1 && !kernel->matmul.grouped
+                              : builder->reductions > 0;
+    if (!has_rows || sum->is.op != KN_OP_ADD || sum->is.dtype != KN_F32 || shape->outer != 1 ||
+        kn_size_at_most(kernel->count, builder->compiler->target->limits.least_column_summed) ||
+        !kn_size_equal(shape->inner, kn_summed_columns(kernel)) ||
+        !kn_size_equal(sum->is.operands[0]->count, kernel->count)) {
+        refuse(builder);
+        return;
+    }
+    emit_value(builder, sum, KN_LEVEL_FULL);
+    if (!builder->is_refused) add_store(builder, sum, KN_LEVEL_COLUMN);
+}
+
+/* A matmul takes them only if it has an activation's gradient to apply anyway. Else they would
+ * cost a library's GEMM another pass, and might ride along in a row kernel for nothing. */
+static bool affords_column_sums(const kn_kernel *kernel) {
+    const int sums = kn_column_sum_count(kernel);
+    if (sums > KN_MAX_COLUMN_SUMS || kernel->instruction_count + sums > KN_MAX_INSTRUCTIONS)
+        return false;
+    if (!sums || kernel->kind == KN_KERNEL_ROW)
+        return !sums || kn_size_at_most(kernel->reduction.extent, KN_MAX_SUMMED_ROW);
+    for (int i = 0; kernel->kind == KN_KERNEL_MATMUL && i < kernel->instruction_count; i++) {
+        const kn_op op = kernel->instructions[i].op;
+        if (op == KN_OP_SELECT || kn_ops[op].is_transcendental) return true;
+    }
+    return false;
 }
 
 static bool is_within_limits(const kn_kernel_builder *builder) {
@@ -306,6 +353,10 @@ bool kn_build_kernel(kn_kernel_builder *builder, kn_compiler *compiler, kn_value
     const bool has_program = kernel->kind != KN_KERNEL_SCATTER && kernel->kind != KN_KERNEL_CLAIM;
     for (size_t i = 0; i < count && !builder->is_refused && has_program; i++) {
         kn_value *member = members[i];
+        if (is_column_sum(builder, member)) {
+            add_column_sum(builder, member);
+            continue;
+        }
         const bool is_full = kn_size_equal(member->count, kernel->count);
         const kn_level level = is_full ? KN_LEVEL_FULL : KN_LEVEL_REDUCED;
         if (!is_full && (!builder->reductions ||
@@ -323,5 +374,5 @@ bool kn_build_kernel(kn_kernel_builder *builder, kn_compiler *compiler, kn_value
     if (builder->has_ranges && count > 1 && !builder->is_refused &&
         !kn_ranges_fit(compiler->target, kernel))
         return false;
-    return !builder->is_refused && is_within_limits(builder);
+    return !builder->is_refused && affords_column_sums(kernel) && is_within_limits(builder);
 }

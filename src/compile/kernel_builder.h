@@ -19,6 +19,7 @@ typedef struct kn_kernel_builder {
     uint32_t stamp;
     int reductions, depth;
     bool is_refused, has_ranges;
+    bool sums_columns; /* reductions over rows ride along in a row kernel or a matmul */
 } kn_kernel_builder;
 
 /* `members` are in rising order of their numbers. False if they cannot be one kernel. */

@@ -8,6 +8,9 @@
 /* With more lanes that each have their own indices, a thread for each lane fills the device. */
 #define MOST_SORTED_LANES 16384
 
+#define MOST_ATOMIC_COLUMNS 4
+#define MOST_CONTENDERS 1024
+
 /* Base, keys, order, source, destination and a workspace. */
 #define SORTED_SCATTER_BINDINGS 6
 
@@ -54,14 +57,28 @@ static kn_value *distinct_lanes(kn_compiler *compiler, kn_value *index, int axis
     return index;
 }
 
-static bool is_worth_sorting(const kn_compiler *compiler, kn_value *const *operands,
-                             const kn_value *lanes, int axis) {
+/* Few elements share each index, and few sources contend for each element. */
+static bool suits_atomics(const kn_definition *scatter, const kn_value *lanes) {
+    const int64_t sources = lanes->is.dims[scatter->axis], extent = scatter->dims[scatter->axis];
+    const int64_t shared = kn_size_over(scatter->operands[KN_SCATTER_INDEX]->count, lanes->count);
+    return kn_atomics_can_combine((kn_op)scatter->op, (kn_dtype)scatter->dtype) &&
+           kn_size_at_most(shared, MOST_ATOMIC_COLUMNS) &&
+           kn_size_at_most(sources, KN_MOST_ATOMIC_SOURCES) &&
+           kn_size_less(extent, kn_size_times(sources, kn_size_literal(KN_MOST_ATOMIC_SPARSITY))) &&
+           kn_size_less(sources, kn_size_times(extent, kn_size_literal(MOST_CONTENDERS)));
+}
+
+static bool is_worth_sorting(const kn_compiler *compiler, const kn_definition *scatter,
+                             const kn_value *lanes) {
     const kn_limits *limits = &compiler->target->limits;
+    kn_value *const *operands = scatter->operands;
+    const int axis = scatter->axis;
     const int64_t sources = lanes->is.dims[axis];
     if (!limits->most_unsorted_sources || limits->max_bindings < SORTED_SCATTER_BINDINGS ||
         !compiler->target->fuses || kn_size_at_most(sources, limits->most_unsorted_sources))
         return false;
-    for (int i = 0; i < 3; i++) {
+    if (limits->has_atomic_scatter && suits_atomics(scatter, lanes)) return false;
+    for (int i = 0; i < KN_SCATTER_ORDER; i++) {
         if (kn_value_is_oversize(compiler, operands[i]) ||
             kn_value_is_oversize(compiler, kn_value_base(operands[i])))
             return false;
@@ -98,7 +115,7 @@ static bool sort_indices(kn_compiler *compiler, kn_definition *scatter) {
     kn_value **operands = scatter->operands;
     const int axis = scatter->axis;
     kn_value *lanes = distinct_lanes(compiler, operands[KN_SCATTER_INDEX], axis);
-    if (!lanes || !is_worth_sorting(compiler, operands, lanes, axis)) return lanes != NULL;
+    if (!lanes || !is_worth_sorting(compiler, scatter, lanes)) return lanes != NULL;
     kn_value *keys = sort_keys(compiler, lanes, axis, scatter->dims[axis]);
     if (!keys || (!keys->sorting_order && kn_lower_sort(compiler, keys) != KN_OK)) return false;
     if (!keys->sorting_order) return true;

@@ -6,6 +6,8 @@
 #include "compile/split/binding_range.h"
 #include "compile/view.h"
 
+#define MOST_REDUCED_PARTS 4
+
 static kn_value *constant(kn_compiler *compiler, double number, kn_dtype dtype,
                           const kn_shape *shape) {
     const int64_t bits = kn_size_literal((int64_t)kn_scalar_bits(number, dtype));
@@ -46,6 +48,35 @@ static kn_value *reduce(kn_compiler *compiler, kn_op combine, kn_value *value,
         value->preference = preference;
     }
     return value;
+}
+
+/* The parts of a concatenation are reduced while they are written, which saves reading the whole.
+ */
+static kn_value *reduce_parts(kn_compiler *compiler, kn_op combine, kn_value *whole,
+                              const kn_shape *shape) {
+    const int axis = whole->is.axis;
+    kn_value *parts[MOST_REDUCED_PARTS];
+    for (size_t i = 0; i < whole->writes.count; i++) {
+        kn_value *part = whole->writes.items[i]->is.operands[0];
+        kn_shape smaller = *shape;
+        smaller.dims[axis] = part->is.dims[axis];
+        parts[i] = reduce(compiler, combine, kn_value_cast(compiler, part, KN_F32), &smaller);
+        if (!parts[i]) return NULL;
+    }
+    return kn_lower_concat(compiler, parts, whole->writes.count, axis, shape);
+}
+
+static kn_value *lower_reduce(kn_compiler *compiler, kn_op combine, kn_value *value,
+                              const kn_shape *shape) {
+    const uint32_t least = compiler->target->limits.least_column_summed;
+    const bool is_cast = value->is.kind == KN_VALUE_MAP && value->is.op == KN_OP_CAST;
+    kn_value *whole = is_cast ? value->is.operands[0] : value;
+    const bool has_parts =
+        least && value->is.dtype == KN_F32 && whole->is.kind == KN_VALUE_CONCAT && !whole->loop &&
+        !whole->twin && whole->writes.count > 1 && whole->writes.count <= MOST_REDUCED_PARTS &&
+        shape->dims[whole->is.axis] != 1 && !kn_size_at_most(whole->count, least);
+    return has_parts ? reduce_parts(compiler, combine, whole, shape)
+                     : reduce(compiler, combine, value, shape);
 }
 
 static kn_value *swap_last_axes(kn_compiler *compiler, kn_value *value) {
@@ -243,7 +274,8 @@ void kn_place_writes(kn_value *whole) {
 kn_value *kn_lower_structured(kn_compiler *compiler, const kn_node *node, kn_value *const *sources,
                               const kn_shape *shape) {
     switch (node->primitive) {
-    case KN_REDUCE: return reduce(compiler, (kn_op)kn_node_attribute(node, 0), sources[0], shape);
+    case KN_REDUCE:
+        return lower_reduce(compiler, (kn_op)kn_node_attribute(node, 0), sources[0], shape);
     case KN_GATHER:
         return kn_lower_gather(compiler, sources[0], (int)kn_node_attribute(node, 0), sources[1]);
     case KN_SCATTER:

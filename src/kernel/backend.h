@@ -29,6 +29,8 @@ typedef struct kn_limits {
     uint8_t storage_bytes[KN_DTYPE_COUNT];
     uint32_t narrow_products; /* bit `1 << dtype` for f16 and bf16, if GEMMs read them as stored */
     bool has_grouped_matmuls; /* as matmul kernels, with an epilogue, and not as claims */
+    bool has_atomic_scatter;  /* so a scatter of single elements needs no sort */
+    uint32_t least_column_summed; /* positions of a kernel with column sums; 0 if none has any */
 } kn_limits;
 
 /* An upper bound on the launch arguments of a kernel: 512 bytes, and 8 for each size, stride,

@@ -107,3 +107,15 @@ size_t kn_kernel_bytes(const kn_kernel *kernel) {
            (size_t)kernel->store_count * sizeof(kn_store) +
            (size_t)kernel->buffer_count * sizeof(kn_kernel_buffer);
 }
+
+int kn_column_sum_count(const kn_kernel *kernel) {
+    int count = 0;
+    for (int i = 0; i < kernel->store_count; i++)
+        count += kernel->stores[i].level == KN_LEVEL_COLUMN;
+    return count;
+}
+
+bool kn_atomics_can_combine(kn_op combine, kn_dtype dtype) {
+    return combine == KN_OP_SELECT || (combine == KN_OP_ADD && !kn_dtype_is_float(dtype)) ||
+           (combine != KN_OP_MUL && kn_dtype_size(dtype) == sizeof(uint32_t));
+}

@@ -112,7 +112,10 @@ static inline bool kn_access_is_identity(const kn_access *access) {
 typedef enum kn_level {
     KN_LEVEL_UNIFORM, /* the same everywhere: constants, parameters, and ops on these alone */
     KN_LEVEL_FULL,    /* 0 .. count - 1 */
-    KN_LEVEL_REDUCED  /* 0 .. outer * inner - 1 */
+    KN_LEVEL_REDUCED, /* 0 .. outer * inner - 1 */
+    /* Only of a store, in a row kernel or an ungrouped matmul of one batch, on a device with a
+     * `least_column_summed`: for each column, the sum of a full f32 instruction over the rows. */
+    KN_LEVEL_COLUMN
 } kn_level;
 
 /* Bits of a constant or parameter: a bool is 0 or 1, and a 32-bit type is in the low half. */
@@ -135,7 +138,7 @@ typedef struct kn_instruction {
  * the kernel is a map or a row kernel; each position's loads see the old value. */
 typedef struct kn_store {
     int value;      /* an instruction of this level, or a uniform one */
-    kn_level level; /* full or reduced */
+    kn_level level; /* not uniform */
     int buffer;
     int access;
 } kn_store;
@@ -234,6 +237,8 @@ extern const kn_kernel_kind_row kn_kernel_kinds[KN_KERNEL_KIND_COUNT];
 #define KN_MAX_INSTRUCTIONS 192
 #define KN_MAX_BUFFERS 32
 #define KN_MAX_STORES 32
+#define KN_MAX_COLUMN_SUMS 4
+#define KN_MAX_SUMMED_ROW 4096 /* the extent of a row kernel with column sums */
 #define KN_MAX_PARAMETERS (3 * KN_MAX_INSTRUCTIONS + KN_MAX_STORES)
 
 typedef struct kn_kernel {
@@ -268,6 +273,19 @@ static inline bool kn_is_conv(const kn_kernel *kernel) {
 static inline bool kn_is_sorted_scatter(const kn_kernel *kernel) {
     return kernel->kind == KN_KERNEL_SCATTER && kernel->scatter.order_buffer >= 0;
 }
+
+/* How many stores have KN_LEVEL_COLUMN, and how many elements each writes. */
+int kn_column_sum_count(const kn_kernel *kernel);
+
+static inline int64_t kn_summed_columns(const kn_kernel *kernel) {
+    return kernel->kind == KN_KERNEL_MATMUL ? kernel->matmul.n : kernel->reduction.extent;
+}
+
+/* Whether integer atomics can combine sources of this type, in any order with the same result. They
+ * serve a destination of up to so many times the elements of the sources. */
+bool kn_atomics_can_combine(kn_op combine, kn_dtype dtype);
+#define KN_MOST_ATOMIC_SPARSITY 8
+#define KN_MOST_ATOMIC_SOURCES (1 << 26)
 
 /* Such as "matmul", or for a claim "attention". */
 const char *kn_kernel_kind_name(const kn_kernel *kernel);

@@ -25,6 +25,9 @@ static void note_range(kn_buffer *buffer, const void *data, kn_dtype dtype, size
     buffer->highest = highest;
 }
 
+/* A GPU checks more indices than this sooner than the host would. */
+#define MOST_CHECKED_ON_HOST (1 << 18)
+
 static kn_status fill(const kn_open_device *device, kn_buffer *buffer, const void *data,
                       kn_dtype data_dtype, kn_dtype dtype, size_t count) {
     if (device->backend->is_host) {
@@ -39,7 +42,7 @@ static kn_status fill(const kn_open_device *device, kn_buffer *buffer, const voi
         kn_convert(converted, dtype, data, data_dtype, count);
         data = converted;
     }
-    note_range(buffer, data, dtype, count);
+    if (count <= MOST_CHECKED_ON_HOST) note_range(buffer, data, dtype, count);
     const kn_status status =
         device->backend->upload(device->handle, buffer->memory, dtype, data, count);
     kn_free(converted);

@@ -1,6 +1,8 @@
 /* Generated elementwise, reduction and scatter kernels, at sizes that reach each of their forms. */
 #include "cuda/rig.h"
 
+#include <math.h>
+
 typedef struct sizes {
     kn_dtype dtype;
     int64_t outer, extent, inner;
@@ -104,7 +106,7 @@ typedef struct segments {
     int64_t sources;
 } segments;
 
-static void sorted_scatters(const void *given, kn_tensor *results) {
+static void large_scatters_of(const void *given, kn_tensor *results) {
     const segments *row = given;
     const int last = (int)row->base.extent - 1;
     const kn_tensor base = block_of(&row->base, -2, 2);
@@ -121,15 +123,78 @@ static void sorted_scatters(const void *given, kn_tensor *results) {
     results[4] = kn_index_add(kn_zeros_like(base), 1, from, kn_ones_like(source));
 }
 
-static const segments segment_rows[] = {{{KN_F32, 1, 50, 8}, 300},
-                                        {{KN_BF16, 2, 3, 6}, 257},
-                                        {{KN_I64, 1, 2000, 1}, 1500},
-                                        {{KN_F64, 1, 1, 3}, 999}};
+static const segments segment_rows[] = {{{KN_F32, 1, 50, 8}, 300},    {{KN_BF16, 2, 3, 6}, 257},
+                                        {{KN_I64, 1, 2000, 1}, 1500}, {{KN_F64, 1, 1, 3}, 999},
+                                        {{KN_F32, 2, 30, 1}, 400},    {{KN_I8, 1, 7, 2}, 300}};
 
-static void large_scatters_sum_sorted_segments(void **state) {
+static void large_scatters_sort_or_use_atomics(void **state) {
     (void)state;
     plan_as_small_gpu();
-    CHECK_ROWS(sorted_scatters, segment_rows, 0);
+    CHECK_ROWS(large_scatters_of, segment_rows, 0);
+}
+
+/* Each row of the destination has sources of another size, or special ones. */
+static void scatters_of_any_magnitude(const void *given, kn_tensor *results) {
+    (void)given;
+    enum { ROWS = 10, SOURCES = 40 * ROWS };
+    static const float first[ROWS] = {1e30F, 1e-30F,   0x1p-120F, 3,        0,
+                                      NAN,   INFINITY, -INFINITY, INFINITY, -1e-3F};
+    float values[SOURCES];
+    int64_t rows[SOURCES];
+    for (int i = 0; i < SOURCES; i++) {
+        rows[i] = i % ROWS;
+        const float base = first[i % ROWS];
+        values[i] = i < ROWS ? base : (isfinite(base) ? base : 1) * (float)(i % 7 - 2) / 8;
+    }
+    values[8 + ROWS] = -INFINITY;
+    const kn_tensor source = kn_from_f32(values, KN_SHAPE(SOURCES), NULL);
+    const kn_tensor index = kn_from_i64(rows, KN_SHAPE(SOURCES), NULL);
+    const kn_tensor zeros = kn_zeros(KN_SHAPE(ROWS), NULL);
+    const kn_tensor sizes_of_rows = kn_abs(kn_nan_to_num(kn_narrow(source, 0, 0, ROWS), NULL));
+    const kn_tensor divisors = kn_clamp(sizes_of_rows, 0x1p-120, 1e30);
+    results[0] = kn_div(kn_index_add(zeros, 0, index, source), divisors);
+    results[1] = kn_div(kn_index_reduce(zeros, 0, index, source, KN_SCATTER_MIN, NULL), divisors);
+    results[2] = kn_div(kn_index_reduce(zeros, 0, index, source, KN_SCATTER_MAX, NULL), divisors);
+}
+
+static void atomics_keep_the_digits_of_each_element(void **state) {
+    (void)state;
+    check_against_cpu(scatters_of_any_magnitude, NULL, 1e-6, 0);
+}
+
+/* A norm's gradient has the sums for its weight and its bias, and an activation's that of a bias.
+ */
+static void column_sums(const void *given, kn_tensor *results) {
+    const sizes *row = given;
+    const kn_shape width = KN_SHAPE(row->extent);
+    const kn_tensor x = whole_numbers(KN_SHAPE(row->outer, row->extent), row->dtype, -3, 3);
+    const kn_tensor gain = whole_numbers(width, row->dtype, 1, 2);
+    const kn_tensor shift = whole_numbers(width, row->dtype, -1, 1);
+    const kn_tensor bias = whole_numbers(width, row->dtype, -1, 1);
+    const kn_tensor weight = whole_numbers(KN_SHAPE(row->inner, row->extent), row->dtype, -1, 1);
+    const kn_tensor normed = kn_layer_norm(x, width, gain, shift, NULL);
+    const kn_tensor mapped = kn_linear(kn_relu(kn_add(x, bias)), weight, KN_ABSENT);
+    const kn_tensor loss = kn_add(
+        kn_sum_all(kn_mul(normed, whole_numbers(kn_tensor_shape(x), row->dtype, -1, 1))),
+        kn_sum_all(kn_mul(mapped, whole_numbers(kn_tensor_shape(mapped), row->dtype, -1, 1))));
+    const kn_tensor thirds = kn_cat((kn_tensor[]){x, kn_neg(x), kn_square(x)}, 3, 1);
+    kn_tensor all[] = {kn_grad(loss, x),
+                       kn_grad(loss, gain),
+                       kn_grad(loss, shift),
+                       kn_grad(loss, bias),
+                       thirds,
+                       kn_sum(thirds, KN_AXES(0), NULL)};
+    assert_int_equal(kn_eval_many(all, MOST_RESULTS), KN_OK);
+    for (int i = 0; i < MOST_RESULTS; i++) results[i] = all[i];
+}
+
+static void column_sums_ride_along(void **state) {
+    (void)state;
+    static const sizes small[] = {{KN_F32, 300, 60, 8}, {KN_F32, 19, 1001, 3}};
+    static const sizes large[] = {
+        {KN_F32, 3000, 768, 64}, {KN_F32, 700, 4095, 5}, {KN_F32, 30001, 40, 16}};
+    CHECK_ROWS(column_sums, small, 1e-4);
+    if (!is_emulated()) CHECK_ROWS(column_sums, large, 1e-3);
 }
 
 static void scatters_share_a_sort_and_take_in_their_gathers(void **state) {
@@ -198,7 +263,7 @@ static void addresses_may_have_64_bits(void **state) {
     check_against_cpu(reductions, &reduction_rows[3], 0, 0);
     check_against_cpu(rows, row_rows, 2e-5, 0);
     check_against_cpu(scatters, scatter_rows, 0, 0);
-    check_against_cpu(sorted_scatters, segment_rows, 0, 0);
+    check_against_cpu(large_scatters_of, segment_rows, 0, 0);
 }
 
 static void sizes_that_fill_a_real_gpu(void **state) {
@@ -216,7 +281,7 @@ static void sizes_that_fill_a_real_gpu(void **state) {
     CHECK_ROWS(scatters, large_scatters, 0);
     static const segments large_segments[] = {{{KN_F32, 1, 10, 4}, 1000000},
                                               {{KN_F32, 1, 30000, 128}, 100000}};
-    CHECK_ROWS(sorted_scatters, large_segments, 0);
+    CHECK_ROWS(large_scatters_of, large_segments, 0);
     check_against_cpu(selections, &(sizes){KN_F32, 8, 200000, 50}, 0, 0);
     check_against_cpu(sequences, &(sizes){KN_F32, 2, 700001, 1}, 0, 0);
 }
@@ -239,7 +304,9 @@ int main(void) {
         gpu_test(reductions_share_and_split_their_sums),
         gpu_test(rows_stay_in_registers_or_stream),
         gpu_test(scatter_applies_sources_in_order),
-        gpu_test(large_scatters_sum_sorted_segments),
+        gpu_test(large_scatters_sort_or_use_atomics),
+        gpu_test(atomics_keep_the_digits_of_each_element),
+        gpu_test(column_sums_ride_along),
         gpu_test(scatters_share_a_sort_and_take_in_their_gathers),
         gpu_test(top_k_keeps_the_first_of_each_tile),
         gpu_test(sorts_are_stable_and_scans_carry_over_chunks),

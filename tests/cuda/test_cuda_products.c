@@ -226,6 +226,7 @@ static void narrow_groups_sum_in_registers(void **state) {
 static void input_gradients_visit_only_the_taps_that_land(void **state) {
     (void)state;
     const conv_row shared_phases[] = {
+        {KN_F32, KN_SHAPE(2, 3, 8, 12), KN_SHAPE(8, 3, 4, 4), {.stride = {4, 4}}},
         {KN_F32, KN_SHAPE(2, 1, 200), KN_SHAPE(8, 1, 64), {.stride = {16}, .padding = {5}}},
         {KN_F32,
          KN_SHAPE(1, 4, 9, 14),

@@ -100,7 +100,7 @@ static void mark_taken(const kn_kernel *kernel, const kn_folds *open, bool store
     for (int i = 0; i < open->count; i++)
         is_taken[kernel->instructions[open->items[i]].operands[0]] = true;
     for (int i = 0; stores && i < kernel->store_count; i++)
-        is_taken[kernel->stores[i].value] |= kernel->stores[i].level == KN_LEVEL_FULL;
+        is_taken[kernel->stores[i].value] |= kernel->stores[i].level != KN_LEVEL_REDUCED;
     for (int i = 0; i < kernel->instruction_count; i++)
         is_taken[i] &= kernel->instructions[i].level == KN_LEVEL_FULL;
 }

@@ -13,7 +13,6 @@
 
 #define MOST_ROW_EXTENT (1 << 18) /* one block walks a whole row */
 #define MOST_ROW_REDUCTIONS 8
-#define MOST_UNSORTED_SOURCES 256
 #define MOST_POSITIONS ((int64_t)1 << 36)
 
 static int driver_version, compiler_version[2];
@@ -77,12 +76,14 @@ static kn_limits limits_of(const kn_cuda *cuda) {
         .alignment = KN_CUDA_ALIGNMENT,
         .max_row_extent = MOST_ROW_EXTENT,
         .max_row_reductions = MOST_ROW_REDUCTIONS,
-        .most_unsorted_sources =
-            (uint32_t)KN_MIN(MOST_UNSORTED_SOURCES, cuda->target.resident_threads / 16),
+        .most_unsorted_sources = KN_CUDA_MOST_SEARCHED_SOURCES,
         .max_workgroups = INT32_MAX,
         .shared_memory_bytes = (uint32_t)cuda->target.max_shared_bytes,
         .narrow_products = 1U << KN_F16 | 1U << KN_BF16,
         .has_grouped_matmuls = true,
+        .has_atomic_scatter = true,
+        /* A smaller sum runs beside other kernels at no cost. */
+        .least_column_summed = (uint32_t)(4 * cuda->target.resident_threads),
     };
     for (int dtype = KN_BOOL; dtype < KN_DTYPE_COUNT; dtype++)
         limits.storage_bytes[dtype] = (uint8_t)kn_dtype_size((kn_dtype)dtype);

@@ -9,12 +9,15 @@ void kn_cuda_set_workspace(const kn_cuda_step *step, CUdeviceptr workspace, CUde
     const size_t taken = step->routine ? step->routine->workspace_bytes : 0;
     frame->workspace = workspace;
     frame->buffers[step->kernel->buffer_count] = workspace + kn_round_up(taken, KN_CUDA_ALIGNMENT);
-    frame->buffers[step->kernel->buffer_count + 1] = counters;
+    frame->scratch[0] = frame->buffers[step->kernel->buffer_count] + step->staged_bytes;
+    frame->scratch[1] = counters;
 }
 
 static void fill_words(const kn_cuda_code *code, const kn_cuda_frame *frame, uint32_t *words) {
     memcpy(words, code->source.words.items, code->source.words.count * sizeof *words);
     memcpy(words, frame->buffers, (size_t)code->pointer_count * sizeof(CUdeviceptr));
+    if (code->has_workspace)
+        memcpy(words + 2 * (size_t)code->pointer_count, frame->scratch, sizeof frame->scratch);
     for (size_t i = 0; i < code->source.patches.count; i++) {
         const kn_run_argument *patch = &code->source.patches.items[i];
         words[patch->word] = kn_word_of(frame->parameters[patch->parameter], patch->kind);

@@ -4,6 +4,8 @@
 #include "backend/cuda/memory.h"
 
 #include "base/memory.h"
+#include "base/settings.h"
+#include "base/thread_pool.h"
 
 #include <stdatomic.h>
 #include <string.h>
@@ -11,6 +13,7 @@
 #define INLINE_BYTES 65536 /* the driver takes this much along with the command */
 #define CHUNK_BYTES ((size_t)2 << 20)
 #define CHUNKS 32
+#define PIECE_BYTES ((size_t)256 << 10)
 
 typedef struct chunk {
     void *pinned;
@@ -62,6 +65,20 @@ static bool complete(struct kn_cuda_staging *staging, chunk *next) {
             kn_cu.cuEventCreate(&next->is_free, CU_EVENT_DISABLE_TIMING) == CUDA_SUCCESS);
 }
 
+typedef struct host_copy {
+    char *to;
+    const char *from;
+    size_t bytes;
+} host_copy;
+
+static void copy_pieces(void *context, kn_worker *worker) {
+    const host_copy *copy = context;
+    for (int64_t piece; kn_next_task(worker, &piece);) {
+        const size_t at = (size_t)piece * PIECE_BYTES;
+        memcpy(copy->to + at, copy->from + at, KN_MIN(PIECE_BYTES, copy->bytes - at));
+    }
+}
+
 static CUresult upload_chunk(const kn_cuda_lane *lane, CUdeviceptr address, const void *data,
                              size_t bytes) {
     struct kn_cuda_staging *staging = lane->staging;
@@ -78,7 +95,10 @@ static CUresult upload_chunk(const kn_cuda_lane *lane, CUdeviceptr address, cons
     staging->next = (place + 1) % CHUNKS;
     CUresult result = kn_cu.cuEventSynchronize(next->is_free);
     if (result) return result;
-    memcpy(next->pinned, data, bytes);
+    /* One core copies at a tenth of the bus's speed. */
+    const int64_t pieces = kn_ceil_div((int64_t)bytes, PIECE_BYTES);
+    kn_parallel((int)KN_MIN(kn_threads(), pieces), pieces, copy_pieces,
+                &(host_copy){next->pinned, data, bytes});
     result = kn_cu.cuMemcpyHtoDAsync(next->landing, next->pinned, bytes, staging->stream);
     if (!result) result = kn_cu.cuEventRecord(next->has_landed, staging->stream);
     if (!result) result = kn_cu.cuStreamWaitEvent(lane->stream, next->has_landed, 0);

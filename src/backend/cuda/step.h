@@ -22,14 +22,15 @@ typedef struct kn_cuda_step {
     int result_buffer; /* where a routine's result goes; one past the last is in the workspace */
     kn_cuda_launch launches[KN_CUDA_MOST_LAUNCHES];
     int launch_count;
-    size_t workspace_bytes, counter_count;
+    /* The workspace has the routine's part, a buffer that is staged, and the launches' part. */
+    size_t workspace_bytes, staged_bytes, counter_count;
 } kn_cuda_step;
 
 /* The addresses and parameters of one call. */
 typedef struct kn_cuda_frame {
-    /* The kernel's, and then the part of the workspace that no routine took, and the counters. */
-    CUdeviceptr buffers[KN_MAX_BUFFERS + 2];
+    CUdeviceptr buffers[KN_MAX_BUFFERS + 1]; /* the kernel's, and then the staged one */
     CUdeviceptr workspace;
+    CUdeviceptr scratch[2]; /* the launches' part of the workspace, and the counters */
     uint64_t parameters[KN_MAX_PARAMETERS];
 } kn_cuda_frame;
 

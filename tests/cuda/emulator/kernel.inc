@@ -70,6 +70,9 @@ static unsigned atomicInc(unsigned *counter, unsigned last) {
     return old;
 }
 
+#define atomicAdd(place, value) (*(place) += (value))
+#define atomicMax(place, value) (*(place) = GREATER(*(place), value))
+
 #define SHUFFLE(name, T)                                                                           \
     static T name(T value, unsigned lane) {                                                        \
         word bits = 0;                                                                             \

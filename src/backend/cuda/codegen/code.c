@@ -142,11 +142,21 @@ void kn_cuda_code_begin(kn_cuda_code *code, const kn_kernel *kernel, const kn_cu
         add_field(code, kn_term_of("%s *", kn_dtype_name(kernel->buffers[i].dtype)).text,
                   kn_term_of("b%d", i).text, true, 0);
     }
-    if (kernel->kind != KN_KERNEL_MAP) {
+    if (kn_column_sum_count(kernel)) add_field(code, "f32 *", "column_sums", true, 0);
+    code->pointer_count = (int)code->source.words.count / 2;
+    code->has_workspace = kernel->kind != KN_KERNEL_MAP;
+    if (code->has_workspace) {
         add_field(code, "char *", "workspace", true, 0);
         add_field(code, "u32 *", "counters", true, 0);
     }
-    code->pointer_count = (int)code->source.words.count / 2;
+}
+
+void kn_cuda_write_column_sums(kn_cuda_code *code, int64_t parts) {
+    code->column_parts = parts;
+    kn_cuda_define(code, "COLUMN_SUMS", kn_column_sum_count(code->source.kernel));
+    kn_cuda_index(code, "column_parts", parts);
+    kn_cuda_index(code, "summed_columns", kn_summed_columns(code->source.kernel));
+    KN_EMIT(code, "%s", kn_cu_column_sums);
 }
 
 void kn_cuda_code_free(kn_cuda_code *code) {

@@ -1,9 +1,9 @@
 /* One generated kernel (its CUDA C, its arguments and the shape of its launch), and the helpers
  * that the writers of each kind share. write.h is the entry.
  *
- * The argument struct starts with a pointer for each buffer; all but elementwise kernels then have
- * `workspace` and `counters`. Sizes are arguments, so the text depends on them only through a few
- * choices. */
+ * The argument struct starts with a pointer for each buffer, and for any `column_sums`; all but
+ * elementwise kernels then have `workspace` and `counters`. Sizes are arguments, so the text
+ * depends on them only through a few choices. */
 #ifndef KILN_BACKEND_CUDA_CODEGEN_CODE_H
 #define KILN_BACKEND_CUDA_CODEGEN_CODE_H
 
@@ -16,8 +16,11 @@ typedef struct kn_cuda_code {
     kn_source source;
     const kn_cuda_target *target;
     kn_text definitions, text;
-    int pointer_count;
-    bool is_wide; /* addresses have 64 bits */
+    int pointer_count; /* before the workspace */
+    bool has_workspace;
+    int64_t column_parts;                 /* of cu/column_sums.cu */
+    bool is_hoisted[KN_MAX_INSTRUCTIONS]; /* a load that comes once, before the loop that uses it */
+    bool is_wide;                         /* addresses have 64 bits */
     uint32_t blocks, threads;
     uint32_t shared_bytes; /* that the launch gives a block, beside what the text declares */
     bool runs_in_pairs;    /* registers are limited so that a multiprocessor holds two blocks */
@@ -41,9 +44,10 @@ void kn_cuda_code_free(kn_cuda_code *code);
 /* For the writers of each kind. The build embeds each cu/NAME.cu as the string kn_cu_NAME. */
 
 extern const char kn_cu_prelude[], kn_cu_integer[], kn_cu_philox[], kn_cu_map[], kn_cu_arrival[],
-    kn_cu_reduce_lane[], kn_cu_reduce_fold[], kn_cu_product_operand[], kn_cu_product_tiled[],
-    kn_cu_product_direct[], kn_cu_conv[], kn_cu_conv_forward[], kn_cu_conv_input_gradient[],
-    kn_cu_conv_weight_gradient[], kn_cu_scatter[], kn_cu_scatter_sorted[], kn_cu_custom[],
+    kn_cu_reduce_lane[], kn_cu_reduce_fold[], kn_cu_reduce_entry[], kn_cu_product_operand[],
+    kn_cu_product_tiled[], kn_cu_product_direct[], kn_cu_conv[], kn_cu_conv_forward[],
+    kn_cu_conv_input_gradient[], kn_cu_conv_weight_gradient[], kn_cu_scatter[],
+    kn_cu_scatter_sorted[], kn_cu_scatter_atomic[], kn_cu_column_sums[], kn_cu_custom[],
     kn_cu_quantized[], kn_cu_product_tile[], kn_cu_product_pipelined[], kn_cu_product_swizzled[],
     kn_cu_tensor_cores[], kn_cu_narrow_window[], kn_cu_narrow_conv[],
     kn_cu_narrow_weight_gradient[], kn_cu_product_parts[], kn_cu_product_skinny[], kn_cu_sort[],
@@ -74,6 +78,9 @@ int kn_cuda_width(const kn_cuda_code *code, int64_t run);
 
 /* An expression for `op` on the values `a` and `b`. */
 kn_term kn_cuda_combination(kn_cuda_code *code, kn_op op, kn_dtype dtype);
+
+/* Writes cu/column_sums.cu, for a kernel that has some. */
+void kn_cuda_write_column_sums(kn_cuda_code *code, int64_t parts);
 
 void kn_cuda_write_reduction(kn_cuda_code *code);
 void kn_cuda_write_product(kn_cuda_code *code, kn_cuda_code_options options);

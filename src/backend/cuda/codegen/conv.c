@@ -106,13 +106,31 @@ static void write_phases(kn_cuda_code *code) {
     KN_EMIT(code, "%s", kn_cu_conv_input_gradient);
 }
 
+/* Whether the taps along x cover one stretch of the input, as a patch's do. Their channels then
+ * join into longer vectors. */
+static bool has_joined_taps(const kn_conv_shape *shape) {
+    const int64_t end = (shape->output_size[2] - 1) * shape->stride[2] + shape->kernel_size[2];
+    return shape->groups == 1 && shape->dilation[2] == 1 && shape->padding[2] == 0 &&
+           end <= shape->input_size[2];
+}
+
+static int input_width(const kn_conv_shape *shape) {
+    const int64_t pixels = shape->kernel_size[2] | shape->stride[2] | shape->input_size[2];
+    return kn_cuda_common_width(shape->input_channels / shape->groups *
+                                    (has_joined_taps(shape) ? pixels & -pixels : 1),
+                                KN_CUDA_WIDEST_PACK);
+}
+
 /* How many input channels of the weight can be read as one aligned vector. */
-static int weight_width(const kn_conv_shape *shape) {
-    int64_t steps =
-        shape->weight_offset | shape->weight_stride[0] | shape->input_channels / shape->groups;
-    for (int axis = 0; axis < 3; axis++)
+static int weight_width(const kn_conv_shape *shape, bool joins_taps) {
+    const int64_t inputs = shape->input_channels / shape->groups;
+    joins_taps &= shape->weight_stride[4] == inputs;
+    int64_t steps = shape->weight_offset | shape->weight_stride[0] |
+                    inputs * (joins_taps ? shape->kernel_size[2] : 1);
+    for (int axis = 0; axis < (joins_taps ? 2 : 3); axis++)
         if (shape->kernel_size[axis] > 1) steps |= shape->weight_stride[2 + axis];
-    return shape->weight_stride[1] == 1 ? kn_cuda_common_width(steps, KN_CUDA_WIDEST_PACK) : 1;
+    const bool is_dense = shape->weight_stride[1] == 1 || (inputs == 1 && joins_taps);
+    return is_dense ? kn_cuda_common_width(steps, KN_CUDA_WIDEST_PACK) : 1;
 }
 
 void kn_cuda_write_conv_operands(kn_cuda_code *code, kn_cuda_product *product) {
@@ -125,16 +143,16 @@ void kn_cuda_write_conv_operands(kn_cuda_code *code, kn_cuda_product *product) {
     kn_cuda_write_conv_geometry(code);
     if (kernel->kind == KN_KERNEL_CONV_FORWARD) {
         KN_EMIT(code, "%s", kn_cu_conv_forward);
-        product->a = (kn_cuda_operand){true, inputs};
-        product->b = (kn_cuda_operand){true, weight_width(shape)};
+        product->a = (kn_cuda_operand){true, input_width(shape)};
+        product->b = (kn_cuda_operand){true, weight_width(shape, true)};
     } else if (kernel->kind == KN_KERNEL_CONV_INPUT_GRADIENT) {
         write_phases(code);
         product->a = (kn_cuda_operand){true, outputs};
-        product->b = (kn_cuda_operand){false, weight_width(shape)};
+        product->b = (kn_cuda_operand){false, weight_width(shape, false)};
         product->result_width = inputs;
     } else {
         KN_EMIT(code, "%s", kn_cu_conv_weight_gradient);
         product->a = (kn_cuda_operand){false, outputs};
-        product->b = (kn_cuda_operand){false, inputs};
+        product->b = (kn_cuda_operand){false, input_width(shape)};
     }
 }

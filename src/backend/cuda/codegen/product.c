@@ -8,6 +8,7 @@
 #include <stdlib.h>
 
 #define PACK 4
+#define MOST_FINISHED 4
 #define LARGE_AREA 4096
 
 static kn_cuda_operand write_matrix(kn_cuda_code *code, const char *name, const kn_matrix *matrix,
@@ -52,8 +53,8 @@ static void write_matmul(kn_cuda_code *code, kn_cuda_product *product) {
     product->b = write_matrix(code, "b", &shape->b, shape->n, false);
     product->streamed_terms = product->b.is_deep ? fetched_width(product->b) : 1;
     product->streamed_columns = product->b.is_deep ? 1 : fetched_width(product->b);
+    product->needs_tiles = shape->grouped || kn_column_sum_count(code->source.kernel);
     if (!shape->grouped) return;
-    product->needs_tiles = true;
     KN_EMIT(code, "#define GROUP_ENDS args.b%d\n", shape->ends_buffer);
     kn_cuda_index(code, "groups", shape->batches);
     if (shape->grouped == KN_GROUPED_ROWS) {
@@ -73,18 +74,27 @@ static void write_positions(kn_cuda_code *code, const kn_gemm *gemm) {
 }
 
 void kn_cuda_write_epilogue(kn_cuda_code *code, int width, int packs) {
-    const int affordable = kn_cuda_affordable_items(code->source.kernel, width);
+    const kn_kernel *kernel = code->source.kernel;
+    const bool sums_columns = kn_column_sum_count(kernel) > 0;
+    const kn_gemm gemm = kn_gemm_of(kernel);
+    if (packs > 1) kn_cuda_mark_hoisted(code, kernel->count / gemm.row_step, gemm.row_step);
+    const int affordable = kn_cuda_affordable_items(code, width, MOST_FINISHED);
     while (packs > affordable) packs /= 2;
-    kn_cuda_section section = kn_cuda_whole_program(code->source.kernel, width);
+    kn_cuda_section section = kn_cuda_whole_program(kernel, width);
     section.opening = "const Sum product = products[item].at[j];\n";
     const char *const each =
         "EACH(item, FINISHED) if (positions[item] != NOWHERE) {\nconst idx p = positions[item];\n";
     kn_cuda_define(code, "WIDTH", width);
     kn_cuda_define(code, "FINISHED", packs);
-    KN_EMIT(code, "typedef PACK(Sum, WIDTH) Results;\n"
-                  "DEVICE void finish(const Arguments *arguments, const idx *positions, const "
-                  "Results *products) {\n");
+    KN_EMIT(code,
+            "typedef PACK(Sum, WIDTH) Results;\n#define COLUMN_SUM(number) column_sums[number]\n"
+            "DEVICE void finish(const Arguments *arguments, const idx *positions, const "
+            "Results *products%s) {\nidx any = NOWHERE;\n"
+            "EACH(item, FINISHED) any = LESSER(any, positions[item]);\n"
+            "if (any == NOWHERE) return;\n",
+            sums_columns ? ", ColumnSums *column_sums" : "");
     kn_cuda_write_uniforms(code);
+    kn_cuda_write_hoisted(code, width, "any");
     kn_cuda_declare_fetches(code, &section, packs);
     KN_EMIT(code, "%s", each);
     kn_cuda_write_fetches(code, &section);
@@ -177,6 +187,7 @@ static void write_tiled(kn_cuda_code *code, const kn_cuda_product *product, kn_c
     define_operand(code, "b", product->b);
     const bool fills_packs = area >= PACK * KN_CUDA_THREADS && product->result_width >= PACK;
     const int width = tiling.stages ? product->result_width : fills_packs ? PACK : 1;
+    if (kn_column_sum_count(kernel)) kn_cuda_write_column_sums(code, row_tiles);
     kn_cuda_write_epilogue(code, width, KN_MAX(area / width / KN_CUDA_THREADS, 1));
     if (code->splits > 1) KN_EMIT(code, "%s%s", kn_cu_arrival, kn_cu_product_parts);
     code->runs_in_pairs = area >= LARGE_AREA;

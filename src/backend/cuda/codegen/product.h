@@ -12,7 +12,8 @@ static inline int kn_cuda_common_width(int64_t numbers, int most) {
 }
 
 /* Writes the epilogue as the function `finish`. It takes FINISHED vectors of results, a power of
- * two up to `packs`, and issues the loads for all of them first. */
+ * two up to `packs`, which all have the same columns, and issues the loads for all of them first.
+ */
 void kn_cuda_write_epilogue(kn_cuda_code *code, int width, int packs);
 
 /* As kn_gemm_of, but a strided input gradient leaves out the taps that miss. */

@@ -9,6 +9,9 @@
 #define LONG_ROW_PACKS 4096
 #define LONG_ROW_THREADS 512 /* few rows are then in flight, and later walks find them in cache */
 #define SECTOR_BYTES 128
+#define MOST_ITEMS 4
+#define MOST_SUMMED_COLUMNS 16 /* of a thread */
+#define SUMMING_BLOCKS 6       /* for each multiprocessor; each saves its column sums */
 
 typedef struct reduction_layout {
     int width, outputs, items; /* of a thread */
@@ -26,8 +29,16 @@ static reduction_layout plan(kn_cuda_code *code) {
     const int64_t packs = shape.extent * chosen.outputs / chosen.width;
     const int64_t teams = shape.outer * shape.inner / chosen.outputs;
     const int64_t busy = code->target->resident_threads / 2;
-    const int items = kn_cuda_affordable_items(kernel, chosen.width);
-    if (kernel->kind == KN_KERNEL_ROW && packs >= LONG_ROW_PACKS) {
+    const bool sums_columns = kn_column_sum_count(kernel) > 0;
+    kn_cuda_mark_hoisted(code, shape.extent, shape.inner);
+    /* Narrow packs need more of them in flight. */
+    const int most = is_innermost || chosen.width > 2 ? MOST_ITEMS : 4 * MOST_ITEMS / chosen.width;
+    int items = kn_cuda_affordable_items(code, chosen.width, most);
+    if (sums_columns) {
+        /* Each thread keeps to its columns. */
+        items = KN_MAX(KN_MIN(items, MOST_SUMMED_COLUMNS / chosen.width),
+                       (int)kn_ceil_div(packs, code->threads));
+    } else if (kernel->kind == KN_KERNEL_ROW && packs >= LONG_ROW_PACKS) {
         code->threads = LONG_ROW_THREADS;
         code->runs_in_pairs = true;
     }
@@ -171,8 +182,18 @@ void kn_cuda_write_reduction(kn_cuda_code *code) {
     kn_cuda_divisor(code, "inner", shape.inner);
     write_folds(code);
 
-    KN_EMIT(code, "KERNEL(Arguments) {\nconst Arguments *arguments = &given;\n"
-                  "const Lane lane = find_lane(arguments);\n");
+    const bool sums_columns = kn_column_sum_count(kernel) > 0;
+    if (sums_columns) {
+        kn_cuda_index(code, "row_blocks", code->blocks);
+        code->blocks =
+            KN_MIN(code->blocks, (uint32_t)code->target->multiprocessors * SUMMING_BLOCKS);
+        code->runs_in_pairs = true;
+        kn_cuda_write_column_sums(code, code->blocks);
+    }
+    KN_EMIT(code,
+            "DEVICE void run_block(const Arguments *arguments, u32 block%s) {\n"
+            "const Lane lane = find_lane(arguments, block);\n",
+            sums_columns ? ", ColumnSums *column_sums" : "");
     kn_cuda_write_uniforms(code);
     kn_cuda_section full = {.level = KN_LEVEL_FULL, .width = chosen.width};
     for (int i = 0; i < kernel->instruction_count; i++) {
@@ -182,10 +203,11 @@ void kn_cuda_write_reduction(kn_cuda_code *code) {
             KN_EMIT(code, "%s r%d[OUTPUTS];\n", kn_dtype_name(instruction->type), i);
     }
     KN_EMIT(code, "await_earlier_kernels();\n");
+    kn_cuda_write_hoisted(code, chosen.width, "lane.base");
     if (chosen.is_resident) {
         KN_EMIT(code, "const idx r = lane.first;\n");
         write_item_fetches(code, &chosen, &full);
     }
     write_rounds(code, &chosen);
-    KN_EMIT(code, "}\n");
+    KN_EMIT(code, "}\n%s", kn_cu_reduce_entry);
 }

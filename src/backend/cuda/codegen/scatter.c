@@ -1,19 +1,25 @@
 /* Writes scatter kernels, such as an embedding's gradient. A sorted one sums by segments
- * (cu/scatter_sorted.cu); in any other a thread or a warp owns a piece of the destination
- * (cu/scatter.cu). */
+ * (cu/scatter_sorted.cu), and another large one uses integer atomics (cu/scatter_atomic.cu). In the
+ * rest a thread or a warp owns a piece of the destination (cu/scatter.cu). */
 #include "backend/cuda/codegen/vectorized.h"
+#include "backend/cuda/codegen/write.h"
 
 #include <math.h>
 
 #define LEAST_CHUNK 8
 #define WARP 32
+#define FIXED_POINT_BITS 61
 
-/* Whether the address is the same for all `inner` neighbouring positions. */
 static bool ignores_inner(const kn_access *access, int64_t inner) {
-    int64_t run = 1;
-    for (int part = access->rank - 1; part >= 0 && access->stride[part] == 0; part--)
-        run *= access->size[part];
-    return run % inner == 0;
+    return kn_cuda_ignores_axis(access, inner, 1);
+}
+
+static void write_reader(kn_cuda_code *code, const char *name, int buffer,
+                         const kn_access *access) {
+    KN_EMIT(code, "DEVICE Value %s(const Arguments *arguments, idx p) {\n", name);
+    kn_cuda_write_address(code, "a", access, "p");
+    KN_EMIT(code, "return %s(args.b%d[a]);\n}\n",
+            kn_cuda_loader(code->source.kernel->buffers[buffer].dtype), buffer);
 }
 
 static void write_functions(kn_cuda_code *code) {
@@ -57,7 +63,7 @@ static void write_sorted(kn_cuda_code *code) {
     code->workspace_bytes = sums_bytes + (size_t)(lanes * chunks) * sizeof(int32_t);
     kn_cuda_add_passes(code, chunks > 1 ? 2 : 1);
     kn_cuda_define(code, "WIDTH", width);
-    kn_cuda_define(code, "FETCHED", KN_MAX(kn_cuda_affordable_items(kernel, width), 2));
+    kn_cuda_define(code, "FETCHED", KN_MAX(kn_cuda_affordable_items(code, width, 4), 2));
     kn_cuda_index(code, "owners", lanes * chunks);
     kn_cuda_index(code, "chunk_sources", chunk_sources);
     kn_cuda_index(code, "sums_bytes", (int64_t)sums_bytes);
@@ -76,7 +82,7 @@ static void write_sorted(kn_cuda_code *code) {
     KN_EMIT(code, "return sources;\n}\n%s", kn_cu_scatter_sorted);
 }
 
-static void write_unsorted(kn_cuda_code *code) {
+static void write_searching(kn_cuda_code *code) {
     const kn_scatter_shape *shape = &code->source.kernel->scatter;
     const int64_t busy = code->target->resident_threads;
     const bool is_by_warp = shape->sources > 4 && shape->outer * shape->inner < busy / 8;
@@ -93,12 +99,47 @@ static void write_unsorted(kn_cuda_code *code) {
     kn_cuda_index(code, "segment_extent", segment_extent);
     kn_cuda_divisor(code, "segments", segments);
     kn_cuda_divisor(code, "strips", strips);
-    KN_EMIT(code, "DEVICE Value source_at(const Arguments *arguments, idx p) {\n");
-    kn_cuda_write_address(code, "a", &shape->source, "p");
-    KN_EMIT(code, "return %s(args.b%d[a]);\n}\n%s",
-            kn_cuda_loader(code->source.kernel->buffers[shape->source_buffer].dtype),
-            shape->source_buffer, kn_cu_scatter);
+    write_reader(code, "source_at", shape->source_buffer, &shape->source);
+    KN_EMIT(code, "%s", kn_cu_scatter);
     code->blocks = (uint32_t)kn_ceil_div(owners * (is_by_warp ? WARP : 1), KN_CUDA_THREADS);
+}
+
+bool kn_cuda_scatters_atomically(const kn_kernel *scatter) {
+    const kn_scatter_shape *shape = &scatter->scatter;
+    return !kn_is_sorted_scatter(scatter) && shape->sources > KN_CUDA_MOST_SEARCHED_SOURCES &&
+           shape->sources <= KN_MOST_ATOMIC_SOURCES &&
+           shape->extent < KN_MOST_ATOMIC_SPARSITY * shape->sources &&
+           kn_atomics_can_combine(shape->combine,
+                                  scatter->buffers[shape->destination_buffer].dtype);
+}
+
+static void write_atomic(kn_cuda_code *code) {
+    const kn_kernel *kernel = code->source.kernel;
+    const kn_scatter_shape *shape = &kernel->scatter;
+    const kn_dtype dtype = kernel->buffers[shape->destination_buffer].dtype;
+    const bool adds_floats = shape->combine == KN_OP_ADD && kn_dtype_is_float(dtype);
+    const int64_t positions = shape->outer * shape->sources * shape->inner;
+    const int64_t threads =
+        KN_MIN(KN_MAX(positions, kernel->count), 4 * code->target->resident_threads);
+    int fraction_bits = FIXED_POINT_BITS;
+    for (int64_t room = 1; room < shape->sources; room *= 2) fraction_bits--;
+    code->blocks = (uint32_t)kn_ceil_div(threads, KN_CUDA_THREADS);
+    code->workspace_bytes =
+        (size_t)kernel->count * (sizeof(uint64_t) + (adds_floats ? sizeof(uint32_t) : 0));
+    kn_cuda_add_passes(code, adds_floats ? 4 : 3);
+    kn_cuda_define(code, "ADDS", shape->combine == KN_OP_ADD);
+    kn_cuda_define(code, "OVERWRITES", shape->combine == KN_OP_SELECT);
+    kn_cuda_define(code, "TAKES_LEAST", shape->combine == KN_OP_MIN);
+    kn_cuda_define(code, "IS_FLOAT", kn_dtype_is_float(dtype));
+    kn_cuda_define(code, "IS_SIGNED", !kn_dtype_is_unsigned(dtype));
+    kn_source_named(&code->source, "fraction_bits", (uint32_t)fraction_bits);
+    kn_cuda_index(code, "elements", kernel->count);
+    kn_cuda_index(code, "positions", positions);
+    kn_cuda_divisor(code, "rows", shape->sources);
+    kn_cuda_divisor(code, "columns", shape->inner);
+    write_reader(code, "base_at", shape->base_buffer, &shape->base);
+    write_reader(code, "source_at", shape->source_buffer, &shape->source);
+    KN_EMIT(code, "%s", kn_cu_scatter_atomic);
 }
 
 void kn_cuda_write_scatter(kn_cuda_code *code) {
@@ -107,5 +148,10 @@ void kn_cuda_write_scatter(kn_cuda_code *code) {
     kn_cuda_index(code, "inner", shape->inner);
     kn_cuda_index(code, "sources", shape->sources);
     write_functions(code);
-    (kn_is_sorted_scatter(code->source.kernel) ? write_sorted : write_unsorted)(code);
+    if (kn_is_sorted_scatter(code->source.kernel))
+        write_sorted(code);
+    else if (kn_cuda_scatters_atomically(code->source.kernel))
+        write_atomic(code);
+    else
+        write_searching(code);
 }

@@ -19,7 +19,7 @@ typedef struct kn_cuda_product {
     int result_width; /* so many columns, from a multiple of it, have neighbouring positions */
     size_t element_bytes;
     bool uses_tensor_cores;
-    bool needs_tiles; /* only the kernels of cu/product_tile.cu know groups */
+    bool needs_tiles; /* only the kernels of cu/product_tile.cu have groups and column sums */
     /* What a warp reads of b at once, if that may be streamed: terms of the sum, and columns. */
     int streamed_terms, streamed_columns;
 } kn_cuda_product;

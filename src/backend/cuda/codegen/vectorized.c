@@ -4,7 +4,6 @@
 
 #include "backend/codegen/scalar.h"
 
-#define MOST_ITEMS 4
 #define MOST_FETCHED_BYTES 256 /* of registers */
 #define MOST_UNROLLED 768      /* instructions, which NVRTC's time grows with */
 #define PHILOX_INSTRUCTIONS 40
@@ -54,6 +53,15 @@ bool kn_cuda_is_aligned(const kn_access *access, int width) {
     for (int part = 0; part < access->rank - 1; part++)
         if (access->stride[part] % width) return false;
     return access->offset % width == 0 && access->offset_parameter == KN_NO_PARAMETER;
+}
+
+bool kn_cuda_ignores_axis(const kn_access *access, int64_t size, int64_t inner) {
+    int64_t low = 1;
+    for (int part = access->rank - 1; part >= 0; low *= access->size[part--]) {
+        const bool is_apart = inner % (low * access->size[part]) == 0 || low % (inner * size) == 0;
+        if (access->stride[part] && !is_apart) return false;
+    }
+    return true;
 }
 
 /* Whether a pack lies within one run of the innermost part. */
@@ -143,7 +151,7 @@ void kn_cuda_declare_fetches(kn_cuda_code *code, const kn_cuda_section *section,
     const kn_kernel *kernel = code->source.kernel;
     for (int i = 0; i < kernel->instruction_count; i++) {
         const char *type = fetched_type(kernel, &kernel->instructions[i]);
-        if (!type || !section->computes[i]) continue;
+        if (!type || !section->computes[i] || code->is_hoisted[i]) continue;
         KN_EMIT(code, "typedef PACK(%s, %d) L%d;\nL%d l%d[%d];\n", type, section->width, i, i, i,
                 items);
     }
@@ -153,7 +161,8 @@ void kn_cuda_write_fetches(kn_cuda_code *code, const kn_cuda_section *section) {
     const kn_kernel *kernel = code->source.kernel;
     for (int i = 0; i < kernel->instruction_count; i++) {
         const kn_instruction *instruction = &kernel->instructions[i];
-        if (!section->computes[i] || !fetched_type(kernel, instruction)) continue;
+        if (!section->computes[i] || !fetched_type(kernel, instruction) || code->is_hoisted[i])
+            continue;
         if (instruction->op == KN_OP_LOAD) {
             write_load(code, i, section->width);
         } else if (instruction->op == KN_OP_RANDOM) {
@@ -163,6 +172,28 @@ void kn_cuda_write_fetches(kn_cuda_code *code, const kn_cuda_section *section) {
                           instruction->type == KN_I64 && instruction->op == KN_OP_IOTA);
             KN_EMIT(code, "l%d[item].at[j] = a;\n}\n}\n", i);
         }
+    }
+}
+
+void kn_cuda_mark_hoisted(kn_cuda_code *code, int64_t size, int64_t inner) {
+    const kn_kernel *kernel = code->source.kernel;
+    for (int i = 0; i < kernel->instruction_count; i++) {
+        const kn_instruction *load = &kernel->instructions[i];
+        code->is_hoisted[i] = load->op == KN_OP_LOAD && load->level == KN_LEVEL_FULL && size > 1 &&
+                              kn_cuda_ignores_axis(&kernel->accesses[load->access], size, inner);
+    }
+}
+
+void kn_cuda_write_hoisted(kn_cuda_code *code, int width, const char *position) {
+    const kn_kernel *kernel = code->source.kernel;
+    for (int i = 0; i < kernel->instruction_count; i++) {
+        if (!code->is_hoisted[i]) continue;
+        KN_EMIT(
+            code,
+            "typedef PACK(%s, %d) L%d;\nL%d l%d[1];\n{\nconst int item = 0;\nconst idx p = %s;\n",
+            fetched_type(kernel, &kernel->instructions[i]), width, i, i, i, position);
+        write_load(code, i, width);
+        KN_EMIT(code, "}\n");
     }
 }
 
@@ -199,7 +230,7 @@ static void write_value(kn_cuda_code *code, int index, int width) {
         kn_write_instruction(&code->source, index, NULL);
         return;
     }
-    kn_term value = kn_term_of("l%d[item].at[j]", index);
+    kn_term value = kn_term_of("l%d[%s].at[j]", index, code->is_hoisted[index] ? "0" : "item");
     if (instruction->op == KN_OP_GATHER) {
         const kn_term last = kn_cuda_index(code, NULL, instruction->index_limit - 1);
         const kn_term stride = kn_cuda_index(code, NULL, instruction->index_stride);
@@ -276,8 +307,11 @@ void kn_cuda_write_pack(kn_cuda_code *code, const kn_cuda_section *section) {
         write_value(code, i, section->width);
         if (section->level == KN_LEVEL_REDUCED) KN_EMIT(code, "r%d[j] = v%d;\n", i, i);
     }
-    for (int i = 0; i < kernel->store_count; i++) {
+    for (int i = 0, sums = 0; i < kernel->store_count; i++) {
         const kn_store *store = &kernel->stores[i];
+        if (store->level == KN_LEVEL_COLUMN && section->has_stores &&
+            section->level == KN_LEVEL_FULL)
+            KN_EMIT(code, "COLUMN_SUM(%d).at[j] += v%d;\n", sums++, store->value);
         if (!is_stored_by(section, store)) continue;
         KN_EMIT(code, "s%d.at[j] = %s(v%d);\n", i,
                 kn_cuda_storer(kernel->buffers[store->buffer].dtype), store->value);
@@ -310,14 +344,15 @@ kn_cuda_section kn_cuda_whole_program(const kn_kernel *kernel, int width) {
     return section;
 }
 
-int kn_cuda_affordable_items(const kn_kernel *kernel, int width) {
+int kn_cuda_affordable_items(const kn_cuda_code *code, int width, int most) {
+    const kn_kernel *kernel = code->source.kernel;
     size_t bytes = 1;
     int instructions = 1;
     for (int i = 0; i < kernel->instruction_count; i++) {
         const kn_instruction *fetch = &kernel->instructions[i];
         if (fetch->level != KN_LEVEL_FULL) continue;
         instructions += width * (fetch->op == KN_OP_RANDOM ? PHILOX_INSTRUCTIONS : 1);
-        if (!fetched_type(kernel, fetch)) continue;
+        if (!fetched_type(kernel, fetch) || code->is_hoisted[i]) continue;
         const kn_access *access = &kernel->accesses[fetch->access];
         const bool is_one_value =
             fetch->op == KN_OP_IOTA ||
@@ -327,5 +362,5 @@ int kn_cuda_affordable_items(const kn_kernel *kernel, int width) {
         bytes += kn_dtype_size(dtype) * (size_t)(is_one_value ? 1 : width);
     }
     const int items = KN_MIN((int)(MOST_FETCHED_BYTES / bytes), MOST_UNROLLED / instructions);
-    return KN_MAX(KN_MIN(items, MOST_ITEMS), 1);
+    return KN_MAX(KN_MIN(items, most), 1);
 }

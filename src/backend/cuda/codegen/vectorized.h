@@ -3,7 +3,8 @@
  * written after it, whole packs at a time where an access allows.
  *
  * Instruction N is the value vN, and what it reads is fetched into lN[item]. A reduced value
- * outlives the loop in the array rN. */
+ * outlives the loop in the array rN. The kernel defines COLUMN_SUM(number) as the pack to add to.
+ */
 #ifndef KILN_BACKEND_CUDA_CODEGEN_VECTORIZED_H
 #define KILN_BACKEND_CUDA_CODEGEN_VECTORIZED_H
 
@@ -26,6 +27,15 @@ void kn_cuda_write_address(kn_cuda_code *code, const char *name, const kn_access
  * `width`. */
 bool kn_cuda_is_aligned(const kn_access *access, int width);
 
+/* Whether the address stays the same along an axis of this size, whose steps are `inner` positions.
+ */
+bool kn_cuda_ignores_axis(const kn_access *access, int64_t size, int64_t inner);
+
+/* Marks the loads that ignore that axis as hoisted. The second writes them, for the pack at
+ * `position`, in the scope that holds the loop. */
+void kn_cuda_mark_hoisted(kn_cuda_code *code, int64_t size, int64_t inner);
+void kn_cuda_write_hoisted(kn_cuda_code *code, int width, const char *position);
+
 void kn_cuda_write_uniforms(kn_cuda_code *code);
 void kn_cuda_declare_fetches(kn_cuda_code *code, const kn_cuda_section *section, int items);
 void kn_cuda_write_fetches(kn_cuda_code *code, const kn_cuda_section *section);
@@ -39,7 +49,7 @@ void kn_cuda_write_section(kn_cuda_code *code, const kn_cuda_section *section,
 /* All of an elementwise kernel or an epilogue. */
 kn_cuda_section kn_cuda_whole_program(const kn_kernel *kernel, int width);
 
-/* How many packs, up to 4, a thread can afford to fetch before it uses the first. */
-int kn_cuda_affordable_items(const kn_kernel *kernel, int width);
+/* How many packs, up to `most`, a thread can afford to fetch before it uses the first. */
+int kn_cuda_affordable_items(const kn_cuda_code *code, int width, int most);
 
 #endif

@@ -13,4 +13,9 @@ bool kn_cuda_writes_claim(const kn_claim *claim);
 kn_status kn_cuda_write(kn_cuda_code *code, const kn_kernel *kernel, const kn_cuda_target *target,
                         kn_cuda_code_options options);
 
+#define KN_CUDA_MOST_SEARCHED_SOURCES 256 /* of a scatter in which each owner reads every index */
+
+/* Such a scatter reads its base itself; any other needs that in the destination. */
+bool kn_cuda_scatters_atomically(const kn_kernel *scatter);
+
 #endif

@@ -80,6 +80,14 @@ static kn_status set_up_rig(kn_trial_rig *rig) {
     return KN_OK;
 }
 
+/* Candidates add them in different orders, and their terms are no integers. */
+static bool holds_column_sums(const kn_kernel *kernel, int buffer) {
+    for (int i = 0; i < kernel->store_count; i++) {
+        if (kernel->stores[i].buffer == buffer) return kernel->stores[i].level == KN_LEVEL_COLUMN;
+    }
+    return false;
+}
+
 static kn_status take_fingerprint(const kn_trial_rig *rig, uint64_t *fingerprint) {
     const kn_kernel *kernel = rig->kernel;
     KN_TRY(run_job(rig, (job){.data = rig->memory, .count = 1, .bytes = sizeof *fingerprint}));
@@ -88,7 +96,8 @@ static kn_status take_fingerprint(const kn_trial_rig *rig, uint64_t *fingerprint
         job work = job_for(rig, i);
         work.fingerprint = rig->memory;
         work.infinity = kn_dtype_is_float(dtype) ? stored_bits(INFINITY, dtype) : 0;
-        if (kernel->buffers[i].is_written) KN_TRY(run_job(rig, work));
+        if (kernel->buffers[i].is_written && !holds_column_sums(kernel, i))
+            KN_TRY(run_job(rig, work));
     }
     CUresult result =
         kn_cu.cuMemcpyDtoHAsync(fingerprint, rig->memory, sizeof *fingerprint, rig->stream);

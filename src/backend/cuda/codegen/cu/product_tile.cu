@@ -79,6 +79,10 @@ DEVICE void finish_tile(const Arguments *arguments, Tile tile, Sum *shared, cons
     }
     if (!arrives_last(args.counters)) return;
 #endif
+#ifdef COLUMN_SUMS
+    ColumnSums column_sums[COLUMN_SUMS];
+    EACH(i, COLUMN_SUMS) EACH(j, WIDTH) column_sums[i].at[j] = 0;
+#endif
     const idx n = tile.first_column + threadIdx.x * WIDTH % COLUMNS;
     ROLLED for (u32 first = threadIdx.x * WIDTH; first < ROWS * COLUMNS; first += FINISHED * THREADS * WIDTH) {
         idx positions[FINISHED];
@@ -92,6 +96,12 @@ DEVICE void finish_tile(const Arguments *arguments, Tile tile, Sum *shared, cons
 #if IS_SPLIT
         add_parts(arguments, results, first);
 #endif
+#ifdef COLUMN_SUMS
+        finish(arguments, positions, results, column_sums);
+    }
+    save_column_sums(arguments, shared, column_sums, 1, COLUMNS / WIDTH, tile.first_row / ROWS, tile.first_column);
+#else
         finish(arguments, positions, results);
     }
+#endif
 }

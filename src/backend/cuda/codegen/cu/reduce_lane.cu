@@ -13,13 +13,13 @@ typedef struct {
 
 __shared__ Exchanged exchanged[OUTPUTS * THREADS];
 
-DEVICE Lane find_lane(const Arguments *arguments) {
+DEVICE Lane find_lane(const Arguments *arguments, u32 block) {
     const u32 lanes = 1u << args.lane_bits, teams = THREADS >> args.lane_bits;
     Lane lane;
     lane.spacing = IS_INNERMOST ? 1 : teams;
     lane.index = IS_INNERMOST ? threadIdx.x & (lanes - 1) : (threadIdx.x << args.lane_bits) / THREADS;
     const u32 team = IS_INNERMOST ? threadIdx.x >> args.lane_bits : threadIdx.x & (teams - 1);
-    const idx output = ((idx)blockIdx.x * teams + team) * OUTPUTS;
+    const idx output = ((idx)block * teams + team) * OUTPUTS;
     // Threads past the last output walk nothing, but take part in every exchange.
     const bool is_used = output < args.outputs;
     lane.output = is_used ? output : 0;
@@ -37,4 +37,5 @@ DEVICE Lane find_lane(const Arguments *arguments) {
 // A thread fetches ITEMS packs before it uses the first.
 #define WALK for (idx r = lane.first; r < lane.end; r += ITEMS * lane.step)
 #define EACH_ITEM EACH(item, ITEMS) if (r + item * lane.step < lane.end)
+#define COLUMN_SUM(number) column_sums[(number) * ITEMS + item]
 #define ITEM_POSITION (lane.base + (r + item * lane.step) * (IS_INNERMOST ? 1 : args.inner.size))

@@ -23,8 +23,7 @@ KERNEL(Arguments) {
     if (outer >= args.owners) return;
     const idx strip = take_digit(outer, args.strips);
     const idx first_row = take_digit(outer, args.segments) * args.segment_extent;
-    const idx column = SHARES_INDICES ? strip * 32 + lane : strip,
-              inner = LESSER(column, args.inner - 1);
+    const idx column = SHARES_INDICES ? strip * 32 + lane : strip, inner = LESSER(column, args.inner - 1);
     const bool is_writer = SHARES_INDICES ? column < args.inner : lane == 0;
 
     // The element that was changed last stays in a register.
@@ -32,19 +31,14 @@ KERNEL(Arguments) {
     Value open = 0;
     ROLLED for (idx first = 0; first < args.sources; first += 32 * SEARCHED) {
         idx rows[SEARCHED];
-        EACH(i, SEARCHED)
-        rows[i] =
-            index_at(arguments, source_position(LESSER(first + 32 * i + lane, args.sources - 1)));
+        EACH(i, SEARCHED) rows[i] = index_at(arguments, source_position(LESSER(first + 32 * i + lane, args.sources - 1)));
         EACH(i, SEARCHED) {
-            const bool is_ours =
-                first + 32 * i + lane < args.sources && rows[i] - first_row < args.segment_extent;
+            const bool is_ours = first + 32 * i + lane < args.sources && rows[i] - first_row < args.segment_extent;
             for (u32 found = __ballot_sync(WHOLE_WARP, is_ours); found;) {
                 Value values[FETCHED];
                 u32 ahead = found;
                 EACH(e, FETCHED) {
-                    if (ahead)
-                        values[e] = source_at(arguments,
-                                              source_position(first + 32 * i + __ffs(ahead) - 1));
+                    if (ahead) values[e] = source_at(arguments, source_position(first + 32 * i + __ffs(ahead) - 1));
                     ahead &= ahead - 1;
                 }
                 EACH(e, FETCHED) if (found) {
@@ -72,8 +66,7 @@ KERNEL(Arguments) {
     const idx inner = take_digit(outer, args.strips);
     ROLLED for (idx j = 0; j < args.sources; j++) {
         const idx row = index_at(arguments, source_position(j));
-        destination_at(row) =
-            STORED(combine(LOADED(destination_at(row)), source_at(arguments, source_position(j))));
+        destination_at(row) = STORED(combine(LOADED(destination_at(row)), source_at(arguments, source_position(j))));
     }
 }
 #endif

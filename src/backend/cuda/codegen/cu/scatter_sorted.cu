@@ -6,9 +6,7 @@
 #define NO_ROW (-1)
 #define HEADS_AT_ONCE 8
 
-typedef struct {
-    idx number, outer, inner, chunk;
-} Owner;
+typedef struct { idx number, outer, inner, chunk; } Owner;
 
 #define head_total(number) AT(Values, (Values *)args.workspace + (number))
 #define head_row(number) ((i32 *)(args.workspace + args.sums_bytes))[number]
@@ -25,8 +23,7 @@ DEVICE void apply(const Arguments *arguments, Owner owner, i32 row, Values total
     AT(Stored, DESTINATION + address) = pack;
 }
 
-DEVICE void end_segment(const Arguments *arguments, Owner owner, i32 row, i32 earlier_row,
-                        Values total) {
+DEVICE void end_segment(const Arguments *arguments, Owner owner, i32 row, i32 earlier_row, Values total) {
     if (row == earlier_row)
         head_total(owner.number) = total;
     else
@@ -37,8 +34,7 @@ DEVICE void reduce_chunk(const Arguments *arguments, Owner owner) {
     const idx first_position = owner.outer * args.sources * args.inner + owner.inner;
     const idx line = index_address(arguments, first_position);
     const i32 *rows = INDICES + line, *order = ORDER + line;
-    const idx first = owner.chunk * args.chunk_sources,
-              end = LESSER(first + args.chunk_sources, args.sources);
+    const idx first = owner.chunk * args.chunk_sources, end = LESSER(first + args.chunk_sources, args.sources);
     const i32 earlier_row = first ? rows[order[first - 1]] : NO_ROW;
     i32 open_row = rows[order[first]];
     head_row(owner.number) = open_row == earlier_row ? open_row : NO_ROW;

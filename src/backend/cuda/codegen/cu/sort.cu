@@ -1,24 +1,17 @@
 // A stable argsort of each row, by unsigned keys. Rows are padded to `span` slots. The first pass
 // sorts runs of at most TILE slots in shared memory; each later one merges pairs of runs, from one
-// half of the workspace into the other. For top-k (SELECTS), each pass instead keeps the first
-// `kept` of each tile, until one tile holds all that is left of a row.
+// half of the workspace into the other. For top-k (SELECTS), each pass instead keeps the first `kept`
+// of each tile, until one tile holds all that is left of a row.
 
-typedef struct {
-    Key key;
-    u32 position;
-} Entry;
+typedef struct ALIGNED(2 * sizeof(Key)) { Key key; u32 position; } Entry;
 
-DEVICE bool precedes(Entry a, Entry b) {
-    return a.key < b.key || (a.key == b.key && a.position < b.position);
-}
+DEVICE bool precedes(Entry a, Entry b) { return a.key < b.key || (a.key == b.key && a.position < b.position); }
 
 // NaN is the largest, and the two zeros are equal.
 DEVICE Key key_of(Value value) {
     const Key sign = (Key)1 << (8 * sizeof(Key) - 1);
 #if IS_FLOAT
-    const Key bits = value == 0         ? 0
-                     : sizeof(Key) == 8 ? (Key)__double_as_longlong(value)
-                                        : __float_as_uint(value);
+    const Key bits = value == 0 ? 0 : sizeof(Key) == 8 ? (Key)__double_as_longlong(value) : __float_as_uint(value);
     return value != value ? ~(Key)0 : bits & sign ? ~bits : bits | sign;
 #else
     return (Key)value ^ (IS_SIGNED ? sign : 0);
@@ -92,22 +85,23 @@ DEVICE void sort_runs(const Arguments *arguments, idx first_slot) {
     for (u32 i = threadIdx.x; i < TILE; i += THREADS) put(arguments, first_slot + i, entries[i]);
 }
 
-// An entry's new place is its own plus the number that precede it in the other run.
-DEVICE void merge_entry(const Arguments *arguments, idx slot) {
-    idx row = slot;
+// An entry's new place is its own plus the number that precede it in the other run. A thread's
+// searches advance together, so that their loads overlap.
+DEVICE void merge_entries(const Arguments *arguments, idx first_slot) {
+    enum { ENTRIES = TILE / THREADS };
+    idx row = first_slot;
     const idx at = take_digit(row, args.span), run = (idx)TILE << (args.pass - 1);
-    const Entry *entries = saved_by(args.pass - 1) + (slot - at);
-    const Entry own = entries[at];
-    const idx other = LESSER((at ^ run) & ~(run - 1), args.span.size);
-    idx low = other, high = LESSER(other + run, args.span.size);
-    while (low < high) {
-        const idx middle = low + (high - low) / 2;
-        if (precedes(entries[middle], own))
-            low = middle + 1;
-        else
-            high = middle;
+    const Entry *entries = saved_by(args.pass - 1) + (first_slot - at);
+    const idx other = LESSER((at ^ run) & ~(run - 1), args.span.size), others = LESSER(run, args.span.size - other);
+    Entry own[ENTRIES];
+    idx before[ENTRIES];
+    EACH(i, ENTRIES) own[i] = entries[at + i * THREADS + threadIdx.x], before[i] = 0;
+    ROLLED for (idx step = others ? run : 0; step > 0; step /= 2) {
+        Entry probes[ENTRIES];
+        EACH(i, ENTRIES) probes[i] = entries[other + LESSER(before[i] + step, others) - 1];
+        EACH(i, ENTRIES) if (before[i] + step <= others && precedes(probes[i], own[i])) before[i] += step;
     }
-    put(arguments, slot - (at & run) + (low - other), own);
+    EACH(i, ENTRIES) put(arguments, first_slot + i * THREADS + threadIdx.x - (at & run) + before[i], own[i]);
 }
 
 KERNEL(Arguments) {
@@ -116,5 +110,5 @@ KERNEL(Arguments) {
     if (SELECTS || given.pass == 0)
         sort_runs(&given, first_slot);
     else
-        for (u32 i = threadIdx.x; i < TILE; i += THREADS) merge_entry(&given, first_slot + i);
+        merge_entries(&given, first_slot);
 }
