@@ -35,7 +35,8 @@ machine *kiln_machine;
 double fabs(double), sqrt(double), exp(double), expm1(double), log(double), log1p(double),
     sin(double), cos(double), tanh(double), erf(double), floor(double), rint(double),
     fmod(double, double), pow(double, double), atan2(double, double);
-float expf(float), logf(float), sqrtf(float), tanhf(float), fabsf(float);
+float exp2f(float), fminf(float, float), copysignf(float, float), expf(float), logf(float),
+    sqrtf(float), tanhf(float), fabsf(float);
 void *memcpy(void *, const void *, unsigned long);
 
 static void *aligned_at(const void *pointer, unsigned long bytes) {
@@ -56,6 +57,8 @@ REINTERPRET(__double_as_longlong, long long, double)
 
 #define __fmul_rn(a, b) ((float)((a) * (b)))
 #define __dmul_rn(a, b) ((a) * (b))
+#define power_of_two exp2f
+#define reciprocal(a) (1 / (a))
 #define __umulhi(a, b) ((unsigned)((word)(a) * (b) >> 32))
 
 static int __ffs(unsigned bits) {

@@ -23,7 +23,8 @@ typedef struct kn_cuda_code {
     bool is_wide;                         /* addresses have 64 bits */
     uint32_t blocks, threads;
     uint32_t shared_bytes; /* that the launch gives a block, beside what the text declares */
-    bool runs_in_pairs;    /* registers are limited so that a multiprocessor holds two blocks */
+    /* If not 0, registers are limited so that a multiprocessor holds so many blocks. */
+    int resident_blocks;
     /* The height of the grid, for split-K; if above 1, each of the `blocks` needs a counter. */
     uint32_t splits;
     uint32_t passes; /* launches; if above 1, each has its number in the argument `pass_word` */

@@ -103,7 +103,7 @@ static int64_t write_window(kn_cuda_code *code, narrow_layout *layout, int most_
     kn_cuda_divisor(code, "phases", layout->phases);
     kn_cuda_divisor(code, "strips", strips);
     KN_EMIT(code, "%s", kn_cu_narrow_window);
-    code->runs_in_pairs = true;
+    code->resident_blocks = 2;
     return strips;
 }
 

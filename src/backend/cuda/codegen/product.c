@@ -190,7 +190,8 @@ static void write_tiled(kn_cuda_code *code, const kn_cuda_product *product, kn_c
     if (kn_column_sum_count(kernel)) kn_cuda_write_column_sums(code, row_tiles);
     kn_cuda_write_epilogue(code, width, KN_MAX(area / width / KN_CUDA_THREADS, 1));
     if (code->splits > 1) KN_EMIT(code, "%s%s", kn_cu_arrival, kn_cu_product_parts);
-    code->runs_in_pairs = area >= LARGE_AREA;
+    if (area >= LARGE_AREA)
+        code->resident_blocks = tiling.stages && tiling.columns < tiling.rows ? 3 : 2;
     if (tiling.warp_rows)
         write_tiles(code, product, tiling);
     else

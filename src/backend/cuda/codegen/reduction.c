@@ -40,7 +40,7 @@ static reduction_layout plan(kn_cuda_code *code) {
                        (int)kn_ceil_div(packs, code->threads));
     } else if (kernel->kind == KN_KERNEL_ROW && packs >= LONG_ROW_PACKS) {
         code->threads = LONG_ROW_THREADS;
-        code->runs_in_pairs = true;
+        code->resident_blocks = 2;
     }
 
     int64_t neighbours = 1; /* teams that read one sector together */
@@ -187,7 +187,7 @@ void kn_cuda_write_reduction(kn_cuda_code *code) {
         kn_cuda_index(code, "row_blocks", code->blocks);
         code->blocks =
             KN_MIN(code->blocks, (uint32_t)code->target->multiprocessors * SUMMING_BLOCKS);
-        code->runs_in_pairs = true;
+        code->resident_blocks = 2;
         kn_cuda_write_column_sums(code, code->blocks);
     }
     KN_EMIT(code,

@@ -28,7 +28,7 @@ static const kn_cuda_tiling tilings[] = {
 };
 
 static const kn_cuda_tiling pipelined_tilings[] = {{128, 128, 64, 4, 2, 1, 3},
-                                                   {128, 64, 64, 4, 2, 1, 4}};
+                                                   {128, 64, 64, 4, 2, 1, 3}};
 
 int kn_cuda_ring_bytes(kn_cuda_tiling tiling) {
     return tiling.stages * (tiling.rows + tiling.columns) * tiling.depth * 2 + RING_ALIGNMENT;

@@ -65,7 +65,7 @@ static void assemble(kn_cuda_code *code) {
     kn_cuda_define(code, "THREADS", code->threads);
     /* Told of any number of blocks, even 1, the compiler spends all the registers that it may. */
     kn_text_append(&code->definitions, "#define BOUNDS THREADS%s\n",
-                   code->runs_in_pairs ? ", 2" : "");
+                   code->resident_blocks ? kn_term_of(", %d", code->resident_blocks).text : "");
     kn_cuda_define(code, "HAS_WIDE_ADDRESSES", code->is_wide);
     kn_text_append(text, "%s%s", kn_text_string(&code->definitions), kn_cu_prelude);
     bool uses[KN_DTYPE_COUNT] = {0}, draws = false;

@@ -42,6 +42,17 @@ DEVICE f16 to_f16(f32 value) {
     return bits;
 }
 
+// These two are off by up to 2 units in the last place, and flush denormal results.
+DEVICE f32 power_of_two(f32 value) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(value));
+    return value;
+}
+
+DEVICE f32 reciprocal(f32 value) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+    return value;
+}
+
 #if __CUDA_ARCH__ >= 800
 #define HAS_BF16
 DEVICE f32 narrow_bf16(f32 value) {
@@ -93,6 +104,20 @@ DEVICE void multiply_fragments(f32 *c, const f32 *a, const f32 *b) {
 // These are never contracted into a fused multiply-add, so kernel fusion does not change a result.
 #define mul_f32 __fmul_rn
 #define mul_f64 __dmul_rn
+
+#define sigmoid_f32(a) reciprocal(1 + expf(-(a)))
+#define sigmoid_f64(a) (1 / (1 + exp(-(a))))
+#define erf_f64 erf
+
+// As exact as CUDA's own, which spends most of its time choosing coefficients. Both polynomials are
+// minimax fits: of erf(x) / x - 1 below 0.5, and of log2(1 - erf(x)) from there to 4.
+DEVICE f32 erf_f32(f32 x) {
+    const f32 s = x * x, t = fminf(fabsf(x), 4);
+    const f32 near = (((0.00471797492f * s - 0.026757177f) * s + 0.112828225f) * s - 0.376126081f) * s + 0.128379166f;
+    const f32 top = ((0.000322790031f * t - 0.00475768698f) * t + 0.0334274992f) * t - 0.152556136f;
+    const f32 far = ((top * t - 0.916509271f) * t - 1.62839639f) * t + 5.25249088e-05f;
+    return fabsf(x) >= 0.5f ? copysignf(1 - power_of_two(far), x) : near * x + x;
+}
 
 #define narrow_i8(a) ((i32)(i8)(a))
 #define narrow_u8(a) ((i32)(u8)(a))

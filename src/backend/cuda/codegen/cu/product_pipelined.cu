@@ -1,7 +1,7 @@
 // The GEMM for f16 and bf16 on tensor cores. Tiles of both operands are copied asynchronously into a
 // ring of STAGES buffers in shared memory. On Hopper each group of four warps multiplies 64 rows
-// straight from there (wgmma); on other GPUs each warp loads its fragments (ldmatrix, mma.sync). Two
-// blocks share a multiprocessor where they fit, so one's epilogue runs beside the other's products.
+// straight from there (wgmma); on other GPUs each warp loads its fragments (ldmatrix, mma.sync). Blocks
+// share a multiprocessor where they fit, so one's epilogue runs beside another's products.
 
 #define a_BYTES (ROWS * ROW_BYTES)
 #define STAGE_BYTES ((ROWS + COLUMNS) * ROW_BYTES)
