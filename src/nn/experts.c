@@ -68,6 +68,12 @@ static kn_tensor reordered(kn_tensor x, int64_t copies, kn_tensor order, kn_tens
                                                   .shape = &shape});
 }
 
+/* Unlike the rows, these few integers are scattered in less time than a second sort would take. */
+static kn_tensor inverse_of(kn_tensor order) {
+    if (kn_tensor_status(order) != KN_OK) return order;
+    return kn_scatter_add_unchecked(kn_zeros_like(order), 0, order, kn_positions_along(order, 0));
+}
+
 static routing route(const mixture *layer, kn_tensor tokens) {
     const kn_tensor scores = kn_in_compute_type(kn_forward(layer->router, tokens));
     if (kn_tensor_status(scores) != KN_OK)
@@ -88,7 +94,7 @@ static routing route(const mixture *layer, kn_tensor tokens) {
     const kn_tensor order = kn_sorting_order(choices, 0, false);
     kn_tensor all[] = {probabilities, layer->renormalizes ? kn_softmax(picked, 1) : picked,
                        counts,        kn_cast(kn_cumsum(counts, 0), KN_I32),
-                       order,         kn_sorting_order(order, 0, false)};
+                       order,         inverse_of(order)};
     kn_scope_return_many(scope, all, KN_COUNT_OF(all));
     return (routing){all[0], all[1], all[2], all[3], all[4], all[5]};
 }
