@@ -154,7 +154,9 @@ def forward_and_backward(case: Case, device: str) -> Run:
 
     def run() -> Sequence[Tensor]:
         y = KINDS[case.kind](layer, layer.x, *case.settings)
-        return (y.detach(), *torch.autograd.grad(y, layer.operands, gradient))
+        gradients = torch.autograd.grad(y, layer.operands, gradient)
+        # A sum's gradient is only a broadcast view. Kiln stores it, as `backward` would.
+        return (y.detach(), *(g.contiguous() if 0 in g.stride() else g for g in gradients))
 
     return run
 
