@@ -224,11 +224,10 @@ static void selections(const void *given, kn_tensor *results) {
 static void top_k_keeps_the_first_of_each_tile(void **state) {
     (void)state;
     /* The last size is k. */
-    static const sizes rows[] = {{KN_F32, 2, 5000, 300},
-                                 {KN_F32, 70, 30, 3},
-                                 {KN_I64, 2, 1025, 1},
-                                 {KN_F16, 3, 1000, 64},
-                                 {KN_F32, 1, 1500, 513}};
+    static const sizes rows[] = {{KN_F32, 2, 5000, 300},  {KN_F32, 70, 30, 3},
+                                 {KN_I64, 2, 2049, 1},    {KN_F16, 3, 1000, 64},
+                                 {KN_F32, 1, 6500, 1000}, {KN_F32, 1, 2500, 1025},
+                                 {KN_F32, 99, 3, 2}};
     CHECK_ROWS(selections, rows, 0);
 }
 
@@ -243,11 +242,9 @@ static void sequences(const void *given, kn_tensor *results) {
     results[3] = kn_cummax(x, 1).values;
 }
 
-static const sizes sequence_rows[] = {{KN_F32, 1, 5000, 1},
-                                      {KN_F64, 2, 1100, 2},
-                                      {KN_I8, 30, 7, 9},
-                                      {KN_F16, 1, 100, 3},
-                                      {KN_I64, 3, 1024, 1}};
+static const sizes sequence_rows[] = {{KN_F32, 1, 5000, 1}, {KN_F64, 2, 2100, 1},
+                                      {KN_F32, 9, 2, 2},    {KN_I8, 30, 7, 9},
+                                      {KN_F16, 1, 100, 3},  {KN_I64, 3, 1024, 1}};
 
 static void sorts_are_stable_and_scans_carry_over_chunks(void **state) {
     (void)state;

@@ -48,7 +48,7 @@ static int choose(fake *fakes, int count, uint64_t problem, double budget) {
     kn_candidate candidates[8];
     for (int i = 0; i < count; i++) candidates[i] = fakes[i].candidate;
     const kn_candidate winner =
-        kn_tune(&(kn_tuning){"a class", problem, candidates, count, run_fake, fakes, budget});
+        kn_tune(&(kn_tuning){"a class", problem, candidates, count, run_fake, fakes, budget, 0});
     return 10 * winner.family + winner.rank;
 }
 
@@ -62,6 +62,17 @@ static void the_fastest_right_candidate_wins(void **state) {
     fake fakes[] = {FAKE(0, 0, 9), FAKE(1, 0, 0),    FAKE(1, 1, 6),
                     FAKE(1, 2, 5), FAKE(1, 3, 4.99), {{2, 0}, 1, true, 0}};
     assert_int_equal(CHOOSE(fakes), 12);
+}
+
+static void other_sizes_pay_for_a_library_s_planning(void **state) {
+    (void)state;
+    fake fakes[] = {FAKE(0, 0, 9), FAKE(1, 0, 7), FAKE(0, 1, 8), FAKE(1, 1, 5)};
+    const kn_candidate candidates[] = {{0, 0}, {1, 0}, {0, 1}, {1, 1}};
+    kn_tuning tuning = {"a class", 1, candidates, 4, run_fake, fakes, 100, 2};
+    assert_int_equal(kn_tune(&tuning).family, 1);
+    tuning.problem++;
+    assert_int_equal(kn_tune(&tuning).family, 0);
+    assert_int_equal(kn_tune(&tuning).rank, 1);
 }
 
 static void a_choice_is_stored_and_never_revised(void **state) {
@@ -185,7 +196,7 @@ static void more_classes_than_are_remembered_keep_their_choices(void **state) {
         char key[32];
         snprintf(key, sizeof key, "class %d", i % classes);
         fakes[1].seconds = family ? 1 : 3;
-        const kn_tuning tuning = {key, 1, candidates, 2, run_fake, fakes, 100};
+        const kn_tuning tuning = {key, 1, candidates, 2, run_fake, fakes, 100, 0};
         assert_int_equal(kn_tune(&tuning).family, family);
     }
     assert_int_equal(fakes[0].trials, classes);
@@ -202,7 +213,8 @@ static bool run_held_trial(void *context, kn_candidate candidate, kn_trial *tria
 }
 
 static void *tune_slowly(void *unused) {
-    kn_tune(&(kn_tuning){"a slow class", 1, &(kn_candidate){0, 0}, 1, run_held_trial, NULL, 100});
+    kn_tune(
+        &(kn_tuning){"a slow class", 1, &(kn_candidate){0, 0}, 1, run_held_trial, NULL, 100, 0});
     return unused;
 }
 
@@ -246,6 +258,7 @@ int main(void) {
         cache_test(a_failed_reference_is_stored_as_the_rule),
         cache_test(nothing_is_timed_when_off_or_without_a_store),
         cache_test(a_damaged_record_is_tuned_again),
+        cache_test(other_sizes_pay_for_a_library_s_planning),
         cache_test(threads_tune_a_class_once),
         cache_test(a_known_class_needs_no_disk),
         cache_test(each_folder_has_its_own_choices),

@@ -16,7 +16,7 @@
 #define HOPELESS 2.0  /* a family whose best is so much slower than the leader is dropped */
 
 typedef struct record {
-    kn_candidate winner;
+    kn_candidate winner, for_others; /* for this problem, and for the rest of its class */
     uint64_t problem;
 } record;
 
@@ -100,13 +100,17 @@ static bool can_store(void) {
     return read_record(key, &after) && after.problem != before.problem;
 }
 
-static kn_candidate fastest(const kn_tuning *tuning) {
+static record fastest(const kn_tuning *tuning) {
+    const kn_candidate by_rule = {KN_BY_RULE, 0};
     kn_candidate winner = tuning->candidates[0];
     kn_trial best;
-    if (!tuning->run_trial(tuning->context, winner, &best)) return (kn_candidate){KN_BY_RULE, 0};
+    if (!tuning->run_trial(tuning->context, winner, &best))
+        return (record){by_rule, by_rule, tuning->problem};
     const double deadline = kn_seconds() + tuning->budget_seconds;
     double family_seconds[KN_MAX_FAMILIES] = {0}; /* 0 until a member has run */
     family_seconds[winner.family] = best.seconds;
+    kn_candidate for_others = winner;
+    double others_seconds = best.seconds;
     for (int i = 1; i < tuning->count; i++) {
         const kn_candidate candidate = tuning->candidates[i];
         double *known = &family_seconds[candidate.family];
@@ -117,7 +121,15 @@ static kn_candidate fastest(const kn_tuning *tuning) {
         kn_log_line(KN_LOG_DEBUG, "  candidate %d.%d takes %.1f us%s", candidate.family,
                     candidate.rank, trial.seconds * 1e6,
                     is_right ? "" : ", but its numbers are off");
-        if (*known == 0 || trial.seconds < *known) *known = trial.seconds;
+        const bool is_first = *known == 0;
+        if (is_first || trial.seconds < *known) *known = trial.seconds;
+        /* A library ranks its suggestions anew for each size, and plans anew. */
+        const bool is_own = candidate.family == tuning->candidates[0].family;
+        const double seconds = trial.seconds + (is_own ? 0 : tuning->planning_seconds);
+        if (is_right && (is_own || is_first) && seconds * MIN_GAIN < others_seconds) {
+            for_others = candidate;
+            others_seconds = seconds;
+        }
         if (is_right && trial.seconds * MIN_GAIN < best.seconds) {
             winner = candidate;
             best = trial;
@@ -125,7 +137,7 @@ static kn_candidate fastest(const kn_tuning *tuning) {
     }
     kn_log_line(KN_LOG_INFO, "tuned %s: candidate %d.%d takes %.1f us", tuning->key, winner.family,
                 winner.rank, best.seconds * 1e6);
-    return winner;
+    return (record){winner, for_others, tuning->problem};
 }
 
 /* What is returned has been read from the disk, so that the next process chooses the same. */
@@ -133,8 +145,8 @@ static bool tune_and_store(const kn_tuning *tuning, record *found) {
     if (find_record(tuning->key, found)) return true;
     if (!can_store()) return false;
     const double start = kn_seconds();
-    record made = {{KN_BY_RULE, 0}, tuning->problem};
-    if (!is_out_of_time) made.winner = fastest(tuning);
+    record made = {{KN_BY_RULE, 0}, {KN_BY_RULE, 0}, tuning->problem};
+    if (!is_out_of_time) made = fastest(tuning);
     seconds_spent += kn_seconds() - start;
     is_out_of_time = seconds_spent >= KN_TUNING_SECONDS;
     if (find_record(tuning->key, found)) return true; /* another process was quicker */
@@ -157,10 +169,10 @@ kn_candidate kn_tune(const kn_tuning *tuning) {
         kn_mutex_unlock(&tuning_lock);
         if (!is_stored) return by_rule;
     }
+    const kn_candidate chosen = found.problem == tuning->problem ? found.winner : found.for_others;
     for (int i = 0; i < tuning->count; i++) {
         const kn_candidate known = tuning->candidates[i];
-        if (known.family != found.winner.family || known.rank != found.winner.rank) continue;
-        return (kn_candidate){known.family, found.problem == tuning->problem ? known.rank : 0};
+        if (known.family == chosen.family && known.rank == chosen.rank) return chosen;
     }
     return by_rule;
 }

@@ -34,6 +34,8 @@ typedef struct kn_tuning {
     bool (*run_trial)(void *context, kn_candidate candidate, kn_trial *trial);
     void *context;
     double budget_seconds; /* after which only the first of each family is tried */
+    /* What a new size costs each run of a family other than the first, if it does not run often. */
+    double planning_seconds;
 } kn_tuning;
 
 /* Once a process has tuned for this long, further classes are stored as KN_BY_RULE. */
@@ -42,8 +44,9 @@ typedef struct kn_tuning {
 /* So many records are kept in memory. One more drops them, and each is read again when needed. */
 #define KN_REMEMBERED_CLASSES 4096
 
-/* The winner; for another problem of its class, rank 0 of the winner's family. Any thread may call
- * it, and one tunes at a time; a class that is stored waits for none. Never fails. */
+/* The winner; for another problem of its class, the best of the first family and of the first of
+ * each other. Any thread may call it, and one tunes at a time; a class that is stored waits for
+ * none. Never fails. */
 kn_candidate kn_tune(const kn_tuning *tuning);
 
 /* Whether kn_tune would run trials for this key. It never waits for a tuning. */

@@ -12,9 +12,13 @@ static kn_tensor repeated(const char *op, kn_tensor x, int axis, int64_t times, 
     if (shape.rank < 0) return kn_failed();
     if (times == 1) return x;
     const int64_t size = shape.dims[axis];
-    const kn_shape once = kn_shape_around(&shape, axis, in_place ? size : 1, in_place ? 1 : size);
+    const int64_t outer = in_place ? size : 1, inner = in_place ? 1 : size;
+    /* Merging the other axes would hide their order in memory. */
+    const bool has_room = shape.rank < KN_MAX_RANK;
+    const kn_shape once = has_room ? kn_split_axis(shape, axis, outer, inner)
+                                   : kn_shape_around(&shape, axis, outer, inner);
     kn_shape all = once;
-    all.dims[in_place ? 2 : 1] = times;
+    all.dims[(has_room ? axis : 1) + in_place] = times;
     if (kn_shape_count(all) < 0) {
         return KN_REFUSE(op, KN_ERROR_SHAPE, "axis %d of shape %s cannot be repeated %lld times",
                          axis, KN_SHAPE_TEXT(shape), (long long)times);

@@ -15,6 +15,14 @@ static inline int64_t kn_bounded(int64_t amount) {
     return KN_MAX(-far, KN_MIN(amount, far));
 }
 
+/* `shape` with two sizes in place of one. */
+static inline kn_shape kn_split_axis(kn_shape shape, int axis, int64_t outer, int64_t inner) {
+    for (int i = shape.rank++; i > axis + 1; i--) shape.dims[i] = shape.dims[i - 1];
+    shape.dims[axis] = outer;
+    shape.dims[axis + 1] = inner;
+    return shape;
+}
+
 /* [all before the axis, first, second, all after it] */
 static inline kn_shape kn_shape_around(const kn_shape *shape, int axis, int64_t first,
                                        int64_t second) {

@@ -206,13 +206,6 @@ static bool tiles_the_axis(const kn_windows *w) {
            (w->stride == w->kernel || w->count == 1);
 }
 
-kn_shape kn_split_axis(kn_shape shape, int axis, int64_t outer, int64_t inner) {
-    for (int i = shape.rank++; i > axis + 1; i--) shape.dims[i] = shape.dims[i - 1];
-    shape.dims[axis] = outer;
-    shape.dims[axis + 1] = inner;
-    return shape;
-}
-
 /* Every tap's position, in one axis, for a gather from `x` or a scatter into it. */
 static kn_tensor tap_index(kn_tensor x, const kn_windows *w) {
     kn_shape shape = kn_tensor_shape(x);

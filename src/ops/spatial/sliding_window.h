@@ -3,7 +3,7 @@
 #ifndef KILN_OPS_SPATIAL_SLIDING_WINDOW_H
 #define KILN_OPS_SPATIAL_SLIDING_WINDOW_H
 
-#include "ops/support.h"
+#include "ops/shape/slicing.h"
 
 /* Bounds sizes and settings, so that every position fits an i32. */
 #define KN_MAX_WINDOW_SETTING ((int64_t)1 << 29)
@@ -57,9 +57,6 @@ bool kn_place_windows(const char *op, const kn_window_options *options, const kn
  * broadcasts, gathers and scatters in between, which are row-major, run along memory. */
 kn_tensor kn_channels_to_back(kn_tensor x, int axes);
 kn_tensor kn_channels_to_front(kn_tensor x, int axes);
-
-/* `shape` with two sizes in place of one. */
-kn_shape kn_split_axis(kn_shape shape, int axis, int64_t outer, int64_t inner);
 
 /* The position of each window's first tap, as i32 along `axis` of a shape of this rank. */
 kn_tensor kn_window_starts(const kn_windows *windows, int device, int rank);

@@ -10,8 +10,9 @@
 #define LONG_ROW_THREADS 512 /* few rows are then in flight, and later walks find them in cache */
 #define SECTOR_BYTES 128
 #define MOST_ITEMS 4
+#define EVEN_WAVES 12 /* blocks for a multiprocessor, which suit one that holds 2, 3, 4 or 6 */
 #define MOST_SUMMED_COLUMNS 16 /* of a thread */
-#define SUMMING_BLOCKS 6       /* for each multiprocessor; each saves its column sums */
+#define SUMMING_BLOCKS 2       /* for each multiprocessor; each saves its column sums */
 
 typedef struct reduction_layout {
     int width, outputs, items; /* of a thread */
@@ -44,7 +45,8 @@ static reduction_layout plan(kn_cuda_code *code) {
     }
 
     int64_t neighbours = 1; /* teams that read one sector together */
-    while (neighbours * chosen.outputs < KN_MIN(shape.inner, SECTOR_BYTES / 4)) neighbours *= 2;
+    const int64_t run = SECTOR_BYTES / (chosen.width == 8 && shape.inner % 64 == 0 ? 2 : 4);
+    while (neighbours * chosen.outputs < KN_MIN(shape.inner, run)) neighbours *= 2;
     const int64_t most_per_lane = is_innermost ? items : MOST_PER_LANE;
     int64_t lanes = 1;
     while (lanes * neighbours < code->threads && lanes < packs &&
@@ -59,8 +61,11 @@ static reduction_layout plan(kn_cuda_code *code) {
 
     /* The last block reads all partial results alone, which costs about as much as three trips of
      * the loop. */
-    const int64_t most_splits = KN_MIN(kn_ceil_div(trips, items), 16 * lanes);
-    const int64_t splits = KN_MIN(busy / ((int64_t)code->blocks * code->threads), most_splits);
+    const int64_t most_splits = KN_MIN(kn_ceil_div(trips, items), 32 * lanes);
+    const int64_t filling = busy / ((int64_t)code->blocks * code->threads);
+    const int64_t even = KN_MIN((int64_t)EVEN_WAVES * code->target->multiprocessors / code->blocks,
+                                trips / items / 2);
+    const int64_t splits = KN_MIN(KN_MAX(filling, even), most_splits);
     const bool is_split = kernel->kind == KN_KERNEL_REDUCE && most_splits > 3 && splits > 1;
     const int64_t chunk_trips = is_split ? kn_ceil_div(trips, splits) : trips;
     code->splits = (uint32_t)kn_ceil_div(trips, chunk_trips);

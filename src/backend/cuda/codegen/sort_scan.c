@@ -4,7 +4,7 @@
 #include "backend/codegen/scalar.h"
 #include "backend/cuda/codegen/vectorized.h"
 
-#define SORT_TILE 1024
+#define SORT_TILE 2048
 #define MOST_SELECTED (SORT_TILE / 2)
 #define SCAN_ITEMS 8
 #define SHORT_SCAN 64
@@ -64,7 +64,6 @@ void kn_cuda_write_sort(kn_cuda_code *code) {
     const int64_t saved = selects ? slots / SORT_TILE * kept : slots;
     const size_t key_bytes = kn_dtype_size(dtype) == 8 ? 8 : 4;
     code->blocks = (uint32_t)kn_ceil_div(slots, SORT_TILE);
-    if (slots < code->target->resident_threads) code->threads = SORT_TILE / 2;
     if (passes > 1) code->workspace_bytes = 2 * (size_t)saved * 2 * key_bytes;
     write_common(code, passes);
     kn_cuda_define(code, "SELECTS", selects);

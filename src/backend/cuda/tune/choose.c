@@ -16,6 +16,9 @@
 #define NARROW_CONV_TERMS 1e9   /* from which it is tried on those too */
 #define OWN_TILINGS 2           /* each must be compiled, and later ones hardly ever win */
 #define MOST_BATCHED 128        /* classes of one program */
+#define CUDNN_PLANNING_SECONDS                                                                     \
+    25e-6 /* over a millisecond for each size, shared by some 50 runs                              \
+           */
 #define SECONDS_FOR_A_PRODUCT 0.5
 
 static bool uses_tensor_cores(const kn_cuda *cuda, const kn_kernel *kernel, bool allows_tf32) {
@@ -131,13 +134,15 @@ static kn_candidate tune(kn_cuda *cuda, const kn_kernel *kernel, bool allows_tf3
         }
     }
     kn_trial_rig rig = {.cuda = cuda, .kernel = kernel, .allows_tf32 = allows_tf32};
-    const kn_candidate winner = kn_tune(&(kn_tuning){.key = key,
-                                                     .problem = problem,
-                                                     .candidates = candidates,
-                                                     .count = count,
-                                                     .run_trial = run_trial,
-                                                     .context = &rig,
-                                                     .budget_seconds = SECONDS_FOR_A_PRODUCT});
+    const kn_candidate winner =
+        kn_tune(&(kn_tuning){.key = key,
+                             .problem = problem,
+                             .candidates = candidates,
+                             .count = count,
+                             .run_trial = run_trial,
+                             .context = &rig,
+                             .budget_seconds = SECONDS_FOR_A_PRODUCT,
+                             .planning_seconds = kn_is_conv(kernel) ? CUDNN_PLANNING_SECONDS : 0});
     kn_free_trial_rig(&rig);
     return winner;
 }
