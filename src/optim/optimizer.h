@@ -3,6 +3,7 @@
 #ifndef KILN_OPTIM_OPTIMIZER_H
 #define KILN_OPTIM_OPTIMIZER_H
 
+#include "autodiff/row_gradient.h"
 #include "optim/rule.h"
 
 typedef struct kn_parameter_state {
@@ -12,11 +13,11 @@ typedef struct kn_parameter_state {
     kn_tensor set_aside; /* kept while the parameter holds its average */
     kn_tensor
         accumulated; /* its host counter counts the gradients in it, so a failed step undoes that */
-    kn_tensor gradient; /* during an update */
-    kn_tensor rows;     /* then, unless absent, the indices of the kn_row_gradient that it is */
-    bool has_state;     /* on this rank or another */
-    bool is_elsewhere;  /* another rank holds the moments, and makes the update */
-    int owner;          /* that rank, if the state is sharded */
+    kn_tensor gradient;      /* during an update */
+    kn_row_gradient by_rows; /* then, unless absent, the only rows that `gradient` holds */
+    bool has_state;          /* on this rank or another */
+    bool is_elsewhere;       /* another rank holds the moments, and makes the update */
+    int owner;               /* that rank, if the state is sharded */
 } kn_parameter_state;
 
 /* What kn_optimizer_distribute adds to an update. */

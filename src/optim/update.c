@@ -1,5 +1,4 @@
 /* One update: gather, unscale and clip the gradients, then apply each parameter's rule. */
-#include "autodiff/row_gradient.h"
 #include "ops/composed.h"
 #include "ops/index/indexing.h"
 #include "optim/optimizer.h"
@@ -43,19 +42,37 @@ static int64_t most_lookups(kn_tensor table) {
     return saved > 0 ? saved / (count / kn_tensor_size(table, 0)) / ROWS_PER_LOOKUP : 0;
 }
 
-/* A gradient with any term but lookups stays whole, as does one that was accumulated or averaged.
- */
-static kn_status keep_only_rows(const kn_optimizer *optimizer, kn_parameter_state *state) {
-    state->rows = KN_ABSENT;
-    if (!optimizer->groups.items[state->group].spares_idle_rows) return KN_OK;
-    KN_TRY(kn_tensor_status(state->gradient));
+/* Absent rows for a gradient that stays whole: one with any term but lookups, such as what was
+ * accumulated or averaged over ranks. */
+static kn_row_gradient row_gradient_of(const kn_optimizer *optimizer,
+                                       const kn_parameter_state *state) {
+    if (kn_is_absent(state->gradient) || !optimizer->groups.items[state->group].spares_idle_rows ||
+        kn_tensor_status(state->gradient) != KN_OK)
+        return (kn_row_gradient){0};
     const int64_t most = most_lookups(state->gradient);
-    if (!most) return KN_OK;
-    const kn_row_gradient found = kn_as_row_gradient(state->gradient, most);
-    if (kn_is_absent(found.rows)) return KN_OK;
-    state->gradient = found.rows;
-    state->rows = found.indices;
-    return kn_tensor_status(found.rows);
+    return most ? kn_as_row_gradient(state->gradient, most) : (kn_row_gradient){0};
+}
+
+static kn_status keep_only_rows(kn_optimizer *optimizer) {
+    kn_row_gradient **found = NULL;
+    size_t count = 0;
+    kn_status status = KN_OK;
+    for (size_t i = 0; i < optimizer->parameters.count && status == KN_OK; i++) {
+        kn_row_gradient *by_rows = &optimizer->states[i].by_rows;
+        *by_rows = row_gradient_of(optimizer, &optimizer->states[i]);
+        if (kn_is_absent(by_rows->rows)) continue;
+        if (!found) found = kn_alloc(optimizer->parameters.count, sizeof(kn_row_gradient *));
+        if (!found) return KN_ERROR_MEMORY;
+        found[count++] = by_rows;
+        status = kn_tensor_status(by_rows->rows);
+    }
+    if (status == KN_OK) status = kn_coalesce(found, count);
+    kn_free((void *)found);
+    for (size_t i = 0; i < optimizer->parameters.count && status == KN_OK; i++) {
+        kn_parameter_state *state = &optimizer->states[i];
+        if (!kn_is_absent(state->by_rows.rows)) state->gradient = state->by_rows.rows;
+    }
+    return status;
 }
 
 static void clip_gradients(kn_optimizer *optimizer) {
@@ -146,22 +163,22 @@ static kn_status update_parameter(kn_optimizer *optimizer, size_t index, kn_tens
     kn_tensor variables[1 + KN_MAX_MOMENTS] = {optimizer->parameters.items[index].variable};
     kn_tensor old[1 + KN_MAX_MOMENTS] = {{0}}, next[1 + KN_MAX_MOMENTS] = {{0}};
     memcpy(variables + 1, state->moments, sizeof state->moments);
-    for (int i = 0; i < count; i++) old[i] = updated_part(variables[i], state->rows);
+    for (int i = 0; i < count; i++) old[i] = updated_part(variables[i], state->by_rows.indices);
     KN_TRY(apply_rule(optimizer, index, steps, old, next));
     /* All reads come before the first scatter, so that each can work in place. */
     for (int i = 0; i < count && !kn_is_absent(is_made); i++)
         next[i] = kn_where(kn_to(is_made, kn_tensor_device(variables[i])), next[i], old[i]);
     for (int i = 1; i <= count; i++)
-        KN_TRY(assign_part(variables[i % count], state->rows, next[i % count]));
+        KN_TRY(assign_part(variables[i % count], state->by_rows.indices, next[i % count]));
     return KN_OK;
 }
 
 static kn_status update(kn_optimizer *optimizer) {
     for (size_t i = 0; i < optimizer->parameters.count; i++) {
-        if (kn_is_absent(optimizer->states[i].gradient)) continue;
-        KN_TRY(kn_optimizer_ensure_state(optimizer, i));
-        KN_TRY(keep_only_rows(optimizer, &optimizer->states[i]));
+        if (!kn_is_absent(optimizer->states[i].gradient))
+            KN_TRY(kn_optimizer_ensure_state(optimizer, i));
     }
+    KN_TRY(keep_only_rows(optimizer));
     const kn_tensor is_made = kn_unscale_gradients(optimizer);
     if (!kn_is_absent(is_made)) KN_TRY(kn_tensor_status(is_made));
     clip_gradients(optimizer);

@@ -174,33 +174,48 @@ static void test_a_bad_index_changes_nothing(void **state) {
     free_trainer(&spared);
 }
 
-/* Their kernels fuse with each other, which must not put a read of one after its update. */
-static void test_stacked_tables_are_all_updated_in_place(void **state) {
-    (void)state;
-    enum { TABLES = 3 };
-    if (fusion_is_off()) skip();
-    const scenario s = {.lookups = 12};
+enum { TABLES = 4 };
+
+/* One step on tables that start as ones. The second is looked up less often than the others. */
+static kn_module *trained_tables(const scenario *s, bool hides_rows) {
     kn_module *model = kn_module_new(KN_ROOT, "model", "Model");
     kn_tensor tables[TABLES], rows[TABLES];
     const kn_scope initial_values = kn_scope_open();
     for (int i = 0; i < TABLES; i++) {
-        const char name[] = {(char)('a' + i), 0};
-        tables[i] =
-            kn_module_add_parameter(model, name, kn_ones(KN_SHAPE(table_rows(&s), WIDTH), NULL));
+        tables[i] = kn_module_add_parameter(model, (char[]){(char)('a' + i), 0},
+                                            kn_ones(KN_SHAPE(table_rows(s), WIDTH), NULL));
     }
+    const kn_shape all = KN_SHAPE(TABLES * (int64_t)s->lookups - 1, WIDTH);
+    kn_set_seed(2);
     const kn_tensor scale =
-        kn_module_add_parameter(model, "scale", kn_ones(KN_SHAPE(s.lookups, TABLES, WIDTH), NULL));
+        kn_module_add_parameter(model, "scale", kn_random_normal(all, 0, 1, NULL));
     kn_scope_close(initial_values);
     kn_optimizer *optimizer = optimizer_for(model, ADAGRAD);
-    const kn_device_stats before = default_device_stats();
     const kn_step step = kn_step_begin();
-    for (int i = 0; i < TABLES; i++)
-        rows[i] = kn_embedding(indices_of(&s, i, KN_I64, false), tables[i], NULL);
-    kn_optimizer_step(optimizer, kn_backward(kn_sum_all(kn_mul(kn_stack(rows, TABLES, 1), scale))));
+    for (int i = 0; i < TABLES; i++) {
+        const kn_tensor table = hides_rows ? kn_mul(tables[i], kn_ones_like(tables[i])) : tables[i];
+        const kn_tensor indices = indices_of(s, i, i == 2 ? KN_I32 : KN_I64, false);
+        rows[i] = kn_embedding(kn_narrow(indices, 0, 0, s->lookups - (i == 1)), table, NULL);
+    }
+    kn_optimizer_step(optimizer, kn_backward(kn_sum_all(kn_mul(kn_cat(rows, TABLES, 0), scale))));
     assert_ok(kn_step_end(step));
-    assert_int_equal(default_device_stats().updates_moved, before.updates_moved);
     kn_optimizer_free(optimizer);
-    kn_module_free(model);
+    return model;
+}
+
+/* They share kernels, which must neither mix them up nor read one after its update. */
+static void test_many_tables_are_all_updated_in_place(void **state) {
+    (void)state;
+    const scenario s = {.lookups = 40};
+    const kn_device_stats before = default_device_stats();
+    kn_module *by_rows = trained_tables(&s, false);
+    if (!fusion_is_off())
+        assert_int_equal(default_device_stats().updates_moved, before.updates_moved);
+    kn_module *whole = trained_tables(&s, true);
+    for (char name[] = "a"; name[0] < 'a' + TABLES; name[0]++)
+        assert_same(kn_module_variable(by_rows, name), kn_module_variable(whole, name), 2e-5);
+    kn_module_free(by_rows);
+    kn_module_free(whole);
 }
 
 static void test_a_kept_table_keeps_its_old_rows(void **state) {
@@ -222,7 +237,7 @@ int main(void) {
         scoped_test(test_other_ways_to_look_up),
         scoped_test(test_other_gradients_and_rules_stay_dense),
         scoped_test(test_a_bad_index_changes_nothing),
-        scoped_test(test_stacked_tables_are_all_updated_in_place),
+        scoped_test(test_many_tables_are_all_updated_in_place),
         scoped_test(test_a_kept_table_keeps_its_old_rows)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
