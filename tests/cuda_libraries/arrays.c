@@ -77,7 +77,8 @@ void run_routine(kn_cuda_routine *routine, const kn_kernel *kernel, void *const 
                                .buffers = buffers,
                                .parameters = parameters,
                                .result = poisoned(stream, result_bytes),
-                               .workspace = poisoned(stream, routine->workspace_bytes)};
+                               .workspace = poisoned(stream, routine->workspace_bytes),
+                               .counters = kn_cuda_own_lane(test_gpu())->counters};
     assert_ok(routine->launch(routine, &call));
     if (result) assert_cu(cuMemcpyDtoHAsync(result, call.result, result_bytes, stream));
     for (int i = 0; !result && i < kernel->buffer_count; i++) {

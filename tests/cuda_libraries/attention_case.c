@@ -9,19 +9,21 @@ enum { Q, K, V, Y, LSE, DY, BIAS, KEPT, DQ, DK, DV, TENSOR_COUNT };
 static const char *const names[] = {"q",    "k",    "v",  "y",  "lse", "dy",
                                     "bias", "kept", "dq", "dk", "dv"};
 
-#define PARAMETER_OFFSET 24
+static int64_t parameter_of(const attention_case *test) {
+    return test->layout == SHIFTED ? 23 : 24;
+}
 
 typedef struct tensor {
     kn_claim_tensor claimed;
-    int64_t count;
+    int64_t count, start;
     void *data;
-    double *expected; /* row-major */
+    double *expected; /* row-major; of an input, its values */
 } tensor;
 
 static int64_t address_of(const tensor *t, int b, int h, int row, int column) {
     const kn_claim_tensor *c = &t->claimed;
-    return c->offset + (c->offset_parameter == KN_NO_PARAMETER ? 0 : PARAMETER_OFFSET) +
-           b * c->strides[0] + h * c->strides[1] + row * c->strides[2] + column * c->strides[3];
+    return t->start + b * c->strides[0] + h * c->strides[1] + row * c->strides[2] +
+           column * c->strides[3];
 }
 
 static double at(const tensor *t, int b, int h, int row, int column) {
@@ -48,35 +50,51 @@ static tensor make_tensor(const attention_case *test, int role) {
                  : role == BIAS ? test->keys
                  : role == KEPT ? kn_ceil_div(test->keys, KN_KEYS_IN_WORD)
                                 : width}};
-    static const int innermost_first[][4] = {{3, 2, 1, 0}, {3, 1, 2, 0}, {2, 3, 0, 1}};
+    static const int innermost_first[][4] = {
+        {3, 2, 1, 0}, {3, 1, 2, 0}, {2, 3, 0, 1}, {3, 1, 2, 0}, {3, 2, 1, 0}};
     const int *order = innermost_first[test->layout == AWKWARD && role % 2 ? DENSE : test->layout];
     int64_t count = 1;
     for (int i = 0; i < 4; i++) {
         c.strides[order[i]] = c.dims[order[i]] > 1 ? count : 0;
         count *= c.dims[order[i]];
     }
-    if (!is_output && test->layout == HEADS_INSIDE) {
+    if (!is_output && (test->layout == HEADS_INSIDE || test->layout == SHIFTED)) {
         c.offset_parameter = 0;
-        count += PARAMETER_OFFSET;
+        count += parameter_of(test);
     } else if (!is_output && test->layout == AWKWARD) {
         c.offset = 1 + (c.dims[2] - 1) * c.strides[2];
         c.strides[2] *= -1;
         if (role == BIAS || role == DY) c.strides[1] = 0;
         count++;
     }
+    if ((role == K || role == V) && test->layout == BROADCAST) c.strides[0] = 0;
     if (role == BIAS && test->shares_bias) c.strides[2] = 0;
     void *data = random_array(role == KEPT ? KN_F32 : c.dtype, count, 1000);
     if (role == KEPT) c.dtype = KN_I32;
     for (int64_t i = 0; role == KEPT && i < 2 * count; i++)
         ((uint16_t *)data)[i] = (uint16_t)random_between(0, UINT16_MAX);
-    return (tensor){c, count, data, test_calloc((size_t)count, sizeof(double))};
+    const int64_t start =
+        c.offset + (c.offset_parameter == KN_NO_PARAMETER ? 0 : parameter_of(test));
+    return (tensor){c, count, start, data, test_calloc((size_t)count, sizeof(double))};
+}
+
+static void read_values(const tensor *t) {
+    const int64_t *dims = t->claimed.dims;
+    for (int i = 0; i < dims[0] * dims[1] * dims[2] * dims[3]; i++) {
+        const int head = i / dims[3] / dims[2];
+        t->expected[i] = at(t, head / dims[1], head % dims[1], i / dims[3] % dims[2], i % dims[3]);
+    }
 }
 
 static double dot(const tensor *a, int b, int h, int row, const tensor *other, int g, int key) {
+    const double *left = expected_row(a, b, h, row), *right = expected_row(other, b, g, key);
     double sum = 0;
-    for (int i = 0; i < a->claimed.dims[3]; i++)
-        sum += at(a, b, h, row, i) * at(other, b, g, key, i);
+    for (int i = 0; i < a->claimed.dims[3]; i++) sum += left[i] * right[i];
     return sum;
+}
+
+static void add_row(double *sums, double factor, const double *row, int width) {
+    for (int i = 0; i < width; i++) sums[i] += factor * row[i];
 }
 
 static double dropout_factor(const attention_case *test, const tensor *kept, int b, int h, int row,
@@ -88,14 +106,19 @@ static double dropout_factor(const attention_case *test, const tensor *kept, int
 static void expect_row(const attention_case *test, const tensor *t, double scale, int b, int h,
                        int row) {
     const int g = h / (test->heads / test->groups);
-    const int keys = test->is_causal ? KN_MIN(test->keys, row + 1) : test->keys;
+    const int window = test->window ? test->window : test->queries + test->keys;
+    const int first = KN_MAX(row - window + 1, 0),
+              keys = KN_MIN(test->keys, row + (test->is_causal ? 1 : window));
     const double first_bias = test->bias ? at(&t[BIAS], b, h, row, 0) : 0;
     const double sunk = isfinite(first_bias) && first_bias < -1 ? first_bias : NAN;
-    double weights[keys], slopes[keys], total = 0, mean_slope = 0;
-    for (int key = 0; key < keys; key++) {
+    double weights[keys], slopes[keys], cap_slopes[keys], total = 0, mean_slope = 0;
+    for (int key = first; key < keys; key++) {
         const double bias = test->bias ? at(&t[BIAS], b, h, row, key) : 0;
+        double score = scale * dot(&t[Q], b, h, row, &t[K], g, key);
+        cap_slopes[key] = test->softcap > 0 ? pow(cosh(score / test->softcap), -2) : 1;
+        if (test->softcap > 0) score = test->softcap * tanh(score / test->softcap);
         /* In an f32, such a bias leaves nothing of the product. */
-        weights[key] = bias == sunk ? 1 : exp(scale * dot(&t[Q], b, h, row, &t[K], g, key) + bias);
+        weights[key] = bias == sunk ? 1 : exp(score + bias);
         slopes[key] =
             dot(&t[DY], b, h, row, &t[V], g, key) * dropout_factor(test, &t[KEPT], b, h, row, key);
         total += weights[key];
@@ -103,29 +126,32 @@ static void expect_row(const attention_case *test, const tensor *t, double scale
     }
     *expected_row(&t[LSE], b, h, row) =
         total > 0 ? log(total) + (isnan(sunk) ? 0 : sunk) : INFINITY;
-    for (int key = 0; total > 0 && key < keys; key++) {
+    for (int key = first; total > 0 && key < keys; key++) {
         const double weight = weights[key] / total;
-        const double slope = scale * weight * (slopes[key] - mean_slope / total);
+        const double slope = scale * cap_slopes[key] * weight * (slopes[key] - mean_slope / total);
         const double left = weight * dropout_factor(test, &t[KEPT], b, h, row, key);
-        for (int i = 0; i < test->value_width; i++) {
-            expected_row(&t[Y], b, h, row)[i] += left * at(&t[V], b, g, key, i);
-            expected_row(&t[DV], b, g, key)[i] += left * at(&t[DY], b, h, row, i);
-        }
-        for (int i = 0; i < test->key_width; i++) {
-            expected_row(&t[DQ], b, h, row)[i] += slope * at(&t[K], b, g, key, i);
-            expected_row(&t[DK], b, g, key)[i] += slope * at(&t[Q], b, h, row, i);
-        }
+        add_row(expected_row(&t[Y], b, h, row), left, expected_row(&t[V], b, g, key),
+                test->value_width);
+        add_row(expected_row(&t[DV], b, g, key), left, expected_row(&t[DY], b, h, row),
+                test->value_width);
+        add_row(expected_row(&t[DQ], b, h, row), slope, expected_row(&t[K], b, g, key),
+                test->key_width);
+        add_row(expected_row(&t[DK], b, g, key), slope, expected_row(&t[Q], b, h, row),
+                test->key_width);
     }
 }
 
 static void compare(const attention_case *test, const tensor *t, int role) {
     const int64_t *dims = t->claimed.dims;
     const bool is_exact = test->dtype == KN_F32 && !test->allows_tf32;
-    const double tolerance = is_exact ? 2e-5 : test->dtype == KN_BF16 ? 3e-2 : 6e-3;
+    const double tolerance = is_exact ? 2e-5 : test->dtype == KN_BF16 && role != LSE ? 3e-2 : 6e-3;
+    /* Where few keys carry the weight of many queries, the queries' rounding errors add up. */
+    const double weight = (double)test->queries * test->heads / test->groups / test->keys;
+    const double growth = role == DK || role == DV ? fmax(1, sqrt(weight) / 2) : 1;
     for (int i = 0; i < dims[0] * dims[1] * dims[2] * dims[3]; i++) {
         const int column = i % dims[3], row = i / dims[3] % dims[2], head = i / dims[3] / dims[2];
         const double actual = at(t, head / dims[1], head % dims[1], row, column);
-        if (is_close(actual, t->expected[i], tolerance)) continue;
+        if (is_close(actual, t->expected[i], tolerance * growth)) continue;
         fail_msg("%s attention of %d by %d, widths %d and %d: %s[%d, %d, %d] is %g, not %g",
                  kn_dtype_name(test->dtype), test->queries, test->keys, test->key_width,
                  test->value_width, names[role], head, row, column, actual, t->expected[i]);
@@ -149,7 +175,7 @@ static void check_claim(const attention_case *test, const tensor *tensors, kn_cl
         buffers[next] = (kn_kernel_buffer){t->claimed.dtype, t->count, is_read, !is_read};
         arrays[next] = t->data;
     }
-    run(&kernel, test->allows_tf32, arrays, (const uint64_t[]){PARAMETER_OFFSET});
+    run(&kernel, test->allows_tf32, arrays, (const uint64_t[]){(uint64_t)parameter_of(test)});
     for (int i = count - claim.output_count; i < count; i++)
         compare(test, &tensors[roles[i]], roles[i]);
 }
@@ -166,6 +192,8 @@ void check_attention(attention_case test, attention_runner *run) {
     for (int key = 0; !test.shares_bias && test.queries > 1 && key < test.keys; key++)
         set_element(bias->data, bias->claimed.dtype,
                     address_of(bias, 0, 0, test.queries > 2 ? test.queries - 1 : 0, key), -1e9);
+    for (int role = Q; role <= V; role++) read_values(&tensors[role]);
+    read_values(&tensors[DY]);
     /* Large enough that a few keys carry each row, so that one lost key shows. */
     const double scale = (test.layout == AWKWARD ? -6 : 6) / sqrt(test.key_width);
     for (int head = 0; head < test.batches * test.heads; head++) {
@@ -174,8 +202,8 @@ void check_attention(attention_case test, attention_runner *run) {
     }
     kn_claim claim = {.kind = KN_CLAIM_ATTENTION,
                       .output_count = 2,
-                      .setting_count = 3,
-                      .settings = {scale, test.is_causal, test.dropout}};
+                      .setting_count = KN_ATTENTION_SETTING_COUNT,
+                      .settings = {scale, test.is_causal, test.dropout, test.window, test.softcap}};
     check_claim(&test, tensors, claim, (const int[]){Q, K, V, BIAS, KEPT, Y, LSE}, 7, run);
     claim.kind = KN_CLAIM_ATTENTION_GRADIENT;
     claim.output_count = 3;

@@ -7,7 +7,9 @@
 typedef enum attention_layout {
     DENSE,
     HEADS_INSIDE, /* rows outside heads, at an aligned offset that is a parameter */
-    AWKWARD       /* misaligned; reversed, transposed and broadcast in turn */
+    AWKWARD,      /* misaligned; reversed, transposed and broadcast in turn */
+    SHIFTED,      /* as HEADS_INSIDE, but the parameter is misaligned */
+    BROADCAST     /* dense, but all batches have the same k and v */
 } attention_layout;
 
 typedef struct attention_case {
@@ -20,6 +22,8 @@ typedef struct attention_case {
     attention_layout layout;
     bool shares_bias; /* among the queries */
     double dropout;
+    int window;
+    double softcap;
 } attention_case;
 
 /* Runs the claim of `kernel`, whose buffer i is arrays[i]. */

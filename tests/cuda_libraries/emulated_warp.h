@@ -13,8 +13,8 @@
 #include <string.h>
 #include <ucontext.h>
 
-#define MAX_THREADS 256
-#define MAX_COPIES 128
+#define MAX_THREADS 640
+#define MAX_COPIES 256
 #define STACK_BYTES 65536
 
 typedef struct emulated_block {
@@ -30,7 +30,7 @@ typedef struct emulated_block {
         } copies[MAX_COPIES];
         char stack[STACK_BYTES];
     } threads[MAX_THREADS];
-    unsigned exchanged[2][32][6];
+    unsigned exchanged[MAX_THREADS / 32][2][32][6];
 } emulated_block;
 
 typedef struct emulated_launch {
@@ -63,7 +63,9 @@ static struct {
 #define THREAD (gpu.present->thread)
 #define BLOCK (gpu.block)
 #define min KN_MIN
+#define max KN_MAX
 #define power_of_two exp2f
+#define hyperbolic_tangent tanhf
 
 typedef struct __attribute__((may_alias)) {
     float x, y;
@@ -105,7 +107,8 @@ typedef unsigned lane_words[6];
 
 /* Returns the words of every lane. */
 static inline lane_words *exchange(const lane_words words) {
-    lane_words *all = gpu.present->exchanged[gpu.present->threads[THREAD].exchanges++ % 2];
+    lane_words *all =
+        gpu.present->exchanged[THREAD / 32][gpu.present->threads[THREAD].exchanges++ % 2];
     memcpy(all[THREAD % 32], words, sizeof(lane_words));
     synchronize_warp();
     return all;

@@ -10,9 +10,14 @@ static kn_attention_kernel running;
 #define HAS_KEY_BIAS (running.has_key_bias)
 #define HAS_DROPOUT (running.has_dropout)
 #define HAS_F32_BIAS (running.has_f32_bias)
+#define HAS_SOFTCAP (running.has_softcap)
+#define FINDS_DK (running.finds_dk)
+#define FINDS_DV (running.finds_dv)
 #define STRIPS (running.tiling.strips)
 #define STEP (running.tiling.step)
 #define KEEPS_FRAGMENTS (running.tiling.keeps_fragments)
+
+#include "backend/cuda/attention/cu/attention_common.cu"
 
 #include "backend/cuda/attention/cu/attention_tiles.cu"
 
@@ -68,52 +73,75 @@ static void narrow_types_match_plain_loops(void **state) {
     (void)state;
     check_on(0, 227,
              (attention_case){KN_BF16, false, 1, 1, 1, 150, 150, 32, 32, true, NO_BIAS, DENSE,
-                              false, 0});
+                              false, 0, 0, 0});
     check_on(132, 227,
              (attention_case){KN_F16, false, 2, 2, 1, 20, 70, 24, 8, false, BIAS_ALIKE,
-                              HEADS_INSIDE, false, 0});
-    check_on(
-        132, 99,
-        (attention_case){KN_F16, false, 1, 1, 1, 9, 40, 128, 72, true, NO_BIAS, DENSE, false, 0});
+                              HEADS_INSIDE, false, 0, 0, 0});
+    check_on(132, 99,
+             (attention_case){KN_F16, false, 1, 1, 1, 9, 40, 128, 72, true, NO_BIAS, DENSE, false,
+                              0, 0, 0});
     check_on(132, 227,
              (attention_case){KN_BF16, false, 1, 2, 2, 35, 17, 5, 19, true, BIAS_ALIKE, AWKWARD,
-                              false, 0});
-    check_on(
-        132, 227,
-        (attention_case){KN_BF16, false, 1, 2, 1, 20, 35, 8, 8, false, F32_BIAS, DENSE, false, 0});
+                              false, 0, 0, 0});
+    check_on(132, 227,
+             (attention_case){KN_BF16, false, 1, 2, 1, 20, 35, 8, 8, false, F32_BIAS, DENSE, false,
+                              0, 0, 0});
 }
 
 static void tf32_matches_plain_loops(void **state) {
     (void)state;
     check_on(132, 227,
              (attention_case){KN_F32, true, 1, 2, 1, 70, 70, 20, 20, true, NO_BIAS, HEADS_INSIDE,
-                              false, 0});
-    check_on(
-        132, 227,
-        (attention_case){KN_F32, true, 1, 1, 1, 3, 33, 7, 9, false, BIAS_ALIKE, AWKWARD, false, 0});
+                              false, 0, 0, 0});
+    check_on(132, 227,
+             (attention_case){KN_F32, true, 1, 1, 1, 3, 33, 7, 9, false, BIAS_ALIKE, AWKWARD, false,
+                              0, 0, 0});
 }
 
 static void f32_matches_plain_loops(void **state) {
     (void)state;
     check_on(132, 227,
              (attention_case){KN_F32, false, 1, 1, 1, 67, 45, 16, 12, true, BIAS_ALIKE, DENSE,
-                              false, 0});
+                              false, 0, 0, 0});
     check_on(132, 64,
              (attention_case){KN_F32, false, 1, 1, 1, 20, 20, 100, 3, false, NO_BIAS, AWKWARD,
-                              false, 0});
+                              false, 0, 0, 0});
 }
 
 static void dropout_and_padding_masks_match_plain_loops(void **state) {
     (void)state;
     check_on(0, 227,
              (attention_case){KN_BF16, false, 1, 1, 1, 140, 100, 16, 16, false, NO_BIAS, DENSE,
-                              false, 0.25});
+                              false, 0.25, 0, 0});
     check_on(132, 227,
              (attention_case){KN_F16, false, 2, 2, 1, 20, 70, 8, 8, false, F32_BIAS, HEADS_INSIDE,
-                              true, 0.1});
+                              true, 0.1, 0, 0});
     check_on(132, 227,
              (attention_case){KN_F32, false, 1, 1, 1, 50, 53, 70, 3, true, BIAS_ALIKE, AWKWARD,
-                              false, 0.5});
+                              false, 0.5, 0, 0});
+}
+
+static void windows_and_softcaps_match_plain_loops(void **state) {
+    (void)state;
+    check_on(0, 227,
+             (attention_case){KN_BF16, false, 1, 1, 1, 200, 200, 8, 8, true, NO_BIAS, DENSE, false,
+                              0, 37, 0});
+    check_on(132, 227,
+             (attention_case){KN_F32, false, 1, 2, 1, 140, 50, 4, 4, false, BIAS_ALIKE, DENSE,
+                              false, 0.25, 9, 2});
+    check_on(132, 227,
+             (attention_case){KN_F16, false, 1, 1, 1, 20, 140, 8, 8, false, NO_BIAS, DENSE, false,
+                              0, 15, 3});
+}
+
+static void wide_heads_match_plain_loops(void **state) {
+    (void)state;
+    check_on(132, 99,
+             (attention_case){KN_BF16, false, 1, 1, 1, 9, 20, 256, 136, false, NO_BIAS, DENSE,
+                              false, 0, 0, 0});
+    check_on(132, 99,
+             (attention_case){KN_F32, false, 1, 1, 1, 18, 9, 132, 256, true, NO_BIAS, DENSE, false,
+                              0, 0, 0});
 }
 
 static void blocks_cover_more_heads_than_a_section(void **state) {
@@ -129,8 +157,11 @@ static void blocks_cover_more_heads_than_a_section(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(narrow_types_match_plain_loops),
-        cmocka_unit_test(tf32_matches_plain_loops), cmocka_unit_test(f32_matches_plain_loops),
+        cmocka_unit_test(tf32_matches_plain_loops),
+        cmocka_unit_test(f32_matches_plain_loops),
         cmocka_unit_test(dropout_and_padding_masks_match_plain_loops),
+        cmocka_unit_test(windows_and_softcaps_match_plain_loops),
+        cmocka_unit_test(wide_heads_match_plain_loops),
         cmocka_unit_test(blocks_cover_more_heads_than_a_section)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

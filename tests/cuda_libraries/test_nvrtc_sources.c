@@ -1,6 +1,6 @@
 /* Which attention claims are taken, and that NVRTC compiles the sources. It needs no GPU. */
 #include "arrays.h"
-#include "backend/cuda/attention/plan.h"
+#include "backend/cuda/attention/hopper.h"
 #include "backend/cuda/libraries/staged.h"
 #include "backend/cuda/recurrence/plan.h"
 
@@ -16,7 +16,7 @@ static void compile(const char *source, int architecture) {
     }
     is_loaded = true;
     char option[32];
-    snprintf(option, sizeof option, "-arch=sm_%d", architecture);
+    snprintf(option, sizeof option, "-arch=sm_%d%s", architecture, architecture == 90 ? "a" : "");
     nvrtcProgram program;
     assert_int_equal(kn_cu.nvrtcCreateProgram(&program, source, "test.cu", 0, NULL, NULL), 0);
     if (kn_cu.nvrtcCompileProgram(program, 2, (const char *[]){option, "-w"}) != NVRTC_SUCCESS) {
@@ -34,7 +34,9 @@ static kn_claim claim_of(bool is_gradient, kn_dtype dtype, int64_t width, bool h
                       .input_count = (is_gradient ? 6 : 3) + has_bias,
                       .output_count = is_gradient ? 3 : 2};
     for (int i = 0; i < claim.input_count + claim.output_count; i++)
-        claim.tensors[i] = (kn_claim_tensor){.dtype = dtype, .rank = 4, .dims = {8, 8, 999, width}};
+        claim.tensors[i] = (kn_claim_tensor){
+            .dtype = dtype, .rank = 4, .dims = {8, 8, 999, width}, .strides = {0, 0, width, 1}};
+    claim.settings[KN_ATTENTION_SCALE] = 1;
     claim.tensors[is_gradient ? 4 : claim.input_count + 1].dtype = kn_compute_dtype(dtype);
     return claim;
 }
@@ -56,7 +58,8 @@ static void claims_are_declined_only_where_they_cannot_run(void **state) {
     assert_true(kn_attention_shared_bytes(&kernels[1]) <= 64 << 10);
     assert_int_equal(plan(claim_of(true, KN_F32, 128, true), 75, 48, true, kernels), 0);
     assert_int_equal(plan(claim_of(false, KN_F16, 64, false), 75, 64, false, kernels), 0);
-    assert_int_equal(plan(claim_of(false, KN_F16, 129, false), 90, 227, false, kernels), 0);
+    assert_int_equal(plan(claim_of(false, KN_F16, 257, false), 90, 227, false, kernels), 0);
+    assert_int_equal(plan(claim_of(true, KN_F32, 256, false), 86, 99, false, kernels), 3);
     assert_int_equal(plan(claim_of(false, KN_F64, 64, false), 90, 227, false, kernels), 0);
 }
 
@@ -77,10 +80,40 @@ static void attention_compiles_in_each_format(void **state) {
     compile_attention(claim_of(true, KN_BF16, 16, false), 90, false);
     compile_attention(claim_of(false, KN_F16, 16, true), 80, false);
     kn_claim with_dropout = claim_of(true, KN_BF16, 16, true);
-    with_dropout.settings[2] = 0.1;
-    compile_attention(with_dropout, 90, false);
+    with_dropout.settings[KN_ATTENTION_DROPOUT] = 0.1;
+    with_dropout.settings[KN_ATTENTION_SOFTCAP] = 30;
+    compile_attention(with_dropout, 89, false);
     compile_attention(claim_of(false, KN_F32, 16, false), 86, true);
     compile_attention(claim_of(false, KN_F32, 16, false), 75, false);
+}
+
+static int plan_for_hopper(kn_claim claim, kn_hopper_kernel *kernels) {
+    const kn_cuda_target target = {.architecture = 90,
+                                   .multiprocessors = 132,
+                                   .max_shared_bytes = 227 << 10,
+                                   .has_wgmma = true};
+    kn_attention_kernel plain[KN_ATTENTION_MAX_KERNELS];
+    const int count = kn_attention_plan(&claim, &target, true, plain);
+    return kn_hopper_plan(&claim, &target, plain, count, kernels) ? count : 0;
+}
+
+static void hopper_takes_aligned_rows_of_16_bits(void **state) {
+    (void)state;
+    kn_hopper_kernel kernels[KN_ATTENTION_MAX_KERNELS];
+    assert_int_equal(plan_for_hopper(claim_of(false, KN_F32, 64, false), kernels), 0);
+    assert_int_equal(plan_for_hopper(claim_of(false, KN_F16, 60, false), kernels), 0);
+    assert_int_equal(plan_for_hopper(claim_of(false, KN_F16, 64, true), kernels), 0);
+    assert_int_equal(plan_for_hopper(claim_of(true, KN_F16, 256, false), kernels), 3);
+    for (int is_gradient = 0; is_gradient < 2; is_gradient++) {
+        const int count = plan_for_hopper(claim_of(is_gradient, KN_BF16, 24, false), kernels);
+        assert_int_equal(count, 1 + is_gradient);
+        for (int i = 0; i < count; i++) {
+            kn_text source = {0};
+            kn_hopper_source(&kernels[i], &source);
+            compile(kn_text_string(&source), 90);
+            kn_text_free(&source);
+        }
+    }
 }
 
 static void recurrent_layers_compile_in_each_format(void **state) {
@@ -113,6 +146,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(claims_are_declined_only_where_they_cannot_run),
         cmocka_unit_test(attention_compiles_in_each_format),
+        cmocka_unit_test(hopper_takes_aligned_rows_of_16_bits),
         cmocka_unit_test(recurrent_layers_compile_in_each_format),
         cmocka_unit_test(the_helpers_compile)};
     return cmocka_run_group_tests(tests, NULL, NULL);

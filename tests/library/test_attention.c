@@ -1,5 +1,6 @@
 /* Scaled dot-product attention against PyTorch, and its dropout. */
 #include "support/case_rows.h"
+#include "support/default_device.h"
 #include "support/values.h"
 
 #include <math.h>
@@ -165,6 +166,35 @@ static void test_a_layer_keeps_its_window_with_a_cache(void **state) {
     kn_module_free(layer);
 }
 
+/* The gradient for a projection [tokens, 104], of which q, k and v are slices with two heads. */
+static kn_tensor differentiate_slices(kn_tensor projection, kn_dtype dtype, int64_t start) {
+    const kn_tensor whole = kn_cast(projection, dtype);
+    kn_tensor x[3];
+    for (int64_t i = 0; i < 3; i++)
+        x[i] = kn_transpose(
+            kn_reshape(kn_narrow(whole, 1, start + 32 * i, 32), KN_SHAPE(-1, 2, 16)), 0, 1);
+    const kn_tensor y = kn_scaled_dot_product_attention(x[0], x[1], x[2],
+                                                        &(kn_attention_options){.is_causal = true});
+    return kn_grad(kn_sum_all(kn_sin(kn_cast(y, KN_F32))), projection);
+}
+
+/* A GPU replays the steps as a graph, until the slices start where its fastest kernels cannot. */
+static void test_16_bit_slices_at_any_offset_agree_with_f32(void **state) {
+    (void)state;
+    if (!default_device_takes(KN_BF16)) skip();
+    const kn_tensor projection =
+        kn_variable_new(kn_sin(pattern_tensor(KN_F32, KN_SHAPE(20, 104), 1)),
+                        &(kn_variable_options){.trainable = true});
+    for (int round = 0; round < 5; round++) {
+        const kn_step step = kn_step_begin();
+        const int64_t start = round < 4 ? 8 : 3;
+        assert_tensors_close(differentiate_slices(projection, KN_BF16, start),
+                             differentiate_slices(projection, KN_F32, start), 0.06);
+        assert_ok(kn_step_end(step));
+    }
+    assert_ok(kn_release(projection));
+}
+
 /* A lone key has all the weight, whatever its bias. Rounding errors would add up over the queries.
  */
 static void test_the_bias_of_a_lone_key_has_no_gradient(void **state) {
@@ -190,6 +220,7 @@ int main(void) {
         scoped_test(test_dropout_and_its_gradients_use_one_mask),
         scoped_test(test_a_window_and_a_softcap_follow_their_formulas),
         scoped_test(test_a_layer_keeps_its_window_with_a_cache),
+        scoped_test(test_16_bit_slices_at_any_offset_agree_with_f32),
         scoped_test(test_the_bias_of_a_lone_key_has_no_gradient),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -52,6 +52,8 @@ kn_status kn_cuda_load_driver(void) {
     find(library, "cuStreamUpdateCaptureDependencies", (void *)&kn_cu.set_capture_dependencies,
          &missing);
     find(library, "cuCtxCreate_v2", (void *)&kn_cu.create_context, &missing);
+    find(library, "cuTensorMapEncodeTiled", (void *)&kn_cu.cuTensorMapEncodeTiled,
+         &(const char *){NULL});
     if (!kn_cu.cuInit || !kn_cu.cuGetErrorString)
         return kn_fail(KN_ERROR_DEVICE, "libcuda.so.1 is not NVIDIA's driver");
     const CUresult result = kn_cu.cuInit(0);

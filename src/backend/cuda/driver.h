@@ -46,6 +46,7 @@ typedef struct kn_cu_functions {
                                  CUgraph *graph, const CUgraphNode **last_nodes, size_t *count);
     CUresult (*set_capture_dependencies)(CUstream stream, CUgraphNode *nodes, size_t count,
                                          unsigned flags);
+    KN_CU_POINTER(cuTensorMapEncodeTiled) /* may be NULL */
 } kn_cu_functions;
 
 /* Call as kn_cu.cuMemAlloc(...). */

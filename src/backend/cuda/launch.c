@@ -58,8 +58,9 @@ void kn_cuda_fill_arguments(const kn_cuda_step *step, int launch, uint32_t pass,
 
 kn_status kn_cuda_queue_routine(const kn_cuda_step *step, const kn_cuda_frame *frame,
                                 CUstream stream) {
-    const kn_cuda_call call = {stream, frame->buffers, frame->parameters,
-                               frame->buffers[step->result_buffer], frame->workspace};
+    const kn_cuda_call call = {
+        stream,           frame->buffers,   frame->parameters, frame->buffers[step->result_buffer],
+        frame->workspace, frame->scratch[1]};
     return step->routine->launch(step->routine, &call);
 }
 

@@ -11,12 +11,13 @@ typedef struct kn_cuda_call {
     const uint64_t *parameters; /* the kernel's */
     CUdeviceptr result;         /* of a GEMM: dense, in the order of the kernel's positions */
     CUdeviceptr workspace;      /* uninitialised, and nobody else's during the call */
+    CUdeviceptr counters;       /* words that are 0, and that the call leaves so */
 } kn_cuda_call;
 
 /* The first member of its maker's own struct. The kernel outlives it. */
 typedef struct kn_cuda_routine {
     const char *name;
-    size_t workspace_bytes;
+    size_t workspace_bytes, counter_count;
     bool outlives_its_work; /* it owns memory or code that queued work may need */
 
     /* Of a matmul or a convolution: the instruction whose value it writes to `result`, which is

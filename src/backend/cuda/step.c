@@ -57,8 +57,9 @@ kn_status kn_cuda_write_step(kn_cuda_step *step, const kn_cuda *cuda, const kn_k
         KN_TRY(add_launch(step, cuda, kernel, (kn_cuda_code_options){allows_tf32, choice.tiling}));
     if (has_side && !is_side_first) KN_TRY(add_side_kernel(step, cuda));
     step->workspace_bytes += step->staged_bytes;
-    if (step->routine)
-        step->workspace_bytes += kn_round_up(step->routine->workspace_bytes, KN_CUDA_ALIGNMENT);
+    if (!step->routine) return KN_OK;
+    step->workspace_bytes += kn_round_up(step->routine->workspace_bytes, KN_CUDA_ALIGNMENT);
+    step->counter_count = KN_MAX(step->counter_count, step->routine->counter_count);
     return KN_OK;
 }
 

@@ -5,12 +5,14 @@
 #include "backend/cuda/pointer.h"
 #include "base/memory.h"
 
-extern const char kn_cu_attention_arguments[], kn_cu_attention_tiles[], kn_cu_attention_products[],
-    kn_cu_attention_forward[], kn_cu_attention_query_gradient[], kn_cu_attention_key_gradient[];
+extern const char kn_cu_attention_arguments[], kn_cu_attention_common[], kn_cu_attention_tiles[],
+    kn_cu_attention_products[], kn_cu_attention_forward[], kn_cu_attention_query_gradient[],
+    kn_cu_attention_key_gradient[];
 
-#define MAX_HEAD 128
-#define LEAST_SHARED_BYTES (64 << 10) /* in which the smallest tiles of the widest head fit */
-#define MAX_ROWS (1 << 30) /* of all heads together, so that the kernels count in an int */
+#define MAX_HEAD 256
+#define MAX_JOINT_HEAD 128 /* for which one kernel has the registers to find both dk and dv */
+#define LEAST_SHARED_BYTES (64 << 10) /* which every GPU from compute capability 7.0 on has */
+#define MAX_ROWS (1 << 29) /* of all heads together, so that the kernels count in an int */
 
 enum { Q, K, V, Y, LSE, DY };
 enum { BATCH, HEAD, ROW, COLUMN };
@@ -52,20 +54,23 @@ size_t kn_attention_workspace_bytes(const kn_claim *claim) {
                : 0;
 }
 
-/* By pass: for heads of up to 64 elements, and for wider ones. */
-static const kn_attention_tiling narrow_tilings[3][2] = {
-    {{4, 2, 64, false, 2}, {4, 2, 32, false, 2}},
-    {{4, 1, 32, true, 4}, {4, 1, 32, true, 2}},
-    {{4, 2, 32, false, 2}, {4, 1, 32, true, 2}}};
-static const kn_attention_tiling wide_tilings[3][2] = {
-    {{4, 2, 32, false, 2}, {4, 1, 32, false, 2}},
-    {{4, 2, 32, false, 2}, {4, 1, 16, false, 2}},
-    {{4, 2, 32, false, 2}, {4, 1, 16, false, 2}}};
+/* By pass: for heads of up to 64, 128 and 256 elements. */
+static const kn_attention_tiling narrow_tilings[3][3] = {
+    {{4, 2, 64, false, 2}, {4, 2, 32, false, 2}, {4, 1, 32, false, 2}},
+    {{4, 1, 32, true, 4}, {4, 1, 32, true, 2}, {4, 1, 16, false, 2}},
+    {{4, 2, 32, false, 2}, {4, 1, 32, true, 2}, {4, 1, 16, false, 2}}};
+static const kn_attention_tiling wide_tilings[3][3] = {
+    {{4, 2, 32, false, 2}, {4, 1, 32, false, 2}, {4, 1, 16, false, 1}},
+    {{4, 2, 32, false, 2}, {4, 1, 16, false, 2}, {4, 1, 16, false, 1}},
+    {{4, 2, 32, false, 2}, {4, 1, 16, false, 2}, {4, 1, 16, false, 1}}};
 
-static void choose_tiling(kn_attention_kernel *kernel, const kn_claim *claim,
+/* False if not even the smallest tiles fit. */
+static bool choose_tiling(kn_attention_kernel *kernel, const kn_claim *claim,
                           const kn_cuda_target *target) {
     kn_attention_tiling *tiling = &kernel->tiling;
-    *tiling = (is_narrow(kernel) ? narrow_tilings : wide_tilings)[kernel->pass][kernel->head > 64];
+    *tiling = (is_narrow(kernel)
+                   ? narrow_tilings
+                   : wide_tilings)[kernel->pass][(kernel->head > 64) + (kernel->head > 128)];
     const int64_t rows =
         claim->tensors[kernel->pass == KN_ATTENTION_KEY_GRADIENT ? K : Q].dims[ROW];
     const bool is_small = kn_attention_blocks(kernel, claim) < 2 * target->multiprocessors;
@@ -76,16 +81,17 @@ static void choose_tiling(kn_attention_kernel *kernel, const kn_claim *claim,
             tiling->strips = 1;
         else if (tiling->step > 16)
             tiling->step /= 2;
-        else
+        else if (tiling->warps > 1)
             tiling->warps /= 2;
+        else
+            return false;
     }
+    return true;
 }
 
 static bool is_supported(const kn_claim *claim, const kn_cuda_target *target) {
     if (claim->kind != KN_CLAIM_ATTENTION && !is_gradient(claim)) return false;
     if (target->max_shared_bytes < LEAST_SHARED_BYTES) return false;
-    if (claim->settings[KN_ATTENTION_WINDOW] > 0 || claim->settings[KN_ATTENTION_SOFTCAP] > 0)
-        return false;
     const kn_claim_tensor *q = &claim->tensors[Q], *v = &claim->tensors[V];
     if (!kn_warp_has_format(q->dtype, target)) return false;
     const int lse = is_gradient(claim) ? LSE : claim->input_count + 1;
@@ -103,22 +109,41 @@ int kn_attention_plan(const kn_claim *claim, const kn_cuda_target *target, bool 
                       kn_attention_kernel kernels[KN_ATTENTION_MAX_KERNELS]) {
     if (!is_supported(claim, target)) return 0;
     const kn_claim_tensor *q = &claim->tensors[Q], *v = &claim->tensors[V];
-    static const kn_attention_pass backward[] = {KN_ATTENTION_QUERY_GRADIENT,
-                                                 KN_ATTENTION_KEY_GRADIENT};
-    const int count = is_gradient(claim) ? 2 : 1;
+    const int head = (int)kn_round_up((size_t)KN_MAX(q->dims[COLUMN], v->dims[COLUMN]), 16);
+    const int count = !is_gradient(claim) ? 1 : head <= MAX_JOINT_HEAD ? 2 : 3;
     const kn_attention_extras extras = kn_claimed_attention_extras(claim);
     for (int i = 0; i < count; i++) {
         kernels[i] = (kn_attention_kernel){
-            .pass = is_gradient(claim) ? backward[i] : KN_ATTENTION_FORWARD,
+            .pass = !is_gradient(claim) ? KN_ATTENTION_FORWARD
+                    : i == 0            ? KN_ATTENTION_QUERY_GRADIENT
+                                        : KN_ATTENTION_KEY_GRADIENT,
             .format = kn_warp_format_of(q->dtype, target, allows_tf32),
-            .head = (int)kn_round_up((size_t)KN_MAX(q->dims[COLUMN], v->dims[COLUMN]), 16),
+            .head = head,
             .has_bias = extras.bias != 0,
             .has_f32_bias = has_f32_bias(claim),
             .has_key_bias = extras.bias && claim->tensors[extras.bias].strides[ROW] == 0,
-            .has_dropout = extras.kept != 0};
-        choose_tiling(&kernels[i], claim, target);
+            .has_dropout = extras.kept != 0,
+            .has_softcap = claim->settings[KN_ATTENTION_SOFTCAP] > 0,
+            .finds_dk = i == 1,
+            .finds_dv = i > 0 && i == count - 1};
+        if (!choose_tiling(&kernels[i], claim, target)) return 0;
     }
     return count;
+}
+
+void kn_begin_attention_source(const kn_attention_kernel *kernel, const kn_warp_constant *tiling,
+                               size_t count, kn_text *source) {
+    const kn_warp_constant features[] = {{"HEAD", kernel->head},
+                                         {"HAS_BIAS", kernel->has_bias},
+                                         {"HAS_F32_BIAS", kernel->has_f32_bias},
+                                         {"HAS_KEY_BIAS", kernel->has_key_bias},
+                                         {"HAS_DROPOUT", kernel->has_dropout},
+                                         {"HAS_SOFTCAP", kernel->has_softcap},
+                                         {"FINDS_DK", kernel->finds_dk},
+                                         {"FINDS_DV", kernel->finds_dv}};
+    kn_define_warp_constants(source, features, KN_COUNT_OF(features));
+    kn_begin_warp_source(source, kernel->format, tiling, count);
+    kn_text_append(source, "%s%s", kn_cu_attention_arguments, kn_cu_attention_common);
 }
 
 void kn_attention_source(const kn_attention_kernel *kernel, kn_text *source) {
@@ -126,19 +151,14 @@ void kn_attention_source(const kn_attention_kernel *kernel, kn_text *source) {
                                   [KN_ATTENTION_QUERY_GRADIENT] = kn_cu_attention_query_gradient,
                                   [KN_ATTENTION_KEY_GRADIENT] = kn_cu_attention_key_gradient};
     const kn_attention_tiling *tiling = &kernel->tiling;
-    const kn_warp_constant constants[] = {{"HEAD", kernel->head},
-                                          {"HAS_BIAS", kernel->has_bias},
-                                          {"HAS_F32_BIAS", kernel->has_f32_bias},
-                                          {"HAS_KEY_BIAS", kernel->has_key_bias},
-                                          {"HAS_DROPOUT", kernel->has_dropout},
-                                          {"WARPS", tiling->warps},
+    const kn_warp_constant constants[] = {{"WARPS", tiling->warps},
                                           {"STRIPS", tiling->strips},
                                           {"STEP", tiling->step},
                                           {"KEEPS_FRAGMENTS", tiling->keeps_fragments},
                                           {"RESIDENT_BLOCKS", tiling->resident_blocks}};
-    kn_begin_warp_source(source, kernel->format, constants, KN_COUNT_OF(constants));
-    kn_text_append(source, "%s%s%s%s", kn_cu_attention_arguments, kn_cu_attention_tiles,
-                   kn_cu_attention_products, passes[kernel->pass]);
+    kn_begin_attention_source(kernel, constants, KN_COUNT_OF(constants), source);
+    kn_text_append(source, "%s%s%s", kn_cu_attention_tiles, kn_cu_attention_products,
+                   passes[kernel->pass]);
 }
 
 static attention_tensor tensor_at(const kn_claim_tensor *tensor, uint64_t address,
@@ -153,16 +173,20 @@ attention_arguments kn_attention_arguments(const kn_claim *claim, const uint64_t
                                            const uint64_t *parameters, uint64_t workspace) {
     const int64_t *q = claim->tensors[Q].dims, *v = claim->tensors[V].dims;
     const kn_attention_extras extras = kn_claimed_attention_extras(claim);
+    const kn_attention_band band = kn_claimed_attention_band(claim);
     attention_arguments a = {.statistics = kn_device_pointer(workspace),
                              .batches = (int)q[BATCH],
                              .heads = (int)q[HEAD],
                              .groups = (int)v[HEAD],
+                             .group_heads = (int)(q[HEAD] / v[HEAD]),
                              .queries = (int)q[ROW],
                              .keys = (int)v[ROW],
                              .key_width = (int)q[COLUMN],
                              .value_width = (int)v[COLUMN],
-                             .is_causal = claim->settings[1] != 0,
-                             .scale = (float)claim->settings[0],
+                             .before = (int)band.before,
+                             .after = (int)band.after,
+                             .scale = (float)claim->settings[KN_ATTENTION_SCALE],
+                             .softcap = (float)claim->settings[KN_ATTENTION_SOFTCAP],
                              .kept_scale = (float)extras.kept_scale};
     attention_tensor *const forward[] = {&a.q, &a.k, &a.v, &a.bias, &a.kept, &a.y, &a.lse, NULL};
     attention_tensor *const gradient[] = {&a.q,    &a.k,    &a.v,  &a.y,  &a.lse, &a.dy,

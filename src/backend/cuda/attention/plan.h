@@ -29,16 +29,21 @@ typedef struct kn_attention_kernel {
     int head;
     bool has_bias, has_f32_bias;
     bool has_key_bias; /* the same for every query, as a padding mask is */
-    bool has_dropout;
+    bool has_dropout, has_softcap;
+    bool finds_dk, finds_dv; /* of KN_ATTENTION_KEY_GRADIENT */
     kn_attention_tiling tiling;
 } kn_attention_kernel;
 
-#define KN_ATTENTION_MAX_KERNELS 2
+#define KN_ATTENTION_MAX_KERNELS 3
 
 /* The kernels in the order of their launch, and how many there are: 0 for a claim that is declined,
  * which does not depend on `allows_tf32`. */
 int kn_attention_plan(const kn_claim *claim, const kn_cuda_target *target, bool allows_tf32,
                       kn_attention_kernel kernels[KN_ATTENTION_MAX_KERNELS]);
+
+/* Defines the kernel's features and these constants of its tiling, and adds what all share. */
+void kn_begin_attention_source(const kn_attention_kernel *kernel, const kn_warp_constant *tiling,
+                               size_t count, kn_text *source);
 
 void kn_attention_source(const kn_attention_kernel *kernel, kn_text *source);
 int kn_attention_shared_bytes(const kn_attention_kernel *kernel);

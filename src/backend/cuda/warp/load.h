@@ -5,7 +5,7 @@
 #include "backend/cuda/routine.h"
 #include "base/text.h"
 
-#define KN_MOST_WARP_KERNELS 2
+#define KN_MOST_WARP_KERNELS 6
 
 /* Compiles the sources of a claim's kernel, which it frees, and lets each have all the shared
  * memory that a block may. */

@@ -18,7 +18,7 @@ kn_warp_format kn_warp_format_of(kn_dtype dtype, const kn_cuda_target *target, b
     return allows_tf32 && target->architecture >= FIRST_WITH_MMA ? KN_WARP_TF32 : KN_WARP_F32;
 }
 
-static void define(kn_text *source, const kn_warp_constant *constants, size_t count) {
+void kn_define_warp_constants(kn_text *source, const kn_warp_constant *constants, size_t count) {
     for (size_t i = 0; i < count; i++)
         kn_text_append(source, "#define %s %d\n", constants[i].name, constants[i].value);
 }
@@ -30,8 +30,8 @@ void kn_begin_warp_source(kn_text *source, kn_warp_format format, const kn_warp_
                                         {"FORMAT_F16", KN_WARP_F16},
                                         {"FORMAT_BF16", KN_WARP_BF16},
                                         {"FORMAT", (int)format}};
-    define(source, formats, KN_COUNT_OF(formats));
-    define(source, constants, count);
+    kn_define_warp_constants(source, formats, KN_COUNT_OF(formats));
+    kn_define_warp_constants(source, constants, count);
     kn_text_append(source, "%s", kn_cu_warp);
 }
 

@@ -17,6 +17,8 @@ typedef struct kn_warp_constant {
     int value;
 } kn_warp_constant;
 
+void kn_define_warp_constants(kn_text *source, const kn_warp_constant *constants, size_t count);
+
 /* Defines the format and the constants, which include WARPS and RESIDENT_BLOCKS, and adds
  * cu/warp.cu. */
 void kn_begin_warp_source(kn_text *source, kn_warp_format format, const kn_warp_constant *constants,

@@ -17,7 +17,7 @@ typedef struct __attribute__((aligned(16))) row_statistics {
 typedef struct attention_arguments {
     attention_tensor q, k, v, bias, kept, y, lse, dy, dq, dk, dv;
     row_statistics *statistics; // [batches][heads][queries]
-    int batches, heads, groups, queries, keys, key_width, value_width;
-    int is_causal;
-    float scale, kept_scale;
+    int batches, heads, groups, group_heads, queries, keys, key_width, value_width;
+    int before, after; // query i sees the keys from i - before to i + after
+    float scale, softcap, kept_scale;
 } attention_arguments;

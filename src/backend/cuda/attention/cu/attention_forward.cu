@@ -5,10 +5,12 @@
 KERNEL void kiln_kernel(const attention_arguments a) {
     const int tiles = (a.queries + OWN_ROWS - 1) / OWN_ROWS;
     const assignment at = assignment_of_block(a.batches, a.heads, tiles);
-    const int group = at.head / (a.heads / a.groups);
+    const int group = at.head / a.group_heads;
     const int block_query = (tiles - 1 - at.tile) * OWN_ROWS;
     const int first_query = block_query + WARP * WARP_ROWS, strips = WARP * WARP_ROWS * ROW_BYTES;
-    const int end_key = a.is_causal ? min(a.keys, min(a.queries, block_query + OWN_ROWS)) : a.keys;
+    const span keys =
+        span_of(block_query, min(OWN_ROWS, a.queries - block_query), a.before, a.after, a.keys);
+    const span warp_keys = span_of(first_query, WARP_ROWS, a.before, a.after, a.keys);
     const matrix q = matrix_of(a.q, at.batch, at.head, a.queries, a.key_width);
     const matrix k = matrix_of(a.k, at.batch, group, a.keys, a.key_width);
     const matrix v = matrix_of(a.v, at.batch, group, a.keys, a.value_width);
@@ -16,8 +18,8 @@ KERNEL void kiln_kernel(const attention_arguments a) {
     const matrix kept = matrix_of(a.kept, at.batch, at.head, a.queries, a.keys);
 
     start_tile(0, OWN_ROWS, q, block_query);
-    start_tile(OWN_BYTES, STEP, k, 0);
-    start_tile(OWN_BYTES + STEP_BYTES, STEP, v, 0);
+    start_tile(OWN_BYTES, STEP, k, keys.first);
+    start_tile(OWN_BYTES + STEP_BYTES, STEP, v, keys.first);
     float sums[STRIPS][HEAD / 8][4], largest[STRIPS][2], total[STRIPS][2];
     FOR_EACH(s, j, i, HEAD) {
         sums[s][j][i] = total[s][i / 2] = 0;
@@ -28,22 +30,23 @@ KERNEL void kiln_kernel(const attention_arguments a) {
     synchronize_block();
     keep_fragments(fragments, strips);
 
-    for (int key = 0, stage = 0; key < end_key; key += STEP, stage ^= 1) {
+    for (int key = keys.first, stage = 0; key < keys.end; key += STEP, stage ^= 1) {
         const int tile = OWN_BYTES + stage * 2 * STEP_BYTES;
         const int next_tile = OWN_BYTES + (stage ^ 1) * 2 * STEP_BYTES;
-        if (key + STEP < end_key) {
+        if (key + STEP < keys.end) {
             start_tile(next_tile, STEP, k, key + STEP);
             start_tile(next_tile + STEP_BYTES, STEP, v, key + STEP);
         }
-        if (first_query < a.queries && (!a.is_causal || key < first_query + WARP_ROWS)) {
+        if (first_query < a.queries && is_within(warp_keys, key)) {
             float scores[STRIPS][STEP / 8][4];
             compare_rows(scores, fragments, strips, tile);
+            const float scale = cap_products(scores, a.scale, a.softcap);
             FOR_EACH(s, j, i, STEP) {
-                scores[s][j][i] = shifted_score(scores[s][j][i], a.scale, bias,
+                scores[s][j][i] = shifted_score(scores[s][j][i], scale, bias,
                                                 first_query + 16 * s + FRAGMENT_ROW(i),
                                                 key + 8 * j + FRAGMENT_COLUMN(i), 0);
             }
-            hide_keys(scores, -INFINITY, first_query, key, a.keys, a.is_causal);
+            hide_columns(scores, -INFINITY, first_query, key, a.before, a.after, a.keys);
 
             float peak[STRIPS][2], decay[STRIPS][2];
             FOR_EACH(s, j, i, STEP) {

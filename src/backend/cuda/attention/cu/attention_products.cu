@@ -3,30 +3,6 @@
 // of the tensor cores whether or not these are used.
 
 #define SLICES (CHUNKS / 2) // of 32 bytes, in a row
-#define LOG2_E 1.4426950408889634F
-
-// Scores are kept in base 2, for exp2, which saves a multiplication. A bias may be near the lowest
-// float, where that would overflow, so with one they are kept as they are.
-#define SCORE_UNIT (HAS_BIAS ? 1.0F : LOG2_E)
-
-// Over a warp's strips, the fragments across `columns`, and a lane's elements of each.
-#define FOR(index, count) UNROLL for (int(index) = 0; (index) < (count); (index)++)
-#define FOR_EACH(s, j, i, columns) FOR(s, STRIPS) FOR(j, (columns) / 8) FOR(i, 4)
-
-DEVICE float score_exp(float score) {
-    return power_of_two(HAS_BIAS ? score * LOG2_E : score);
-}
-
-// Over the four lanes that share a row.
-DEVICE float row_sum(float value) {
-    value += from_lane(value, LANE ^ 1);
-    return value + from_lane(value, LANE ^ 2);
-}
-
-DEVICE float row_max(float value) {
-    value = fmaxf(value, from_lane(value, LANE ^ 1));
-    return fmaxf(value, from_lane(value, LANE ^ 2));
-}
 
 DEVICE void load_operands(unsigned words[4], int row) {
     load_matrices(words, row);
@@ -159,14 +135,6 @@ DEVICE float shifted_score(float product, float scale, matrix bias, int row, int
     return fmaf(product, scale, row < bias.rows ? term : 0) - shift;
 }
 
-// Whether dropout leaves the weights of one query, a bit for each key from `key` to the end of its
-// word.
-DEVICE unsigned kept_bits(matrix kept, int query, int key) {
-    if (!HAS_DROPOUT) return ~0U;
-    const char *word = element_at(kept, min(query, kept.rows - 1), min(key, kept.columns - 1) >> 5);
-    return *(const unsigned *)word >> (key & 31);
-}
-
 // For a warp that owns queries: zeroes what dropout drops, and scales the rest.
 DEVICE void drop_weights(float weights[STRIPS][STEP / 8][4], matrix kept, int first_query,
                          int first_key, float scale) {
@@ -175,17 +143,5 @@ DEVICE void drop_weights(float weights[STRIPS][STEP / 8][4], matrix kept, int fi
         const unsigned bits = kept_bits(kept, first_query + 16 * s + FRAGMENT_ROW(i),
                                         first_key + j / 4 * 32 + FRAGMENT_COLUMN(0));
         weights[s][j][i] = bits & 1U << (j % 4 * 8 + i % 2) ? weights[s][j][i] * scale : 0;
-    }
-}
-
-// For a warp that owns queries: overwrites the scores of keys that are past the end or in the
-// future.
-DEVICE void hide_keys(float scores[STRIPS][STEP / 8][4], float hidden, int first_query,
-                      int first_key, int keys, bool is_causal) {
-    if (first_key + STEP <= (is_causal ? min(keys, first_query + 1) : keys)) return;
-    FOR_EACH(s, j, i, STEP) {
-        const int query = first_query + 16 * s + FRAGMENT_ROW(i);
-        const int seen = (is_causal ? min(keys, query + 1) : keys) - first_key - FRAGMENT_COLUMN(0);
-        if (8 * j + (i & 1) >= seen) scores[s][j][i] = hidden;
     }
 }

@@ -34,11 +34,13 @@ DEVICE float output_overlap(matrix y, int query, int dy_row) {
 KERNEL void kiln_kernel(const attention_arguments a) {
     const int tiles = (a.queries + OWN_ROWS - 1) / OWN_ROWS;
     const assignment at = assignment_of_block(a.batches, a.heads, tiles);
-    const int group = at.head / (a.heads / a.groups);
+    const int group = at.head / a.group_heads;
     const int block_query = (tiles - 1 - at.tile) * OWN_ROWS;
     const int first_query = block_query + WARP * WARP_ROWS;
     const int q_strips = WARP * WARP_ROWS * ROW_BYTES, dy_strips = OWN_BYTES + q_strips;
-    const int end_key = a.is_causal ? min(a.keys, min(a.queries, block_query + OWN_ROWS)) : a.keys;
+    const span keys =
+        span_of(block_query, min(OWN_ROWS, a.queries - block_query), a.before, a.after, a.keys);
+    const span warp_keys = span_of(first_query, WARP_ROWS, a.before, a.after, a.keys);
     const matrix q = matrix_of(a.q, at.batch, at.head, a.queries, a.key_width);
     const matrix k = matrix_of(a.k, at.batch, group, a.keys, a.key_width);
     const matrix v = matrix_of(a.v, at.batch, group, a.keys, a.value_width);
@@ -50,8 +52,8 @@ KERNEL void kiln_kernel(const attention_arguments a) {
 
     start_tile(0, OWN_ROWS, q, block_query);
     start_tile(OWN_BYTES, OWN_ROWS, dy, block_query);
-    start_tile(2 * OWN_BYTES, STEP, k, 0);
-    start_tile(2 * OWN_BYTES + STEP_BYTES, STEP, v, 0);
+    start_tile(2 * OWN_BYTES, STEP, k, keys.first);
+    start_tile(2 * OWN_BYTES + STEP_BYTES, STEP, v, keys.first);
     finish_copies();
     synchronize_block();
 
@@ -72,28 +74,30 @@ KERNEL void kiln_kernel(const attention_arguments a) {
     keep_fragments(q_fragments, q_strips);
     keep_fragments(dy_fragments, dy_strips);
 
-    for (int key = 0, stage = 0; key < end_key; key += STEP, stage ^= 1) {
+    for (int key = keys.first, stage = 0; key < keys.end; key += STEP, stage ^= 1) {
         const int tile = 2 * OWN_BYTES + stage * 2 * STEP_BYTES;
         const int next_tile = 2 * OWN_BYTES + (stage ^ 1) * 2 * STEP_BYTES;
-        if (key + STEP < end_key) {
+        if (key + STEP < keys.end) {
             start_tile(next_tile, STEP, k, key + STEP);
             start_tile(next_tile + STEP_BYTES, STEP, v, key + STEP);
         }
-        if (first_query < a.queries && (!a.is_causal || key < first_query + WARP_ROWS)) {
+        if (first_query < a.queries && is_within(warp_keys, key)) {
             float scores[STRIPS][STEP / 8][4], slopes[STRIPS][STEP / 8][4];
             compare_rows(scores, q_fragments, q_strips, tile);
             compare_rows(slopes, dy_fragments, dy_strips, tile + STEP_BYTES);
+            drop_weights(slopes, kept, first_query, key, a.kept_scale);
+            const float scale = cap_products(scores, a.scale, a.softcap);
             FOR_EACH(s, j, i, STEP) {
+                slopes[s][j][i] =
+                    (slopes[s][j][i] - statistics[s][i / 2].overlap) * cap_slope(scores[s][j][i]);
                 scores[s][j][i] = score_exp(shifted_score(
-                    scores[s][j][i], a.scale, bias, first_query + 16 * s + FRAGMENT_ROW(i),
+                    scores[s][j][i], scale, bias, first_query + 16 * s + FRAGMENT_ROW(i),
                     key + 8 * j + FRAGMENT_COLUMN(i), statistics[s][i / 2].lse));
             }
-            drop_weights(slopes, kept, first_query, key, a.kept_scale);
-            hide_keys(scores, 0, first_query, key, a.keys, a.is_causal);
+            hide_columns(scores, 0, first_query, key, a.before, a.after, a.keys);
             FOR_EACH(s, j, i, STEP) {
                 total[s][i / 2] += scores[s][j][i];
-                slopes[s][j][i] =
-                    scores[s][j][i] * (slopes[s][j][i] - statistics[s][i / 2].overlap);
+                slopes[s][j][i] *= scores[s][j][i];
             }
             mix_rows(sums, slopes, tile);
         }

@@ -4,45 +4,13 @@
 // side past them, STEP rows at a time. Each of its WARPS warps owns STRIPS strips of 16 rows. Rows
 // are padded with zeros to HEAD elements.
 
-#define IS_NARROW (FORMAT == FORMAT_F16 || FORMAT == FORMAT_BF16)
-#define ELEMENT_BYTES (IS_NARROW ? 2 : 4)
 #define THREADS (32 * WARPS)
-#define WARP_ROWS (16 * STRIPS)
 #define OWN_ROWS (WARP_ROWS * WARPS)
 #define CHUNKS (HEAD * ELEMENT_BYTES / 16) // of 16 bytes, in a row
 #define ROW_BYTES (16 * CHUNKS + 16)       // an odd number of chunks, so that banks do not conflict
 #define OWN_BYTES (OWN_ROWS * ROW_BYTES)
 #define STEP_BYTES (STEP * ROW_BYTES)
 #define LANES_PER_ROW (CHUNKS > 16 ? 32 : CHUNKS > 8 ? 16 : CHUNKS > 4 ? 8 : CHUNKS > 2 ? 4 : 2)
-
-#define LANE (THREAD & 31)
-#define WARP (THREAD >> 5)
-
-// Of a fragment [16, 8], a lane holds four elements: element i is at this row and column.
-#define FRAGMENT_ROW(i) ((LANE >> 2) + 8 * ((i) >> 1))
-#define FRAGMENT_COLUMN(i) (2 * (LANE & 3) + ((i)&1))
-
-// One head of a tensor.
-typedef struct matrix {
-    char *data;
-    int64_t row_stride, column_stride;
-    int rows, columns;
-} matrix;
-
-DEVICE matrix matrix_of(attention_tensor tensor, int batch, int head, int rows, int columns) {
-    const int64_t offset = batch * tensor.batch_stride + head * tensor.head_stride;
-    const matrix result = {tensor.data + offset, tensor.row_stride, tensor.column_stride, rows,
-                           columns};
-    return result;
-}
-
-DEVICE char *element_at(matrix m, int row, int column) {
-    return m.data + row * m.row_stride + column * m.column_stride;
-}
-
-DEVICE float read_element(const char *address) {
-    return IS_NARROW ? widen(*(const unsigned short *)address) : *(const float *)address;
-}
 
 DEVICE void copy_element(char *to, const char *from, bool exists) {
     if (IS_NARROW)
@@ -73,14 +41,17 @@ DEVICE void start_tile(int tile, int rows, matrix m, int first_row) {
         load_elements(tile, rows, m, first_row);
         return;
     }
-    const int chunk = THREAD & (LANES_PER_ROW - 1), row = (int)((unsigned)THREAD / LANES_PER_ROW);
+    const int row = (int)((unsigned)THREAD / LANES_PER_ROW);
     const int rows_at_once = THREADS / LANES_PER_ROW;
-    if (chunk >= CHUNKS || (rows_at_once > rows && row >= rows)) return;
-    const int rows_left = 16 * chunk < m.columns * ELEMENT_BYTES ? m.rows - first_row - row : 0;
-    const char *from = m.data + (first_row + row) * m.row_stride + 16 * chunk;
-    UNROLL for (int down = 0; down < rows; down += rows_at_once) {
-        start_copy(tile + (row + down) * ROW_BYTES + 16 * chunk, from, down < rows_left);
-        from += rows_at_once * m.row_stride;
+    UNROLL for (int across = 0; across < CHUNKS; across += LANES_PER_ROW) {
+        const int chunk = across + (THREAD & (LANES_PER_ROW - 1));
+        if (chunk >= CHUNKS || (rows_at_once > rows && row >= rows)) return;
+        const int rows_left = 16 * chunk < m.columns * ELEMENT_BYTES ? m.rows - first_row - row : 0;
+        const char *from = m.data + (first_row + row) * m.row_stride + 16 * chunk;
+        UNROLL for (int down = 0; down < rows; down += rows_at_once) {
+            start_copy(tile + (row + down) * ROW_BYTES + 16 * chunk, from, down < rows_left);
+            from += rows_at_once * m.row_stride;
+        }
     }
 }
 
@@ -103,11 +74,13 @@ DEVICE void store_rows(matrix m, int first_row, int strips, float sums[STRIPS][H
     synchronize_warp();
     const int rows = min(WARP_ROWS, m.rows - first_row);
     if (is_chunked(m)) {
-        const int chunk = LANE & (LANES_PER_ROW - 1);
-        if (16 * chunk >= m.columns * ELEMENT_BYTES) return;
-        for (int row = LANE / LANES_PER_ROW; row < rows; row += 32 / LANES_PER_ROW) {
-            *(float4 *)(m.data + (first_row + row) * m.row_stride + 16 * chunk) =
-                *(const float4 *)(shared_memory + strips + row * ROW_BYTES + 16 * chunk);
+        UNROLL for (int across = 0; across < CHUNKS; across += LANES_PER_ROW) {
+            const int chunk = across + (LANE & (LANES_PER_ROW - 1));
+            if (16 * chunk >= m.columns * ELEMENT_BYTES) return;
+            for (int row = LANE / LANES_PER_ROW; row < rows; row += 32 / LANES_PER_ROW) {
+                *(float4 *)(m.data + (first_row + row) * m.row_stride + 16 * chunk) =
+                    *(const float4 *)(shared_memory + strips + row * ROW_BYTES + 16 * chunk);
+            }
         }
         return;
     }
@@ -119,18 +92,10 @@ DEVICE void store_rows(matrix m, int first_row, int strips, float sums[STRIPS][H
     }
 }
 
-// A block's share of the work.
-typedef struct assignment {
-    int batch, head, tile;
-} assignment;
+DEVICE bool is_within(span rows, int row) {
+    return row >= rows.first && row < rows.end;
+}
 
-// Heads go in sections whose tensors stay in the L2 cache. Within a section low tiles start first,
-// so a kernel gives its longest work the lowest number.
 DEVICE assignment assignment_of_block(int batches, int heads, int tiles) {
-    const int section_heads = 32;
-    const int first = BLOCK / (section_heads * tiles) * section_heads;
-    const int count = min(section_heads, batches * heads - first), within = BLOCK - first * tiles;
-    const int head = first + within % count;
-    const assignment result = {head / heads, head % heads, within / count};
-    return result;
+    return assignment_of(BLOCK, batches, heads, tiles, 32);
 }

@@ -13,7 +13,7 @@
 
 typedef long long int64_t;
 
-extern __shared__ __align__(16) char shared_memory[];
+extern __shared__ __align__(1024) char shared_memory[];
 
 DEVICE unsigned shared_address(int offset) {
     return (unsigned)__cvta_generic_to_shared(shared_memory) + offset;
@@ -52,6 +52,21 @@ DEVICE float power_of_two(float x) {
     float y;
     asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
     return y;
+}
+
+DEVICE float reciprocal(float x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+// The instruction has 11 good bits, which is enough for 16-bit types.
+DEVICE float hyperbolic_tangent(float x) {
+#if FORMAT == FORMAT_F16 || FORMAT == FORMAT_BF16
+    asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+    return x;
+#else
+    return tanhf(x);
+#endif
 }
 
 // Starts a copy of 16 aligned bytes. If `exists` is false it writes zeros and reads nothing.
