@@ -45,7 +45,7 @@ endif()
 set(KILN_HAS_CUDA ON)
 
 # Each NAME.cu of these folders becomes the string kn_cu_NAME.
-foreach(folder codegen/cu warp/cu attention/cu recurrence/cu libraries/cu tune/cu)
+foreach(folder codegen/cu codegen/product/cu warp/cu attention/cu recurrence/cu libraries/cu tune/cu)
   file(GLOB templates CONFIGURE_DEPENDS ${cuda_folder}/${folder}/*.cu)
   string(REPLACE "/" "_" name ${folder})
   set(embedded ${PROJECT_BINARY_DIR}/generated/${name}.c)

@@ -1,5 +1,5 @@
-/* Stands in for src/backend/cuda/codegen/cu/tensor_cores.cu, by the layouts in NVIDIA's PTX manual.
- * Shared memory starts at an odd address, and copies and products happen at once. */
+/* Stands in for src/backend/cuda/codegen/product/cu/tensor_cores.cu, by the layouts in NVIDIA's PTX
+ * manual. Shared memory starts at an odd address, and copies and products happen at once. */
 #define SHARED_START 48
 
 __shared__ char shared_memory[SHARED_BYTES];

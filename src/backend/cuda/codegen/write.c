@@ -2,7 +2,7 @@
  * text: definitions, cu/prelude.cu, the argument struct and the body. */
 #include "backend/cuda/codegen/write.h"
 
-#include "backend/cuda/codegen/product.h"
+#include "backend/cuda/codegen/product/product.h"
 #include "backend/cuda/codegen/vectorized.h"
 #include "kernel/custom.h"
 #include "kernel/quantized.h"

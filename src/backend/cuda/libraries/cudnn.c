@@ -5,7 +5,8 @@
 #include "base/memory.h"
 
 #define MAX_CONFIGURATIONS 32 /* that one heuristic lists */
-#define MAX_DESCRIPTORS (2 * MAX_CONFIGURATIONS + 16)
+#define SHORT_LIST 3 /* that usually holds the first acceptable one, and is quicker to get */
+#define MAX_DESCRIPTORS (2 * MAX_CONFIGURATIONS + SHORT_LIST + 16)
 
 /* An engine may take this much, and as much again as the convolution's own tensors. */
 #define SPARE_WORKSPACE_BYTES ((int64_t)128 << 20)
@@ -18,6 +19,7 @@ typedef cudnnBackendDescriptor_t descriptor;
 typedef struct convolution {
     kn_staged staged;
     kn_cudnn *dnn;
+    cudnnHandle_t planner; /* while it is built */
     descriptor plan;
     descriptor owned[MAX_DESCRIPTORS];
     int owned_count;
@@ -161,7 +163,7 @@ static descriptor describe_graph(convolution *self, const kn_kernel *kernel) {
     descriptor graph = create(self, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
     attach(self, graph, CUDNN_ATTR_OPERATIONGRAPH_OPS, finalize(self, operation));
     set(self, graph, CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, 1,
-        (const void *)&self->dnn->handle);
+        (const void *)&self->planner);
     return finalize(self, graph);
 }
 
@@ -198,21 +200,21 @@ static engine_kind kind_of(convolution *self, descriptor configuration) {
 /* Counts `rank` down over a heuristic's acceptable configurations; NULL if they run out first.
  * Tensor cores come first, as the heuristic may prefer a plain engine that is ten times slower. */
 static descriptor configuration_at(convolution *self, descriptor graph, cudnnBackendHeurMode_t mode,
-                                   bool allows_tensor_cores, int *rank) {
+                                   int capacity, bool allows_tensor_cores, int *rank) {
     descriptor heuristic = create(self, CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
     attach(self, heuristic, CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph);
     set(self, heuristic, CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, 1, &mode);
     finalize(self, heuristic);
     descriptor listed[MAX_CONFIGURATIONS];
-    for (int i = 0; i < MAX_CONFIGURATIONS; i++)
-        listed[i] = create(self, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
+    for (int i = 0; i < capacity; i++) listed[i] = create(self, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
     const int count = get(self, heuristic, CUDNN_ATTR_ENGINEHEUR_RESULTS,
-                          CUDNN_TYPE_BACKEND_DESCRIPTOR, MAX_CONFIGURATIONS, (void *)listed);
+                          CUDNN_TYPE_BACKEND_DESCRIPTOR, capacity, (void *)listed);
     static const engine_kind preferred[] = {ON_TENSOR_CORES, PLAIN};
     for (size_t turn = allows_tensor_cores ? 0 : 1; turn < KN_COUNT_OF(preferred); turn++) {
         for (int i = 0; i < count; i++) {
             if (kind_of(self, listed[i]) == preferred[turn] && (*rank)-- == 0) return listed[i];
         }
+        if (capacity == SHORT_LIST) break;
     }
     return NULL;
 }
@@ -220,15 +222,17 @@ static descriptor configuration_at(convolution *self, descriptor graph, cudnnBac
 static bool build_plan(convolution *self, const kn_kernel *kernel, bool allows_tf32, int rank) {
     const bool allows_tensor_cores = allows_tf32 || kernel->product_dtype != KN_F32;
     descriptor graph = describe_graph(self, kernel);
-    descriptor chosen =
-        configuration_at(self, graph, CUDNN_HEUR_MODE_A, allows_tensor_cores, &rank);
-    if (!chosen)
+    descriptor chosen = rank ? NULL
+                             : configuration_at(self, graph, CUDNN_HEUR_MODE_A, SHORT_LIST,
+                                                allows_tensor_cores, &(int){0});
+    const cudnnBackendHeurMode_t modes[] = {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK};
+    for (size_t i = 0; !chosen && i < KN_COUNT_OF(modes); i++)
         chosen =
-            configuration_at(self, graph, CUDNN_HEUR_MODE_FALLBACK, allows_tensor_cores, &rank);
+            configuration_at(self, graph, modes[i], MAX_CONFIGURATIONS, allows_tensor_cores, &rank);
     if (!chosen) return false;
     self->plan = create(self, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
     set(self, self->plan, CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, 1,
-        (const void *)&self->dnn->handle);
+        (const void *)&self->planner);
     attach(self, self->plan, CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, chosen);
     finalize(self, self->plan);
     int64_t bytes = 0, allowed = SPARE_WORKSPACE_BYTES;
@@ -285,6 +289,29 @@ static void free_convolution(kn_cuda_routine *routine) {
     kn_free(self);
 }
 
+/* Planning takes a millisecond, so the threads that prepare a plan do it side by side. */
+static cudnnHandle_t take_planner(kn_cudnn *dnn) {
+    kn_mutex_lock(&dnn->lock);
+    while (!dnn->idle_count && dnn->planner_count == KN_CUDNN_PLANNERS)
+        kn_condition_wait(&dnn->has_idle_planner, &dnn->lock);
+    cudnnHandle_t planner = NULL;
+    if (dnn->idle_count)
+        planner = dnn->idle_planners[--dnn->idle_count];
+    else if (dnn->cudnnCreate(&planner) == CUDNN_STATUS_SUCCESS)
+        dnn->planner_count++;
+    else
+        planner = NULL;
+    kn_mutex_unlock(&dnn->lock);
+    return planner;
+}
+
+static void return_planner(kn_cudnn *dnn, cudnnHandle_t planner) {
+    kn_mutex_lock(&dnn->lock);
+    dnn->idle_planners[dnn->idle_count++] = planner;
+    kn_condition_wake_all(&dnn->has_idle_planner);
+    kn_mutex_unlock(&dnn->lock);
+}
+
 kn_status kn_cudnn_routine(kn_cuda *cuda, const kn_kernel *kernel, const kn_product_layout *layout,
                            bool allows_tf32, int rank, kn_cuda_routine **routine) {
     kn_cudnn *dnn = is_trusted(kernel) ? kn_cudnn_of(cuda) : NULL;
@@ -296,9 +323,9 @@ kn_status kn_cudnn_routine(kn_cuda *cuda, const kn_kernel *kernel, const kn_prod
         .routine = {.name = "cuDNN", .outlives_its_work = true, .free = free_convolution},
         .layout = *layout,
         .compute = compute};
-    kn_mutex_lock(&dnn->lock);
-    const bool is_built = build_plan(self, kernel, allows_tf32, rank);
-    kn_mutex_unlock(&dnn->lock);
+    self->planner = take_planner(dnn);
+    const bool is_built = self->planner && build_plan(self, kernel, allows_tf32, rank);
+    if (self->planner) return_planner(dnn, self->planner);
     if (is_built) return kn_finish_staged(cuda, &self->staged, routine);
     free_convolution(&self->staged.routine);
     return KN_OK;

@@ -22,6 +22,7 @@ kn_status kn_cuda_init_libraries(kn_cuda *cuda) {
     if (!cuda->libraries) return KN_ERROR_MEMORY;
     kn_mutex_init(&cuda->libraries->lock);
     kn_mutex_init(&cuda->libraries->cudnn.lock);
+    cuda->libraries->cudnn.has_idle_planner = (kn_condition)KN_CONDITION_INIT;
     return KN_OK;
 }
 

@@ -43,9 +43,14 @@ typedef struct kn_cublas {
     KN_CUBLAS_FUNCTIONS(KN_CU_POINTER)
 } kn_cublas;
 
+#define KN_CUDNN_PLANNERS 12
+
 typedef struct kn_cudnn {
     cudnnHandle_t handle;
-    kn_mutex lock; /* a handle serves one thread at a time */
+    kn_mutex lock;                                  /* a handle serves one thread at a time */
+    cudnnHandle_t idle_planners[KN_CUDNN_PLANNERS]; /* more handles, made as they are needed */
+    int idle_count, planner_count;
+    kn_condition has_idle_planner;
     KN_CUDNN_FUNCTIONS(KN_CU_POINTER)
 } kn_cudnn;
 

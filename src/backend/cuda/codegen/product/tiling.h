@@ -1,6 +1,6 @@
 /* How a generated GEMM kernel divides its work among blocks and warps. */
-#ifndef KILN_BACKEND_CUDA_CODEGEN_TILING_H
-#define KILN_BACKEND_CUDA_CODEGEN_TILING_H
+#ifndef KILN_BACKEND_CUDA_CODEGEN_PRODUCT_TILING_H
+#define KILN_BACKEND_CUDA_CODEGEN_PRODUCT_TILING_H
 
 #include "backend/codegen/gemm.h"
 #include "backend/cuda/target.h"

@@ -1,6 +1,6 @@
 /* Ranks a GEMM's tile sizes and split-K factors with a rough cost model of one multiprocessor, in
  * microseconds. The model only has to put them in order. */
-#include "backend/cuda/codegen/tiling.h"
+#include "backend/cuda/codegen/product/tiling.h"
 
 #include "base/memory.h"
 

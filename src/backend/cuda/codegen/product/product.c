@@ -1,7 +1,7 @@
 /* Writes matmuls and convolutions as GEMMs with a fused epilogue. Each kind supplies a_address and
  * b_address, from a batch, a line (a row of A or a column of B) and an index along K;
  * cu/product_*.cu do the rest. */
-#include "backend/cuda/codegen/product.h"
+#include "backend/cuda/codegen/product/product.h"
 
 #include "backend/cuda/codegen/vectorized.h"
 

@@ -1,5 +1,5 @@
 /* Writes a convolution's addressing as an implicit GEMM; cu/conv*.cu are the templates. */
-#include "backend/cuda/codegen/product.h"
+#include "backend/cuda/codegen/product/product.h"
 
 int64_t kn_cuda_tap_period(const kn_conv_shape *shape, int axis) {
     int64_t divisor = shape->stride[axis];

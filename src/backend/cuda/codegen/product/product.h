@@ -1,9 +1,9 @@
 /* What the writers of matmuls and convolutions share. */
-#ifndef KILN_BACKEND_CUDA_CODEGEN_PRODUCT_H
-#define KILN_BACKEND_CUDA_CODEGEN_PRODUCT_H
+#ifndef KILN_BACKEND_CUDA_CODEGEN_PRODUCT_PRODUCT_H
+#define KILN_BACKEND_CUDA_CODEGEN_PRODUCT_PRODUCT_H
 
 #include "backend/cuda/codegen/code.h"
-#include "backend/cuda/codegen/tiling.h"
+#include "backend/cuda/codegen/product/tiling.h"
 
 /* The largest power of two, up to `most`, that divides all the numbers that were or-ed together. */
 static inline int kn_cuda_common_width(int64_t numbers, int most) {

@@ -1,6 +1,6 @@
 /* Writes depthwise and small-group convolutions as direct sums in registers; cu/narrow_*.cu are the
  * templates, and narrow_window.cu explains the terms. */
-#include "backend/cuda/codegen/product.h"
+#include "backend/cuda/codegen/product/product.h"
 
 #define MOST_SOURCE_CHANNELS 8 /* of a group */
 #define MOST_GROUP_WEIGHTS 128 /* for one tap */
