@@ -17,7 +17,7 @@ DEVICE float finite_shift(const running_softmax *softmax, int half) {
 }
 
 DEVICE void raise_shifts(running_softmax *softmax, float scores[1][STEP / 8][4], float factor) {
-    float peaks[4];
+    float peaks[4] = {0, 0, 0, 0};
     FOR_EACH(s, j, i, STEP) peaks[i] = j ? fmaxf(peaks[i], scores[s][j][i]) : scores[s][j][i];
     FOR(half, 2) peaks[half] = factor * fmaxf(peaks[2 * half], peaks[2 * half + 1]);
     softmax->has_shifted = any_lane(peaks[0] - softmax->shift[0] > HEADROOM ||
