@@ -85,6 +85,38 @@ static void more_workgroups_than_one_axis_holds(void **state) {
     test_free(values);
 }
 
+/* Each round uploads into one buffer while earlier rounds may still be queued. */
+static void large_uploads_keep_their_order(void **state) {
+    (void)state;
+    enum { COUNT = 600001, UPLOADS = 20 }; /* of f16, it ends in half a word */
+    rig r;
+    rig_start(&r, GPU_PLAIN, KN_KERNEL_MAP, COUNT);
+    static uint16_t halves[COUNT];
+    static float sums[COUNT];
+    const int sum = rig_buffer(&r, KN_F32, COUNT, sums, sums), before = rig_load(&r, sum);
+    rig_store(&r, rig_op(&r, KN_OP_ADD, KN_F32, before, rig_input(&r, KN_F16, halves)), sum);
+    void *device = r.gpu->device, *regions[2], *executable;
+    size_t workspace_bytes;
+    assert_ok(backend->prepare(device, rig_program(&r, 1), &executable, &workspace_bytes));
+    for (int i = 0; i < 2; i++)
+        assert_ok(backend->allocate(device, r.lone.slots[i].bytes, &regions[i]));
+    assert_ok(backend->upload(device, regions[0], KN_F32, sums, COUNT));
+    for (int round = 0; round < UPLOADS; round++) {
+        for (int i = 0; i < COUNT; i++) halves[i] = (uint16_t)(0x3C00 + 0x400 * (round % 10));
+        assert_ok(backend->upload(device, regions[1], KN_F16, halves, COUNT));
+        assert_ok(
+            backend->run(device, executable,
+                         &(kn_run){.regions = regions, .parameters = r.parameters, .end_call = 1}));
+    }
+    assert_ok(backend->download(device, regions[0], KN_F32, sums, COUNT));
+    for (int i = 0; i < COUNT; i++) assert_close(sums[i], 2 * 1023, 0); /* powers of two */
+    assert_fails(backend->upload(device, regions[1], KN_F32, sums, COUNT), KN_ERROR_DEVICE,
+                 "WebGPU could not");
+    assert_ok(backend->upload(device, regions[0], KN_F32, sums, COUNT));
+    backend->discard(device, executable);
+    for (int i = 0; i < 2; i++) backend->release(device, regions[i]);
+}
+
 static void failures_leave_the_device_working(void **state) {
     (void)state;
     const test_gpu *gpu = gpu_of(GPU_CRAMPED);
@@ -223,6 +255,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(starting_is_quiet_or_says_what_is_missing),
         cmocka_unit_test(more_workgroups_than_one_axis_holds),
+        cmocka_unit_test(large_uploads_keep_their_order),
         cmocka_unit_test(failures_leave_the_device_working),
         cmocka_unit_test(each_failed_host_allocation_is_an_error),
         cmocka_unit_test(without_int64_values_are_checked_and_parameters_saturate),

@@ -125,12 +125,27 @@ static void a_loss_after_an_upload_is_an_error(void **state) {
     backend->release(gpu.device, memory);
 }
 
+static void a_loss_between_large_uploads_is_an_error(void **state) {
+    (void)state;
+    const test_gpu gpu = open_doomed();
+    void *memory;
+    assert_ok(backend->allocate(gpu.device, kn_round_up(sizeof values, KN_ALIGNMENT), &memory));
+    start_counting();
+    lost_after = 2;
+    for (int i = 0; i < 2; i++)
+        assert_ok(backend->upload(gpu.device, memory, KN_I32, values, LONG));
+    assert_fails(backend->upload(gpu.device, memory, KN_I32, values, LONG), KN_ERROR_DEVICE,
+                 "device is lost");
+    backend->release(gpu.device, memory);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_long_dispatch_is_cut),
         cmocka_unit_test(many_kernels_are_batched),
         cmocka_unit_test(a_loss_between_two_submissions_is_an_error),
         cmocka_unit_test(a_loss_after_an_upload_is_an_error),
+        cmocka_unit_test(a_loss_between_large_uploads_is_an_error),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -17,6 +17,15 @@ typedef struct kn_webgpu_memory {
     uint64_t serial; /* never reused, unlike the addresses of this struct and the buffer */
 } kn_webgpu_memory;
 
+/* Copies go in pieces, so that a large tensor is never held twice in host memory. */
+#define KN_WEBGPU_PIECE_BYTES ((size_t)16 << 20)
+
+/* Host memory for one piece of an upload. It is mapped while the GPU does not need it. */
+typedef struct kn_webgpu_staging {
+    WGPUBuffer buffer;
+    bool is_mapped;
+} kn_webgpu_staging;
+
 typedef struct kn_webgpu_pipeline {
     char *text;
     uint64_t hash, last_use;
@@ -42,7 +51,8 @@ typedef struct kn_webgpu {
 
     WGPUSubmissionIndex in_flight[KN_WEBGPU_MAX_IN_FLIGHT];
     uint64_t submissions, last_serial;
-    size_t staged_bytes; /* uploaded since the last submission */
+    size_t queued_bytes; /* written through the queue since the last submission */
+    kn_webgpu_staging staging[KN_WEBGPU_MAX_IN_FLIGHT + 1]; /* made as they are needed */
     WGPUBuffer readback;
     size_t readback_bytes;
     bool is_readback_mapped;
@@ -54,6 +64,9 @@ typedef struct kn_webgpu {
     uint64_t pipeline_uses, pipelines_built;
 } kn_webgpu;
 
+/* The type in which the device holds elements of `dtype`. */
+kn_status kn_webgpu_stored_dtype(const kn_webgpu *gpu, kn_dtype dtype, kn_dtype *stored);
+
 /* These need the lock. */
 
 /* Fails with what wgpu reported since the last check, or if the device is lost. */
@@ -64,6 +77,8 @@ bool kn_webgpu_is_lost(kn_webgpu *gpu);
 WGPUCommandBuffer kn_webgpu_finish(WGPUCommandEncoder encoder);
 /* Makes a submission of each, and releases them. Submits none if an error is waiting. */
 kn_status kn_webgpu_submit(kn_webgpu *gpu, const WGPUCommandBuffer *commands, size_t count);
+/* Runs the callbacks of finished work, without waiting. */
+kn_status kn_webgpu_poll(kn_webgpu *gpu);
 kn_status kn_webgpu_drain(kn_webgpu *gpu);
 kn_status kn_webgpu_create_buffer(kn_webgpu *gpu, size_t bytes, WGPUBufferUsage usage,
                                   WGPUBuffer *buffer);

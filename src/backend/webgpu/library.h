@@ -11,8 +11,8 @@
 /* clang-format off */
 #define KN_WGPU_FUNCTIONS(X) \
     X(AdapterGetInfo) X(AdapterGetLimits) X(AdapterHasFeature) X(AdapterInfoFreeMembers) \
-    X(AdapterRelease) X(AdapterRequestDevice) X(BindGroupLayoutRelease) \
-    X(BindGroupRelease) X(BufferDestroy) X(BufferGetConstMappedRange) X(BufferMapAsync) \
+    X(AdapterRelease) X(AdapterRequestDevice) X(BindGroupLayoutRelease) X(BindGroupRelease) \
+    X(BufferDestroy) X(BufferGetConstMappedRange) X(BufferGetMappedRange) X(BufferMapAsync) \
     X(BufferRelease) X(BufferUnmap) X(CommandBufferRelease) X(CommandEncoderBeginComputePass) \
     X(CommandEncoderCopyBufferToBuffer) X(CommandEncoderFinish) X(CommandEncoderRelease) \
     X(ComputePassEncoderDispatchWorkgroups) X(ComputePassEncoderEnd) X(ComputePassEncoderRelease) \

@@ -1,12 +1,6 @@
-/* WebGPU buffers, and copies between them and the host. WGSL has no narrow elements but perhaps
+/* WebGPU buffers, and copies from them to the host. WGSL has no narrow elements but perhaps
  * f16, so the others are widened to 32 bits on the way up and narrowed on the way down. */
 #include "backend/webgpu/device.h"
-
-#include <string.h>
-
-/* Copies go in pieces, so that a large tensor is never held twice in host memory. */
-#define PIECE_BYTES ((size_t)16 << 20)
-#define MOST_STAGED_BYTES (4 * PIECE_BYTES)
 
 static kn_status try_buffer(kn_webgpu *gpu, size_t bytes, WGPUBufferUsage usage,
                             WGPUBuffer *buffer) {
@@ -53,76 +47,13 @@ void kn_webgpu_release(void *device, void *memory) {
     kn_free(held);
 }
 
-static kn_status stored_dtype(const kn_webgpu *gpu, kn_dtype dtype, kn_dtype *stored) {
+kn_status kn_webgpu_stored_dtype(const kn_webgpu *gpu, kn_dtype dtype, kn_dtype *stored) {
     *stored = dtype == KN_BOOL ? KN_U32 : kn_compute_dtype(dtype);
     if (dtype == KN_F16 && gpu->target.has_f16) *stored = KN_F16;
     if (dtype == KN_I64 && !gpu->target.has_int64) *stored = KN_I32;
     if (dtype == KN_U64 && !gpu->target.has_int64) *stored = KN_U32;
     if (dtype != KN_F64) return KN_OK;
     return kn_fail(KN_ERROR_UNSUPPORTED, "WebGPU has no f64; cast to f32, or use the CPU");
-}
-
-static kn_status check_fits_32_bits(kn_dtype dtype, const char *data, size_t count) {
-    for (size_t i = 0; i < count; i++) {
-        int64_t value;
-        memcpy(&value, data + i * sizeof value, sizeof value);
-        if (value == (dtype == KN_I64 ? (int64_t)(int32_t)value : (int64_t)(uint32_t)value)) {
-            continue;
-        }
-        return kn_fail(KN_ERROR_UNSUPPORTED,
-                       "this GPU holds %s in 32 bits, and element %zu does not fit",
-                       kn_dtype_name(dtype), i);
-    }
-    return KN_OK;
-}
-
-/* Images and masks come as bytes in every step, so they skip the general conversion. */
-static void widen(uint32_t *to, kn_dtype stored, const void *from, kn_dtype dtype, size_t count) {
-    const uint8_t *bytes = from;
-    if (dtype == KN_U8) {
-        for (size_t i = 0; i < count; i++) to[i] = bytes[i];
-    } else if (dtype == KN_BOOL) {
-        for (size_t i = 0; i < count; i++) to[i] = bytes[i] != 0;
-    } else {
-        kn_convert(to, stored, from, dtype, count);
-    }
-}
-
-static kn_status write_piece(kn_webgpu *gpu, WGPUBuffer buffer, size_t offset, const void *data,
-                             size_t bytes) {
-    if (gpu->staged_bytes + bytes > MOST_STAGED_BYTES) KN_TRY(kn_webgpu_drain(gpu));
-    const size_t rest = bytes % KN_WEBGPU_WORD_BYTES, whole = bytes - rest;
-    if (whole) kn_wgpu.QueueWriteBuffer(gpu->queue, buffer, offset, data, whole);
-    if (rest) {
-        char last[KN_WEBGPU_WORD_BYTES] = {0};
-        memcpy(last, (const char *)data + whole, rest);
-        kn_wgpu.QueueWriteBuffer(gpu->queue, buffer, offset + whole, last, sizeof last);
-    }
-    gpu->staged_bytes += bytes;
-    return kn_webgpu_check(gpu, "upload a tensor");
-}
-
-kn_status kn_webgpu_upload(void *device, void *memory, kn_dtype dtype, const void *data,
-                           size_t count) {
-    kn_webgpu *gpu = device;
-    kn_dtype stored;
-    KN_TRY(stored_dtype(gpu, dtype, &stored));
-    const size_t size = kn_dtype_size(stored), piece = KN_MIN(count, PIECE_BYTES / size);
-    if (size < kn_dtype_size(dtype)) KN_TRY(check_fits_32_bits(dtype, data, count));
-    uint32_t *converted = stored == dtype ? NULL : kn_alloc(piece, size);
-    if (stored != dtype && !converted) return KN_ERROR_MEMORY;
-    kn_status status = KN_OK;
-    for (size_t done = 0; status == KN_OK && done < count; done += piece) {
-        const size_t length = KN_MIN(piece, count - done);
-        const void *from = (const char *)data + done * kn_dtype_size(dtype);
-        if (converted) widen(converted, stored, from, dtype, length);
-        kn_mutex_lock(&gpu->lock);
-        status = write_piece(gpu, ((kn_webgpu_memory *)memory)->buffer, done * size,
-                             converted ? converted : from, length * size);
-        kn_mutex_unlock(&gpu->lock);
-    }
-    kn_free(converted);
-    return status;
 }
 
 static kn_status reserve_readback(kn_webgpu *gpu, size_t bytes) {
@@ -162,8 +93,8 @@ static kn_status map_piece(kn_webgpu *gpu, WGPUBuffer buffer, size_t offset, siz
 kn_status kn_webgpu_download(void *device, void *memory, kn_dtype dtype, void *data, size_t count) {
     kn_webgpu *gpu = device;
     kn_dtype stored;
-    KN_TRY(stored_dtype(gpu, dtype, &stored));
-    const size_t size = kn_dtype_size(stored), piece = PIECE_BYTES / size;
+    KN_TRY(kn_webgpu_stored_dtype(gpu, dtype, &stored));
+    const size_t size = kn_dtype_size(stored), piece = KN_WEBGPU_PIECE_BYTES / size;
     kn_status status = KN_OK;
     kn_mutex_lock(&gpu->lock);
     for (size_t done = 0; done < count; done += piece) {

@@ -48,7 +48,7 @@ static kn_status submit(kn_webgpu *gpu, size_t count, const WGPUCommandBuffer *c
     KN_TRY(kn_webgpu_check(gpu, "submit its commands"));
     *oldest = kn_wgpu.QueueSubmitForIndex(gpu->queue, count, commands);
     gpu->submissions++;
-    gpu->staged_bytes = 0;
+    gpu->queued_bytes = 0;
     return KN_OK;
 }
 
@@ -69,9 +69,15 @@ kn_status kn_webgpu_submit(kn_webgpu *gpu, const WGPUCommandBuffer *commands, si
     return status;
 }
 
+kn_status kn_webgpu_poll(kn_webgpu *gpu) {
+    KN_TRY(check_usable(gpu, "check its work"));
+    kn_wgpu.DevicePoll(gpu->device, false, NULL);
+    return kn_webgpu_check(gpu, "check its work");
+}
+
 kn_status kn_webgpu_drain(kn_webgpu *gpu) {
     KN_TRY(check_usable(gpu, "finish its work"));
-    if (gpu->staged_bytes > 0) KN_TRY(submit(gpu, 0, NULL));
+    if (gpu->queued_bytes > 0) KN_TRY(submit(gpu, 0, NULL));
     kn_wgpu.DevicePoll(gpu->device, true, NULL);
     return kn_webgpu_check(gpu, "finish its work");
 }

@@ -3,7 +3,7 @@
 #include "backend/webgpu/shader.h"
 
 #define TILE 64
-#define SHARED_BYTES (6 * 16 * 17 * 16) /* two slabs, and the posted factors */
+#define SHARED_BYTES (6 * 16 * 17 * 16) /* the six parts */
 #define MOST_COLUMNS 256                /* of a head, whose sums a thread holds in registers */
 #define LEAST_LINES 16 /* with fewer, as in decoding, the decomposition wastes less than a tile */
 /* Lines by columns that one workgroup may walk before Mesa's software driver ends its loops. */
@@ -150,6 +150,7 @@ void kn_shader_write_attention(kn_shader *shader, const kn_shader_target *target
     kn_shader_constant(shader, "THREADS", KN_SHADER_THREADS);
     kn_shader_constant(shader, "KEY_BLOCKS", blocks_of(q));
     kn_shader_constant(shader, "VALUE_BLOCKS", blocks_of(v));
+    kn_shader_constant(shader, "PARTS", target->unrolls ? 2 : 1);
     kn_shader_flag(shader, "IS_PIPELINED", target->unrolls);
     write_tensor(shader, "q", Q, "head");
     write_tensor(shader, "k", K, "key_head");

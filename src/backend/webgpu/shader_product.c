@@ -59,9 +59,9 @@ static int lanes_for(int64_t lines) {
     return lines <= 16 ? 4 : lines <= 32 ? 8 : 16;
 }
 
-/* Whether wide tiles would cover at most a quarter more lines than there are. */
+/* Whether wide tiles would cover at most an eighth more lines than narrow ones. */
 static bool fills_wide_tiles(int64_t lines) {
-    return 4 * kn_ceil_div(lines, WIDE_TILE) * WIDE_TILE <= 5 * lines;
+    return 16 * kn_ceil_div(lines, WIDE_TILE) <= 9 * kn_ceil_div(lines, WIDE_TILE / 2);
 }
 
 static kn_shader_tile tile_by_rule(const kn_gemm *shape, const kn_shader_target *target) {
@@ -70,7 +70,7 @@ static kn_shader_tile tile_by_rule(const kn_gemm *shape, const kn_shader_target 
     if (!target->least_wide_tiles || wide_tiles < target->least_wide_tiles)
         return (kn_shader_tile){16, 16, 1, 1, 16, 1};
     const int quads_m = 1 + fills_wide_tiles(shape->m), quads_n = 1 + fills_wide_tiles(shape->n);
-    return (kn_shader_tile){16, 16, quads_m, quads_n, quads_m + quads_n == 4 ? 8 : 16, 2};
+    return (kn_shader_tile){16, 16, quads_m, quads_n, 16, 1};
 }
 
 static size_t shared_bytes(kn_shader_tile tile) {

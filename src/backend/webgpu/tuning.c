@@ -19,7 +19,7 @@
 
 static const kn_shader_tile tiles[] = {{16, 16, 1, 1, 16, 1}, {8, 16, 1, 1, 16, 1},
                                        {16, 8, 1, 1, 16, 1},  {8, 8, 1, 1, 16, 1},
-                                       {16, 16, 2, 2, 8, 2},  {16, 16, 2, 1, 16, 2}};
+                                       {16, 16, 2, 2, 16, 1}, {16, 16, 2, 1, 16, 1}};
 
 /* A program that repeats one kernel, on scratch buffers. */
 typedef struct trial_rig {

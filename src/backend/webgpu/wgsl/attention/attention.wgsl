@@ -1,17 +1,17 @@
 // Fused attention, after FlashAttention: the scores are never stored. A workgroup owns 64 lines,
 // queries or keys, and walks over the lines on the other side in tiles of 64. A thread holds a block
 // of 4 by 4 in a mat4x4: own lines that are neighbours, by other lines or columns that lie 16 apart.
-// Operands pass through slabs of 16, so workgroup memory does not grow with the size of a head.
+// Operands pass through slabs of PARTS * 16, so workgroup memory does not grow with a head.
 // Generated for each tensor: NAME_at(line, column) or set_NAME(line, column, value).
 
 const TILE = 64u;
 const LANES = 16u;
 const SPREAD = vec4(0u, 16u, 32u, 48u);
 
-// Indexed [depth][lane]; the spare lane spreads a line's writes over the memory banks.
-var<workgroup> own_slab: array<array<vec4<f32>, LANES + 1u>, LANES>;
-var<workgroup> other_slab: array<array<vec4<f32>, LANES + 1u>, LANES>;
-var<workgroup> posted: array<array<array<vec4<f32>, LANES + 1u>, LANES>, 4>; // [other line][lane]
+// A part is indexed [depth][lane]; the spare lane spreads a line's writes over the memory banks.
+// Products have a slab of each operand in the first four. Sums have the posted factors there, and a
+// slab in the last two.
+var<workgroup> parts: array<array<array<vec4<f32>, LANES + 1u>, LANES>, 6>;
 
 var<private> batch: u32;
 var<private> head: u32;
@@ -51,20 +51,30 @@ fn add_outer(sums: mat4x4<f32>, a: vec4<f32>, b: vec4<f32>) -> mat4x4<f32> {
                   fma(a.zzzz, b, sums[2]), fma(a.wwww, b, sums[3]));
 }
 
+fn add_part(block: mat4x4<f32>, own_part: u32, other_part: u32) -> mat4x4<f32> {
+    var sums = block;
+    if IS_PIPELINED {
+        unroll k < 16 { sums = add_outer(sums, parts[own_part][k][lane.x], parts[other_part][k][lane.y]); }
+    } else {
+        for (var k = 0u; k < LANES; k++) { sums = add_outer(sums, parts[own_part][k][lane.x], parts[other_part][k][lane.y]); }
+    }
+    return sums;
+}
+
 // Shares a block of factors for the next weighted sum.
 fn post(factors: mat4x4<f32>) {
     workgroupBarrier();
-    unroll c < 4 { posted[c][lane.y][lane.x] = vec4(factors[0][c], factors[1][c], factors[2][c], factors[3][c]); }
+    unroll c < 4 { parts[c][lane.y][lane.x] = vec4(factors[0][c], factors[1][c], factors[2][c], factors[3][c]); }
 }
 
 // Over the threads that have the same own lines.
 fn across_lanes(values: vec4<f32>, takes_largest: bool) -> vec4<f32> {
     workgroupBarrier();
-    own_slab[lane.y][lane.x] = values;
+    parts[4][lane.y][lane.x] = values;
     workgroupBarrier();
-    var total = own_slab[0][lane.x];
+    var total = parts[4][0][lane.x];
     for (var other = 1u; other < LANES; other++) {
-        let next = own_slab[other][lane.x];
+        let next = parts[4][other][lane.x];
         total = select(total + next, max(total, next), takes_largest);
     }
     return total;

@@ -10,21 +10,21 @@ fn fetch_$0_and_$1(other_first: u32, first_column: u32) -> mat2x4<f32> {
 
 fn $0_by_$1(other_first: u32) -> mat4x4<f32> {
     var sums = mat4x4<f32>();
-    var fetched: mat2x4<f32>;
-    if IS_PIPELINED { fetched = fetch_$0_and_$1(other_first, 0u); }
-    for (var first = 0u; first < args.$0_columns; first += LANES) {
-        if !IS_PIPELINED { fetched = fetch_$0_and_$1(other_first, first); }
+    var fetched: array<mat2x4<f32>, PARTS>;
+    if IS_PIPELINED { unroll i < PARTS { fetched[i] = fetch_$0_and_$1(other_first, i * LANES); } }
+    for (var first = 0u; first < args.$0_columns; first += PARTS * LANES) {
+        if !IS_PIPELINED { unroll i < PARTS { fetched[i] = fetch_$0_and_$1(other_first, first + i * LANES); } }
         workgroupBarrier();
-        own_slab[fetcher.y][fetcher.x] = select(vec4(0.0), fetched[0], first + fetcher.y < args.$0_columns);
-        other_slab[fetcher.y][fetcher.x] = select(vec4(0.0), fetched[1], first + fetcher.y < args.$0_columns);
-        workgroupBarrier();
-        if IS_PIPELINED && first + LANES < args.$0_columns { fetched = fetch_$0_and_$1(other_first, first + LANES); }
-        if !has_lines { continue; }
-        if IS_PIPELINED {
-            unroll k < 16 { sums = add_outer(sums, own_slab[k][lane.x], other_slab[k][lane.y]); }
-        } else {
-            for (var k = 0u; k < LANES; k++) { sums = add_outer(sums, own_slab[k][lane.x], other_slab[k][lane.y]); }
+        unroll i < PARTS {
+            let is_inside = first + i * LANES + fetcher.y < args.$0_columns;
+            parts[i][fetcher.y][fetcher.x] = select(vec4(0.0), fetched[i][0], is_inside);
+            parts[2u + i][fetcher.y][fetcher.x] = select(vec4(0.0), fetched[i][1], is_inside);
         }
+        workgroupBarrier();
+        if IS_PIPELINED && first + PARTS * LANES < args.$0_columns {
+            unroll i < PARTS { fetched[i] = fetch_$0_and_$1(other_first, first + (PARTS + i) * LANES); }
+        }
+        for (var i = 0u; i < PARTS && has_lines && first + i * LANES < args.$0_columns; i++) { sums = add_part(sums, i, 2u + i); }
     }
     return sums;
 }

@@ -11,22 +11,19 @@ fn fetch_for_$0(first_line: u32, first_column: u32) -> vec4<f32> {
 
 fn add_block_to_$0(block: mat4x4<f32>, other_first: u32, end: u32, first_column: u32) -> mat4x4<f32> {
     var sums = block;
-    var fetched: vec4<f32>;
-    let slabs = min((end - other_first + LANES - 1u) / LANES, 4u);
-    if IS_PIPELINED { fetched = fetch_for_$0(other_first, first_column); }
-    for (var slab = 0u; slab < slabs; slab++) {
-        let first = other_first + slab * LANES;
-        if !IS_PIPELINED { fetched = fetch_for_$0(first, first_column); }
+    var fetched: array<vec4<f32>, PARTS>;
+    let count = min((end - other_first + LANES - 1u) / LANES, 4u);
+    if IS_PIPELINED { unroll i < PARTS { fetched[i] = fetch_for_$0(other_first + i * LANES, first_column); } }
+    for (var done = 0u; done < count; done += PARTS) {
+        let first = other_first + done * LANES;
+        if !IS_PIPELINED { unroll i < PARTS { fetched[i] = fetch_for_$0(first + i * LANES, first_column); } }
         workgroupBarrier();
-        other_slab[fetcher.x][fetcher.y] = select(vec4(0.0), fetched, first + fetcher.x < end);
+        unroll i < PARTS { parts[4u + i][fetcher.x][fetcher.y] = select(vec4(0.0), fetched[i], first + i * LANES + fetcher.x < end); }
         workgroupBarrier();
-        if IS_PIPELINED && slab + 1u < slabs { fetched = fetch_for_$0(first + LANES, first_column); }
-        if !has_lines { continue; }
-        if IS_PIPELINED {
-            unroll k < 16 { sums = add_outer(sums, posted[slab][k][lane.x], other_slab[k][lane.y]); }
-        } else {
-            for (var k = 0u; k < LANES; k++) { sums = add_outer(sums, posted[slab][k][lane.x], other_slab[k][lane.y]); }
+        if IS_PIPELINED && done + PARTS < count {
+            unroll i < PARTS { fetched[i] = fetch_for_$0(first + (PARTS + i) * LANES, first_column); }
         }
+        for (var i = 0u; i < PARTS && has_lines && done + i < count; i++) { sums = add_part(sums, done + i, 4u + i); }
     }
     return sums;
 }
