@@ -4,17 +4,15 @@
 
 #include "base/error.h"
 
+#include <kiln/device.h>
 #include <kiln/settings.h>
 #include <stdlib.h>
 
 const test_gpu *gpu_of(gpu_kind kind) {
     static test_gpu gpus[GPU_TUNED + 1];
-    static int adapter_count = -1;
-    kn_adapter adapters[KN_MAX_ADAPTERS];
-    if (adapter_count < 0 && kn_webgpu_backend.enumerate(adapters, &adapter_count) != KN_OK) {
+    kn_device device; /* finding it lists the adapters, which may be done only once */
+    if (kn_device_find("webgpu", &device) != KN_OK) {
         print_message("no WebGPU device: %s\n", kn_error_message());
-    }
-    if (adapter_count == 0) {
         assert_null(getenv("KILN_REQUIRE_WEBGPU"));
         skip();
     }
