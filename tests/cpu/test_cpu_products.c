@@ -66,7 +66,7 @@ static void check_matmul(kn_dtype dtype, int64_t batches, int64_t m, int64_t n, 
     test.kernel.product_dtype = dtype;
     const kn_matrix a = random_matrix(&test, batches, m, k),
                     b = random_matrix(&test, batches, k, n);
-    test.kernel.matmul = (kn_matmul_shape){batches, m, n, k, a, b, false};
+    test.kernel.matmul = (kn_matmul_shape){batches, m, n, k, a, b, false, KN_UNGROUPED, 0};
     double *products = calloc((size_t)test.kernel.count, sizeof *products);
     assert_non_null(products);
     for (int64_t i = 0; i < test.kernel.count; i++) {

@@ -84,8 +84,9 @@ static void check_runs(kn_dtype dtype, int store_count) {
     assert_ok(
         kn_cuda_write_step(&step, cuda, &kernel, false, (kn_cuda_choice){&routine.routine, 0}));
     assert_ok(kn_cuda_compile_steps(cuda, &step, 1, true));
+    const size_t staged_bytes = dtype != KN_F32 && store_count == 1 ? sizeof(float) * COUNT : 0;
     assert_int_equal(step.workspace_bytes,
-                     KN_CUDA_ALIGNMENT + (dtype != KN_F32 && store_count == 1 ? 4 * COUNT : 0));
+                     KN_CUDA_ALIGNMENT + kn_round_up(staged_bytes, KN_CUDA_ALIGNMENT));
 
     void *memories[MEMORIES];
     for (int i = 0; i < MEMORIES; i++) {

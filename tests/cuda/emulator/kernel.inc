@@ -57,6 +57,7 @@ REINTERPRET(__double_as_longlong, long long, double)
 
 #define __fmul_rn(a, b) ((float)((a) * (b)))
 #define __dmul_rn(a, b) ((a) * (b))
+#define high_halves(first, second) ((first) >> 16 | ((second)&0xFFFF0000u))
 #define power_of_two exp2f
 #define reciprocal(a) (1 / (a))
 #define __umulhi(a, b) ((unsigned)((word)(a) * (b) >> 32))

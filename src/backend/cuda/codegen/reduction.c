@@ -92,7 +92,9 @@ static void write_folds(kn_cuda_code *code) {
         }
         const kn_term start = kn_constant_term(&code->source, fold->type,
                                                kn_identity_bits(fold->combine, fold->type));
-        const kn_term combination = kn_cuda_combination(code, fold->combine, fold->type);
+        const kn_term combination = fold->combine == KN_OP_MAX && fold->type == KN_F32
+                                        ? kn_term_of("largest_f32(a, b)")
+                                        : kn_cuda_combination(code, fold->combine, fold->type);
         kn_source_expand(&code->source.body, kn_cu_reduce_fold, kn_dtype_name(fold->type),
                          kn_term_of("%d", i).text, combination.text, start.text);
     }

@@ -223,6 +223,11 @@ static bool gathers_packs(const kn_kernel *kernel, const kn_instruction *gather,
            is_same_in_pack(kernel, gather->operands[0], width, 0);
 }
 
+static bool is_paired(const kn_kernel *kernel, int buffer, int access, int width) {
+    return kernel->buffers[buffer].dtype == KN_BF16 &&
+           is_contiguous(&kernel->accesses[access], width);
+}
+
 static void write_value(kn_cuda_code *code, int index, int width) {
     const kn_kernel *kernel = code->source.kernel;
     const kn_instruction *instruction = &kernel->instructions[index];
@@ -230,7 +235,8 @@ static void write_value(kn_cuda_code *code, int index, int width) {
         kn_write_instruction(&code->source, index, NULL);
         return;
     }
-    kn_term value = kn_term_of("l%d[%s].at[j]", index, code->is_hoisted[index] ? "0" : "item");
+    const char *item = code->is_hoisted[index] ? "0" : "item";
+    kn_term value = kn_term_of("l%d[%s].at[j]", index, item);
     if (instruction->op == KN_OP_GATHER) {
         const kn_term last = kn_cuda_index(code, NULL, instruction->index_limit - 1);
         const kn_term stride = kn_cuda_index(code, NULL, instruction->index_stride);
@@ -242,6 +248,11 @@ static void write_value(kn_cuda_code *code, int index, int width) {
     if (gathers_packs(kernel, instruction, width)) {
         KN_EMIT(code, "if (j == 0) w%d = AT(W%d, &%s);\n", index, index, value.text);
         value = kn_term_of("w%d.at[j]", index);
+    }
+    if (instruction->op == KN_OP_LOAD &&
+        is_paired(kernel, instruction->buffer, instruction->access, width)) {
+        KN_EMIT(code, "const f32 v%d = from_paired_bf16(l%d[%s].at, j);\n", index, index, item);
+        return;
     }
     const bool reads_memory = instruction->op == KN_OP_LOAD || instruction->op == KN_OP_GATHER;
     KN_EMIT(code, "const %s v%d = %s(%s);\n", kn_dtype_name(instruction->type), index,
@@ -313,6 +324,10 @@ void kn_cuda_write_pack(kn_cuda_code *code, const kn_cuda_section *section) {
             section->level == KN_LEVEL_FULL)
             KN_EMIT(code, "COLUMN_SUM(%d).at[j] += v%d;\n", sums++, store->value);
         if (!is_stored_by(section, store)) continue;
+        if (is_paired(kernel, store->buffer, store->access, section->width)) {
+            KN_EMIT(code, "to_paired_bf16(s%d.at, j, v%d);\n", i, store->value);
+            continue;
+        }
         KN_EMIT(code, "s%d.at[j] = %s(v%d);\n", i,
                 kn_cuda_storer(kernel->buffers[store->buffer].dtype), store->value);
     }

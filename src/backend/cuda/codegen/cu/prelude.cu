@@ -19,6 +19,7 @@ typedef double f64;
 #define UNROLLED _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
 #define AT(Pack, pointer) (*(Pack *)(pointer))
+#define high_halves(first, second) __byte_perm(first, second, 0x7632)
 #define KERNEL(Given) extern "C" __global__ void __launch_bounds__(BOUNDS) kiln_kernel(const __grid_constant__ Given given)
 
 // Programmatic dependent launch: a kernel may start while the one before it still runs. It must
@@ -59,6 +60,12 @@ DEVICE f32 narrow_bf16(f32 value) {
     u32 bits;
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(value), "f"(0.0f));
     return __uint_as_float(bits);
+}
+
+// NaN if either is.
+DEVICE f32 largest_f32(f32 a, f32 b) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
 }
 
 DEVICE f32 narrow_tf32(f32 value) {
@@ -127,7 +134,26 @@ DEVICE f32 erf_f32(f32 x) {
 #define from_bf16(bits) __uint_as_float((u32)(bits) << 16)
 #define to_bf16(exact) ((bf16)(__float_as_uint(exact) >> 16))
 
+// For a pack of even width. As whole words its elements take a third of the instructions.
+DEVICE f32 from_paired_bf16(const bf16 *pack, int j) {
+    u32 pair;
+    memcpy(&pair, pack + (j & ~1), sizeof pair);
+    return __uint_as_float(j % 2 ? pair & 0xFFFF0000u : pair << 16);
+}
+
+// An even element waits in its pair's word for the odd one.
+DEVICE void to_paired_bf16(bf16 *pack, int j, f32 exact) {
+    u32 pair = __float_as_uint(exact), even;
+    if (j % 2) {
+        memcpy(&even, pack + j - 1, sizeof even);
+        pair = high_halves(even, pair);
+    }
+    memcpy(pack + (j & ~1), &pair, sizeof pair);
+}
+
 #ifndef HAS_BF16
+#define largest_f32(a, b) ((a) > (b) || (a) != (a) ? (a) : (b))
+
 DEVICE f32 narrow_bf16(f32 value) {
     const u32 bits = __float_as_uint(value);
     return __uint_as_float(value != value ? 0x7FC00000u : (bits + 0x7FFFu + (bits >> 16 & 1)) & 0xFFFF0000u);

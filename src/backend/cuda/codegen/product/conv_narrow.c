@@ -91,6 +91,7 @@ static int64_t write_window(kn_cuda_code *code, narrow_layout *layout, int most_
     kn_cuda_write_conv_geometry(code);
     kn_cuda_define(code, "IS_INPUT_GRADIENT", layout->is_input_gradient);
     kn_cuda_define(code, "IS_DEPTHWISE", layout->is_depthwise);
+    kn_cuda_define(code, "IS_BF16", code->source.kernel->product_dtype == KN_BF16);
     kn_cuda_define(code, "CHANNELS", layout->width);
     kn_cuda_define(code, "SOURCE_CHANNELS", layout->source_width);
     kn_cuda_define(code, "GROUP_SOURCES", layout->sources);

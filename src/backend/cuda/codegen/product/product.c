@@ -78,7 +78,11 @@ void kn_cuda_write_epilogue(kn_cuda_code *code, int width, int packs) {
     const bool sums_columns = kn_column_sum_count(kernel) > 0;
     const kn_gemm gemm = kn_gemm_of(kernel);
     if (packs > 1) kn_cuda_mark_hoisted(code, kernel->count / gemm.row_step, gemm.row_step);
-    const int affordable = kn_cuda_affordable_items(code, width, MOST_FINISHED);
+    /* With no load to wait for, more at once would only crowd the instruction cache. */
+    bool fetches = kernel->kind != KN_KERNEL_MATMUL || code->splits > 1;
+    for (int i = 0; i < kernel->instruction_count; i++)
+        fetches |= kn_ops[kernel->instructions[i].op].has_access && !code->is_hoisted[i];
+    const int affordable = fetches ? kn_cuda_affordable_items(code, width, MOST_FINISHED) : 1;
     while (packs > affordable) packs /= 2;
     kn_cuda_section section = kn_cuda_whole_program(kernel, width);
     section.opening = "const Sum product = products[item].at[j];\n";

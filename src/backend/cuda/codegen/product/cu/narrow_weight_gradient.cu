@@ -23,19 +23,17 @@ DEVICE void add_run(const Arguments *arguments, Channels *sums, Place tap, idx r
     const Place start = start_of_run(arguments, run, &line);
 #define FIRST(axis) (start.axis * args.stride_##axis.size - args.padding_##axis + tap.axis * args.dilation_##axis)
     const Place first = {start.which, FIRST(x), FIRST(y), FIRST(z)};
-    if (!is_source_line(arguments, first)) return;
+    if (!is_source_line(arguments, first) || start.x >= args.output_x.size) return;
+    const Stored *gradient = a_BUFFER + (idx)((line * args.output_x.size + start.x) * args.output_channels + channel);
+    const idx step = args.phases.size * args.output_channels;
     StoredChannels gradients[RUN];
-    EACH(j, RUN) {
-        const idx at = start.x + j * args.phases.size;
-        if (at < args.output_x.size)
-            gradients[j] = AT(StoredChannels, a_BUFFER + (idx)((line * args.output_x.size + at) * args.output_channels + channel));
-    }
+    EACH(j, RUN) gradients[j] = AT(StoredChannels, gradient + (start.x + j * args.phases.size < args.output_x.size ? (u64)step * j : 0));
     Sources window[WINDOW];
     fetch_window(arguments, window, b_BUFFER, first, first_source_channel(arguments, channel) + tap.which);
     EACH(j, RUN) if (start.x + j * args.phases.size < args.output_x.size) EACH(v, CHANNELS) {
-        const Sum gradient = WIDEN(gradients[j].at[v]);
+        const Sum factor = IS_BF16 && CHANNELS > 1 ? from_paired_bf16((const bf16 *)gradients[j].at, v) : WIDEN(gradients[j].at[v]);
         EACH(t, TAPS_AT_ONCE) EACH(c, TERMS)
-            sums[t * TERMS + c].at[v] += gradient * window[j * ADVANCE + t].at[IS_DEPTHWISE ? v : c];
+            sums[t * TERMS + c].at[v] += factor * window[j * ADVANCE + t].at[IS_DEPTHWISE ? v : c];
     }
 }
 

@@ -21,8 +21,23 @@
 #define TERMS (IS_DEPTHWISE ? 1 : SOURCE_CHANNELS) // that a source pixel gives one result
 
 typedef PACK(Sum, CHANNELS) Channels;
-typedef PACK(Stored, SOURCE_CHANNELS) StoredSources;
 typedef PACK(Sum, SOURCE_CHANNELS) Sources;
+
+#if IS_BF16 && SOURCE_CHANNELS > 1
+typedef u32 Word;
+#define SOURCE_IN(words, c) from_paired_bf16((const bf16 *)(words).at, c)
+#else
+typedef Stored Word;
+#define SOURCE_IN(words, c) WIDEN((words).at[c])
+#endif
+typedef PACK(Word, SOURCE_CHANNELS * sizeof(Stored) / sizeof(Word)) Words;
+
+// A window may start in the padding before the tensor.
+#if HAS_WIDE_ADDRESSES
+typedef i64 Offset;
+#else
+typedef i32 Offset;
+#endif
 
 // A run's first pixel, and the number of its line.
 DEVICE Place start_of_run(const Arguments *arguments, idx run, idx *line) {
@@ -47,12 +62,12 @@ DEVICE bool is_source_line(const Arguments *arguments, Place first) {
 DEVICE void fetch_window(const Arguments *arguments, Sources *window, const Stored *source, Place first, idx channel) {
     const idx plane = HAS_Z ? first.which * SOURCE(z).size + first.z : first.which;
     const idx line = HAS_Y ? plane * SOURCE(y).size + first.y : plane;
-    const idx start = (line * SOURCE(x).size + first.x) * SOURCE(channels) + channel;
-    StoredSources stored[WINDOW];
+    const Stored *start = source + (Offset)((line * SOURCE(x).size + first.x) * SOURCE(channels) + channel);
+    const idx step = SOURCE_STEP(x) * SOURCE(channels);
+    Words words[WINDOW];
     EACH(w, WINDOW) {
-        EACH(c, SOURCE_CHANNELS) stored[w].at[c] = 0;
-        if (first.x + w * SOURCE_STEP(x) < SOURCE(x).size)
-            stored[w] = AT(StoredSources, source + (idx)(start + w * (SOURCE_STEP(x) * SOURCE(channels))));
+        EACH(i, (int)(sizeof(Words) / sizeof(Word))) words[w].at[i] = 0;
+        if (first.x + w * SOURCE_STEP(x) < SOURCE(x).size) words[w] = AT(Words, start + (u64)step * w);
     }
-    EACH(w, WINDOW) EACH(c, SOURCE_CHANNELS) window[w].at[c] = WIDEN(stored[w].at[c]);
+    EACH(w, WINDOW) EACH(c, SOURCE_CHANNELS) window[w].at[c] = SOURCE_IN(words[w], c);
 }
