@@ -42,6 +42,8 @@ static kn_status run_passes(kn_compiler *compiler) {
     if (!compiler->buckets) return KN_ERROR_MEMORY;
     KN_TRY(kn_lower(compiler));
     KN_TRY(kn_choose_results(compiler));
+    kn_mark_needed(compiler);
+    KN_TRY(kn_join_claim_outputs(compiler));
     KN_TRY(kn_choose_fusion_roots(compiler));
     KN_TRY(kn_fuse(compiler));
     KN_TRY(kn_plan_memory(compiler));

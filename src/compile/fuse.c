@@ -164,6 +164,24 @@ static kn_group *current(kn_group **group) {
     return *group;
 }
 
+/* A large 16-bit product runs fastest in a library, which would need another pass for an epilogue
+ * in f32, such as a residual connection. If a norm follows, its kernel does that for nothing. */
+static bool waits_for_a_row(const kn_compiler *compiler, const kn_value *root,
+                            const kn_group *producer) {
+    const uint32_t least = compiler->target->limits.least_large_count;
+    const kn_definition *first = &producer->members.items[0]->is;
+    if (!least || root->is.kind != KN_VALUE_MAP || root->is.dtype != KN_F32 ||
+        first->kind != KN_VALUE_PRODUCT || first->op != KN_KERNEL_MATMUL || first->grouped ||
+        first->operands[0]->is.dtype == KN_F32)
+        return false;
+    for (size_t i = 0; i < KN_MIN(root->readers.count, MAX_MEMBERS); i++) {
+        const kn_definition *reader = &root->readers.items[i]->is;
+        if (reader->kind == KN_VALUE_REDUCE && reader->reduction.inner == 1)
+            return !kn_size_at_most(root->count, least);
+    }
+    return false;
+}
+
 /* Tries vertical fusion, with the groups that the root reads from, latest first; then horizontal
  * fusion, with those that read or write the same large buffer, which saves a pass over it. */
 static bool join_neighbours(kn_compiler *compiler, kn_kernel_builder *builder, kn_value *root) {
@@ -175,6 +193,8 @@ static bool join_neighbours(kn_compiler *compiler, kn_kernel_builder *builder, k
     qsort(producers, count, sizeof(kn_group *), earliest_first);
     while (count--) {
         if (count && producers[count] == producers[count - 1]) continue;
+        if (producers[count]->members.count && waits_for_a_row(compiler, root, producers[count]))
+            continue;
         if (!try_merge(compiler, builder, group, producers[count])) return false;
     }
     for (size_t i = 0; i <= root->reads.count; i++) {

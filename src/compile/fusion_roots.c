@@ -208,7 +208,6 @@ static kn_status fit_all(kn_compiler *compiler, kn_kernel_builder *builder, size
 }
 
 kn_status kn_choose_fusion_roots(kn_compiler *compiler) {
-    kn_mark_needed(compiler);
     mark_shared(compiler);
     cut_running_sums(compiler);
     kn_kernel_builder *builder = kn_alloc(1, sizeof *builder);

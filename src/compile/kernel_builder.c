@@ -249,7 +249,7 @@ static void choose_kind(kn_kernel_builder *builder, kn_value *const *members, si
     kn_kernel *kernel = &builder->kernel;
     kernel->count = members[0]->count;
     builder->sums_columns = false;
-    for (size_t i = 0; builder->compiler->target->limits.least_column_summed && i < count; i++) {
+    for (size_t i = 0; builder->compiler->target->limits.least_large_count && i < count; i++) {
         const kn_definition *is = &members[i]->is;
         builder->sums_columns |= is->kind == KN_VALUE_PRODUCT ||
                                  (is->kind == KN_VALUE_REDUCE && is->reduction.inner == 1);
@@ -285,7 +285,7 @@ static void add_column_sum(kn_kernel_builder *builder, kn_value *sum) {
                               ? kernel->matmul.batches == 1 && !kernel->matmul.grouped
                               : builder->reductions > 0;
     if (!has_rows || sum->is.op != KN_OP_ADD || sum->is.dtype != KN_F32 || shape->outer != 1 ||
-        kn_size_at_most(kernel->count, builder->compiler->target->limits.least_column_summed) ||
+        kn_size_at_most(kernel->count, builder->compiler->target->limits.least_large_count) ||
         !kn_size_equal(shape->inner, kn_summed_columns(kernel)) ||
         !kn_size_equal(sum->is.operands[0]->count, kernel->count)) {
         refuse(builder);

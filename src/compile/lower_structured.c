@@ -68,13 +68,14 @@ static kn_value *reduce_parts(kn_compiler *compiler, kn_op combine, kn_value *wh
 
 static kn_value *lower_reduce(kn_compiler *compiler, kn_op combine, kn_value *value,
                               const kn_shape *shape) {
-    const uint32_t least = compiler->target->limits.least_column_summed;
+    const uint32_t least = compiler->target->limits.least_large_count;
     const bool is_cast = value->is.kind == KN_VALUE_MAP && value->is.op == KN_OP_CAST;
     kn_value *whole = is_cast ? value->is.operands[0] : value;
     const bool has_parts =
         least && value->is.dtype == KN_F32 && whole->is.kind == KN_VALUE_CONCAT && !whole->loop &&
         !whole->twin && whole->writes.count > 1 && whole->writes.count <= MOST_REDUCED_PARTS &&
-        shape->dims[whole->is.axis] != 1 && !kn_size_at_most(whole->count, least);
+        shape->dims[whole->is.axis] != 1 && !kn_size_at_most(whole->count, least) &&
+        !kn_claim_of_parts(compiler, whole);
     return has_parts ? reduce_parts(compiler, combine, whole, shape)
                      : reduce(compiler, combine, value, shape);
 }

@@ -58,6 +58,12 @@ bool kn_narrows_a_product(const kn_value *value);
  * be inlined. */
 void kn_mark_needed(kn_compiler *compiler);
 
+/* The claim whose outputs are all the parts of this concatenation, if it might write them there. */
+kn_value *kn_claim_of_parts(const kn_compiler *compiler, const kn_value *whole);
+
+/* Lets those claims write there, where nothing else needs the parts. */
+kn_status kn_join_claim_outputs(kn_compiler *compiler);
+
 /* Chooses the remaining roots, so that each one's expression fits a kernel. */
 kn_status kn_choose_fusion_roots(kn_compiler *compiler);
 

@@ -30,7 +30,10 @@ typedef struct kn_limits {
     uint32_t narrow_products; /* bit `1 << dtype` for f16 and bf16, if GEMMs read them as stored */
     bool has_grouped_matmuls; /* as matmul kernels, with an epilogue, and not as claims */
     bool has_atomic_scatter;  /* so a scatter of single elements needs no sort */
-    uint32_t least_column_summed; /* positions of a kernel with column sums; 0 if none has any */
+    /* Above so many positions, a pass over memory costs more than a launch: a kernel may then have
+     * column sums, and a matmul may run in a library. 0 on a device with neither. */
+    uint32_t least_large_count;
+    bool has_strided_attention_gradients; /* which may also share a buffer */
 } kn_limits;
 
 /* An upper bound on the launch arguments of a kernel: 512 bytes, and 8 for each size, stride,

@@ -112,7 +112,8 @@ enum { KN_QUANTIZED_X, KN_QUANTIZED_WORDS, KN_QUANTIZED_SCALES, KN_QUANTIZED_Y }
 #define KN_FEW_QUANTIZED_ROWS 16
 
 /* The element at an index is at offset + parameters[offset_parameter] + sum of index * stride.
- * An input's strides may be 0 or negative. An output is dense, in some order of its axes. */
+ * An input's strides may be 0 or negative. An output is dense, in some order of its axes, unless
+ * the device's limits say otherwise. */
 typedef struct kn_claim_tensor {
     int buffer; /* of the kernel; -1 while the claim is only offered */
     int offset_parameter;

@@ -114,7 +114,7 @@ typedef enum kn_level {
     KN_LEVEL_FULL,    /* 0 .. count - 1 */
     KN_LEVEL_REDUCED, /* 0 .. outer * inner - 1 */
     /* Only of a store, in a row kernel or an ungrouped matmul of one batch, on a device with a
-     * `least_column_summed`: for each column, the sum of a full f32 instruction over the rows. */
+     * `least_large_count`: for each column, the sum of a full f32 instruction over the rows. */
     KN_LEVEL_COLUMN
 } kn_level;
 

@@ -236,6 +236,36 @@ static void input_gradients_visit_only_the_taps_that_land(void **state) {
     CHECK_ROWS(convolutions, shared_phases, 0);
 }
 
+typedef struct packed_row {
+    kn_dtype dtype;
+    int64_t length, heads, width;
+    bool is_by_head; /* each head has its q, k and v side by side */
+} packed_row;
+
+static void packed_attention(const void *given, kn_tensor *results) {
+    const packed_row *row = given;
+    const kn_shape shape = row->is_by_head ? KN_SHAPE(2, row->length, row->heads, 3, row->width)
+                                           : KN_SHAPE(2, row->length, 3, row->heads, row->width);
+    const kn_tensor packed = kn_div_scalar(whole_numbers(shape, row->dtype, -4, 4), 4);
+    const kn_scope scope = kn_scope_open();
+    kn_tensor qkv[3];
+    for (int i = 0; i < 3; i++)
+        qkv[i] = kn_transpose(kn_select(packed, row->is_by_head ? 3 : 2, i), 1, 2);
+    const kn_tensor y = kn_scaled_dot_product_attention(qkv[0], qkv[1], qkv[2], NULL);
+    const kn_tensor loss =
+        kn_sum_all(kn_mul(y, whole_numbers(kn_tensor_shape(y), row->dtype, -2, 2)));
+    results[0] = kn_scope_return(scope, kn_grad(loss, packed));
+}
+
+static void attention_writes_its_gradients_into_their_projection(void **state) {
+    (void)state;
+    if (is_emulated()) skip();
+    static const packed_row exact[] = {{KN_F32, 70, 3, 20, false}, {KN_F32, 33, 2, 7, true}};
+    static const packed_row halves[] = {{KN_BF16, 200, 3, 64, false}, {KN_F16, 130, 2, 128, true}};
+    CHECK_ROWS(packed_attention, exact, 1e-4);
+    CHECK_ROWS(packed_attention, halves, 2e-2);
+}
+
 static void tf32_rounds_only_when_allowed(void **state) {
     (void)state;
     if (gpu()->target.architecture < 80) skip();
@@ -283,6 +313,7 @@ int main(void) {
         gpu_test(groups_find_their_tiles_on_the_device),
         gpu_test(narrow_groups_sum_in_registers),
         gpu_test(input_gradients_visit_only_the_taps_that_land),
+        gpu_test(attention_writes_its_gradients_into_their_projection),
         gpu_test(tf32_rounds_only_when_allowed),
         gpu_test(sizes_that_fill_a_real_gpu),
     };

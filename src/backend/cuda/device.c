@@ -82,8 +82,8 @@ static kn_limits limits_of(const kn_cuda *cuda) {
         .narrow_products = 1U << KN_F16 | 1U << KN_BF16,
         .has_grouped_matmuls = true,
         .has_atomic_scatter = true,
-        /* A smaller sum runs beside other kernels at no cost. */
-        .least_column_summed = (uint32_t)(4 * cuda->target.resident_threads),
+        .has_strided_attention_gradients = true,
+        .least_large_count = (uint32_t)(4 * cuda->target.resident_threads),
     };
     for (int dtype = KN_BOOL; dtype < KN_DTYPE_COUNT; dtype++)
         limits.storage_bytes[dtype] = (uint8_t)kn_dtype_size((kn_dtype)dtype);
