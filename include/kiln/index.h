@@ -40,7 +40,7 @@ KN_API kn_tensor kn_index_select(kn_tensor x, int axis, kn_tensor index);
  *  [..., the other sizes of `x`]; for depth 2, result[i] = x[index[i][0]][index[i][1]]. */
 KN_API kn_tensor kn_gather_nd(kn_tensor x, kn_tensor index);
 
-/** How the sources that go to one element are combined with it, in their order. */
+/** How the sources that go to one element are combined with it. */
 typedef enum kn_scatter_reduction {
     KN_SCATTER_ASSIGN = 0, /**< The last one stays. As in PyTorch, each gets the gradient. */
     KN_SCATTER_ADD = 1,

@@ -73,6 +73,7 @@ static void describe_scatter(kn_kernel_builder *builder, kn_value *value) {
         .inner = kn_size_product(value->is.dims + axis + 1, value->is.rank - axis - 1),
         .sources = operands[KN_SCATTER_INDEX]->is.dims[axis],
         .combine = (kn_op)value->is.op,
+        .is_distinct = value->is.is_distinct,
         .base = kn_value_access(operands[KN_SCATTER_BASE], &row_major),
         .index = kn_value_access(operands[KN_SCATTER_INDEX], &row_major),
         .source = kn_value_access(operands[KN_SCATTER_SOURCE], &row_major)};

@@ -77,7 +77,8 @@ static bool is_worth_sorting(const kn_compiler *compiler, const kn_definition *s
     if (!limits->most_unsorted_sources || limits->max_bindings < SORTED_SCATTER_BINDINGS ||
         !compiler->target->fuses || kn_size_at_most(sources, limits->most_unsorted_sources))
         return false;
-    if (limits->has_atomic_scatter && suits_atomics(scatter, lanes)) return false;
+    if (scatter->is_distinct || (limits->has_atomic_scatter && suits_atomics(scatter, lanes)))
+        return false;
     for (int i = 0; i < KN_SCATTER_ORDER; i++) {
         if (kn_value_is_oversize(compiler, operands[i]) ||
             kn_value_is_oversize(compiler, kn_value_base(operands[i])))
@@ -126,8 +127,8 @@ static bool sort_indices(kn_compiler *compiler, kn_definition *scatter) {
     return operands[KN_SCATTER_INDEX] != NULL;
 }
 
-kn_value *kn_lower_scatter(kn_compiler *compiler, kn_op combine, int axis,
-                           kn_value *const *operands) {
+kn_value *kn_lower_scatter(kn_compiler *compiler, const kn_node *node, kn_value *const *operands) {
+    const kn_op combine = (kn_op)kn_node_attribute(node, 1);
     if (operands[KN_SCATTER_INDEX]->count == 0) return operands[KN_SCATTER_BASE];
     const kn_dtype stored = (kn_dtype)operands[KN_SCATTER_BASE]->is.dtype;
     const kn_dtype dtype = combine == KN_OP_SELECT && kn_dtype_is_float(stored) ? stored
@@ -135,7 +136,8 @@ kn_value *kn_lower_scatter(kn_compiler *compiler, kn_op combine, int axis,
                                                : kn_compute_dtype(stored);
     const kn_shape shape = kn_value_shape(operands[KN_SCATTER_BASE]);
     kn_definition scatter = kn_define(KN_VALUE_SCATTER, (int)combine, dtype, &shape);
-    scatter.axis = axis;
+    scatter.axis = (int)kn_node_attribute(node, 0);
+    scatter.is_distinct = kn_node_attribute(node, 2) && compiler->target->limits.has_atomic_scatter;
     for (int i = 0; i < KN_SCATTER_ORDER; i++) {
         scatter.operands[i] =
             i == KN_SCATTER_INDEX ? operands[i] : kn_value_cast(compiler, operands[i], dtype);

@@ -279,9 +279,7 @@ kn_value *kn_lower_structured(kn_compiler *compiler, const kn_node *node, kn_val
         return lower_reduce(compiler, (kn_op)kn_node_attribute(node, 0), sources[0], shape);
     case KN_GATHER:
         return kn_lower_gather(compiler, sources[0], (int)kn_node_attribute(node, 0), sources[1]);
-    case KN_SCATTER:
-        return kn_lower_scatter(compiler, (kn_op)kn_node_attribute(node, 1),
-                                (int)kn_node_attribute(node, 0), sources);
+    case KN_SCATTER: return kn_lower_scatter(compiler, node, sources);
     default: break;
     }
     if (sources[0]->count == 0 || sources[1]->count == 0)

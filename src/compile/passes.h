@@ -23,9 +23,7 @@ kn_value *kn_lower_grouped_matmul(kn_compiler *compiler, const kn_node *node,
 /* The result has the shape of `index`. */
 kn_value *kn_lower_gather(kn_compiler *compiler, kn_value *table, int axis, kn_value *index);
 
-/* The operands are the base, the index and the source. */
-kn_value *kn_lower_scatter(kn_compiler *compiler, kn_op combine, int axis,
-                           kn_value *const *operands);
+kn_value *kn_lower_scatter(kn_compiler *compiler, const kn_node *node, kn_value *const *operands);
 
 /* A scatter that is this one while the bool `guard` holds, and else leaves its base as it is. */
 kn_value *kn_guard_scatter(kn_compiler *compiler, const kn_value *scatter, kn_value *guard);

@@ -23,10 +23,12 @@ typedef enum kn_primitive {
     KN_PADDED_SLICE, /* a slice that may overhang; what lies outside is undefined */
     KN_CONCAT,       /* along a0 */
     KN_REDUCE,       /* with the kn_op a0, over the axes whose size becomes 1 */
-    KN_GATHER,       /* (data, index) along a0; the other sizes are equal */
-    KN_SCATTER,      /* (base, index, source) along a0, combined with the kn_op a1 */
-    KN_MATMUL, /* a0, a1: whether each source is transposed; a2: no TF32. Batches broadcast. */
-    KN_CONV,   /* (input, weight); a: kn_conv_attribute */
+    KN_GATHER,  /* (data, index) along a0; the other sizes are equal. a1: no lane repeats an index.
+                 */
+    KN_SCATTER, /* (base, index, source) along a0, combined with the kn_op a1; a2: as a gather's a1
+                 */
+    KN_MATMUL,  /* a0, a1: whether each source is transposed; a2: no TF32. Batches broadcast. */
+    KN_CONV,    /* (input, weight); a: kn_conv_attribute */
     KN_CONV_INPUT_GRADIENT,  /* (output, weight) */
     KN_CONV_WEIGHT_GRADIENT, /* (output, input) */
     KN_TRANSFER,             /* a stored copy of the source, which is on another device */

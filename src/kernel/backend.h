@@ -29,7 +29,7 @@ typedef struct kn_limits {
     uint8_t storage_bytes[KN_DTYPE_COUNT];
     uint32_t narrow_products; /* bit `1 << dtype` for f16 and bf16, if GEMMs read them as stored */
     bool has_grouped_matmuls; /* as matmul kernels, with an epilogue, and not as claims */
-    bool has_atomic_scatter;  /* so a scatter of single elements needs no sort */
+    bool has_atomic_scatter;  /* so one of single elements or distinct indices needs no sort */
     /* Above so many positions, a pass over memory costs more than a launch: a kernel may then have
      * column sums, and a matmul may run in a library. 0 on a device with neither. */
     uint32_t least_large_count;

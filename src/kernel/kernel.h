@@ -205,7 +205,9 @@ typedef struct kn_conv_shape {
  * fixed way. */
 typedef struct kn_scatter_shape {
     int64_t outer, extent, inner, sources;
-    kn_op combine; /* ADD, MUL, MAX, MIN, or SELECT to overwrite */
+    kn_op combine;    /* ADD, MUL, MAX, MIN, or SELECT to overwrite */
+    bool is_distinct; /* if the device `has_atomic_scatter`: it overwrites, and no lane repeats an
+                         index */
     int base_buffer, index_buffer, destination_buffer;
     int source_buffer, order_buffer; /* one of them is -1 */
     int source_instruction;          /* of a sorted scatter */

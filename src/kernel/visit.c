@@ -145,9 +145,10 @@ static bool write_shape_structure(const kn_kernel *kernel, kn_words *words) {
         return KN_APPEND_WORDS(words, matmul->a.buffer, matmul->b.buffer, matmul->refuses_tf32,
                                matmul->grouped, matmul->ends_buffer);
     if (kernel->kind == KN_KERNEL_SCATTER) {
-        return KN_APPEND_WORDS(words, scatter->combine, scatter->base_buffer, scatter->index_buffer,
-                               scatter->source_buffer, scatter->destination_buffer,
-                               scatter->order_buffer, scatter->source_instruction);
+        return KN_APPEND_WORDS(words, scatter->combine, scatter->is_distinct, scatter->base_buffer,
+                               scatter->index_buffer, scatter->source_buffer,
+                               scatter->destination_buffer, scatter->order_buffer,
+                               scatter->source_instruction);
     }
     return !kn_is_conv(kernel) ||
            (KN_APPEND_WORDS(words, conv->groups, conv->input, conv->output, conv->weight) &&

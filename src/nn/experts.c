@@ -71,7 +71,7 @@ static kn_tensor reordered(kn_tensor x, int64_t copies, kn_tensor order, kn_tens
 /* Unlike the rows, these few integers are scattered in less time than a second sort would take. */
 static kn_tensor inverse_of(kn_tensor order) {
     if (kn_tensor_status(order) != KN_OK) return order;
-    return kn_scatter_add_unchecked(kn_zeros_like(order), 0, order, kn_positions_along(order, 0));
+    return kn_scatter_distinct(kn_zeros_like(order), 0, order, kn_positions_along(order, 0));
 }
 
 static routing route(const mixture *layer, kn_tensor tokens) {

@@ -130,8 +130,8 @@ static kn_tensor appended(kn_tensor variable, int64_t start, kn_tensor x, kn_ten
     if (kn_has_abandoned_assign(variable))
         held = kn_masked_fill(
             held, kn_greater_equal_scalar(kn_positions_along(held, TOKEN_AXIS), (double)start), 0);
-    return kn_scatter_unchecked(held, TOKEN_AXIS, kn_expand(places, kn_tensor_shape(x)),
-                                kn_cast(x, kn_tensor_dtype(variable)));
+    return kn_scatter_distinct(held, TOKEN_AXIS, kn_expand(places, kn_tensor_shape(x)),
+                               kn_cast(x, kn_tensor_dtype(variable)));
 }
 
 /* How many cache positions to attend to: a power of two, since each size needs a plan of its

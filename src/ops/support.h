@@ -73,6 +73,10 @@ kn_tensor kn_gather_unchecked(kn_tensor x, int axis, kn_tensor index);
 kn_tensor kn_scatter_unchecked(kn_tensor x, int axis, kn_tensor index, kn_tensor source);
 kn_tensor kn_scatter_add_unchecked(kn_tensor x, int axis, kn_tensor index, kn_tensor source);
 
+/* The same gather and assignment where no lane repeats an index, so nothing need be combined. */
+kn_tensor kn_gather_distinct(kn_tensor x, int axis, kn_tensor index);
+kn_tensor kn_scatter_distinct(kn_tensor x, int axis, kn_tensor index, kn_tensor source);
+
 /* A KN_MATMUL of matrices, or batches of them, that are known to fit. */
 kn_tensor kn_product(kn_tensor a, kn_tensor b, bool transposes_a, bool transposes_b);
 

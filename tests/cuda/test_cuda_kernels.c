@@ -219,6 +219,9 @@ static void selections(const void *given, kn_tensor *results) {
     const kn_tensor keys = kn_dtype_is_float(row->dtype) ? kn_div(x, kn_flip(x, KN_AXES(1))) : x;
     results[0] = kn_topk(keys, 1, row->inner, NULL).indices;
     results[1] = kn_topk(keys, 1, row->inner, &(kn_topk_options){.smallest = true}).indices;
+    if (!kn_dtype_is_float(row->dtype)) return;
+    const kn_tensor best = kn_topk(x, 1, row->inner, NULL).values;
+    results[2] = kn_grad(kn_sum_all(kn_square(best)), x);
 }
 
 static void top_k_keeps_the_first_of_each_tile(void **state) {

@@ -78,17 +78,25 @@ kn_tensor kn_checked_argument(const char *op, const char *name, kn_tensor intege
     return checked(op, name, integers, limit, (kn_optional){0});
 }
 
-kn_tensor kn_gather_unchecked(kn_tensor x, int axis, kn_tensor index) {
+static kn_tensor gathered(kn_tensor x, int axis, kn_tensor index, bool is_distinct) {
     kn_node *data = kn_input("kn_gather", x), *lanes = data ? kn_input("kn_gather", index) : NULL;
     if (!lanes || !kn_same_device("kn_gather", data, lanes)) return kn_failed();
     const kn_shape shape = kn_ints_shape(lanes->shape);
     return kn_emit(&(kn_node_spec){.primitive = KN_GATHER,
                                    .dtype = data->dtype,
                                    .shape = &shape,
-                                   .attributes = (int64_t[]){axis},
-                                   .attribute_count = 1,
+                                   .attributes = (int64_t[]){axis, is_distinct},
+                                   .attribute_count = 2,
                                    .sources = (kn_node *[]){data, lanes},
                                    .source_count = 2});
+}
+
+kn_tensor kn_gather_unchecked(kn_tensor x, int axis, kn_tensor index) {
+    return gathered(x, axis, index, false);
+}
+
+kn_tensor kn_gather_distinct(kn_tensor x, int axis, kn_tensor index) {
+    return gathered(x, axis, index, true);
 }
 
 bool kn_check_within(const char *op, const kn_shape *index, const kn_shape *shape, int axis) {

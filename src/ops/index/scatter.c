@@ -11,8 +11,8 @@ typedef struct scatter_spec {
     bool excludes_self;
 } scatter_spec;
 
-static kn_tensor scattered(kn_op combine, kn_tensor x, int axis, kn_tensor index,
-                           kn_tensor source) {
+static kn_tensor scattered(kn_op combine, kn_tensor x, int axis, kn_tensor index, kn_tensor source,
+                           bool is_distinct) {
     const kn_tensor tensors[] = {x, index, source};
     kn_node *sources[3];
     for (int i = 0; i < 3; i++) {
@@ -22,22 +22,26 @@ static kn_tensor scattered(kn_op combine, kn_tensor x, int axis, kn_tensor index
     }
     return kn_emit(&(kn_node_spec){.primitive = KN_SCATTER,
                                    .dtype = sources[0]->dtype,
-                                   .attributes = (int64_t[]){axis, combine},
-                                   .attribute_count = 2,
+                                   .attributes = (int64_t[]){axis, combine, is_distinct},
+                                   .attribute_count = 3,
                                    .sources = sources,
                                    .source_count = 3});
 }
 
 kn_tensor kn_scatter_unchecked(kn_tensor x, int axis, kn_tensor index, kn_tensor source) {
-    return scattered(KN_OP_SELECT, x, axis, index, source);
+    return scattered(KN_OP_SELECT, x, axis, index, source, false);
+}
+
+kn_tensor kn_scatter_distinct(kn_tensor x, int axis, kn_tensor index, kn_tensor source) {
+    return scattered(KN_OP_SELECT, x, axis, index, source, true);
 }
 
 kn_tensor kn_scatter_add_unchecked(kn_tensor x, int axis, kn_tensor index, kn_tensor source) {
-    return scattered(KN_OP_ADD, x, axis, index, source);
+    return scattered(KN_OP_ADD, x, axis, index, source, false);
 }
 
 static kn_tensor combined(kn_op combine, kn_tensor x, const scatter_spec *how, kn_tensor source) {
-    return scattered(combine, x, how->axis, how->index, source);
+    return scattered(combine, x, how->axis, how->index, source, false);
 }
 
 /* For each source, the element of `x` that it goes to. */
@@ -213,6 +217,8 @@ kn_tensor kn_index_gradient(kn_node *node, int index, kn_tensor g) {
     const kn_tensor x = kn_source_handle(node, 0);
     scatter_spec how = {.axis = (int)kn_node_attribute(node, 0),
                         .index = kn_source_handle(node, 1)};
+    if (node->primitive == KN_GATHER && kn_node_attribute(node, 1))
+        return kn_scatter_distinct(kn_zeros_like(x), how.axis, how.index, g);
     if (node->primitive == KN_GATHER) return combined(KN_OP_ADD, kn_zeros_like(x), &how, g);
     how.source = kn_source_handle(node, 2);
     switch (kn_node_attribute(node, 1)) {

@@ -31,7 +31,7 @@ static bool enter(const char *op, kn_tensor x, int axis, lanes *result) {
 }
 
 static kn_indexed pick(const lanes *along, kn_tensor indices, bool drops_axis) {
-    const kn_tensor values = kn_gather_unchecked(along->x, along->axis, indices);
+    const kn_tensor values = kn_gather_distinct(along->x, along->axis, indices);
     if (!drops_axis && !along->is_number) return kn_return_indexed(along->scope, values, indices);
     return kn_return_indexed(along->scope, kn_squeeze(values, along->axis),
                              kn_squeeze(indices, along->axis));

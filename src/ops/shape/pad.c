@@ -144,7 +144,7 @@ static kn_tensor scattered_run(kn_tensor x, int axis, kn_span run, kn_tensor val
     const kn_tensor positions = kn_cast(kn_positions_along(values, axis), KN_I64);
     const kn_tensor index =
         kn_add_scalar(kn_mul_scalar(positions, (double)run.step), (double)run.start);
-    return kn_scatter_unchecked(x, axis, kn_expand(index, kn_tensor_shape(values)), values);
+    return kn_scatter_distinct(x, axis, kn_expand(index, kn_tensor_shape(values)), values);
 }
 
 static kn_tensor assign_run(const char *op, kn_tensor x, int axis, kn_span run, kn_tensor values) {

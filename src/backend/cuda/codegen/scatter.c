@@ -85,14 +85,17 @@ static void write_sorted(kn_cuda_code *code) {
 static void write_searching(kn_cuda_code *code) {
     const kn_scatter_shape *shape = &code->source.kernel->scatter;
     const int64_t busy = code->target->resident_threads;
-    const bool is_by_warp = shape->sources > 4 && shape->outer * shape->inner < busy / 8;
+    const bool is_by_warp =
+        !shape->is_distinct && shape->sources > 4 && shape->outer * shape->inner < busy / 8;
     const bool shares_indices = is_by_warp && ignores_inner(&shape->index, shape->inner);
     const int64_t strips = shares_indices ? kn_ceil_div(shape->inner, WARP) : shape->inner;
     const int64_t wanted = is_by_warp ? busy / WARP / (shape->outer * strips) : 1;
     const int64_t segment_extent =
         kn_ceil_div(shape->extent, KN_MAX(KN_MIN(wanted, shape->sources), 1));
     const int64_t segments = kn_ceil_div(shape->extent, segment_extent);
-    const int64_t owners = shape->outer * strips * segments;
+    const int64_t owners = shape->outer * strips * (shape->is_distinct ? shape->sources : segments);
+    kn_cuda_define(code, "IS_DISTINCT", shape->is_distinct);
+    kn_cuda_divisor(code, "rows", shape->sources);
     kn_cuda_define(code, "IS_BY_WARP", is_by_warp);
     kn_cuda_define(code, "SHARES_INDICES", shares_indices);
     kn_cuda_index(code, "owners", owners);
@@ -106,7 +109,8 @@ static void write_searching(kn_cuda_code *code) {
 
 bool kn_cuda_scatters_atomically(const kn_kernel *scatter) {
     const kn_scatter_shape *shape = &scatter->scatter;
-    return !kn_is_sorted_scatter(scatter) && shape->sources > KN_CUDA_MOST_SEARCHED_SOURCES &&
+    return !kn_is_sorted_scatter(scatter) && !shape->is_distinct &&
+           shape->sources > KN_CUDA_MOST_SEARCHED_SOURCES &&
            shape->sources <= KN_MOST_ATOMIC_SOURCES &&
            shape->extent < KN_MOST_ATOMIC_SPARSITY * shape->sources &&
            kn_atomics_can_combine(shape->combine,

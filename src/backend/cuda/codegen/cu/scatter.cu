@@ -56,6 +56,18 @@ KERNEL(Arguments) {
     }
     if (open_row < args.extent) destination_at(open_row) = STORED(open);
 }
+#elif IS_DISTINCT
+// A thread takes one source, which no other shares an element with.
+KERNEL(Arguments) {
+    const Arguments *arguments = &given;
+    const idx position = (idx)blockIdx.x * THREADS + threadIdx.x;
+    await_earlier_kernels();
+    if (position >= args.owners) return;
+    idx outer = position;
+    const idx inner = take_digit(outer, args.strips);
+    outer = divide(outer, args.rows);
+    destination_at(index_at(arguments, position)) = STORED(source_at(arguments, position));
+}
 #else
 // A thread owns one column.
 KERNEL(Arguments) {
