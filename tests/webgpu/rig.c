@@ -27,6 +27,7 @@ const test_gpu *gpu_of(gpu_kind kind) {
             [GPU_DISCRETE] = {.plans_as_discrete = true,
                               .max_workgroups = 3,
                               .most_submitted_work = 8 * CRAMPED_WORK},
+            [GPU_SAVING] = {.max_workgroups = 3, .most_saved_bytes = 120000},
             [GPU_TUNED] = {.tunes = true}};
         assert_ok(kn_set_max_bindings(kind == GPU_CRAMPED ? 4 : 0));
         assert_ok(kn_webgpu_open(0, variants[kind], &gpus[kind].device, &gpus[kind].limits));

@@ -12,6 +12,7 @@ typedef enum gpu_kind {
     GPU_KIND_COUNT,
     /* No loop over the kinds reaches these. */
     GPU_DISCRETE, /* the shaders of a large GPU, 3 workgroups an axis, much splitting */
+    GPU_SAVING,   /* attention's gradient saves the pairs of a few small heads at a time */
     GPU_TUNED     /* times every product */
 } gpu_kind;
 

@@ -56,6 +56,7 @@ static void each_option_is_fused(void **state) {
         {GPU_PLAIN, KN_F32, 2, 2, 1, 200, 100, 8, 8, .options = {.window = 30}},
         {GPU_PLAIN, KN_F32, 2, 1, 3, 33, 70, 70, 130, .has_mask = true, .has_bias = true,
          .options = {.is_causal = true, .window = 20, .softcap = 3, .dropout = 0.3}},
+        {GPU_SAVING, KN_F32, 5, 1, 2, 70, 100, 8, 8, .options = {.window = 9}}, /* three rounds */
         {GPU_DISCRETE, KN_F16, 2, 2, 1, 65, 80, 40, 24, .has_mask = true}};
     for (size_t i = 0; i < KN_COUNT_OF(rows); i++)
         assert_int_equal(fused_kernels_of(&rows[i]), FUSED);
@@ -65,7 +66,7 @@ static void any_sizes_match(void **state) {
     (void)state;
     uint32_t seed = (uint32_t)number_from_environment("KILN_TEST_SEED", 1);
     for (int i = 0; i < (int)number_from_environment("KILN_TEST_COUNT", 5); i++) {
-        attention row = {GPU_PLAIN, KN_F32, .batch = 2, .groups = 2};
+        attention row = {i % 3 ? GPU_SAVING : GPU_PLAIN, KN_F32, .batch = 2, .groups = 2};
         row.group_heads = draw(&seed, 1, 2);
         row.queries = draw(&seed, 16, 140);
         row.keys = draw(&seed, 16, 140);

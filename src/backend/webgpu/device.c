@@ -17,7 +17,8 @@
 #define MOST_ROW_EXTENT 32768
 #define MOST_ROW_REDUCTIONS 8
 #define MOST_UNSORTED_SOURCES 256
-#define LEAST_WIDE_TILES 256 /* two for each processor of a large GPU */
+#define LEAST_WIDE_TILES 256                   /* two for each processor of a large GPU */
+#define MOST_SAVED_BYTES ((uint64_t)256 << 20) /* only a discrete GPU has the bandwidth for it */
 #define LEAST_TUNED_TERMS 5e7
 
 enum { SOFTWARE = 0, INTEGRATED = 2, DISCRETE = KN_DISCRETE_GPU };
@@ -212,6 +213,9 @@ static kn_status request_device(kn_webgpu *gpu, const found_adapter *adapter,
     gpu->target.least_wide_tiles = variant.widens_tiles ? 1
                                    : speed == DISCRETE  ? LEAST_WIDE_TILES
                                                         : 0;
+    gpu->target.most_saved_bytes = variant.most_saved_bytes ? variant.most_saved_bytes
+                                   : speed == DISCRETE      ? MOST_SAVED_BYTES
+                                                            : 0;
     gpu->most_submitted_work =
         variant.most_submitted_work > 0 ? variant.most_submitted_work : most_submitted_work[speed];
     gpu->least_tuned_terms = variant.tunes                ? 0

@@ -2,14 +2,9 @@
  * text. */
 #include "backend/webgpu/device.h"
 #include "backend/webgpu/unroll.h"
+#include "base/hash.h"
 
 #include <string.h>
-
-static uint64_t hash_of(const char *text) {
-    uint64_t hash = 0xCBF29CE484222325U;
-    for (; *text; text++) hash = (hash ^ (unsigned char)*text) * 0x100000001B3U;
-    return hash;
-}
 
 static kn_status make_layout(kn_webgpu *gpu, int storage_count) {
     if (gpu->layouts[storage_count]) return KN_OK;
@@ -77,7 +72,7 @@ static kn_webgpu_pipeline *look_up(kn_webgpu *gpu, const char *text, uint64_t ha
 
 kn_status kn_webgpu_find_pipeline(kn_webgpu *gpu, const char *text, int storage_count,
                                   WGPUComputePipeline *pipeline) {
-    const uint64_t hash = hash_of(text);
+    const uint64_t hash = kn_hash_bytes(text, strlen(text));
     bool is_hit;
     kn_webgpu_pipeline *entry = look_up(gpu, text, hash, &is_hit);
     if (!is_hit) {

@@ -30,7 +30,7 @@ extern const char kn_wgsl_attention[], kn_wgsl_attention_products[], kn_wgsl_att
 
 /* The constants of wgsl/product/product_tiled.wgsl. */
 typedef struct kn_shader_tile {
-    int lanes_m, lanes_n, quads_m, quads_n, depth, slabs;
+    int lanes_m, lanes_n, quads_m, quads_n;
 } kn_shader_tile;
 
 typedef struct kn_shader_target {
@@ -39,6 +39,7 @@ typedef struct kn_shader_target {
     int64_t busy_threads;      /* how many fill the device */
     int64_t coalesced_threads; /* how many neighbours share one read of memory */
     uint64_t max_workspace_bytes;
+    uint64_t most_saved_bytes; /* of workspace, for what a kernel would otherwise compute twice */
     uint32_t shared_memory_bytes;
     int max_bindings;
     kn_shader_tile tile;      /* zeroed, a rule chooses it */

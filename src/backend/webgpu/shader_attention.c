@@ -98,14 +98,51 @@ static void write_sums(kn_source *source, const char *result, const char *summed
     kn_source_expand(&source->body, kn_wgsl_attention_sums, NULL, result, summed, blocks);
 }
 
-/* `products` counts the GEMMs of each pair of tiles. */
-static void add_stage(kn_shader *shader, int own, int products) {
-    const kn_claim_tensor *tensors = shader->source.kernel->claim->tensors;
-    const int64_t *dims = tensors[own].dims, *q = tensors[Q].dims;
-    const double pairs = (double)(q[BATCH] * q[HEAD] * q[LINE]) * (double)tensors[K].dims[LINE];
+static int64_t key_heads_of(const kn_claim *claim) {
+    return claim->tensors[K].dims[BATCH] * claim->tensors[K].dims[HEAD];
+}
+
+/* Of a query and a key, for each key head. */
+static int64_t pairs_of(const kn_claim *claim) {
+    const int64_t *q = claim->tensors[Q].dims, *k = claim->tensors[K].dims;
+    return q[HEAD] / k[HEAD] * q[LINE] * k[LINE];
+}
+
+/* Workgroups own the lines of the tensor `own`, in so many key heads, and run so many GEMMs. */
+static void add_stage(kn_shader *shader, int own, int64_t key_heads, double products) {
+    const kn_claim *claim = shader->source.kernel->claim;
+    const kn_claim_tensor *tensors = claim->tensors;
+    const int64_t heads = key_heads * (tensors[own].dims[HEAD] / tensors[K].dims[HEAD]);
     const int64_t columns = TILE * KN_MAX(blocks_of(&tensors[Q]), blocks_of(&tensors[V]));
-    kn_shader_add_stage(shader, dims[BATCH] * dims[HEAD] * kn_ceil_div(dims[LINE], TILE),
-                        pairs * (double)(products * columns));
+    kn_shader_add_stage(shader, heads * kn_ceil_div(tensors[own].dims[LINE], TILE),
+                        products * (double)pairs_of(claim) * (double)(key_heads * columns));
+}
+
+/* The key heads in each round of the gradient, if their pairs should be saved, or else 0. */
+static int64_t saved_heads(const kn_claim *claim, const kn_shader_target *target) {
+    const uint64_t room =
+        KN_MIN(target->most_saved_bytes, target->max_workspace_bytes - means_bytes(claim));
+    const int64_t fitting = (int64_t)(room / sizeof(float)) / pairs_of(claim);
+    if (!fitting) return 0;
+    const int64_t all = key_heads_of(claim), heads = kn_ceil_div(all, kn_ceil_div(all, fitting));
+    const int64_t tiles = heads * kn_ceil_div(claim->tensors[K].dims[LINE], TILE);
+    return heads == all || tiles * KN_SHADER_THREADS >= target->busy_threads / 4 ? heads : 0;
+}
+
+static void add_gradient_stages(kn_shader *shader, const kn_shader_target *target) {
+    const kn_claim *claim = shader->source.kernel->claim;
+    const int64_t all = key_heads_of(claim), saved = saved_heads(claim, target);
+    const int64_t round_heads = saved ? saved : all;
+    kn_source_named(&shader->source, "round_heads", round_heads);
+    kn_shader_flag(shader, "SAVES_PAIRS", saved != 0);
+    add_stage(shader, Q, all, 2 * KN_ACCESS_WORK / (double)claim->tensors[K].dims[LINE]);
+    for (int64_t done = 0; done < all; done += round_heads) {
+        add_stage(shader, K, KN_MIN(round_heads, all - done), 4);
+        add_stage(shader, Q, KN_MIN(round_heads, all - done), saved ? 1 : 3);
+    }
+    shader->workspace_type = "f32";
+    shader->workspace_bytes =
+        means_bytes(claim) + (size_t)(saved * pairs_of(claim)) * sizeof(float);
 }
 
 static void write_forward(kn_shader *shader) {
@@ -115,7 +152,7 @@ static void write_forward(kn_shader *shader) {
     write_tensor(shader, "lse", outputs + 1, "head");
     write_sums(source, "y", "v", "VALUE_BLOCKS");
     kn_text_append(&source->body, "%s", kn_wgsl_attention_forward);
-    add_stage(shader, Q, 2);
+    add_stage(shader, Q, key_heads_of(source->kernel->claim), 2);
 }
 
 static void write_backward(kn_shader *shader) {
@@ -134,10 +171,6 @@ static void write_backward(kn_shader *shader) {
     write_sums(source, "dk", "q", "KEY_BLOCKS");
     write_sums(source, "dv", "dy", "VALUE_BLOCKS");
     kn_text_append(&source->body, "%s", kn_wgsl_attention_backward);
-    add_stage(shader, Q, 3);
-    add_stage(shader, K, 4);
-    shader->workspace_type = "f32";
-    shader->workspace_bytes = means_bytes(source->kernel->claim);
 }
 
 void kn_shader_write_attention(kn_shader *shader, const kn_shader_target *target) {
@@ -158,5 +191,10 @@ void kn_shader_write_attention(kn_shader *shader, const kn_shader_target *target
     write_extras(shader);
     kn_text_append(&source->body, "%s", kn_wgsl_attention);
     write_products(source, "q", "k");
-    (claim->kind == KN_CLAIM_ATTENTION ? write_forward : write_backward)(shader);
+    if (claim->kind == KN_CLAIM_ATTENTION) {
+        write_forward(shader);
+    } else {
+        write_backward(shader);
+        add_gradient_stages(shader, target);
+    }
 }

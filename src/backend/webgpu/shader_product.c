@@ -7,7 +7,8 @@
 
 #include <stdlib.h>
 
-#define MOST_TILE_DEPTH 16
+#define TILE_DEPTH 16
+#define TILE_LANES 16
 #define WIDE_TILE 128
 #define WIDE_CHUNK_DEPTH 512 /* from which a wide tile outweighs saving and adding its sums */
 #define THIN 3               /* rows or columns, up to which a tile is not worth filling */
@@ -15,6 +16,7 @@
 #define LEAST_CHUNK_DEPTH 32
 #define LARGE_MATRIX (1 << 18)
 #define MOST_USEFUL_CHUNKS 256
+#define LEAST_TILED_CHUNKS 5 /* a device that lacks fewer loses more by the second stage */
 /* Mesa's software driver silently ends a thread's loops after 65,535 passes in all. */
 #define MOST_SOFTWARE_CHUNK_DEPTH 16384
 
@@ -56,7 +58,7 @@ static bool is_thin(const kn_kernel *kernel, const kn_gemm *shape, const kn_shad
 }
 
 static int lanes_for(int64_t lines) {
-    return lines <= 16 ? 4 : lines <= 32 ? 8 : 16;
+    return lines <= 16 ? 4 : lines <= 32 ? 8 : TILE_LANES;
 }
 
 /* Whether wide tiles would cover at most an eighth more lines than narrow ones. */
@@ -68,20 +70,20 @@ static kn_shader_tile tile_by_rule(const kn_gemm *shape, const kn_shader_target 
     const int64_t wide_tiles = shape->batches * shape->m * shape->n / WIDE_TILE / WIDE_TILE *
                                KN_MAX(shape->k / WIDE_CHUNK_DEPTH, 1);
     if (!target->least_wide_tiles || wide_tiles < target->least_wide_tiles)
-        return (kn_shader_tile){16, 16, 1, 1, 16, 1};
+        return (kn_shader_tile){TILE_LANES, TILE_LANES, 1, 1};
     const int quads_m = 1 + fills_wide_tiles(shape->m), quads_n = 1 + fills_wide_tiles(shape->n);
-    return (kn_shader_tile){16, 16, quads_m, quads_n, 16, 1};
+    return (kn_shader_tile){TILE_LANES, TILE_LANES, quads_m, quads_n};
 }
 
 static size_t shared_bytes(kn_shader_tile tile) {
     const int quads = tile.quads_m * (tile.lanes_m + 1) + tile.quads_n * (tile.lanes_n + 1);
-    return (size_t)(tile.slabs * tile.depth * quads) * 4 * sizeof(float);
+    return (size_t)(TILE_DEPTH * quads) * 4 * sizeof(float);
 }
 
 /* The target's tile or the rule's, cut down to the matrix and the device. */
 static kn_shader_tile choose_tile(const kn_kernel *kernel, const kn_gemm *shape,
                                   const kn_shader_target *target) {
-    kn_shader_tile tile = target->tile.depth ? target->tile : tile_by_rule(shape, target);
+    kn_shader_tile tile = target->tile.lanes_m ? target->tile : tile_by_rule(shape, target);
     if (has_fixed_rows(kernel) && shape->m <= 4 * (int64_t)tile.lanes_m) {
         tile.lanes_m = KN_MIN(tile.lanes_m, lanes_for(shape->m));
         tile.quads_m = 1;
@@ -90,10 +92,7 @@ static kn_shader_tile choose_tile(const kn_kernel *kernel, const kn_gemm *shape,
         tile.lanes_n = KN_MIN(tile.lanes_n, lanes_for(shape->n));
         tile.quads_n = 1;
     }
-    /* Each thread fetches at least one quad of each operand. */
-    if (tile.depth * tile.quads_m < tile.lanes_n || tile.depth * tile.quads_n < tile.lanes_m)
-        tile.depth = MOST_TILE_DEPTH;
-    if (shared_bytes(tile) > target->shared_memory_bytes) tile.slabs = 1;
+    if (shared_bytes(tile) > target->shared_memory_bytes) tile.quads_n = 1;
     return tile;
 }
 
@@ -109,23 +108,23 @@ static int64_t write_tiles(kn_shader *shader, const kn_gemm *shape, kn_shader_ti
     kn_shader_constant(shader, "QUADS_M", tile.quads_m);
     kn_shader_constant(shader, "QUADS_N", tile.quads_n);
     kn_shader_constant(shader, "ROWS", 4 * (int64_t)tile.quads_m);
-    kn_shader_constant(shader, "DEPTH", tile.depth);
-    kn_shader_constant(shader, "UNROLLED", target->unrolls ? tile.depth : 1);
+    kn_shader_constant(shader, "DEPTH", TILE_DEPTH);
     kn_shader_flag(shader, "IS_PIPELINED", target->unrolls);
-    kn_shader_constant(shader, "SLABS", tile.slabs);
-    kn_shader_constant(shader, "FETCHES_A", tile.depth * tile.quads_m / tile.lanes_n);
-    kn_shader_constant(shader, "FETCHES_B", tile.depth * tile.quads_n / tile.lanes_m);
+    kn_shader_constant(shader, "FETCHES_A", TILE_DEPTH * tile.quads_m / tile.lanes_n);
+    kn_shader_constant(shader, "FETCHES_B", TILE_DEPTH * tile.quads_n / tile.lanes_m);
     kn_text_append(&shader->source.body, "%s", kn_wgsl_product_tiled);
     return shape->batches * tiles_m * tiles_n * tile.lanes_m * tile.lanes_n;
 }
 
 /* Split-K: where results are too few to fill the device, k is cut into chunks. */
-static int64_t chunk_depth(const kn_gemm *shape, int64_t threads, int64_t least,
+static int64_t chunk_depth(const kn_gemm *shape, int64_t threads, int64_t least, bool is_tiled,
                            const kn_shader_target *target) {
-    const int64_t useful = KN_MIN(target->busy_threads / threads, shape->k / least);
+    int64_t filling = target->busy_threads / threads;
+    if (is_tiled && filling < LEAST_TILED_CHUNKS) filling = 1;
+    const int64_t useful = KN_MIN(filling, shape->k / least);
     int64_t depth = kn_ceil_div(shape->k, KN_MAX(KN_MIN(useful, MOST_USEFUL_CHUNKS), 1));
     if (target->is_software) depth = KN_MIN(depth, MOST_SOFTWARE_CHUNK_DEPTH);
-    return kn_ceil_div(depth, MOST_TILE_DEPTH) * MOST_TILE_DEPTH;
+    return kn_ceil_div(depth, TILE_DEPTH) * TILE_DEPTH;
 }
 
 void kn_shader_write_parts(kn_shader *shader, const kn_shader_target *target, int64_t chunks,
@@ -153,7 +152,8 @@ static void write_gemm(kn_shader *shader, const kn_gemm *shape, const kn_shader_
     int64_t group_threads = KN_SHADER_THREADS, group_results = KN_SHADER_THREADS;
     int64_t chunk_threads = kernel->count, least_depth = LEAST_CHUNK_DEPTH;
     double thread_work = 2 * KN_ACCESS_WORK; /* for each step along k */
-    if (is_thin(kernel, shape, target)) {
+    const bool is_tiled = !is_thin(kernel, shape, target);
+    if (!is_tiled) {
         kn_text_append(&source->body, "%s", kn_wgsl_product_direct);
     } else {
         const kn_shader_tile tile = choose_tile(kernel, shape, target);
@@ -163,7 +163,7 @@ static void write_gemm(kn_shader *shader, const kn_gemm *shape, const kn_shader_
         thread_work = 16 * tile.quads_m * tile.quads_n;
         if (tile.quads_m * tile.quads_n > 1) least_depth = WIDE_CHUNK_DEPTH / 2;
     }
-    const int64_t depth = chunk_depth(shape, chunk_threads, least_depth, target);
+    const int64_t depth = chunk_depth(shape, chunk_threads, least_depth, is_tiled, target);
     const int64_t chunks = kn_ceil_div(shape->k, depth);
     kn_source_named(source, "chunk_depth", depth);
     kn_shader_constant(shader, "THREADS", group_threads);

@@ -17,9 +17,8 @@
 #define QUICK_SECONDS 2e-3
 #define SECONDS_FOR_A_PRODUCT 0.5
 
-static const kn_shader_tile tiles[] = {{16, 16, 1, 1, 16, 1}, {8, 16, 1, 1, 16, 1},
-                                       {16, 8, 1, 1, 16, 1},  {8, 8, 1, 1, 16, 1},
-                                       {16, 16, 2, 2, 16, 1}, {16, 16, 2, 1, 16, 1}};
+static const kn_shader_tile tiles[] = {{16, 16, 1, 1}, {8, 16, 1, 1},  {16, 8, 1, 1},
+                                       {8, 8, 1, 1},   {16, 16, 2, 2}, {16, 16, 2, 1}};
 
 /* A program that repeats one kernel, on scratch buffers. */
 typedef struct trial_rig {

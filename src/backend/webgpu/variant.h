@@ -12,6 +12,7 @@ typedef struct kn_webgpu_variant {
     bool tunes;        /* although it is software, and small products too */
     bool widens_tiles; /* of every GEMM that fills one */
     double most_submitted_work;
+    uint64_t most_saved_bytes;
 } kn_webgpu_variant;
 
 /* Like the back end's `open`, but may be called many times. */

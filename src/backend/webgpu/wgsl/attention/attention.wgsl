@@ -33,13 +33,14 @@ fn take_tile(group: u32, thread: u32, lines: u32, is_backwards: bool) -> u32 {
     return group / tiles;
 }
 
-// The last queries come first, since under a causal mask they see the most keys.
-fn take_queries(group: u32, thread: u32) {
-    let number = take_tile(group, thread, args.q_lines, true);
+fn take_head(number: u32) {
     batch = number / args.heads;
     head = number % args.heads;
     key_head = head / args.group_heads;
 }
+
+// The last queries come first, since under a causal mask they see the most keys.
+fn take_queries(group: u32, thread: u32) -> u32 { return take_tile(group, thread, args.q_lines, true); }
 
 // The first and the end of the other lines that the own ones meet.
 fn reach(back: u32, ahead: u32, lines: u32) -> vec2<u32> {
@@ -86,11 +87,14 @@ fn capped(product: f32) -> f32 {
     return float_of(args.softcap) * tanh_f32(score / float_of(args.softcap));
 }
 
+fn sees(query: u32, key: u32) -> bool {
+    return (query < args.q_lines) & (key < args.k_lines) & (key + args.before >= query) & (key <= query + args.after);
+}
+
 fn masked(score: f32, query: u32, key: u32) -> f32 {
-    let is_seen = (query < args.q_lines) & (key < args.k_lines) & (key + args.before >= query) & (key <= query + args.after);
     var biased = score;
     if HAS_BIAS { biased += bias_at(min(query, args.q_lines - 1u), min(key, args.k_lines - 1u)); }
-    return select(neg_f32(infinity()), biased, is_seen);
+    return select(neg_f32(infinity()), biased, sees(query, key));
 }
 
 fn after_dropout(x: f32, query: u32, key: u32) -> f32 {

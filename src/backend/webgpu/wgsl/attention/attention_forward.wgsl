@@ -8,7 +8,7 @@ fn scale_sums(factors: vec4<f32>) {
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(num_workgroups) grid: vec3<u32>,
         @builtin(local_invocation_index) thread: u32) {
-    take_queries(group_number(id, grid), thread);
+    take_head(take_queries(group_number(id, grid), thread));
     if batch >= args.batches { return; }
     let keys = reach(args.before, args.after, args.k_lines);
     var largest = vec4(-0x1.fffffep127); // finite, so that no -inf is taken from another

@@ -2,15 +2,15 @@
 // quad is four rows or columns in one vec4; they lie a quarter of the tile apart, so that
 // neighbouring threads load and store neighbouring addresses. A thread computes QUADS_M by QUADS_N
 // quads. It fetches the same quad of lines at every depth: if IS_PIPELINED, for the next slab of
-// DEPTH before it multiplies this one. With two SLABS, one barrier for each is enough.
+// DEPTH before it multiplies this one.
 
 const QUARTER_M = LANES_M * QUADS_M;
 const QUARTER_N = LANES_N * QUADS_N;
 
 // The spare lane spreads a line's writes over the memory banks. Each index is clamped by the
 // compiler, which costs nothing for one that is constant or the same in every trip.
-var<workgroup> slabs_a: array<array<array<array<vec4<f32>, LANES_M + 1u>, DEPTH>, QUADS_M>, SLABS>;
-var<workgroup> slabs_b: array<array<array<array<vec4<f32>, LANES_N + 1u>, DEPTH>, QUADS_N>, SLABS>;
+var<workgroup> slab_a: array<array<array<vec4<f32>, LANES_M + 1u>, DEPTH>, QUADS_M>;
+var<workgroup> slab_b: array<array<array<vec4<f32>, LANES_N + 1u>, DEPTH>, QUADS_N>;
 
 var<private> sums: array<array<vec4<f32>, QUADS_N>, ROWS>; // ROWS is 4 * QUADS_M
 var<private> fetched_a: array<vec4<f32>, FETCHES_A>;
@@ -49,22 +49,22 @@ fn fetch(a: Share, b: Share, start: u32, end: u32) {
     }
 }
 
-fn fill(slab: u32, a: Share, b: Share, depths: u32) {
+fn fill(a: Share, b: Share, depths: u32) {
     unroll i < FETCHES_A {
         let k = a.depth + i * (DEPTH / FETCHES_A);
-        slabs_a[slab][a.quad / LANES_M][k][a.quad % LANES_M] = select(vec4(0.0), fetched_a[i], k < depths);
+        slab_a[a.quad / LANES_M][k][a.quad % LANES_M] = select(vec4(0.0), fetched_a[i], k < depths);
     }
     unroll i < FETCHES_B {
         let k = b.depth + i * (DEPTH / FETCHES_B);
-        slabs_b[slab][b.quad / LANES_N][k][b.quad % LANES_N] = select(vec4(0.0), fetched_b[i], k < depths);
+        slab_b[b.quad / LANES_N][k][b.quad % LANES_N] = select(vec4(0.0), fetched_b[i], k < depths);
     }
 }
 
-fn add_depth(slab: u32, k: u32, lane: vec2<u32>) {
+fn add_depth(k: u32, lane: vec2<u32>) {
     unroll i < QUADS_M {
-        let a = slabs_a[slab][i][k][lane.x];
+        let a = slab_a[i][k][lane.x];
         unroll j < QUADS_N {
-            let b = slabs_b[slab][j][k][lane.y];
+            let b = slab_b[j][k][lane.y];
             unroll r < 4 { sums[4u * i + r][j] = fma(vec4(a[r]), b, sums[4u * i + r][j]); }
         }
     }
@@ -74,19 +74,17 @@ fn multiply(batch: u32, corner: vec2<u32>, thread: u32, lane: vec2<u32>, first: 
     let a = share_of_a(batch, corner.x, thread);
     let b = share_of_b(batch, corner.y, thread);
     if IS_PIPELINED { fetch(a, b, first, end); }
-    var slab = 0u;
     for (var start = first; start < end; start += DEPTH) {
         if !IS_PIPELINED { fetch(a, b, start, end); }
-        if SLABS == 1u { workgroupBarrier(); }
-        fill(slab, a, b, end - start);
+        workgroupBarrier();
+        fill(a, b, end - start);
         workgroupBarrier();
         if IS_PIPELINED {
-            fetch(a, b, start + DEPTH, end);
-            unroll k < UNROLLED { add_depth(slab, k, lane); }
+            if QUADS_M * QUADS_N > 1u || start + DEPTH < end { fetch(a, b, start + DEPTH, end); }
+            unroll k < DEPTH { add_depth(k, lane); }
         } else {
-            for (var k = 0u; k < DEPTH; k++) { add_depth(slab, k, lane); }
+            for (var k = 0u; k < DEPTH; k++) { add_depth(k, lane); }
         }
-        slab = (slab + 1u) % SLABS;
     }
 }
 
