@@ -10,6 +10,7 @@
 
 #define MAX_MEMBERS 64
 #define MAX_CANDIDATES 12
+#define MOST_READS_IN_A_ROW 5 /* more would leave a row kernel few registers for its row */
 
 typedef struct kn_group {
     kn_value_list members; /* in rising order; none once it has merged into another group */
@@ -172,7 +173,7 @@ static bool waits_for_a_row(const kn_compiler *compiler, const kn_value *root,
     const kn_definition *first = &producer->members.items[0]->is;
     if (!least || root->is.kind != KN_VALUE_MAP || root->is.dtype != KN_F32 ||
         first->kind != KN_VALUE_PRODUCT || first->op != KN_KERNEL_MATMUL || first->grouped ||
-        first->operands[0]->is.dtype == KN_F32)
+        first->operands[0]->is.dtype == KN_F32 || root->read_bound > MOST_READS_IN_A_ROW)
         return false;
     for (size_t i = 0; i < KN_MIN(root->readers.count, MAX_MEMBERS); i++) {
         const kn_definition *reader = &root->readers.items[i]->is;

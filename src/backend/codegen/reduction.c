@@ -105,11 +105,13 @@ static void mark_taken(const kn_kernel *kernel, const kn_folds *open, bool store
         is_taken[i] &= kernel->instructions[i].level == KN_LEVEL_FULL;
 }
 
-void kn_mark_walked(const kn_kernel *kernel, const kn_folds *open, bool stores, bool *is_needed) {
+void kn_mark_walked(const kn_kernel *kernel, const kn_folds *open, bool stores, const bool *is_kept,
+                    bool *is_needed) {
     mark_taken(kernel, open, stores, is_needed);
     for (int i = kernel->instruction_count - 1; i >= 0; i--) {
         const kn_instruction *instruction = &kernel->instructions[i];
         is_needed[i] &= instruction->level == KN_LEVEL_FULL;
+        if (is_kept && is_kept[i]) continue;
         for (int j = 0; is_needed[i] && j < kn_op_operand_count(instruction->op); j++)
             is_needed[instruction->operands[j]] = true;
     }
@@ -161,7 +163,7 @@ static void write_item_values(kn_source *source, const bool *is_needed, const bo
 static void write_walk(kn_source *source, const kn_folds *open, bool stores, int items) {
     const kn_kernel *kernel = source->kernel;
     bool is_needed[KN_MAX_INSTRUCTIONS] = {0}, is_taken[KN_MAX_INSTRUCTIONS] = {0};
-    kn_mark_walked(kernel, open, stores, is_needed);
+    kn_mark_walked(kernel, open, stores, NULL, is_needed);
     mark_taken(kernel, open, stores, is_taken);
     kn_text_append(&source->body, "for (r = lane.first; r < lane.end; r += %du * args.lanes) {\n",
                    items);

@@ -30,8 +30,10 @@ kn_rounds kn_rounds_of(const kn_kernel *kernel);
 kn_folds kn_folds_of(const kn_kernel *kernel, const kn_rounds *order, int round);
 
 /* Marks the full-level instructions that a loop over the reduced axis needs for these reductions,
- * and with `stores` for the full-level stores too. `is_needed` starts false. */
-void kn_mark_walked(const kn_kernel *kernel, const kn_folds *open, bool stores, bool *is_needed);
+ * and with `stores` for the full-level stores too. `is_needed` starts false. What `is_kept`, if
+ * that is not NULL, needs no operands. */
+void kn_mark_walked(const kn_kernel *kernel, const kn_folds *open, bool stores, const bool *is_kept,
+                    bool *is_needed);
 
 /* The rest writes the kernels for a language without vector loads or warp shuffles, such as
  * WGSL. */

@@ -8,6 +8,7 @@
 #define MOST_PER_LANE 2048 /* short runs keep sums accurate */
 #define LONG_ROW_PACKS 4096
 #define LONG_ROW_THREADS 512 /* few rows are then in flight, and later walks find them in cache */
+#define WARP_BITS 5
 #define SECTOR_BYTES 128
 #define MOST_ITEMS 4
 #define EVEN_WAVES 12 /* blocks for a multiprocessor, which suit one that holds 2, 3, 4 or 6 */
@@ -17,7 +18,8 @@
 typedef struct reduction_layout {
     int width, outputs, items; /* of a thread */
     int lane_bits;
-    bool is_resident; /* a thread's whole share is loaded into registers once */
+    bool is_resident;                  /* a thread's whole share is loaded into registers once */
+    bool is_kept[KN_MAX_INSTRUCTIONS]; /* in registers too, by an earlier walk */
 } reduction_layout;
 
 static reduction_layout plan(kn_cuda_code *code) {
@@ -119,7 +121,32 @@ static void write_item_fetches(kn_cuda_code *code, const reduction_layout *chose
     KN_EMIT(code, "}\n");
 }
 
-static void write_walk(kn_cuda_code *code, const reduction_layout *chosen, const kn_folds *folds,
+/* A resident row's values are computed by the first walk that needs them. */
+static void write_resident_walk(kn_cuda_code *code, reduction_layout *chosen,
+                                kn_cuda_section section) {
+    const kn_kernel *kernel = code->source.kernel;
+    bool saves[KN_MAX_INSTRUCTIONS], takes[KN_MAX_INSTRUCTIONS];
+    kn_cuda_section shared = {.level = KN_LEVEL_FULL, .width = chosen->width};
+    for (int i = 0; i < kernel->instruction_count; i++) {
+        takes[i] = section.computes[i] && chosen->is_kept[i];
+        section.computes[i] &= !takes[i];
+        shared.computes[i] = section.computes[i] && kn_cuda_loads_shared_row(kernel, i);
+        saves[i] = section.computes[i] && !section.has_stores && !kn_cuda_is_fetched(kernel, i);
+        chosen->is_kept[i] |= saves[i];
+        if (saves[i])
+            KN_EMIT(code, "%s c%d[ITEMS][WIDTH];\n", kn_dtype_name(kernel->instructions[i].type),
+                    i);
+    }
+    section.saves = saves;
+    section.takes = takes;
+    KN_EMIT(code, "EACH_ITEM {\nconst idx p = ITEM_POSITION;\n");
+    kn_cuda_declare_fetches(code, &shared, chosen->items);
+    kn_cuda_write_fetches(code, &shared);
+    kn_cuda_write_pack(code, &section);
+    KN_EMIT(code, "}\n");
+}
+
+static void write_walk(kn_cuda_code *code, reduction_layout *chosen, const kn_folds *folds,
                        bool stores) {
     const kn_kernel *kernel = code->source.kernel;
     kn_text sums = {0};
@@ -128,17 +155,21 @@ static void write_walk(kn_cuda_code *code, const reduction_layout *chosen, const
                                .width = chosen->width,
                                .has_stores = stores,
                                .closing = kn_text_string(&sums)};
-    kn_mark_walked(kernel, folds, stores, section.computes);
-    KN_EMIT(code, "%s{\n", chosen->is_resident ? "" : "ROLLED WALK ");
-    if (!chosen->is_resident) write_item_fetches(code, chosen, &section);
-    KN_EMIT(code, "EACH_ITEM {\nconst idx p = ITEM_POSITION;\n");
-    kn_cuda_write_pack(code, &section);
-    KN_EMIT(code, "}\n}\n");
+    kn_mark_walked(kernel, folds, stores, chosen->is_kept, section.computes);
+    if (chosen->is_resident) {
+        write_resident_walk(code, chosen, section);
+    } else {
+        KN_EMIT(code, "ROLLED WALK {\n");
+        write_item_fetches(code, chosen, &section);
+        KN_EMIT(code, "EACH_ITEM {\nconst idx p = ITEM_POSITION;\n");
+        kn_cuda_write_pack(code, &section);
+        KN_EMIT(code, "}\n}\n");
+    }
     code->source.is_out_of_memory |= sums.failed;
     kn_text_free(&sums);
 }
 
-static void write_round(kn_cuda_code *code, const reduction_layout *chosen, const kn_folds *folds) {
+static void write_round(kn_cuda_code *code, reduction_layout *chosen, const kn_folds *folds) {
     const kn_kernel *kernel = code->source.kernel;
     kn_text *body = &code->source.body;
     for_each_fold(body, kernel, folds, "start$0(arguments, r$0);\n");
@@ -150,7 +181,7 @@ static void write_round(kn_cuda_code *code, const reduction_layout *chosen, cons
     for_each_fold(body, kernel, folds, "collect$0(arguments, &lane, r$0);\n");
 }
 
-static void write_rounds(kn_cuda_code *code, const reduction_layout *chosen) {
+static void write_rounds(kn_cuda_code *code, reduction_layout *chosen) {
     const kn_kernel *kernel = code->source.kernel;
     const kn_rounds order = kn_rounds_of(kernel);
     for (int round = 0; round <= order.count; round++) {
@@ -178,12 +209,18 @@ static void write_rounds(kn_cuda_code *code, const reduction_layout *chosen) {
 void kn_cuda_write_reduction(kn_cuda_code *code) {
     const kn_kernel *kernel = code->source.kernel;
     const kn_reduction_shape shape = kernel->reduction;
-    const reduction_layout chosen = plan(code);
+    reduction_layout chosen = plan(code);
     kn_cuda_define(code, "WIDTH", chosen.width);
     kn_cuda_define(code, "ITEMS", chosen.items);
     kn_cuda_define(code, "IS_INNERMOST", shape.inner == 1);
     kn_cuda_define(code, "IS_SPLIT", code->splits > 1);
+    /* Short rows spend much of their time on exchanges, which a constant lets the compiler unroll.
+     */
+    const bool has_short_rows = shape.inner == 1 && chosen.lane_bits <= WARP_BITS &&
+                                kernel->count > code->target->resident_threads;
     kn_source_named(&code->source, "lane_bits", chosen.lane_bits);
+    KN_EMIT(code, "#define LANE_BITS %s\n",
+            has_short_rows ? kn_term_of("%d", chosen.lane_bits).text : "args.lane_bits");
     kn_cuda_index(code, "outputs", shape.outer * shape.inner);
     kn_cuda_index(code, "extent", shape.extent);
     kn_cuda_divisor(code, "inner", shape.inner);
@@ -205,7 +242,8 @@ void kn_cuda_write_reduction(kn_cuda_code *code) {
     kn_cuda_section full = {.level = KN_LEVEL_FULL, .width = chosen.width};
     for (int i = 0; i < kernel->instruction_count; i++) {
         const kn_instruction *instruction = &kernel->instructions[i];
-        full.computes[i] = instruction->level == KN_LEVEL_FULL;
+        full.computes[i] =
+            instruction->level == KN_LEVEL_FULL && !kn_cuda_loads_shared_row(kernel, i);
         if (instruction->level == KN_LEVEL_REDUCED)
             KN_EMIT(code, "%s r%d[OUTPUTS];\n", kn_dtype_name(instruction->type), i);
     }

@@ -147,6 +147,17 @@ static const char *fetched_type(const kn_kernel *kernel, const kn_instruction *i
     }
 }
 
+bool kn_cuda_is_fetched(const kn_kernel *kernel, int instruction) {
+    return fetched_type(kernel, &kernel->instructions[instruction]) != NULL;
+}
+
+bool kn_cuda_loads_shared_row(const kn_kernel *kernel, int instruction) {
+    const kn_instruction *load = &kernel->instructions[instruction];
+    return kernel->kind == KN_KERNEL_ROW && load->op == KN_OP_LOAD && kernel->reduction.outer > 1 &&
+           kn_cuda_ignores_axis(&kernel->accesses[load->access], kernel->reduction.outer,
+                                kernel->reduction.extent);
+}
+
 void kn_cuda_declare_fetches(kn_cuda_code *code, const kn_cuda_section *section, int items) {
     const kn_kernel *kernel = code->source.kernel;
     for (int i = 0; i < kernel->instruction_count; i++) {
@@ -314,8 +325,12 @@ void kn_cuda_write_pack(kn_cuda_code *code, const kn_cuda_section *section) {
     KN_EMIT(code, "EACH(j, %d) {\n%s", section->width, section->opening ? section->opening : "");
     write_imports(code, section);
     for (int i = 0; i < kernel->instruction_count; i++) {
+        if (section->takes && section->takes[i])
+            KN_EMIT(code, "const %s v%d = c%d[item][j];\n",
+                    kn_dtype_name(kernel->instructions[i].type), i, i);
         if (!section->computes[i]) continue;
         write_value(code, i, section->width);
+        if (section->saves && section->saves[i]) KN_EMIT(code, "c%d[item][j] = v%d;\n", i, i);
         if (section->level == KN_LEVEL_REDUCED) KN_EMIT(code, "r%d[j] = v%d;\n", i, i);
     }
     for (int i = 0, sums = 0; i < kernel->store_count; i++) {
@@ -367,7 +382,9 @@ int kn_cuda_affordable_items(const kn_cuda_code *code, int width, int most) {
         const kn_instruction *fetch = &kernel->instructions[i];
         if (fetch->level != KN_LEVEL_FULL) continue;
         instructions += width * (fetch->op == KN_OP_RANDOM ? PHILOX_INSTRUCTIONS : 1);
-        if (!fetched_type(kernel, fetch) || code->is_hoisted[i]) continue;
+        if (!fetched_type(kernel, fetch) || code->is_hoisted[i] ||
+            kn_cuda_loads_shared_row(kernel, i))
+            continue;
         const kn_access *access = &kernel->accesses[fetch->access];
         const bool is_one_value =
             fetch->op == KN_OP_IOTA ||

@@ -16,6 +16,9 @@ typedef struct kn_cuda_section {
     int width;
     bool has_stores;
     bool computes[KN_MAX_INSTRUCTIONS];
+    /* Values that are kept from one section to the next, in the array cN[item]: those that this one
+     * saves, and those that it takes in place of computing them. Either may be NULL. */
+    const bool *saves, *takes;
     const char *opening, *closing; /* statements inside the loop, for the element `j` */
 } kn_cuda_section;
 
@@ -48,6 +51,12 @@ void kn_cuda_write_section(kn_cuda_code *code, const kn_cuda_section *section,
 
 /* All of an elementwise kernel or an epilogue. */
 kn_cuda_section kn_cuda_whole_program(const kn_kernel *kernel, int width);
+
+/* Whether the instruction is read from memory or drawn before the loop over a pack. */
+bool kn_cuda_is_fetched(const kn_kernel *kernel, int instruction);
+
+/* Whether it loads what rows share, such as a norm's weight, and so finds it in the cache. */
+bool kn_cuda_loads_shared_row(const kn_kernel *kernel, int instruction);
 
 /* How many packs, up to `most`, a thread can afford to fetch before it uses the first. */
 int kn_cuda_affordable_items(const kn_cuda_code *code, int width, int most);

@@ -7,10 +7,10 @@ DEVICE void start$0(const Arguments *arguments, $T *sums) { EACH(j, OUTPUTS) sum
 
 // Leaves the total in every lane.
 DEVICE void exchange$0(const Arguments *arguments, const Lane *lane, $T *sums) {
-    const u32 span = lane->spacing << args.lane_bits;
-    ROLLED for (u32 distance = lane->spacing; distance < LESSER(span, 32); distance *= 2)
+    const u32 span = lane->spacing << LANE_BITS;
+    for (u32 distance = lane->spacing; distance < LESSER(span, 32); distance *= 2)
         EACH(j, OUTPUTS) sums[j] = fold$0(sums[j], __shfl_xor_sync(WHOLE_WARP, sums[j], distance));
-    if (span <= 32 || args.lane_bits == 0) return;
+    if (span <= 32 || LANE_BITS == 0) return;
     $T *all = ($T *)exchanged;
     const u32 spacing = GREATER(lane->spacing, 32);
     const u32 first = (threadIdx.x & ~(span - 1)) | (threadIdx.x & (spacing - 1));
@@ -36,7 +36,7 @@ DEVICE void save$0(const Arguments *arguments, const Lane *lane, const $T *sums)
 }
 
 DEVICE void collect$0(const Arguments *arguments, const Lane *lane, $T *sums) {
-    const u32 lanes = 1u << args.lane_bits;
+    const u32 lanes = 1u << LANE_BITS;
     start$0(arguments, sums);
     ROLLED for (u32 chunk = lane->index; chunk < gridDim.y; chunk += 4 * lanes) {
         Part$0 parts[4];

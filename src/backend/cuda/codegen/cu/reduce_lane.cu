@@ -14,11 +14,11 @@ typedef struct {
 __shared__ Exchanged exchanged[OUTPUTS * THREADS];
 
 DEVICE Lane find_lane(const Arguments *arguments, u32 block) {
-    const u32 lanes = 1u << args.lane_bits, teams = THREADS >> args.lane_bits;
+    const u32 lanes = 1u << LANE_BITS, teams = THREADS >> LANE_BITS;
     Lane lane;
     lane.spacing = IS_INNERMOST ? 1 : teams;
-    lane.index = IS_INNERMOST ? threadIdx.x & (lanes - 1) : (threadIdx.x << args.lane_bits) / THREADS;
-    const u32 team = IS_INNERMOST ? threadIdx.x >> args.lane_bits : threadIdx.x & (teams - 1);
+    lane.index = IS_INNERMOST ? threadIdx.x & (lanes - 1) : (threadIdx.x << LANE_BITS) / THREADS;
+    const u32 team = IS_INNERMOST ? threadIdx.x >> LANE_BITS : threadIdx.x & (teams - 1);
     const idx output = ((idx)block * teams + team) * OUTPUTS;
     // Threads past the last output walk nothing, but take part in every exchange.
     const bool is_used = output < args.outputs;
