@@ -2,7 +2,7 @@
  * written must have that type, or under autocast any floating-point one.
  *
  * An index holds integers. One outside [0, size), a negative one too, is KN_ERROR_INDEX once the
- * work runs. Indices may repeat: their sources are taken in order, on every device. */
+ * work runs. Indices may repeat: of their sources, the last is the one assigned. */
 #ifndef KILN_INDEX_H
 #define KILN_INDEX_H
 

@@ -77,6 +77,8 @@ static bool is_worth_sorting(const kn_compiler *compiler, const kn_definition *s
     if (!limits->most_unsorted_sources || limits->max_bindings < SORTED_SCATTER_BINDINGS ||
         !compiler->target->fuses || kn_size_at_most(sources, limits->most_unsorted_sources))
         return false;
+    /* A product of the sources alone might overflow where the base would have kept it in range. */
+    if (scatter->op == KN_OP_MUL && kn_dtype_is_float((kn_dtype)scatter->dtype)) return false;
     if (scatter->is_distinct || (limits->has_atomic_scatter && suits_atomics(scatter, lanes)))
         return false;
     for (int i = 0; i < KN_SCATTER_ORDER; i++) {

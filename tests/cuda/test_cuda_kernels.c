@@ -155,6 +155,8 @@ static void scatters_of_any_magnitude(const void *given, kn_tensor *results) {
     results[0] = kn_div(kn_index_add(zeros, 0, index, source), divisors);
     results[1] = kn_div(kn_index_reduce(zeros, 0, index, source, KN_SCATTER_MIN, NULL), divisors);
     results[2] = kn_div(kn_index_reduce(zeros, 0, index, source, KN_SCATTER_MAX, NULL), divisors);
+    const kn_tensor large = kn_full(KN_SHAPE(SOURCES), 1e10, NULL);
+    results[3] = kn_index_reduce(zeros, 0, index, large, KN_SCATTER_MUL, NULL);
 }
 
 static void atomics_keep_the_digits_of_each_element(void **state) {
@@ -188,12 +190,20 @@ static void column_sums(const void *given, kn_tensor *results) {
     for (int i = 0; i < MOST_RESULTS; i++) results[i] = all[i];
 }
 
+static void column_sums_of_f64(const void *given, kn_tensor *results) {
+    (void)given;
+    const kn_tensor product = kn_matmul(whole_numbers(KN_SHAPE(300, 4), KN_F64, -1, 1),
+                                        whole_numbers(KN_SHAPE(4, 60), KN_F64, -1, 1));
+    results[0] = kn_sum(kn_tanh(kn_cast(product, KN_F32)), KN_AXES(0), NULL);
+}
+
 static void column_sums_ride_along(void **state) {
     (void)state;
     static const sizes small[] = {{KN_F32, 300, 60, 8}, {KN_F32, 19, 1001, 3}};
     static const sizes large[] = {
         {KN_F32, 3000, 768, 64}, {KN_F32, 700, 4095, 5}, {KN_F32, 30001, 40, 16}};
     CHECK_ROWS(column_sums, small, 1e-4);
+    check_against_cpu(column_sums_of_f64, NULL, 1e-4, 0);
     if (!is_emulated()) CHECK_ROWS(column_sums, large, 1e-3);
 }
 

@@ -162,6 +162,7 @@ static void grouped_matmuls(const void *given, kn_tensor *results) {
 static void groups_find_their_tiles_on_the_device(void **state) {
     (void)state;
     static const grouped_row rows[] = {{KN_F32, 7, 10, {0, 33, 1, 0, 400}},
+                                       {KN_F32, 5, 300, {0, 1, 0, 0, 2}},
                                        {KN_BF16, 24, 72, {130, 0, 128, 3, 0}}};
     static const grouped_row large[] = {{KN_BF16, 520, 264, {1000, 0, 129, 2500, 7}},
                                         {KN_F32, 300, 100, {1000, 0, 129, 2500, 7}}};
@@ -234,6 +235,28 @@ static void input_gradients_visit_only_the_taps_that_land(void **state) {
          {.stride = {2, 3}, .dilation = {3, 2}}}};
     check_odd_convolutions(4, 1);
     CHECK_ROWS(convolutions, shared_phases, 0);
+}
+
+static void work_does_not_grow_with_strides_or_dilations(void **state) {
+    (void)state;
+    enum { FAR = 1 << 24 };
+    const conv_row rows[] = {
+        {KN_F32, KN_SHAPE(1, 2, 3, 4, 5), KN_SHAPE(3, 2, 2, 2, 2), {.stride = {FAR, FAR, FAR}}},
+        {KN_F32,
+         KN_SHAPE(1, 2, 8, 8),
+         KN_SHAPE(3, 2, 1, 1),
+         {.stride = {2, 2}, .dilation = {FAR - 1, FAR - 1}}},
+        {KN_F32,
+         KN_SHAPE(1, 4, 8, 8),
+         KN_SHAPE(4, 1, 1, 1),
+         {.dilation = {FAR, FAR}, .groups = 4}}};
+    use_tiling(0);
+    CHECK_ROWS(convolutions, rows, 0);
+    /* The first tap lies more than 2^31 elements before the tensor, and only the second in it. */
+    const kn_conv_options far = {
+        .stride = {FAR}, .dilation = {FAR}, .padding = {FAR}, .groups = 200};
+    const kn_tensor x = kn_add_scalar(whole_numbers(KN_SHAPE(1, 200, 8), KN_F32, 0, 0), 3);
+    assert_filled(kn_conv1d(x, kn_ones(KN_SHAPE(200, 1, 3), NULL), KN_ABSENT, &far), 200, 3);
 }
 
 typedef struct packed_row {
@@ -313,6 +336,7 @@ int main(void) {
         gpu_test(groups_find_their_tiles_on_the_device),
         gpu_test(narrow_groups_sum_in_registers),
         gpu_test(input_gradients_visit_only_the_taps_that_land),
+        gpu_test(work_does_not_grow_with_strides_or_dilations),
         gpu_test(attention_writes_its_gradients_into_their_projection),
         gpu_test(tf32_rounds_only_when_allowed),
         gpu_test(sizes_that_fill_a_real_gpu),

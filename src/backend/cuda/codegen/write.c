@@ -51,6 +51,9 @@ static int64_t largest_count(const kn_kernel *kernel) {
             count = KN_MAX(count, shape->output_size[axis] * shape->stride[axis] +
                                       shape->kernel_size[axis] * shape->dilation[axis]);
         }
+        const int64_t line =
+            shape->input_size[2] + shape->padding[2] + shape->kernel_size[2] * shape->dilation[2];
+        count = KN_MAX(count, line * KN_MAX(shape->input_channels, shape->output_channels));
         const kn_gemm gemm = kn_cuda_gemm_of(kernel);
         count = KN_MAX(count, gemm.batches * gemm.m * gemm.n);
         const int64_t taps = shape->kernel_size[0] * shape->kernel_size[1] * shape->kernel_size[2];

@@ -11,31 +11,39 @@ int64_t kn_cuda_tap_period(const kn_conv_shape *shape, int axis) {
     return shape->stride[axis] / divisor;
 }
 
-/* One axis of an input gradient; cu/conv_input_gradient.cu explains the terms. */
-typedef struct phased_axis {
-    int64_t first_cell, cells, phase_taps;
-} phased_axis;
-
-static int64_t floor_div(int64_t number, int64_t divisor) {
-    return number / divisor - (number % divisor < 0);
-}
-
-static phased_axis phased_axis_of(const kn_conv_shape *shape, int axis) {
-    const int64_t stride = shape->stride[axis], period = kn_cuda_tap_period(shape, axis);
-    const int64_t reach = (period - 1) * shape->dilation[axis] + stride / period - 1;
-    const int64_t first = -floor_div(reach - shape->padding[axis], stride);
-    const int64_t last = floor_div(shape->input_size[axis] - 1 + shape->padding[axis], stride);
-    return (phased_axis){first, last - first + 1, kn_ceil_div(shape->kernel_size[axis], period)};
-}
-
 /* If every phase has all its taps, they can share the loads of A. */
 static bool has_phases_as_columns(const kn_conv_shape *shape) {
     for (int axis = 0; axis < 3; axis++) {
         const int64_t stride = shape->stride[axis];
-        if (kn_cuda_tap_period(shape, axis) != stride || shape->kernel_size[axis] % stride)
+        if (stride > 1 && (shape->dilation[axis] > 1 || shape->kernel_size[axis] % stride))
             return false;
     }
     return true;
+}
+
+/* One axis of an input gradient; cu/conv_input_gradient.cu explains the terms. */
+typedef struct phased_axis {
+    int64_t shift, phases, cells, phase_taps;
+} phased_axis;
+
+static phased_axis phased_axis_of(const kn_conv_shape *shape, int axis) {
+    const int64_t stride = shape->stride[axis], size = shape->input_size[axis];
+    const bool shares_cells = has_phases_as_columns(shape);
+    const int64_t shift = shares_cells ? shape->padding[axis] % stride : 0;
+    return (phased_axis){shift, shares_cells ? stride : KN_MIN(stride, size),
+                         kn_ceil_div(size + shift, stride),
+                         kn_ceil_div(shape->kernel_size[axis], kn_cuda_tap_period(shape, axis))};
+}
+
+/* Of a number that has no factor in common with the modulus, by Euclid's algorithm. */
+static int64_t modular_inverse(int64_t number, int64_t modulus) {
+    int64_t rests[] = {modulus, number % modulus}, factors[] = {0, 1};
+    int last = 1;
+    for (; rests[last]; last = !last) {
+        factors[!last] -= rests[!last] / rests[last] * factors[last];
+        rests[!last] %= rests[last];
+    }
+    return (factors[!last] + modulus) % modulus;
 }
 
 kn_gemm kn_cuda_gemm_of(const kn_kernel *kernel) {
@@ -48,7 +56,7 @@ kn_gemm kn_cuda_gemm_of(const kn_kernel *kernel) {
         const phased_axis phased = phased_axis_of(shape, axis);
         gemm.m *= phased.cells;
         gemm.k *= phased.phase_taps;
-        *(has_phases_as_columns(shape) ? &gemm.n : &gemm.batches) *= shape->stride[axis];
+        *(has_phases_as_columns(shape) ? &gemm.n : &gemm.batches) *= phased.phases;
     }
     return gemm;
 }
@@ -93,14 +101,20 @@ void kn_cuda_write_conv_geometry(kn_cuda_code *code) {
 
 static void write_phases(kn_cuda_code *code) {
     const kn_conv_shape *shape = &code->source.kernel->conv;
-    bool is_strided = false;
+    bool is_strided = false, is_dilated = false;
     for (int axis = 0; axis < 3; axis++) {
         const phased_axis phased = phased_axis_of(shape, axis);
-        add_axis_index(code, "first_cell", axis, phased.first_cell);
+        const int64_t period = kn_cuda_tap_period(shape, axis);
+        const int64_t spacing = shape->dilation[axis] * period / shape->stride[axis];
+        add_axis_index(code, "shift", axis, phased.shift);
+        add_axis_index(code, "inverse", axis, modular_inverse(spacing, period));
+        add_axis_divisor(code, "phases", axis, phased.phases);
         add_axis_divisor(code, "cells", axis, phased.cells);
         add_axis_divisor(code, "phase_taps", axis, phased.phase_taps);
         is_strided |= shape->stride[axis] > 1;
+        is_dilated |= shape->stride[axis] > 1 && shape->dilation[axis] > 1;
     }
+    kn_cuda_define(code, "STRIDES_DILATED_AXIS", is_dilated);
     kn_cuda_define(code, "IS_STRIDED", is_strided);
     kn_cuda_define(code, "PHASES_ARE_COLUMNS", has_phases_as_columns(shape));
     KN_EMIT(code, "%s", kn_cu_conv_input_gradient);

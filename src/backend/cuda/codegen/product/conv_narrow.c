@@ -44,7 +44,7 @@ static narrow_layout measure(const kn_kernel *kernel) {
         .line_taps = kn_ceil_div(shape->kernel_size[2], is_input_gradient ? period : 1),
         .lines = shape->batch * size[0] * size[1],
         .extent = size[2],
-        .phases = is_input_gradient ? shape->stride[2] * spacing : spacing,
+        .phases = KN_MIN(is_input_gradient ? shape->stride[2] * spacing : spacing, size[2]),
         .advance = is_input_gradient ? 1 : period};
     const int most = kernel->product_dtype == KN_F64 ? 2 : 4;
     layout.width =

@@ -58,6 +58,7 @@ static void write_matmul(kn_cuda_code *code, kn_cuda_product *product) {
     KN_EMIT(code, "#define GROUP_ENDS args.b%d\n", shape->ends_buffer);
     kn_cuda_index(code, "groups", shape->batches);
     if (shape->grouped == KN_GROUPED_ROWS) {
+        product->row_groups = shape->batches;
         product->gemm.batches = 1;
         product->gemm.batch_step = 0;
     } else {
@@ -165,8 +166,7 @@ static void write_tiled(kn_cuda_code *code, const kn_cuda_product *product, kn_c
     const kn_kernel *kernel = code->source.kernel;
     const kn_gemm *gemm = &product->gemm;
     const kn_grouping grouped = product->needs_tiles ? kernel->matmul.grouped : KN_UNGROUPED;
-    const int64_t row_tiles = kn_ceil_div(gemm->m, tiling.rows) +
-                              (grouped == KN_GROUPED_ROWS ? kernel->matmul.batches - 1 : 0);
+    const int64_t row_tiles = kn_cuda_row_tiles(product, tiling.rows);
     const int64_t column_tiles = kn_ceil_div(gemm->n, tiling.columns);
     const int64_t split_k = kn_ceil_div(gemm->k, tiling.depth * tiling.splits) * tiling.depth;
     const int area = tiling.rows * tiling.columns;

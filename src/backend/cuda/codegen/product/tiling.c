@@ -30,6 +30,11 @@ static const kn_cuda_tiling tilings[] = {
 static const kn_cuda_tiling pipelined_tilings[] = {{128, 128, 64, 4, 2, 1, 3},
                                                    {128, 64, 64, 4, 2, 1, 3}};
 
+int64_t kn_cuda_row_tiles(const kn_cuda_product *product, int rows) {
+    const int64_t m = product->gemm.m;
+    return KN_MIN(kn_ceil_div(m, rows) + KN_MAX(product->row_groups - 1, 0), m);
+}
+
 int kn_cuda_ring_bytes(kn_cuda_tiling tiling) {
     return tiling.stages * (tiling.rows + tiling.columns) * tiling.depth * 2 + RING_ALIGNMENT;
 }
@@ -57,7 +62,7 @@ static double tiled_time(const kn_cuda_product *product, const kn_cuda_target *t
 
 static estimate best_split(const kn_cuda_product *product, const kn_cuda_target *target,
                            kn_cuda_tiling tiling) {
-    const int64_t blocks = product->gemm.batches * kn_ceil_div(product->gemm.m, tiling.rows) *
+    const int64_t blocks = product->gemm.batches * kn_cuda_row_tiles(product, tiling.rows) *
                            kn_ceil_div(product->gemm.n, tiling.columns);
     const int64_t turns = kn_ceil_div(product->gemm.k, tiling.depth);
     const int64_t room = (int64_t)2 * BLOCKS_AT_ONCE * target->multiprocessors / blocks;

@@ -19,7 +19,8 @@ typedef struct kn_cuda_product {
     int result_width; /* so many columns, from a multiple of it, have neighbouring positions */
     size_t element_bytes;
     bool uses_tensor_cores;
-    bool needs_tiles; /* only the kernels of cu/product_tile.cu have groups and column sums */
+    int64_t row_groups; /* if not 0, each of so many starts a new tile */
+    bool needs_tiles;   /* only the kernels of cu/product_tile.cu have groups and column sums */
     /* What a warp reads of b at once, if that may be streamed: terms of the sum, and columns. */
     int streamed_terms, streamed_columns;
 } kn_cuda_product;
@@ -30,6 +31,9 @@ typedef struct kn_cuda_tiling {
     int64_t splits;              /* for split-K */
     int stages;                  /* if not 0, the kernel is cu/product_pipelined.cu */
 } kn_cuda_tiling;
+
+/* How many tiles of so many rows cover the result, at worst. */
+int64_t kn_cuda_row_tiles(const kn_cuda_product *product, int rows);
 
 /* The shared memory of a pipelined kernel. */
 int kn_cuda_ring_bytes(kn_cuda_tiling tiling);

@@ -99,7 +99,7 @@ DEVICE void finish_tile(const Arguments *arguments, Tile tile, Sum *shared, cons
 #ifdef COLUMN_SUMS
         finish(arguments, positions, results, column_sums);
     }
-    save_column_sums(arguments, shared, column_sums, 1, COLUMNS / WIDTH, tile.first_row / ROWS, tile.first_column);
+    save_column_sums(arguments, (f32 *)shared, column_sums, 1, COLUMNS / WIDTH, tile.first_row / ROWS, tile.first_column);
 #else
         finish(arguments, positions, results);
     }
