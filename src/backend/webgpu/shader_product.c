@@ -16,7 +16,7 @@
 #define LEAST_CHUNK_DEPTH 32
 #define LARGE_MATRIX (1 << 18)
 #define MOST_USEFUL_CHUNKS 256
-#define LEAST_TILED_CHUNKS 5 /* a device that lacks fewer loses more by the second stage */
+#define LEAST_TILED_CHUNKS 5 /* if fewer fill the device, adding them costs more than it gains */
 /* Mesa's software driver silently ends a thread's loops after 65,535 passes in all. */
 #define MOST_SOFTWARE_CHUNK_DEPTH 16384
 
