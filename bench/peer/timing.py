@@ -33,4 +33,8 @@ def captured(step: Step) -> Step:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         step()
-    return graph.replay
+
+    def replay(_owner: Step = step) -> None:  # the step owns the tensors that the graph works on
+        graph.replay()
+
+    return replay

@@ -25,6 +25,20 @@ void kn_text_append(kn_text *text, const char *format, ...) {
     }
 }
 
+void kn_text_reserve(kn_text *text, size_t bytes) {
+    if (text->failed || bytes < text->capacity - text->length) return;
+    text->failed = !kn_grow(&text->data, &text->capacity, text->length + bytes + 1, 1);
+    if (!text->failed) text->data[text->length] = '\0';
+}
+
+void kn_text_append_bytes(kn_text *text, const char *bytes, size_t count) {
+    kn_text_reserve(text, count);
+    if (text->failed) return;
+    memcpy(text->data + text->length, bytes, count);
+    text->length += count;
+    text->data[text->length] = '\0';
+}
+
 const char *kn_text_string(const kn_text *text) {
     return text->data && !text->failed ? text->data : "";
 }

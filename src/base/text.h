@@ -13,6 +13,11 @@ typedef struct kn_text {
 
 void kn_text_append(kn_text *text, const char *format, ...) KN_PRINTF(2, 3);
 
+/* Makes room for so many more bytes. printf is slow over what does not fit. */
+void kn_text_reserve(kn_text *text, size_t bytes);
+
+void kn_text_append_bytes(kn_text *text, const char *bytes, size_t count);
+
 /* Never NULL. */
 const char *kn_text_string(const kn_text *text);
 void kn_text_free(kn_text *text);

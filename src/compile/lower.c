@@ -83,9 +83,11 @@ static kn_value *expand_composite(lowering *state, const kn_node *node) {
 static bool is_grouped_matmul(const kn_target *target, const kn_node *node,
                               kn_value *const *sources) {
     const kn_claim_kind kind = kn_node_composite(node)->claim;
+    for (uint32_t i = 0; i < node->listed_sources; i++) {
+        if (!sources[i]->count) return false;
+    }
     return (kind == KN_CLAIM_GROUPED_MATMUL || kind == KN_CLAIM_GROUPED_OUTER_PRODUCT) &&
-           target->limits.has_grouped_matmuls && target->fuses && sources[0]->count &&
-           sources[1]->count && sources[2]->count;
+           target->limits.has_grouped_matmuls && target->fuses;
 }
 
 static kn_value *lower_composite(lowering *state, const kn_node *node, const kn_shape *shape) {

@@ -55,7 +55,7 @@ static kn_value *reduce(kn_compiler *compiler, kn_op combine, kn_value *value,
 static kn_value *reduce_parts(kn_compiler *compiler, kn_op combine, kn_value *whole,
                               const kn_shape *shape) {
     const int axis = whole->is.axis;
-    kn_value *parts[MOST_REDUCED_PARTS];
+    kn_value *parts[MOST_REDUCED_PARTS] = {whole};
     for (size_t i = 0; i < whole->writes.count; i++) {
         kn_value *part = whole->writes.items[i]->is.operands[0];
         kn_shape smaller = *shape;

@@ -29,10 +29,11 @@ void kn_source_expand(kn_text *text, const char *pattern, const char *type, cons
                       const char *second, const char *third) {
     const char *const operands[] = {first, second, third};
     for (const char *mark; (mark = strchr(pattern, '$')) != NULL; pattern = mark + 2) {
-        kn_text_append(text, "%.*s%s", (int)(mark - pattern), pattern,
-                       mark[1] == 'T' ? type : operands[mark[1] - '0']);
+        const char *filling = mark[1] == 'T' ? type : operands[mark[1] - '0'];
+        kn_text_append_bytes(text, pattern, (size_t)(mark - pattern));
+        kn_text_append_bytes(text, filling, strlen(filling));
     }
-    kn_text_append(text, "%s", pattern);
+    kn_text_append_bytes(text, pattern, strlen(pattern));
 }
 
 kn_dtype kn_source_dtype(const kn_source *source, kn_dtype dtype) {

@@ -94,8 +94,8 @@ static kn_status add_sources(compile_list *list, const kn_kernel *kernel, kn_cud
         KN_TRY(add_source(list, kernel, launch->code.text.data, &launch->function, is_trial));
     if (!launch->runs_in_batches) return KN_OK;
     kn_text *text = &list->batch_texts[list->count];
-    kn_text_append(text, "#define BATCH_CAPACITY %d\n%s", kn_cuda_batch_capacity(launch),
-                   launch->code.text.data);
+    kn_text_append(text, "#define BATCH_CAPACITY %d\n", kn_cuda_batch_capacity(launch));
+    kn_text_append_bytes(text, launch->code.text.data, launch->code.text.length);
     if (text->failed)
         return kn_fail(KN_ERROR_MEMORY, "out of host memory while writing a GPU kernel");
     return add_source(list, kernel, text->data, &launch->batch_function, is_trial);

@@ -168,19 +168,12 @@ static void declare_buffer(kn_text *text, int number, const char *name, const ch
                    number + 1, name, type);
 }
 
-/* For an empty text. printf is slow over what does not fit, and each new size writes its shaders.
- */
-static void reserve(kn_text *text, size_t bytes) {
-    text->failed = !kn_grow(&text->data, &text->capacity, bytes, 1);
-    if (!text->failed) text->data[0] = '\0';
-}
-
 static void assemble(kn_shader *shader) {
     const kn_source *source = &shader->source;
     const kn_kernel *kernel = source->kernel;
     kn_text *text = &shader->text;
-    reserve(text, source->fields.length + source->functions.length + source->body.length +
-                      USUAL_BINDINGS_BYTES);
+    kn_text_reserve(text, source->fields.length + source->functions.length + source->body.length +
+                              USUAL_BINDINGS_BYTES);
     kn_text_append(text,
                    "struct Arguments {\n%s}\n@group(0) @binding(0) var<uniform> args: Arguments;\n",
                    kn_text_string(&source->fields));
@@ -210,7 +203,7 @@ kn_status kn_shader_write(kn_shader *shader, const kn_kernel *kernel,
     if (uses_f64(kernel)) {
         return kn_fail(KN_ERROR_UNSUPPORTED, "WebGPU has no f64; cast to f32, or use the CPU");
     }
-    reserve(&shader->source.body, USUAL_BODY_BYTES);
+    kn_text_reserve(&shader->source.body, USUAL_BODY_BYTES);
     kn_source_named(&shader->source, "stage", 0);
     kn_source_named(&shader->source, "first_group", 0);
     kn_source_named(&shader->source, "zero", 0);

@@ -7,6 +7,9 @@
 #include "kernel/custom.h"
 #include "kernel/quantized.h"
 
+#define USUAL_HEAD_BYTES 12288 /* of the definitions and the prelude */
+#define USUAL_BODY_BYTES 32768
+
 static void write_map(kn_cuda_code *code) {
     const kn_kernel *kernel = code->source.kernel;
     const int width = kn_cuda_width(code, kernel->count);
@@ -70,6 +73,7 @@ static void assemble(kn_cuda_code *code) {
     kn_text_append(&code->definitions, "#define BOUNDS THREADS%s\n",
                    code->resident_blocks ? kn_term_of(", %d", code->resident_blocks).text : "");
     kn_cuda_define(code, "HAS_WIDE_ADDRESSES", code->is_wide);
+    kn_text_reserve(text, USUAL_HEAD_BYTES + code->source.fields.length + code->source.body.length);
     kn_text_append(text, "%s%s", kn_text_string(&code->definitions), kn_cu_prelude);
     bool uses[KN_DTYPE_COUNT] = {0}, draws = false;
     for (int i = 0; i < kernel->instruction_count; i++) {
@@ -91,6 +95,7 @@ static void assemble(kn_cuda_code *code) {
 kn_status kn_cuda_write(kn_cuda_code *code, const kn_kernel *kernel, const kn_cuda_target *target,
                         kn_cuda_code_options options) {
     kn_cuda_code_begin(code, kernel, target, largest_count(kernel) > target->max_narrow_count);
+    kn_text_reserve(&code->source.body, USUAL_BODY_BYTES);
     switch (kernel->kind) {
     case KN_KERNEL_CLAIM: write_claim(code); break;
     case KN_KERNEL_MAP: write_map(code); break;

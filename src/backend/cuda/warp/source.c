@@ -7,6 +7,7 @@
 extern const char kn_cu_warp[];
 
 #define FIRST_WITH_MMA 80
+#define USUAL_SOURCE_BYTES 65536
 
 bool kn_warp_has_format(kn_dtype dtype, const kn_cuda_target *target) {
     const bool is_narrow = dtype == KN_F16 || dtype == KN_BF16;
@@ -30,6 +31,7 @@ void kn_begin_warp_source(kn_text *source, kn_warp_format format, const kn_warp_
                                         {"FORMAT_F16", KN_WARP_F16},
                                         {"FORMAT_BF16", KN_WARP_BF16},
                                         {"FORMAT", (int)format}};
+    kn_text_reserve(source, USUAL_SOURCE_BYTES);
     kn_define_warp_constants(source, formats, KN_COUNT_OF(formats));
     kn_define_warp_constants(source, constants, count);
     kn_text_append(source, "%s", kn_cu_warp);

@@ -131,7 +131,7 @@ static void write_filter(kn_cuda_code *code, narrow_layout *layout) {
 static void write_weight_gradient(kn_cuda_code *code, narrow_layout *layout) {
     const kn_kernel *kernel = code->source.kernel;
     const int64_t busy = code->target->resident_threads / 4;
-    while (!layout->is_depthwise &&
+    while (!layout->is_depthwise && layout->source_width > 1 &&
            layout->taps_at_once * layout->source_width * layout->width > MOST_SUMS)
         layout->source_width /= 2;
     const int64_t steps = kn_ceil_div(layout->line_taps, layout->taps_at_once);
