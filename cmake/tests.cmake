@@ -103,7 +103,12 @@ foreach(area ${areas})
     target_link_libraries(${name} PRIVATE ${links})
     if(area IN_LIST emulated OR name IN_LIST emulated)
       # An old GPU, with no tensor cores for f32 and no instructions for bf16.
-      kiln_add_emulated_test(${name} ${area} emulated KILN_EMULATOR_CAPABILITY=75)
+      set(old_gpu KILN_EMULATOR_CAPABILITY=75)
+      if(area STREQUAL "random")
+        # Also a tiny one, on which small tensors take the paths of large ones.
+        list(APPEND old_gpu KILN_EMULATOR_THREADS=2)
+      endif()
+      kiln_add_emulated_test(${name} ${area} emulated ${old_gpu})
     endif()
     if(area STREQUAL "cuda")
       kiln_add_emulated_test(${name} ${area} emulated ${nvrtc_settings})

@@ -119,3 +119,15 @@ bool kn_atomics_can_combine(kn_op combine, kn_dtype dtype) {
     return combine == KN_OP_SELECT || (combine == KN_OP_ADD && !kn_dtype_is_float(dtype)) ||
            (combine != KN_OP_MUL && kn_dtype_size(dtype) == sizeof(uint32_t));
 }
+
+kn_access kn_claim_tensor_rows(const kn_claim_tensor *tensor) {
+    kn_access rows = {.rank = KN_MAX(tensor->rank - 1, 1),
+                      .offset_parameter = tensor->offset_parameter,
+                      .offset = tensor->offset,
+                      .size = {1}};
+    for (int axis = 0; axis < tensor->rank - 1; axis++) {
+        rows.size[axis] = tensor->dims[axis];
+        rows.stride[axis] = tensor->strides[axis];
+    }
+    return rows;
+}

@@ -106,6 +106,9 @@ static inline bool kn_access_is_identity(const kn_access *access) {
            access->offset == 0 && access->offset_parameter == KN_NO_PARAMETER && !access->guarded;
 }
 
+/* From the number of a row, along the last axis, to its first element. */
+kn_access kn_claim_tensor_rows(const kn_claim_tensor *tensor);
+
 /* Which positions an instruction runs over. An operand has its user's level or is uniform, except
  * that KN_OP_REDUCE takes a full (or uniform) operand, and in a row kernel a full instruction may
  * take a reduced one: the value of its row. */

@@ -52,3 +52,15 @@ kn_gemm kn_gemm_of(const kn_kernel *kernel) {
     gemm.row_step = gemm.has_batch_inside ? gemm.batches * gemm.n : gemm.n;
     return gemm;
 }
+
+static int64_t common_divisor(int64_t a, int64_t b) {
+    return b ? common_divisor(b, a % b) : a;
+}
+
+int64_t kn_tap_period(const kn_conv_shape *shape, int axis) {
+    return shape->stride[axis] / common_divisor(shape->stride[axis], shape->dilation[axis]);
+}
+
+int64_t kn_tap_spacing(const kn_conv_shape *shape, int axis) {
+    return shape->dilation[axis] / common_divisor(shape->stride[axis], shape->dilation[axis]);
+}

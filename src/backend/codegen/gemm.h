@@ -23,4 +23,9 @@ typedef struct kn_gemm {
 
 kn_gemm kn_gemm_of(const kn_kernel *kernel);
 
+/* Along an axis of an input gradient, one tap in each period reaches a given pixel, and those taps
+ * read output pixels that are `spacing` apart. */
+int64_t kn_tap_period(const kn_conv_shape *shape, int axis);
+int64_t kn_tap_spacing(const kn_conv_shape *shape, int axis);
+
 #endif

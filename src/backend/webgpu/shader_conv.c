@@ -22,28 +22,16 @@ static void name_axes(kn_source *source, const char *name, const int64_t values[
         kn_source_named(source, kn_term_of("%s_%c", name, "zyx"[axis]).text, values[axis]);
 }
 
-static int64_t common_divisor(int64_t a, int64_t b) {
-    return b ? common_divisor(b, a % b) : a;
-}
-
-static int64_t tap_step(const kn_conv_shape *shape, int axis) {
-    return shape->stride[axis] / common_divisor(shape->stride[axis], shape->dilation[axis]);
-}
-
 int64_t kn_landing_taps(const kn_conv_shape *shape, int axis) {
-    return kn_ceil_div(shape->kernel_size[axis], tap_step(shape, axis));
-}
-
-int64_t kn_landing_output_step(const kn_conv_shape *shape, int axis) {
-    return shape->dilation[axis] / common_divisor(shape->stride[axis], shape->dilation[axis]);
+    return kn_ceil_div(shape->kernel_size[axis], kn_tap_period(shape, axis));
 }
 
 static void name_landing(kn_source *source, const kn_conv_shape *shape) {
     int64_t tap_steps[3], output_steps[3], strides[3], rests[3];
     for (int axis = 0; axis < 3; axis++) {
         const int64_t stride = shape->stride[axis];
-        tap_steps[axis] = tap_step(shape, axis);
-        output_steps[axis] = kn_landing_output_step(shape, axis);
+        tap_steps[axis] = kn_tap_period(shape, axis);
+        output_steps[axis] = kn_tap_spacing(shape, axis);
         rests[axis] = (shape->padding[axis] % stride + stride) % stride;
         strides[axis] = (shape->padding[axis] - rests[axis]) / stride;
     }

@@ -12,10 +12,8 @@ kn_status kn_shader_write_conv(kn_shader *shader);
  * group and phase, so `shape` may change. */
 void kn_shader_write_conv_operands(kn_shader *shader, kn_gemm *shape);
 
-/* The number of a transposed convolution's taps that land on one pixel along an axis, at most; and
- * how far apart the output pixels are that they come from. */
+/* The number of a transposed convolution's taps that land on one pixel along an axis, at most. */
 int64_t kn_landing_taps(const kn_conv_shape *shape, int axis);
-int64_t kn_landing_output_step(const kn_conv_shape *shape, int axis);
 
 /* Whether it is a convolution whose groups would leave a tile nearly empty. */
 bool kn_has_small_groups(const kn_kernel *kernel);

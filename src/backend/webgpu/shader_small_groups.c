@@ -35,8 +35,7 @@ static strip_plan write_strips(kn_shader *shader, const kn_shader_target *target
     const bool is_transposed = source->kernel->kind == KN_KERNEL_CONV_INPUT_GRADIENT;
     const int64_t *size = is_transposed ? shape->input_size : shape->output_size;
     const int64_t stride = shape->stride[2], dilation = shape->dilation[2];
-    const int64_t window_step =
-        is_transposed ? kn_landing_output_step(shape, 2) : stride * dilation;
+    const int64_t window_step = is_transposed ? kn_tap_spacing(shape, 2) : stride * dilation;
     const int64_t spacing = is_transposed ? stride * window_step : dilation;
     const int64_t taps =
         is_transposed ? kn_landing_taps(shape, 2) : kn_ceil_div(shape->kernel_size[2], stride);

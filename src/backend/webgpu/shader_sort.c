@@ -38,14 +38,7 @@ bool kn_shader_claims_sort(const kn_claim *claim, const kn_shader_target *target
 
 /* Adds NAME_address(row, position). */
 static void write_rows(kn_source *source, const char *name, const kn_claim_tensor *tensor) {
-    kn_access rows = {.rank = KN_MAX(tensor->rank - 1, 1),
-                      .offset_parameter = tensor->offset_parameter,
-                      .offset = tensor->offset,
-                      .size = {1}};
-    for (int axis = 0; axis < tensor->rank - 1; axis++) {
-        rows.size[axis] = tensor->dims[axis];
-        rows.stride[axis] = tensor->strides[axis];
-    }
+    const kn_access rows = kn_claim_tensor_rows(tensor);
     kn_write_access(source, kn_term_of("%s_row", name).text, &rows);
     kn_source_expand(&source->body,
                      "fn $0_address(row: u32, at: u32) -> u32 { return $0_row(row) + at * $1; }\n",

@@ -20,14 +20,7 @@ static int64_t rows_of(const kn_claim_tensor *tensor) {
 }
 
 static void write_element(kn_cuda_code *code, const char *name, const kn_claim_tensor *tensor) {
-    kn_access rows = {.rank = KN_MAX(tensor->rank - 1, 1),
-                      .offset_parameter = tensor->offset_parameter,
-                      .offset = tensor->offset,
-                      .size = {1}};
-    for (int axis = 0; axis < tensor->rank - 1; axis++) {
-        rows.size[axis] = tensor->dims[axis];
-        rows.stride[axis] = tensor->strides[axis];
-    }
+    const kn_access rows = kn_claim_tensor_rows(tensor);
     KN_EMIT(code, "DEVICE %s *%s(const Arguments *arguments, idx row, idx at) {\n",
             kn_dtype_name(tensor->dtype), name);
     kn_cuda_write_address(code, "a", &rows, "row");

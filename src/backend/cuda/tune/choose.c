@@ -2,6 +2,7 @@
  * matmul or convolution takes the library's first suggestion. */
 #include "backend/cuda/tune/choose.h"
 
+#include "backend/cuda/codegen/product/product.h"
 #include "backend/cuda/libraries/libraries.h"
 #include "backend/cuda/libraries/staged.h"
 #include "backend/cuda/step.h"
@@ -72,6 +73,7 @@ static kn_status choose_by_rule(kn_cuda *cuda, const kn_kernel *kernel, bool all
     const kn_matmul_shape *shape = &kernel->matmul;
     const bool pads =
         kernel->kind == KN_KERNEL_MATMUL && KN_MIN(shape->k, KN_MIN(shape->m, shape->n)) >= 128;
+    if (kn_cuda_has_narrow_groups(kernel)) return KN_OK; /* cuDNN's engines for these are slow */
     bool exists = false;
     for (size_t i = pads ? 0 : 1; !exists && i < KN_COUNT_OF(families); i++) {
         for (int rank = 0; !exists && rank < KN_LIBRARY_RANKS; rank++) {

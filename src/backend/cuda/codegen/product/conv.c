@@ -1,16 +1,6 @@
 /* Writes a convolution's addressing as an implicit GEMM; cu/conv*.cu are the templates. */
 #include "backend/cuda/codegen/product/product.h"
 
-int64_t kn_cuda_tap_period(const kn_conv_shape *shape, int axis) {
-    int64_t divisor = shape->stride[axis];
-    for (int64_t rest = shape->dilation[axis]; rest;) {
-        const int64_t remainder = divisor % rest;
-        divisor = rest;
-        rest = remainder;
-    }
-    return shape->stride[axis] / divisor;
-}
-
 /* If every phase has all its taps, they can share the loads of A. */
 static bool has_phases_as_columns(const kn_conv_shape *shape) {
     for (int axis = 0; axis < 3; axis++) {
@@ -32,7 +22,7 @@ static phased_axis phased_axis_of(const kn_conv_shape *shape, int axis) {
     const int64_t shift = shares_cells ? shape->padding[axis] % stride : 0;
     return (phased_axis){shift, shares_cells ? stride : KN_MIN(stride, size),
                          kn_ceil_div(size + shift, stride),
-                         kn_ceil_div(shape->kernel_size[axis], kn_cuda_tap_period(shape, axis))};
+                         kn_ceil_div(shape->kernel_size[axis], kn_tap_period(shape, axis))};
 }
 
 /* Of a number that has no factor in common with the modulus, by Euclid's algorithm. */
@@ -73,7 +63,7 @@ void kn_cuda_write_conv_geometry(kn_cuda_code *code) {
     const kn_conv_shape *shape = &code->source.kernel->conv;
     int axes = 1;
     for (int axis = 2; axis >= 0; axis--) {
-        const int64_t period = kn_cuda_tap_period(shape, axis);
+        const int64_t period = kn_tap_period(shape, axis);
         add_axis_divisor(code, "input", axis, shape->input_size[axis]);
         add_axis_divisor(code, "output", axis, shape->output_size[axis]);
         add_axis_divisor(code, "kernel", axis, shape->kernel_size[axis]);
@@ -81,7 +71,7 @@ void kn_cuda_write_conv_geometry(kn_cuda_code *code) {
         add_axis_divisor(code, "period", axis, period);
         add_axis_index(code, "padding", axis, shape->padding[axis]);
         add_axis_index(code, "dilation", axis, shape->dilation[axis]);
-        add_axis_index(code, "spacing", axis, shape->dilation[axis] * period / shape->stride[axis]);
+        add_axis_index(code, "spacing", axis, kn_tap_spacing(shape, axis));
         add_axis_index(code, "weight", axis, shape->weight_stride[2 + axis]);
         const bool is_used = shape->input_size[axis] > 1 || shape->output_size[axis] > 1 ||
                              shape->kernel_size[axis] > 1 || shape->padding[axis] != 0 ||
@@ -104,10 +94,9 @@ static void write_phases(kn_cuda_code *code) {
     bool is_strided = false, is_dilated = false;
     for (int axis = 0; axis < 3; axis++) {
         const phased_axis phased = phased_axis_of(shape, axis);
-        const int64_t period = kn_cuda_tap_period(shape, axis);
-        const int64_t spacing = shape->dilation[axis] * period / shape->stride[axis];
+        const int64_t period = kn_tap_period(shape, axis);
         add_axis_index(code, "shift", axis, phased.shift);
-        add_axis_index(code, "inverse", axis, modular_inverse(spacing, period));
+        add_axis_index(code, "inverse", axis, modular_inverse(kn_tap_spacing(shape, axis), period));
         add_axis_divisor(code, "phases", axis, phased.phases);
         add_axis_divisor(code, "cells", axis, phased.cells);
         add_axis_divisor(code, "phase_taps", axis, phased.phase_taps);

@@ -33,8 +33,8 @@ static narrow_layout measure(const kn_kernel *kernel) {
     const int64_t inputs = shape->input_channels / shape->groups;
     const int64_t outputs = shape->output_channels / shape->groups;
     const int64_t *size = is_input_gradient ? shape->input_size : shape->output_size;
-    const int64_t period = kn_cuda_tap_period(shape, 2);
-    const int64_t spacing = shape->dilation[2] * period / shape->stride[2];
+    const int64_t period = kn_tap_period(shape, 2);
+    const int64_t spacing = kn_tap_spacing(shape, 2);
     narrow_layout layout = {
         .is_input_gradient = is_input_gradient,
         .is_depthwise = inputs == 1 && outputs == 1,

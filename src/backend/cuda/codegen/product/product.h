@@ -25,9 +25,6 @@ void kn_cuda_write_conv_geometry(kn_cuda_code *code);
 /* Writes a_address and b_address for a convolution as an implicit GEMM, and describes them. */
 void kn_cuda_write_conv_operands(kn_cuda_code *code, kn_cuda_product *product);
 
-/* Of the taps along an axis, each one in so many reaches a given pixel of an input gradient. */
-int64_t kn_cuda_tap_period(const kn_conv_shape *shape, int axis);
-
 /* Whether the groups have so few channels that a GEMM's tiles would be mostly empty. */
 bool kn_cuda_has_narrow_groups(const kn_kernel *kernel);
 void kn_cuda_write_narrow_conv(kn_cuda_code *code);
