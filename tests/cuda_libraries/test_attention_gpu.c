@@ -134,6 +134,7 @@ static void windows_and_softcaps_match_plain_loops(void **state) {
 
 static void long_sequences_match_plain_loops(void **state) {
     (void)state;
+    test_gpu();
     attention_case test = {.dtype = KN_F16,
                            .batches = 1,
                            .heads = 1,
