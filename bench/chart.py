@@ -18,7 +18,9 @@ def ratios_under(heading: str, page: str) -> list[tuple[str, str]]:
 
 
 def position(ratio: float) -> int:
-    return LABEL_WIDTH + round(BAR_WIDTH * math.log(min(ratio, MOST) / LEAST) / math.log(MOST / LEAST))
+    return LABEL_WIDTH + round(
+        BAR_WIDTH * math.log(min(ratio, MOST) / LEAST) / math.log(MOST / LEAST)
+    )
 
 
 def panel(title: str, rows: list[tuple[str, str]]) -> list[str]:
