@@ -16,9 +16,9 @@ KN_API kn_tensor kn_linear(kn_tensor x, kn_tensor weight, kn_tensor bias);
 /** kn_linear with weights for each group of rows. The first sizes[0] rows of x [rows, in] take
  *  weight[0] of [groups, out, in] and bias[0] of [groups, out], which may be absent; the next
  *  sizes[1] take the second, and so on. All three have one floating-point type. The integers
- * `sizes` [groups] stay on the device, so other values need no new plan. They may be 0. One that is
- *  negative, or a sum other than `rows`, is KN_ERROR_ARGUMENT once the work runs. There are at most
- *  2^28 rows, in 1 to 2^24 groups. */
+ *  `sizes` [groups] stay on the device, so other values need no new plan. They may be 0. One that
+ *  is negative, or a sum other than `rows`, is KN_ERROR_ARGUMENT once the work runs. There are at
+ *  most 2^28 rows, in 1 to 2^24 groups. */
 KN_API kn_tensor kn_grouped_linear(kn_tensor x, kn_tensor weight, kn_tensor bias, kn_tensor sizes);
 
 /** The sum of the products of two vectors of one size and one type, not bool: a single number. */

@@ -4,6 +4,7 @@
 
 #include "ops/composed.h"
 #include "ops/index/indexing.h"
+#include "ops/linalg/matrix.h"
 
 #include <stdio.h>
 
@@ -177,21 +178,6 @@ kn_tensor kn_grouped_linear_by_ends(const char *op, kn_tensor x, kn_tensor weigh
     return kn_scope_return(scope, linear(x, weight, bias, ends));
 }
 
-/* `x` under a deferred check, which fails where `is_bad` holds: the error is `problem` and then the
- * least such element of `numbers`, which are not negative. */
-static kn_tensor failing_where(const char *op, kn_tensor x, kn_tensor is_bad, kn_tensor numbers,
-                               const char *problem) {
-    const kn_tensor negated = kn_neg(kn_cast(numbers, KN_I32));
-    const kn_tensor flag =
-        kn_max_all(kn_where(is_bad, negated, kn_number_like(negated, KN_NO_BAD_INDEX)));
-    int64_t description[KN_CHECK_WORDS] = {KN_CHECK_OF_VALUES};
-    char place[96];
-    kn_describe_place(op, place, sizeof place);
-    snprintf((char *)(description + 1), sizeof description - sizeof *description, "%s: %s", place,
-             problem);
-    return kn_under_check(x, description, flag);
-}
-
 /* Valid ends even for bad sizes, since the kernels may run before the check is read. */
 static kn_tensor checked_ends(const char *op, kn_tensor sizes, int64_t rows) {
     const kn_tensor wide = kn_cast(sizes, KN_I64), groups = kn_positions_along(sizes, 0);
@@ -205,8 +191,8 @@ static kn_tensor checked_ends(const char *op, kn_tensor sizes, int64_t rows) {
                                             kn_logical_not(kn_any(is_negative, KN_AXES(0), NULL)));
     char problem[64];
     snprintf(problem, sizeof problem, "there are %d rows, but the sizes add up to", (int)rows);
-    return failing_where(op, failing_where(op, ends, misses, total, problem), is_negative, groups,
-                         "the size is negative for group");
+    const kn_tensor summed = kn_failing_with_least(op, ends, misses, total, problem);
+    return kn_failing_with_least(op, summed, is_negative, groups, "the size is negative for group");
 }
 
 static bool check_sizes(const char *op, const kn_node *sizes, const kn_node *weight) {

@@ -99,18 +99,23 @@ void kn_attach_gradient(const kn_composite *definition, const kn_tensor *inputs,
                        results);
 }
 
-kn_tensor kn_failing_where(const char *op, kn_tensor x, kn_tensor is_bad, const char *problem) {
-    if (kn_tensor_count(is_bad) == 0) return x;
-    const kn_tensor flags = kn_reshape(is_bad, KN_SHAPE(-1, kn_tensor_size(is_bad, -1)));
-    const kn_tensor negated = kn_neg(kn_cast(kn_places(flags, -2), KN_I32));
-    const kn_tensor first =
-        kn_max_all(kn_where(flags, negated, kn_number_like(negated, KN_NO_BAD_INDEX)));
+kn_tensor kn_failing_with_least(const char *op, kn_tensor x, kn_tensor is_bad, kn_tensor numbers,
+                                const char *problem) {
+    const kn_tensor negated = kn_neg(kn_cast(numbers, KN_I32));
+    const kn_tensor flag =
+        kn_max_all(kn_where(is_bad, negated, kn_number_like(negated, KN_NO_BAD_INDEX)));
     int64_t description[KN_CHECK_WORDS] = {KN_CHECK_OF_VALUES};
     char place[96];
     kn_describe_place(op, place, sizeof place);
     snprintf((char *)(description + 1), sizeof description - sizeof *description, "%s: %s", place,
              problem);
-    return kn_under_check(x, description, first);
+    return kn_under_check(x, description, flag);
+}
+
+kn_tensor kn_failing_where(const char *op, kn_tensor x, kn_tensor is_bad, const char *problem) {
+    if (kn_tensor_count(is_bad) == 0) return x;
+    const kn_tensor flags = kn_reshape(is_bad, KN_SHAPE(-1, kn_tensor_size(is_bad, -1)));
+    return kn_failing_with_least(op, x, flags, kn_places(flags, -2), problem);
 }
 
 void kn_return_factors(kn_scope scope, kn_dtype dtype, kn_tensor *results, size_t count) {

@@ -97,6 +97,10 @@ void kn_pass_results(const kn_composite_call *call, kn_tensor *outputs);
  * the leading axes. */
 kn_tensor kn_failing_where(const char *op, kn_tensor x, kn_tensor is_bad, const char *problem);
 
+/* The same, with N the least of `numbers` where `is_bad` holds. They are not negative. */
+kn_tensor kn_failing_with_least(const char *op, kn_tensor x, kn_tensor is_bad, kn_tensor numbers,
+                                const char *problem);
+
 /* Casts the results to `dtype`, closes the scope and passes them outward. One that has failed
  * replaces the others. */
 void kn_return_factors(kn_scope scope, kn_dtype dtype, kn_tensor *results, size_t count);
