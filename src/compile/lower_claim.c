@@ -81,6 +81,7 @@ static bool can_offer(const kn_compiler *compiler, const kn_node *node, kn_value
     const kn_limits *limits = &target->limits;
     /* Without fusion the library's own composites are decomposed, which gives tests a reference
      * for each hand-written kernel. */
+    if (kind == KN_CLAIM_INTEGER_MATMUL || kind == KN_CLAIM_INTEGER_CONV) return false;
     if (!kind || !target->claims || (!target->fuses && kind != KN_CLAIM_CUSTOM)) return false;
     const int bindings =
         (int)(node->listed_sources + node->output_count) + limits->hidden_bindings[KN_KERNEL_CLAIM];

@@ -53,6 +53,14 @@ typedef enum kn_claim_kind {
      * 8 or 4. y = x w', where w is the matrix of kn_quantized. */
     KN_CLAIM_QUANTIZED_PRODUCT,
 
+    /* a [..., M, K], b [..., K, N], perhaps a's zero point [1], then perhaps b's [1] or [N] =>
+     * y (i32) [..., M, N]. An operand and its zero point are i8 or u8. Never offered: see
+     * `has_encoded_operands`. */
+    KN_CLAIM_INTEGER_MATMUL,
+
+    /* The same for x, a weight and their zero points; the settings are those of KN_CONV. */
+    KN_CLAIM_INTEGER_CONV,
+
     /* x [M, K], w [G, K, N], ends (i32) [G] => y [M, N]; a setting that kernels have no use for.
      * Group g has the rows from ends[g - 1], or 0, up to ends[g], and multiplies them by w[g].
      * The ends never fall, and the last is M. x, w and y have one floating-point type. */

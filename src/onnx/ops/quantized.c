@@ -1,11 +1,8 @@
-/* ONNX's quantization operators. Matmuls and convolutions of 8-bit integers are emulated on the f32
- * kernels. */
+/* ONNX's quantization operators. */
 #include "onnx/ops/nn/sliding.h"
+#include "ops/linalg/integer_product.h"
 
 #include <math.h>
-
-#define LARGEST_OPERAND 255 /* in magnitude, of a byte minus its zero point */
-#define EXACT_IN_F32 16777216.0
 
 /* A scale or a zero point, shaped to broadcast to `shape`: per tensor, per position along `axis`,
  * or per block along it. */
@@ -117,55 +114,34 @@ static kn_tensor setting_of(kn_onnx_call *call, const factor_inputs *o, int inde
     return kn_onnx_shaped_input(call, index, shape);
 }
 
-static kn_tensor centred(kn_onnx_call *call, const factor_inputs *o) {
-    const kn_tensor x = kn_onnx_integer_input(call, o->index);
-    const kn_dtype dtype = kn_tensor_dtype(x);
-    if (kn_dtype_size(dtype) != 1)
-        return kn_onnx_invalid(call, "input %d is %s, not i8 or u8", o->index,
-                               kn_dtype_name(dtype));
-    if (!kn_onnx_has_input(call, o->zero)) return kn_cast(x, KN_F32);
-    return kn_sub(kn_cast(x, KN_F32), setting_of(call, o, o->zero));
+static kn_tensor zero_of(kn_onnx_call *call, const factor_inputs *o) {
+    return kn_onnx_has_input(call, o->zero) ? setting_of(call, o, o->zero) : KN_ABSENT;
 }
 
 static bool convolves(const kn_onnx_call *call) {
     return kn_onnx_row(call)->variant;
 }
 
-static kn_tensor product(kn_onnx_call *call, kn_tensor a, kn_tensor b) {
-    const kn_scope scope = kn_scope_open_with(&(kn_scope_options){.autocast = KN_F32});
-    const kn_tensor y = convolves(call) ? kn_onnx_convolve(call, a, b, KN_ABSENT) : kn_matmul(a, b);
-    return kn_scope_return(scope, kn_round(y));
+static kn_tensor product(kn_onnx_call *call, const factor_inputs *a, const factor_inputs *b) {
+    const kn_tensor left = kn_onnx_integer_input(call, a->index), left_zero = zero_of(call, a);
+    const kn_tensor right = kn_onnx_integer_input(call, b->index), right_zero = zero_of(call, b);
+    if (call->error) return kn_onnx_failed(call);
+    return convolves(call) ? kn_onnx_convolve_integers(call, left, left_zero, right, right_zero)
+                           : kn_integer_matmul(left, left_zero, right, right_zero);
 }
 
-/* ConvInteger and MatMulInteger, which must be exact. `a` is split into digits so small that every
- * partial sum is an integer that f32 holds exactly. */
+/* ConvInteger and MatMulInteger. */
 static kn_tensor integer_product(kn_onnx_call *call) {
     const bool is_conv = convolves(call);
-    kn_tensor a = centred(call, &(factor_inputs){0, 2, is_conv ? 0 : -2});
-    const kn_tensor b = centred(call, &(factor_inputs){1, 3, is_conv ? 0 : -1});
-    if (call->error) return kn_onnx_failed(call);
-    const int64_t terms =
-        is_conv ? kn_tensor_count(b) / KN_MAX(1, kn_tensor_size(b, 0)) : kn_tensor_size(a, -1);
-    const double base = 1 + floor(EXACT_IN_F32 / LARGEST_OPERAND / (double)KN_MAX(terms, 1));
-    if (base < 2) return kn_onnx_unsupported(call, "sums of %lld terms", (long long)terms);
-    kn_tensor sum = KN_ABSENT;
-    for (int64_t unit = 1; unit <= LARGEST_OPERAND; unit *= (int64_t)base) {
-        const bool is_last = (double)unit * base > LARGEST_OPERAND;
-        const kn_tensor rest = is_last ? KN_ABSENT : kn_trunc(kn_div_scalar(a, base));
-        const kn_tensor digit = is_last ? a : kn_sub(a, kn_mul_scalar(rest, base));
-        const kn_tensor term = kn_cast(product(call, digit, b), KN_I32);
-        sum = unit == 1 ? term : kn_add(sum, kn_mul_scalar(term, (double)unit));
-        a = rest;
-    }
-    return sum;
+    return product(call, &(factor_inputs){0, 2, is_conv ? 0 : -2},
+                   &(factor_inputs){1, 3, is_conv ? 0 : -1});
 }
 
-/* QLinearConv and QLinearMatMul. The error of summing in f32 is far below one quantization step of
- * the result. */
+/* QLinearConv and QLinearMatMul. */
 static kn_tensor linear_product(kn_onnx_call *call) {
     const bool is_conv = convolves(call);
     const factor_inputs a = {0, 2, is_conv ? 0 : -2}, b = {3, 5, is_conv ? 0 : -1};
-    kn_tensor y = product(call, centred(call, &a), centred(call, &b));
+    kn_tensor y = product(call, &a, &b);
     const kn_shape shape = kn_tensor_shape(y);
     if (shape.rank < 0) return y;
     const kn_tensor b_scale = is_conv ? spread(call, 4, &shape, 1, 0) : setting_of(call, &b, 4);
@@ -173,8 +149,8 @@ static kn_tensor linear_product(kn_onnx_call *call) {
         kn_div(kn_mul(kn_cast(setting_of(call, &a, 1), KN_F32), kn_cast(b_scale, KN_F32)),
                kn_cast(spread(call, 6, &shape, a.axis, 0), KN_F32));
     if (kn_onnx_has_input(call, 8)) y = kn_add(y, spread(call, 8, &shape, 1, 0));
-    return saturated(kn_mul(y, kn_expand(scale, shape)), spread(call, 7, &shape, a.axis, 0),
-                     type_of_input(call, 7));
+    return saturated(kn_mul(kn_cast(y, KN_F32), kn_expand(scale, shape)),
+                     spread(call, 7, &shape, a.axis, 0), type_of_input(call, 7));
 }
 
 #define SCALES (KN_INPUT(1) | KN_INPUT(4) | KN_INPUT(6))

@@ -9,8 +9,8 @@
 #define MAX_SETTING ((int64_t)1 << 24)
 #define MAX_TRANSPOSED_SIZE ((int64_t)1 << 36)
 
-static kn_tensor convolution(int primitive, kn_tensor a, kn_tensor b, const kn_shape *shape,
-                             const int64_t *attributes) {
+kn_tensor kn_convolution(int primitive, kn_tensor a, kn_tensor b, const kn_shape *shape,
+                         const int64_t *attributes) {
     kn_node *first = kn_input("kn_conv", a), *second = first ? kn_input("kn_conv", b) : NULL;
     if (!second || !kn_same_device("kn_conv", first, second)) return kn_failed();
     return kn_emit(&(kn_node_spec){.primitive = primitive,
@@ -78,6 +78,21 @@ bool kn_read_conv_transpose_options(const char *op, int axes, kn_shape weight,
     return kn_check_padding(op, "output padding", options->output_padding, limits, axes);
 }
 
+bool kn_check_conv_channels(const char *op, int axes, const kn_shape *x, const kn_shape *weight,
+                            int64_t groups, bool is_transposed) {
+    const int64_t inputs = x->dims[1], *taps = weight->dims;
+    if (x->rank == axes + 2 && weight->rank == axes + 2 && inputs % groups == 0 &&
+        taps[0] % groups == 0 && taps[1] <= INT64_MAX / groups &&
+        inputs == (is_transposed ? taps[0] : taps[1] * groups))
+        return true;
+    kn_report(op, KN_ERROR_SHAPE,
+              "an input of shape %s does not fit a weight of shape %s with %lld group(s): they "
+              "must have rank %d, as [batch, in, ...] and %s",
+              KN_SHAPE_TEXT(*x), KN_SHAPE_TEXT(*weight), (long long)groups, axes + 2,
+              is_transposed ? "[in, out / groups, ...]" : "[out, in / groups, ...]");
+    return false;
+}
+
 /* The types and channels of all operands. Gives their shapes, and the result's first two sizes. */
 static bool check_operands(const char *op, int axes, const kn_tensor operands[3], int64_t groups,
                            bool is_transposed, kn_shape shapes[3]) {
@@ -93,17 +108,9 @@ static bool check_operands(const char *op, int axes, const kn_tensor operands[3]
     }
     shapes[0] = kn_ints_shape(x->shape);
     shapes[1] = kn_ints_shape(weight->shape);
-    const int64_t inputs = shapes[0].dims[1], *taps = shapes[1].dims;
-    if (shapes[0].rank != axes + 2 || shapes[1].rank != axes + 2 || inputs % groups ||
-        taps[0] % groups || taps[1] > INT64_MAX / groups ||
-        inputs != (is_transposed ? taps[0] : taps[1] * groups)) {
-        kn_report(op, KN_ERROR_SHAPE,
-                  "an input of shape %s does not fit a weight of shape %s with %lld group(s): they "
-                  "must have rank %d, as [batch, in, ...] and %s",
-                  KN_NODE_SHAPE_TEXT(x), KN_NODE_SHAPE_TEXT(weight), (long long)groups, axes + 2,
-                  is_transposed ? "[in, out / groups, ...]" : "[out, in / groups, ...]");
+    if (!kn_check_conv_channels(op, axes, &shapes[0], &shapes[1], groups, is_transposed))
         return false;
-    }
+    const int64_t *taps = shapes[1].dims;
     const int64_t outputs = is_transposed ? taps[1] * groups : taps[0];
     shapes[2] = (kn_shape){axes + 2, {shapes[0].dims[0], outputs}};
     if (kn_is_absent(operands[2]) || (bias->shape->count == 1 && bias->shape->items[0] == outputs))
@@ -113,27 +120,31 @@ static bool check_operands(const char *op, int axes, const kn_tensor operands[3]
     return false;
 }
 
-bool kn_check_conv(const char *op, int axes, kn_tensor x, kn_tensor weight, kn_tensor bias,
-                   const int64_t *attributes, kn_shape *shape) {
-    kn_shape shapes[3];
-    if (!check_operands(op, axes, (kn_tensor[]){x, weight, bias}, attributes[KN_CONV_GROUPS], false,
-                        shapes))
-        return false;
-    *shape = shapes[2];
-    for (int i = 0; i < axes; i++) {
-        const int64_t padded = shapes[0].dims[2 + i] + 2 * attributes[KN_CONV_PADDING + i];
-        const int64_t taps = shapes[1].dims[2 + i], dilation = attributes[KN_CONV_DILATION + i];
+bool kn_conv_result_shape(const char *op, const kn_shape *x, const kn_shape *weight,
+                          const int64_t *attributes, kn_shape *shape) {
+    *shape = (kn_shape){x->rank, {x->dims[0], weight->dims[0]}};
+    for (int i = 0; i < x->rank - 2; i++) {
+        const int64_t padded = x->dims[2 + i] + 2 * attributes[KN_CONV_PADDING + i];
+        const int64_t taps = weight->dims[2 + i], dilation = attributes[KN_CONV_DILATION + i];
         if (taps < 1 || padded < 1 || taps - 1 > (padded - 1) / dilation) {
             kn_report(
                 op, KN_ERROR_SHAPE,
                 "the kernel of weight %s is empty, or larger than the padded input of shape %s",
-                KN_SHAPE_TEXT(shapes[1]), KN_SHAPE_TEXT(shapes[0]));
+                KN_SHAPE_TEXT(*weight), KN_SHAPE_TEXT(*x));
             return false;
         }
         shape->dims[2 + i] =
             (padded - 1 - dilation * (taps - 1)) / attributes[KN_CONV_STRIDE + i] + 1;
     }
     return kn_check_shape(op, shape);
+}
+
+bool kn_check_conv(const char *op, int axes, kn_tensor x, kn_tensor weight, kn_tensor bias,
+                   const int64_t *attributes, kn_shape *shape) {
+    kn_shape shapes[3];
+    return check_operands(op, axes, (kn_tensor[]){x, weight, bias}, attributes[KN_CONV_GROUPS],
+                          false, shapes) &&
+           kn_conv_result_shape(op, &shapes[0], &shapes[1], attributes, shape);
 }
 
 kn_tensor kn_add_channel_bias(kn_tensor y, kn_tensor bias) {
@@ -172,7 +183,7 @@ static kn_tensor batched_conv(const char *op, int axes, const kn_tensor operands
         x = pad_beforehand(op, axes, x, operands[1], options, attributes);
     if (!kn_check_conv(op, axes, x, operands[1], operands[2], attributes, &shape))
         return kn_failed();
-    return convolution(KN_CONV, x, operands[1], &shape, attributes);
+    return kn_convolution(KN_CONV, x, operands[1], &shape, attributes);
 }
 
 static kn_tensor batched_transpose(const char *op, int axes, const kn_tensor operands[3],
@@ -204,7 +215,7 @@ static kn_tensor batched_transpose(const char *op, int axes, const kn_tensor ope
         if (extra >= stride) x = kn_pad(x, 2 + i, 0, extra / stride, NULL);
     }
     if (!kn_check_shape(op, &shapes[2])) return kn_failed();
-    return convolution(KN_CONV_INPUT_GRADIENT, x, operands[1], &shapes[2], attributes);
+    return kn_convolution(KN_CONV_INPUT_GRADIENT, x, operands[1], &shapes[2], attributes);
 }
 
 typedef kn_tensor batched_function(const char *op, int axes, const kn_tensor operands[3],
@@ -257,12 +268,13 @@ kn_tensor kn_conv_gradient(kn_node *node, int index, kn_tensor g) {
     const int64_t *attributes = node->attributes->items;
     switch (node->primitive) {
     case KN_CONV:
-        return convolution(index ? KN_CONV_WEIGHT_GRADIENT : KN_CONV_INPUT_GRADIENT, g, other,
-                           &shape, attributes);
+        return kn_convolution(index ? KN_CONV_WEIGHT_GRADIENT : KN_CONV_INPUT_GRADIENT, g, other,
+                              &shape, attributes);
     case KN_CONV_INPUT_GRADIENT:
-        return index ? convolution(KN_CONV_WEIGHT_GRADIENT, other, g, &shape, attributes)
-                     : convolution(KN_CONV, g, other, &shape, attributes);
+        return index ? kn_convolution(KN_CONV_WEIGHT_GRADIENT, other, g, &shape, attributes)
+                     : kn_convolution(KN_CONV, g, other, &shape, attributes);
     default:
-        return convolution(index ? KN_CONV_INPUT_GRADIENT : KN_CONV, other, g, &shape, attributes);
+        return kn_convolution(index ? KN_CONV_INPUT_GRADIENT : KN_CONV, other, g, &shape,
+                              attributes);
     }
 }

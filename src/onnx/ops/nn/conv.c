@@ -2,6 +2,7 @@
  * becomes an explicit pad or crop around Kiln's convolution. */
 #include "ops/spatial/conv.h"
 #include "onnx/ops/nn/sliding.h"
+#include "ops/linalg/integer_product.h"
 
 #include <string.h>
 
@@ -47,6 +48,20 @@ kn_tensor kn_onnx_convolve(kn_onnx_call *call, kn_tensor x, kn_tensor weight, kn
     return (sliding.axes == 1   ? kn_conv1d
             : sliding.axes == 2 ? kn_conv2d
                                 : kn_conv3d)(x, weight, bias, &options);
+}
+
+kn_tensor kn_onnx_convolve_integers(kn_onnx_call *call, kn_tensor x, kn_tensor x_zero,
+                                    kn_tensor weight, kn_tensor weight_zero) {
+    kn_onnx_sliding sliding;
+    if (!read_conv(call, x, weight, &sliding) || !kn_onnx_place_sliding(call, &sliding, false))
+        return kn_onnx_failed(call);
+    /* A pad adds zeros, which this turns into the zero point and all else back. */
+    const kn_tensor masked = kn_is_absent(x_zero) ? x : kn_bitwise_xor(x, x_zero);
+    kn_tensor padded = masked;
+    const kn_conv_options options = place_conv(call, &sliding, &padded);
+    if (kn_tensor_count(padded) != kn_tensor_count(x))
+        x = kn_is_absent(x_zero) ? padded : kn_bitwise_xor(padded, x_zero);
+    return kn_integer_conv(x, x_zero, weight, weight_zero, &options);
 }
 
 static kn_tensor conv(kn_onnx_call *call) {

@@ -40,5 +40,7 @@ bool kn_onnx_place_sliding(kn_onnx_call *call, kn_onnx_sliding *sliding, bool ce
 
 /* Conv of these operands with the call's attributes. */
 kn_tensor kn_onnx_convolve(kn_onnx_call *call, kn_tensor x, kn_tensor weight, kn_tensor bias);
+kn_tensor kn_onnx_convolve_integers(kn_onnx_call *call, kn_tensor x, kn_tensor x_zero,
+                                    kn_tensor weight, kn_tensor weight_zero);
 
 #endif
