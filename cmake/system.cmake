@@ -1,7 +1,7 @@
 # Chooses the core's layer over the operating system, in src/base/system/. Sets `core_links`, and
 # turns KILN_WITH_GPU off where no driver can be loaded.
 set(system_folder ${PROJECT_SOURCE_DIR}/src/base/system)
-set(system_sources streams)
+set(system_sources streams processor)
 set(core_links "")
 
 if(WIN32)

@@ -16,6 +16,15 @@ double kn_seconds(void);
 void *kn_system_allocate(size_t bytes);
 void kn_system_release(void *memory);
 
+/* Asks the system to keep AMX's registers for this process. False if it will not. */
+bool kn_enable_amx(void);
+
+typedef struct kn_arm_extensions {
+    bool dot_product, i8mm;
+} kn_arm_extensions;
+
+kn_arm_extensions kn_find_arm_extensions(void);
+
 /* NULL with errno set on failure, which in a build without files is always. */
 FILE *kn_create_stream(const char *path);
 

@@ -29,6 +29,18 @@ static void describe_matmul(kn_kernel_builder *builder, kn_value *value) {
     shape->refuses_tf32 = value->is.refuses_tf32;
     shape->a = matrix_of(builder, value->is.operands[0]);
     shape->b = matrix_of(builder, value->is.operands[1]);
+    if (!value->is.quantized_bits) return;
+    builder->kernel.encoded = (kn_encoded_operands){
+        .quantized_bits = value->is.quantized_bits,
+        .scales = read_buffer(builder, value->is.operands[2])};
+    shape->b.row_stride = 1;
+    shape->b.column_stride = shape->k;
+}
+
+static void describe_zero_points(kn_kernel_builder *builder, kn_value *const *zeros) {
+    kn_encoded_operands *encoded = &builder->kernel.encoded;
+    for (; zeros[encoded->zero_count]; encoded->zero_count++)
+        encoded->zeros[encoded->zero_count] = read_buffer(builder, zeros[encoded->zero_count]);
 }
 
 static void describe_conv(kn_kernel_builder *builder, kn_value *value) {
@@ -109,6 +121,7 @@ void kn_builder_set_operands(kn_kernel_builder *builder, kn_value *value) {
     }
     builder->kernel.kind = (kn_kernel_kind)value->is.op;
     builder->kernel.product_dtype = (kn_dtype)value->is.operands[0]->is.dtype;
+    if (value->is.dtype == KN_I32) describe_zero_points(builder, value->is.operands + 2);
     if (value->is.op == KN_KERNEL_MATMUL)
         describe_matmul(builder, value);
     else

@@ -96,6 +96,8 @@ static kn_value *lower_composite(lowering *state, const kn_node *node, const kn_
         sources[i] = value_of(state, node->source_list[i]);
     if (is_grouped_matmul(state->compiler->target, node, sources))
         return kn_lower_grouped_matmul(state->compiler, node, sources, shape);
+    if (kn_is_encoded_product(state->compiler, node, sources, shape))
+        return kn_lower_encoded_product(state->compiler, node, sources, shape);
     if (kn_lower_claim(state->compiler, node, sources, &kernel) != KN_OK) return NULL;
     if (!kernel) return expand_composite(state, node);
     state->tuple_of[node->mark] = (int)state->tuples.count;

@@ -75,14 +75,9 @@ static bool write_offer(kn_compiler *compiler, const kn_node *node, kn_value *co
     return true;
 }
 
-static bool can_offer(const kn_compiler *compiler, const kn_node *node, kn_value *const *sources) {
+bool kn_fits_one_kernel(const kn_compiler *compiler, const kn_node *node, kn_value *const *sources) {
     const kn_target *target = compiler->target;
-    const kn_claim_kind kind = kn_node_composite(node)->claim;
     const kn_limits *limits = &target->limits;
-    /* Without fusion the library's own composites are decomposed, which gives tests a reference
-     * for each hand-written kernel. */
-    if (kind == KN_CLAIM_INTEGER_MATMUL || kind == KN_CLAIM_INTEGER_CONV) return false;
-    if (!kind || !target->claims || (!target->fuses && kind != KN_CLAIM_CUSTOM)) return false;
     const int bindings =
         (int)(node->listed_sources + node->output_count) + limits->hidden_bindings[KN_KERNEL_CLAIM];
     for (uint32_t i = 0; i < node->listed_sources; i++) {
@@ -98,6 +93,16 @@ static bool can_offer(const kn_compiler *compiler, const kn_node *node, kn_value
             return false;
     }
     return bindings <= limits->max_bindings;
+}
+
+static bool can_offer(const kn_compiler *compiler, const kn_node *node, kn_value *const *sources) {
+    const kn_claim_kind kind = kn_node_composite(node)->claim;
+    if (kind == KN_CLAIM_INTEGER_MATMUL || kind == KN_CLAIM_INTEGER_CONV) return false;
+    /* Without fusion the library's own composites are decomposed, which gives tests a reference
+     * for each hand-written kernel. */
+    return kind && compiler->target->claims &&
+           (compiler->target->fuses || kind == KN_CLAIM_CUSTOM) &&
+           kn_fits_one_kernel(compiler, node, sources);
 }
 
 static kn_value *accept(kn_compiler *compiler, const offer *taken) {

@@ -1,9 +1,7 @@
-/* Lowering of the primitives that fix a layout: reductions, matmuls, convolutions and
- * concatenation. */
-#include "base/shape.h"
+/* Lowering of the primitives that fix a layout: reductions and concatenation. Matmuls and
+ * convolutions are in lower_product.c. */
 #include "compile/layout.h"
 #include "compile/passes.h"
-#include "compile/split/binding_range.h"
 #include "compile/view.h"
 
 #define MOST_REDUCED_PARTS 4
@@ -14,8 +12,7 @@ static kn_value *constant(kn_compiler *compiler, double number, kn_dtype dtype,
     return kn_value_constant(compiler, (uint64_t)bits, dtype, shape);
 }
 
-/* One reduction for each run of reduced axes that are neighbours in memory, innermost first. */
-static kn_value *reduce(kn_compiler *compiler, kn_op combine, kn_value *value,
+kn_value *kn_lower_reduction(kn_compiler *compiler, kn_op combine, kn_value *value,
                         const kn_shape *shape) {
     if (value && value->count == 0) {
         return constant(compiler, combine == KN_OP_MUL, (kn_dtype)value->is.dtype, shape);
@@ -60,7 +57,7 @@ static kn_value *reduce_parts(kn_compiler *compiler, kn_op combine, kn_value *wh
         kn_value *part = whole->writes.items[i]->is.operands[0];
         kn_shape smaller = *shape;
         smaller.dims[axis] = part->is.dims[axis];
-        parts[i] = reduce(compiler, combine, kn_value_cast(compiler, part, KN_F32), &smaller);
+        parts[i] = kn_lower_reduction(compiler, combine, kn_value_cast(compiler, part, KN_F32), &smaller);
         if (!parts[i]) return NULL;
     }
     return kn_lower_concat(compiler, parts, whole->writes.count, axis, shape);
@@ -77,153 +74,7 @@ static kn_value *lower_reduce(kn_compiler *compiler, kn_op combine, kn_value *va
         shape->dims[whole->is.axis] != 1 && !kn_size_at_most(whole->count, least) &&
         !kn_claim_of_parts(compiler, whole);
     return has_parts ? reduce_parts(compiler, combine, whole, shape)
-                     : reduce(compiler, combine, value, shape);
-}
-
-static kn_value *swap_last_axes(kn_compiler *compiler, kn_value *value) {
-    int64_t axes[KN_MAX_RANK] = {0, 1, 2, 3, 4, 5, 6, 7};
-    if (!value) return NULL;
-    axes[value->is.rank - 1]--;
-    axes[value->is.rank - 2]++;
-    return kn_view_permute(compiler, value, axes);
-}
-
-static kn_value *product(kn_compiler *compiler, kn_definition *definition, kn_value *first,
-                         kn_value *second, kn_order order, kn_preference preference) {
-    definition->operands[0] = kn_value_in_memory(compiler, first);
-    definition->operands[1] = kn_value_in_memory(compiler, second);
-    if (!definition->operands[0] || !definition->operands[1]) return NULL;
-    kn_value *value = kn_value_intern(compiler, definition, NULL);
-    if (!value) return NULL;
-    value->order = order;
-    value->preference = preference;
-    return value;
-}
-
-/* Integers have no GEMM kernel: they are multiplied as [batch, m, k, n] and summed over k. */
-static kn_value *integer_matmul(kn_compiler *compiler, kn_value *a, kn_value *b,
-                                const kn_shape *shape) {
-    const int64_t m = shape->dims[shape->rank - 2], n = shape->dims[shape->rank - 1];
-    const int64_t k = a->is.dims[a->is.rank - 1],
-                  batch = kn_size_product(shape->dims, shape->rank - 2);
-    const kn_dtype dtype = (kn_dtype)a->is.dtype;
-    kn_value *factors[] = {kn_view_reshape(compiler, a, &(kn_shape){4, {batch, m, k, 1}}),
-                           kn_view_reshape(compiler, b, &(kn_shape){4, {batch, 1, k, n}})};
-    kn_value *terms =
-        kn_value_map(compiler, KN_OP_MUL, dtype, &(kn_shape){4, {batch, m, k, n}}, factors);
-    kn_value *sums = reduce(compiler, KN_OP_ADD, terms, &(kn_shape){4, {batch, m, 1, n}});
-    return kn_view_reshape(compiler, sums, shape);
-}
-
-/* The type in which a matmul or convolution reads its operands. */
-static kn_dtype operand_dtype(const kn_compiler *compiler, kn_dtype dtype) {
-    return (compiler->target->limits.narrow_products >> dtype) & 1U ? dtype
-                                                                    : kn_compute_dtype(dtype);
-}
-
-static kn_value *lower_matmul(kn_compiler *compiler, const kn_node *node, kn_value *const *sources,
-                              const kn_shape *shape) {
-    const kn_dtype dtype = kn_compute_dtype(node->dtype);
-    kn_value *sides[2];
-    for (int i = 0; i < 2; i++) {
-        kn_value *side = kn_value_cast(compiler, sources[i], operand_dtype(compiler, node->dtype));
-        side = kn_view_unsplit(compiler, side, 3U << (sources[i]->is.rank - 2));
-        if (kn_node_attribute(node, i)) side = swap_last_axes(compiler, side);
-        if (!side) return NULL;
-        kn_shape batched = *shape;
-        for (int back = 1; back <= 2; back++) {
-            batched.dims[batched.rank - back] = side->is.dims[side->is.rank - back];
-        }
-        sides[i] = kn_view_expand(compiler, side, &batched);
-        if (!sides[i]) return NULL;
-    }
-    kn_definition definition = kn_define(KN_VALUE_PRODUCT, KN_KERNEL_MATMUL, dtype, shape);
-    definition.refuses_tf32 = kn_node_attribute(node, 2) != 0;
-    kn_value *result = kn_dtype_is_float(dtype)
-                           ? product(compiler, &definition, sides[0], sides[1], kn_row_major(),
-                                     KN_PREFERS_AS_MATMUL)
-                           : integer_matmul(compiler, sides[0], sides[1], shape);
-    return kn_value_cast(compiler, result, node->dtype);
-}
-
-kn_value *kn_lower_grouped_matmul(kn_compiler *compiler, const kn_node *node,
-                                  kn_value *const *sources, const kn_shape *shape) {
-    const bool groups_rows = kn_node_composite(node)->claim == KN_CLAIM_GROUPED_MATMUL;
-    const kn_order row_major = kn_row_major();
-    kn_value *sides[2], *ends = sources[2];
-    for (int i = 0; i < 2; i++) {
-        kn_value *side = kn_value_cast(compiler, sources[i], operand_dtype(compiler, node->dtype));
-        side = kn_view_unsplit(compiler, side, ~0U);
-        if (i == 0 && !groups_rows) side = swap_last_axes(compiler, side);
-        if (!side) return NULL;
-        const int64_t *matrix = side->is.dims + side->is.rank - 2;
-        sides[i] =
-            kn_view_expand(compiler, side, &(kn_shape){3, {ends->count, matrix[0], matrix[1]}});
-    }
-    if (!kn_value_is_aligned(ends, &row_major)) ends = kn_value_copy(compiler, ends, row_major);
-    kn_definition definition =
-        kn_define(KN_VALUE_PRODUCT, KN_KERNEL_MATMUL, kn_compute_dtype(node->dtype), shape);
-    definition.grouped = groups_rows ? KN_GROUPED_ROWS : KN_GROUPED_TERMS;
-    definition.operands[2] = kn_value_in_memory(compiler, ends);
-    if (!definition.operands[2]) return NULL;
-    kn_value *result =
-        product(compiler, &definition, sides[0], sides[1], row_major, KN_PREFERS_AS_MATMUL);
-    return kn_value_cast(compiler, result, node->dtype);
-}
-
-static kn_value *channels_last(kn_compiler *compiler, kn_value *value) {
-    if (!value) return NULL;
-    const kn_order order = kn_channels_last(value->is.rank);
-    kn_suggest_order(value, &order, KN_PREFERS_AS_CONV);
-    if (!kn_value_is_aligned(value, &order)) return kn_value_copy(compiler, value, order);
-    value->is_pinned = true;
-    return value;
-}
-
-static kn_value *readable_weight(kn_compiler *compiler, kn_value *weight) {
-    if (compiler->target->wants_weights_channels_last) {
-        kn_value *relaid = channels_last(compiler, weight);
-        if (relaid && relaid != weight && weight->is.kind == KN_VALUE_INPUT)
-            weight->relaid = relaid;
-        return relaid;
-    }
-    weight = kn_view_unsplit(compiler, weight, ~0U);
-    if (!weight || kn_view_of(weight).offset_parameter == KN_NO_PARAMETER) return weight;
-    return kn_value_copy(compiler, weight, kn_channels_last(weight->is.rank));
-}
-
-static kn_value *lower_conv(kn_compiler *compiler, const kn_node *node, kn_value *const *sources,
-                            const kn_shape *shape) {
-    const kn_dtype dtype = kn_compute_dtype(node->dtype);
-    static const kn_kernel_kind kinds[] = {[KN_CONV] = KN_KERNEL_CONV_FORWARD,
-                                           [KN_CONV_INPUT_GRADIENT] = KN_KERNEL_CONV_INPUT_GRADIENT,
-                                           [KN_CONV_WEIGHT_GRADIENT] =
-                                               KN_KERNEL_CONV_WEIGHT_GRADIENT};
-    const kn_kernel_kind kind = kinds[node->primitive];
-    kn_definition definition = kn_define(KN_VALUE_PRODUCT, (int)kind, dtype, shape);
-    memcpy(definition.conv, node->attributes->items, sizeof definition.conv);
-    const kn_dtype read_as = operand_dtype(compiler, node->dtype);
-    kn_value *first = channels_last(compiler, kn_value_cast(compiler, sources[0], read_as));
-    kn_value *second = kn_value_cast(compiler, sources[1], read_as);
-    second = kind == KN_KERNEL_CONV_WEIGHT_GRADIENT ? channels_last(compiler, second)
-                                                    : readable_weight(compiler, second);
-    if (second && kn_value_is_oversize(compiler, kn_value_base(second)))
-        second = kn_value_copy(compiler, second, kn_channels_last(shape->rank));
-    if (first && second &&
-        (kn_value_is_oversize(compiler, first) || kn_value_is_oversize(compiler, second) ||
-         (!kn_open_size_trace &&
-          kn_is_oversize(compiler->target, dtype, kn_shape_count(*shape))))) {
-        kn_fail(KN_ERROR_UNSUPPORTED,
-                "a convolution's weight, and each item of its batch, must fit one binding on %s, "
-                "which is %llu bytes; this one has the shapes %s, %s and %s",
-                compiler->target->name,
-                (unsigned long long)compiler->target->limits.max_binding_bytes,
-                KN_SHAPE_TEXT(first->is), KN_SHAPE_TEXT(second->is), KN_SHAPE_TEXT(*shape));
-        return NULL;
-    }
-    kn_value *result = product(compiler, &definition, first, second, kn_channels_last(shape->rank),
-                               KN_PREFERS_AS_CONV);
-    return kn_value_cast(compiler, result, node->dtype);
+                     : kn_lower_reduction(compiler, combine, value, shape);
 }
 
 /* Each part is written into the whole by the kernel that computes it. */
@@ -284,6 +135,5 @@ kn_value *kn_lower_structured(kn_compiler *compiler, const kn_node *node, kn_val
     }
     if (sources[0]->count == 0 || sources[1]->count == 0)
         return constant(compiler, 0, node->dtype, shape);
-    return node->primitive == KN_MATMUL ? lower_matmul(compiler, node, sources, shape)
-                                        : lower_conv(compiler, node, sources, shape);
+    return kn_lower_product(compiler, node, sources, shape);
 }

@@ -15,6 +15,24 @@ kn_value *kn_split_oversize(kn_compiler *compiler, const kn_node *node, kn_value
 kn_value *kn_lower_structured(kn_compiler *compiler, const kn_node *node, kn_value *const *sources,
                               const kn_shape *shape);
 
+/* One reduction for each run of reduced axes that are neighbours in memory, innermost first. */
+kn_value *kn_lower_reduction(kn_compiler *compiler, kn_op combine, kn_value *value,
+                             const kn_shape *shape);
+
+/* A matmul or convolution of operands that are not empty. */
+kn_value *kn_lower_product(kn_compiler *compiler, const kn_node *node, kn_value *const *sources,
+                           const kn_shape *shape);
+
+/* Whether a composite is an integer or quantized product that the device runs as a matmul or
+ * convolution with kn_encoded_operands; and that. */
+bool kn_is_encoded_product(const kn_compiler *compiler, const kn_node *node,
+                           kn_value *const *sources, const kn_shape *shape);
+kn_value *kn_lower_encoded_product(kn_compiler *compiler, const kn_node *node,
+                                   kn_value *const *sources, const kn_shape *shape);
+
+/* Whether one kernel can bind all of a composite's tensors, of which none is empty. */
+bool kn_fits_one_kernel(const kn_compiler *compiler, const kn_node *node, kn_value *const *sources);
+
 /* KN_CLAIM_GROUPED_MATMUL or KN_CLAIM_GROUPED_OUTER_PRODUCT, of tensors that are not empty, on a
  * device that `has_grouped_matmuls`. */
 kn_value *kn_lower_grouped_matmul(kn_compiler *compiler, const kn_node *node,

@@ -67,7 +67,10 @@ typedef struct kn_definition {
         kn_reduction_shape reduction;
         int64_t conv[KN_CONV_ATTRIBUTE_COUNT];
         bool is_distinct;    /* of a scatter */
-        kn_grouping grouped; /* of a matmul, whose third operand is then the groups' ends */
+        struct {
+            kn_grouping grouped; /* of a matmul, whose third operand is then the groups' ends */
+            int quantized_bits;  /* of one whose third is the scales; any other's are zero points */
+        };
         struct {
             int64_t index_stride, index_limit;
         };

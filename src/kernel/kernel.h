@@ -217,6 +217,17 @@ typedef struct kn_scatter_shape {
     kn_access base, index, source;
 } kn_scatter_shape;
 
+/* What else it takes to know the elements of a product's operands. All are dense buffers. */
+typedef struct kn_encoded_operands {
+    /* Zero points to take off i8 and u8 operands: perhaps the left one's, and then perhaps the
+     * right one's, which may have one for each column or output channel. A convolution's padding
+     * counts as the left one. */
+    int zero_count, zeros[2];
+    /* If not 0, a matmul of one batch has a dense f32 `a`, and its `b` is the transpose of a
+     * kn_quantized: the buffer holds the words, and the strides count integers. */
+    int quantized_bits, scales;
+} kn_encoded_operands;
+
 typedef enum kn_kernel_kind {
     KN_KERNEL_MAP,
     KN_KERNEL_REDUCE, /* no full instruction uses a reduced one, so the extent may be split */
@@ -250,8 +261,10 @@ typedef struct kn_kernel {
     kn_kernel_kind kind;
     int64_t count; /* full positions */
     /* Of a matmul's or convolution's operands: f32, f64, or one of the device's `narrow_products`.
-     * Sums and the result have its compute type. */
+     * Sums and the result have its compute type. On a device that `has_encoded_operands` it is that
+     * of the left operand, and each has the type of its buffer. */
     kn_dtype product_dtype;
+    kn_encoded_operands encoded;
     union {
         kn_reduction_shape reduction;
         kn_matmul_shape matmul;

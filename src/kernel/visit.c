@@ -140,6 +140,11 @@ static bool write_shape_structure(const kn_kernel *kernel, kn_words *words) {
     const kn_matmul_shape *matmul = &kernel->matmul;
     const kn_conv_shape *conv = &kernel->conv;
     const kn_scatter_shape *scatter = &kernel->scatter;
+    const kn_encoded_operands *encoded = &kernel->encoded;
+    if (kn_is_product(kernel) &&
+        !KN_APPEND_WORDS(words, encoded->zero_count, encoded->zeros[0], encoded->zeros[1],
+                         encoded->quantized_bits, encoded->scales))
+        return false;
     if (kernel->kind == KN_KERNEL_CLAIM) return write_claim_structure(kernel->claim, words);
     if (kernel->kind == KN_KERNEL_MATMUL)
         return KN_APPEND_WORDS(words, matmul->a.buffer, matmul->b.buffer, matmul->refuses_tf32,

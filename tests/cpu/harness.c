@@ -107,6 +107,9 @@ int add_result(test_kernel *test, int value, kn_dtype dtype, int64_t count) {
 double value_at(const test_kernel *test, int buffer, int64_t index) {
     const kn_dtype dtype = test->buffers[buffer].dtype;
     if (dtype == KN_F32) return ((const float *)test->data[buffer])[index];
+    if (dtype == KN_U8) return ((const uint8_t *)test->data[buffer])[index];
+    if (dtype == KN_I8) return ((const int8_t *)test->data[buffer])[index];
+    if (dtype == KN_BF16) return kn_bf16_to_f32(((const uint16_t *)test->data[buffer])[index]);
     if (dtype == KN_F64) return ((const double *)test->data[buffer])[index];
     double value;
     kn_convert(&value, KN_F64,
@@ -123,14 +126,14 @@ int64_t address_of(const kn_access *access, int64_t position) {
     return address;
 }
 
-static void run(test_kernel *test, const kn_isa *isa, int threads) {
+static void run(test_kernel *test, const kn_processor *processor, int threads) {
     uint8_t sizes[KN_DTYPE_COUNT] = {0};
     for (int dtype = KN_BOOL; dtype < KN_DTYPE_COUNT; dtype++)
         sizes[dtype] = (uint8_t)kn_dtype_size((kn_dtype)dtype);
     kn_lone_program lone;
     test->kernel.parameter_count = KN_COUNT_OF(test->parameters);
     kn_lone_program_init(&lone, &test->kernel, sizes, 1);
-    void *device = (void *)isa, *executable, *workspace;
+    void *device = (void *)processor, *executable, *workspace;
     size_t bytes;
     assert_ok(kn_set_threads(threads));
     assert_ok(kn_cpu_backend.prepare(device, &lone.program, &executable, &bytes));
@@ -184,13 +187,21 @@ static bool have_same_bits(const char *a, const char *b, size_t bytes) {
     return memcmp(a, b, bytes) == 0;
 }
 
+/* Only such kernels use the optional instructions. */
+static bool has_encoded_operands(const test_kernel *test) {
+    const kn_kernel *kernel = &test->kernel;
+    return kn_is_product(kernel) &&
+           (kernel->encoded.quantized_bits || kn_dtype_size(kernel->product_dtype) < 4);
+}
+
 void run_and_check(test_kernel *test, void (*check)(const test_kernel *test, const void *context),
                    const void *context) {
     static const int more_threads[] = {2, 3, 7};
-    const kn_isa *isas[KN_MAX_ISAS];
-    const int isa_count = kn_list_isas(isas);
+    const kn_processor *isas[KN_MAX_PROCESSORS];
+    const int isa_count = kn_list_processors(isas);
     char *before = snapshot(test);
     for (int i = 0; i < isa_count; i++) {
+        if (isas[i]->features && !has_encoded_operands(test)) continue;
         restore(test, before);
         run(test, isas[i], 1);
         check(test, context);

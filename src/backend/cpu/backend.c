@@ -1,5 +1,5 @@
 /* The CPU back end's entry points (kn_cpu_backend): plans each kernel of a program, and runs them
- * in order. Its device is just the table of micro-kernels for the chosen instruction set. */
+ * in order. Its device is just the chosen kn_processor. */
 #include "kernel/backend.h"
 
 #include "backend/cpu/kernel.h"
@@ -30,20 +30,20 @@ typedef struct executable {
 } executable;
 
 static kn_status cpu_enumerate(kn_adapter adapters[KN_MAX_ADAPTERS], int *count) {
-    const kn_isa *isa;
-    KN_TRY(kn_choose_isa(&isa));
+    const kn_processor *processor;
+    KN_TRY(kn_choose_processor(&processor));
     adapters[0] = (kn_adapter){.speed_class = 1};
-    snprintf(adapters[0].description, sizeof adapters[0].description, "CPU, %s kernels", isa->name);
+    snprintf(adapters[0].description, sizeof adapters[0].description, "CPU, %s kernels", processor->name);
     *count = 1;
     return KN_OK;
 }
 
 static kn_status cpu_open(int adapter, void **device, kn_limits *limits) {
     (void)adapter;
-    const kn_isa *isa;
-    KN_TRY(kn_choose_isa(&isa));
+    const kn_processor *processor;
+    KN_TRY(kn_choose_processor(&processor));
     const int bindings = kn_max_bindings();
-    *device = (void *)isa;
+    *device = (void *)processor;
     *limits =
         (kn_limits){.max_bindings = bindings ? KN_MIN(bindings, KN_MAX_BUFFERS) : KN_MAX_BUFFERS,
                     .max_argument_bytes = SIZE_MAX,
@@ -52,7 +52,9 @@ static kn_status cpu_open(int adapter, void **device, kn_limits *limits) {
                     .max_positions = INT64_MAX,
                     .alignment = KN_ALIGNMENT,
                     .max_row_extent = MAX_ROW_EXTENT,
-                    .max_row_reductions = 8};
+                    .max_row_reductions = 8,
+                    .narrow_products = processor->features & KN_HAS_BF16_DOTS ? 1U << KN_BF16 : 0,
+                    .has_encoded_operands = true};
     for (int dtype = KN_BOOL; dtype < KN_DTYPE_COUNT; dtype++)
         limits->storage_bytes[dtype] = (uint8_t)kn_dtype_size((kn_dtype)dtype);
     return KN_OK;
@@ -125,13 +127,14 @@ static kn_status cpu_prepare(void *device, const kn_program *program, void **pre
     self->program = program;
     self->plan_count = program->kernel_count;
     self->is_written = (bool *)(self->plans + self->plan_count);
+    const kn_processor *processor = device;
     const int max_threads = kn_threads();
     size_t threads = 1;
     uint64_t shared_bytes = 0;
     for (int i = 0; i < program->kernel_count; i++) {
         kn_cpu_kernel *plan = &self->plans[i];
         *plan = (kn_cpu_kernel){
-            .kernel = &program->kernels[i], .isa = device, .max_threads = max_threads};
+            .kernel = &program->kernels[i], .isa = processor->isa, .features = processor->features, .max_threads = max_threads};
         const kn_status status = plan_kernel(plan);
         if (status != KN_OK) {
             cpu_discard(device, self);

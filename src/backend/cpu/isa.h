@@ -3,8 +3,8 @@
 #ifndef KILN_BACKEND_CPU_ISA_H
 #define KILN_BACKEND_CPU_ISA_H
 
+#include "backend/cpu/gemm.h"
 #include "backend/cpu/step.h"
-#include "base/dtype.h"
 
 /* A copy of a grid of elements of `size` bytes. Strides are in elements. */
 typedef struct kn_grid {
@@ -22,52 +22,20 @@ typedef struct kn_cpu_view {
     size_t size;
 } kn_cpu_view;
 
-/* The most rows of a GEMM that a micro-kernel holds in registers. */
-#define KN_MAX_STRIP 8
-
-#define KN_MAX_FETCHED_BUFFERS 4
-
-/* The same rows of a few buffers, which are prefetched little by little. */
-typedef struct kn_lookahead {
-    const char *buffers[KN_MAX_FETCHED_BUFFERS];
-    int count;
-    int64_t rows, row_stride, row_bytes, lines_each;
-    int64_t row, done; /* where the present row starts, and its bytes so far */
-} kn_lookahead;
-
-/* The work of one call of the GEMM micro-kernel:
- *   c[i][j] = sum over p of a[row_offsets[i] + depth_offsets[p]] * b[p][j], in the order of p.
- * There are no edges: `row_offsets` and `c` have room for KN_MAX_STRIP more rows, and `b` and `c`
- * for whole vectors. `b` is cut into panels of kn_isa.panel_vectors vectors. */
-typedef struct kn_product_block {
-    const float *a, *b;
-    float *c;
-    const int64_t *row_offsets, *depth_offsets;
-    int64_t b_row_stride, b_panel_stride, c_row_stride;
-    int64_t rows, vectors, depth;
-    int strip;           /* rows at a time: kn_strip_rows */
-    bool adds_to_c;      /* rather than overwriting it */
-    kn_lookahead *ahead; /* or NULL; `multiply` advances it once for each strip and panel */
-} kn_product_block;
-
 /* y[i][j] = sum over p of x[i][p] * matrix[p][j]. Each has a dense axis, and a stride for the
- * other. */
+ * other. For a matrix of floats, x and y are f32. For one of bytes, x is i16, y is i32, and the
+ * zero point of column j, at j * zero_stride, is taken off. */
 typedef struct kn_matvec_block {
-    const float *x, *matrix;
+    const char *x, *matrix, *zeros;
     float *y;
-    int64_t x_stride, stride, y_stride;
+    int64_t x_stride, stride, y_stride, zero_stride;
     int64_t rows, columns, depth;
+    /* Of a quantized matrix, whose x is as round_groups left it. */
+    const float *x_scales, *scales;
+    int64_t blocks; /* in the depth */
 } kn_matvec_block;
 
-/* y[i][j] = the product of row i of x, as round_groups left it, and row j of a quantized matrix. */
-typedef struct kn_quantized_block {
-    const int16_t *x;
-    const int8_t *bytes;
-    const float *x_scales, *scales;
-    float *y;
-    int64_t rows, columns, depth, block, blocks, y_stride;
-    int bits;
-} kn_quantized_block;
+typedef void kn_matvec_function(const kn_matvec_block *block);
 
 /* Winograd's F(4x4, 3x3) makes a 4x4 tile of results from a 6x6 patch of pixels and the kernel's
  * 3x3 taps. Each of those squares is transformed into 36 points. */
@@ -161,7 +129,6 @@ typedef enum kn_compound {
 } kn_compound;
 
 struct kn_isa {
-    const char *name;
     int lanes, panel_vectors;
 
     /* By op; NULL where there is no vector form. Bool uses the i32 forms. */
@@ -170,7 +137,7 @@ struct kn_isa {
     kn_step_function *select, *select_long, *random;
     kn_step_function *gather_words; /* of 32 bits, and not guarded */
     kn_step_function *load_bytes;   /* bool or u8, widened */
-    /* Casts among bool, i32, u32 and f32, and between i32 and i64; NULL for any other. */
+    /* Casts among bool, i32, u32 and f32, and of i64 to and from i32 and f32; else NULL. */
     kn_step_function *(*find_cast)(kn_dtype to, kn_dtype from);
     /* Between a storage type and its compute type; NULL where the two are the same. */
     kn_step_function *widen[KN_DTYPE_COUNT], *narrow[KN_DTYPE_COUNT];
@@ -192,11 +159,14 @@ struct kn_isa {
     /* For a few columns, which `vectors` counts singly, so vectors run along the depth instead:
      * b[p][j] is at p + j * depth, and each vector's worth of depth offsets is consecutive. */
     void (*multiply_narrow)(const kn_product_block *block);
-    /* For a matrix that is dense along p, and along j. */
-    void (*matvec_by_dots)(const kn_matvec_block *block);
-    void (*matvec_by_rows)(const kn_matvec_block *block);
+    const kn_gemm *const *gemms; /* NULL after the last */
+    kn_recode_function *recode[KN_ENCODING_COUNT][KN_ENCODING_COUNT]; /* to, from */
+    void (*interleave)(const kn_interleaving *interleaving);
+    void (*add_integer_terms)(const kn_integer_terms *terms);
+    /* By the matrix's encoding, for one that is dense along p, along j, and quantized; or NULL. */
+    kn_matvec_function *matvec_by_dots[KN_ENCODING_COUNT], *matvec_by_rows[KN_ENCODING_COUNT],
+        *matvec_by_groups[KN_ENCODING_COUNT];
     void (*round_groups)(int16_t *to, float *scales, const float *x, int64_t groups, int bits);
-    void (*multiply_quantized)(const kn_quantized_block *block);
     /* to[strip][p][i] = a[strip's row i, p], for the block's rows. */
     void (*pack_strips)(float *to, const kn_product_block *block);
 
@@ -237,13 +207,20 @@ static inline int kn_strip_rows(const kn_isa *isa, int64_t vectors) {
 
 extern const kn_isa kn_isa_portable, kn_isa_avx2, kn_isa_avx512;
 
-#define KN_MAX_ISAS 3
+/* What KILN_CPU_ISA names: a table, and which of its optional instructions may run. */
+typedef struct kn_processor {
+    const char *name;
+    const kn_isa *isa;
+    unsigned features;
+} kn_processor;
 
-/* Those that this processor runs, slowest first. Returns their number. */
-int kn_list_isas(const kn_isa *isas[KN_MAX_ISAS]);
+#define KN_MAX_PROCESSORS 7
+
+/* Those that this machine can stand for, slowest first. Returns their number. */
+int kn_list_processors(const kn_processor *processors[KN_MAX_PROCESSORS]);
 
 /* The fastest one that KILN_CPU_ISA allows. */
-kn_status kn_choose_isa(const kn_isa **isa);
+kn_status kn_choose_processor(const kn_processor **processor);
 
 /* Returns the mode to give to kn_restore_float_mode. Kernels round to nearest, trap on
  * nothing, and take denormals as zero. */

@@ -4,13 +4,8 @@
 #define LANES 4
 
 #if defined(__aarch64__)
-#define ISA_NAME "neon"
 #define PANEL_VECTORS 4 /* it has 32 registers */
-#elif defined(__wasm_simd128__)
-#define ISA_NAME "simd128"
-#define PANEL_VECTORS 2
 #else
-#define ISA_NAME "portable"
 #define PANEL_VECTORS 2
 #endif
 

@@ -18,8 +18,12 @@ kn_status kn_plan_program(kn_cpu_kernel *plan, int64_t tile) {
     return KN_OK;
 }
 
+int kn_threads_for(double cycles, int most) {
+    return (int)KN_MAX(1, KN_MIN(most, cycles / MIN_THREAD_CYCLES));
+}
+
 int kn_plan_threads(kn_cpu_kernel *plan, double cycles) {
-    const int threads = (int)KN_MAX(1, KN_MIN(plan->max_threads, cycles / MIN_THREAD_CYCLES));
+    const int threads = kn_threads_for(cycles, plan->max_threads);
     plan->threads = KN_MAX(plan->threads, threads);
     return threads;
 }

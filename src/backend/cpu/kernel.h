@@ -24,6 +24,7 @@ typedef struct kn_reduce_plan {
 struct kn_cpu_kernel {
     const kn_kernel *kernel;
     const kn_isa *isa;
+    unsigned features; /* of kn_cpu_feature */
     void (*run)(kn_cpu_launch *launch);
     kn_vector_program program;
     int max_threads;      /* kn_threads() when it was prepared */
@@ -68,7 +69,7 @@ typedef struct kn_cpu_claimant {
     kn_status (*plan)(kn_cpu_kernel *plan);
 } kn_cpu_claimant;
 
-extern const kn_cpu_claimant kn_cpu_custom, kn_cpu_sort, kn_cpu_scan, kn_cpu_quantized_product;
+extern const kn_cpu_claimant kn_cpu_custom, kn_cpu_sort, kn_cpu_scan;
 extern const kn_cpu_claimant kn_cpu_attention, kn_cpu_attention_gradient, kn_cpu_taps;
 extern const kn_cpu_claimant kn_cpu_grouped_product;
 
@@ -86,7 +87,8 @@ static inline char *kn_claim_data(const kn_cpu_launch *launch, int index) {
 /* Builds the kernel's vector program, and reserves its registers. */
 kn_status kn_plan_program(kn_cpu_kernel *plan, int64_t tile);
 
-/* How many threads work of about `cycles` deserves. Raises the plan's `threads` to that. */
+/* How many threads work of about `cycles` deserves. The second raises the plan's `threads` to that. */
+int kn_threads_for(double cycles, int most);
 int kn_plan_threads(kn_cpu_kernel *plan, double cycles);
 
 /* How many of `count` items make a task, when all of them cost `cycles`. */

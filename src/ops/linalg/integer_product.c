@@ -3,6 +3,7 @@
 #include "ops/linalg/integer_product.h"
 
 #include "ops/spatial/conv.h"
+#include "runtime/device.h"
 
 #include <math.h>
 
@@ -11,9 +12,9 @@
 
 enum { LEFT, RIGHT, LEFT_ZERO, RIGHT_ZERO };
 
-static kn_tensor centred(kn_tensor x, kn_tensor zero) {
-    x = kn_cast(x, KN_F32);
-    return kn_is_absent(zero) ? x : kn_sub(x, kn_cast(zero, KN_F32));
+static kn_tensor centred(kn_tensor x, kn_tensor zero, kn_dtype dtype) {
+    x = kn_cast(x, dtype);
+    return kn_is_absent(zero) ? x : kn_sub(x, kn_cast(zero, dtype));
 }
 
 /* `conv` is the attributes of a convolution with a result of `shape`, or NULL for a matmul. */
@@ -43,8 +44,8 @@ static kn_tensor emulated(const emulation *how, kn_tensor a, kn_tensor b) {
 
 static kn_tensor emulated_matmul(const kn_tensor operands[4]) {
     return emulated(&(emulation){.terms = kn_tensor_size(operands[LEFT], -1)},
-                    centred(operands[LEFT], operands[LEFT_ZERO]),
-                    centred(operands[RIGHT], operands[RIGHT_ZERO]));
+                    centred(operands[LEFT], operands[LEFT_ZERO], KN_F32),
+                    centred(operands[RIGHT], operands[RIGHT_ZERO], KN_F32));
 }
 
 static kn_tensor input_of(const kn_composite_call *call, int index) {
@@ -69,8 +70,13 @@ static void decompose_conv(const kn_composite_call *call, kn_tensor *outputs) {
     emulation how = {.conv = attributes, .terms = conv_terms(&taps)};
     kn_tensor zero = input_of(call, RIGHT_ZERO);
     if (!kn_is_absent(zero)) zero = kn_reshape(zero, (kn_shape){taps.rank, {-1, 1, 1, 1, 1}});
+    /* In f32 the CPU might use Winograd's transforms, which are not exact. */
+    const kn_node *node = kn_input("kn_integer_conv", x);
+    const bool may_round =
+        node && attributes[KN_CONV_GROUPS] == 1 && kn_device_by_id(node->device)->backend->is_host;
+    const kn_dtype dtype = may_round ? KN_F64 : KN_F32;
     outputs[0] = kn_conv_result_shape("kn_integer_conv", &image, &taps, attributes, &how.shape)
-                     ? emulated(&how, centred(x, input_of(call, LEFT_ZERO)), centred(weight, zero))
+                     ? emulated(&how, centred(x, input_of(call, LEFT_ZERO), dtype), centred(weight, zero, dtype))
                      : kn_failed();
 }
 

@@ -7,7 +7,6 @@ static const kn_cpu_claimant *claimant_of(kn_claim_kind kind) {
     case KN_CLAIM_ATTENTION: return &kn_cpu_attention;
     case KN_CLAIM_ATTENTION_GRADIENT: return &kn_cpu_attention_gradient;
     case KN_CLAIM_CUSTOM: return &kn_cpu_custom;
-    case KN_CLAIM_QUANTIZED_PRODUCT: return &kn_cpu_quantized_product;
     case KN_CLAIM_GROUPED_MATMUL:
     case KN_CLAIM_GROUPED_OUTER_PRODUCT: return &kn_cpu_grouped_product;
     case KN_CLAIM_SORT: return &kn_cpu_sort;

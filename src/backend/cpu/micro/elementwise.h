@@ -113,6 +113,18 @@ STEP(u32_lt, words, 2, (A < B))
 STEP(u32_le, words, 2, (A <= B))
 STEP(u32_shr, words, 2, ((A >> (B & 31)) & (words)(B < 32)))
 
+/* Toward zero, and INT32_MIN where that is out of range. */
+INLINE ints truncated(floats x) {
+#ifdef X86
+    return (ints)X86(cvttps_epi32)(x);
+#else
+    return __builtin_convertvector(pick(magnitude(x) < 0x1p31F, x, splat(-0x1p31F)), ints);
+#endif
+}
+
+STEP(i32_from_f32, floats, 1, truncated(A))
+STEP(u32_from_f32, floats, 1,
+     pick_ints(A >= 0x1p31F, truncated(A - 0x1p31F) ^ SIGN_BIT, truncated(A)))
 STEP(word_copy, words, 1, A)
 STEP(bool_from_f32, floats, 1, (A != 0))
 STEP(bool_from_word, words, 1, (A != 0))
@@ -127,6 +139,7 @@ static kn_step_function *find_cast(kn_dtype to, kn_dtype from) {
     if (to == KN_BOOL && from_word) return bool_from_word;
     if (to_word && from == KN_BOOL) return word_from_bool;
     if (to_word && from_word) return word_copy;
+    if (to_word && from == KN_F32) return to == KN_I32 ? i32_from_f32 : u32_from_f32;
     if (to == KN_F32 && from == KN_BOOL) return f32_from_bool;
     if (to == KN_F32 && from_word) return from == KN_I32 ? f32_from_i32 : f32_from_u32;
     return NULL;

@@ -37,12 +37,21 @@ LONG_STEP(i64_le, int32_t, 2, X <= Y ? -1 : 0)
 LONG_STEP(long_select, int64_t, 3, pick_long(ELEMENT(int32_t, 0), Y, ELEMENT(int64_t, 2)))
 LONG_STEP(i64_from_i32, int64_t, 1, ELEMENT(int32_t, 0))
 LONG_STEP(i32_from_i64, uint32_t, 1, X)
+LONG_STEP(f32_from_i64, float, 1, X)
+
+INLINE int64_t truncated_long(float x) {
+    return (int64_t)(fabsf(x) < 0x1p63F ? x : -0x1p63F);
+}
+
+LONG_STEP(i64_from_f32, int64_t, 1, truncated_long(ELEMENT(float, 0)))
 
 #undef X
 #undef Y
 
 static kn_step_function *find_any_cast(kn_dtype to, kn_dtype from) {
     if (to == KN_I64 && from == KN_I32) return i64_from_i32;
+    if (to == KN_I64 && from == KN_F32) return i64_from_f32;
+    if (to == KN_F32 && from == KN_I64) return f32_from_i64;
     return to == KN_I32 && from == KN_I64 ? i32_from_i64 : find_cast(to, from);
 }
 

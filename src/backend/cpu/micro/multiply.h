@@ -1,39 +1,50 @@
-/* The f32 GEMM micro-kernels of matmul and convolution, which keep a tile of accumulators in
+/* The GEMM micro-kernels of matmul and convolution, which keep a tile of accumulators in
  * registers. The left operand is read through tables of offsets, so a convolution needs no
  * im2col. */
 #ifndef KILN_BACKEND_CPU_MICRO_MULTIPLY_H
 #define KILN_BACKEND_CPU_MICRO_MULTIPLY_H
 
-#include "backend/cpu/micro/vector.h"
+#include "backend/cpu/micro/dots.h"
 
 #define LINE_FLOATS (KN_ALIGNMENT / 4)
 #define PACK_AHEAD 6
 #define DEPTH_AT_ONCE 4
 
-INLINE void add_products(floats sums[][PANEL_VECTORS], const float *const *a, int64_t offset,
-                         const float *b, const int rows, const int vectors,
-                         const bool channelwise) {
+/* For depthwise convolutions: a dot_kind whose left operand is a vector. */
+#define CHANNELWISE ((dot_kind)-1)
+
+typedef floats tile_sums[KN_MAX_STRIP][PANEL_VECTORS];
+
+INLINE void add_products(tile_sums sums, const float *const *a, int64_t offset, const float *b,
+                         const int rows, const int vectors, const dot_kind kind) {
     floats right[PANEL_VECTORS];
     UNROLLED for (int j = 0; j < vectors; j++) right[j] = ((const floats *)b)[j];
     UNROLLED for (int i = 0; i < rows; i++) {
-        const floats left = channelwise ? *(const floats *)(a[i] + offset) : splat(a[i][offset]);
+        const floats left = kind == CHANNELWISE ? *(const floats *)(a[i] + offset)
+                            : kind == DOT_F32   ? splat(a[i][offset])
+                                                : splat_word(a[i] + offset);
         UNROLLED for (int j = 0; j < vectors; j++) {
-            sums[i][j] = accumulate(left, right[j], sums[i][j]);
+            sums[i][j] = add_dots(left, right[j], sums[i][j], kind == CHANNELWISE ? DOT_F32 : kind);
         }
     }
 }
 
-/* `rows`, `vectors` and `channelwise` are constants, so that the sums stay in registers. */
+INLINE const float *panel_of(const kn_product_block *block, int64_t vector) {
+    return block->b + (size_t)vector / PANEL_VECTORS * block->b_panel_stride +
+           (size_t)vector % PANEL_VECTORS * LANES;
+}
+
+/* `rows`, `vectors` and `kind` are constants, so that the sums stay in registers. */
 INLINE void multiply_tile(const kn_product_block *block, int64_t row, int64_t vector,
-                          const int rows, const int vectors, const bool channelwise) {
+                          const int rows, const int vectors, const dot_kind kind) {
+    const bool channelwise = kind == CHANNELWISE;
     const float *a[KN_MAX_STRIP];
-    floats sums[KN_MAX_STRIP][PANEL_VECTORS];
+    tile_sums sums;
     UNROLLED for (int i = 0; i < rows; i++) {
         a[i] = block->a + block->row_offsets[row + i] + (channelwise ? vector * LANES : 0);
         UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] = (floats){0};
     }
-    const float *b = block->b + (size_t)vector / PANEL_VECTORS * block->b_panel_stride +
-                     (size_t)vector % PANEL_VECTORS * LANES;
+    const float *b = panel_of(block, vector);
     const int64_t b_stride = block->b_row_stride;
     const int64_t *offset = block->depth_offsets, *end = offset + block->depth;
     const int64_t c_stride = block->c_row_stride;
@@ -48,14 +59,20 @@ INLINE void multiply_tile(const kn_product_block *block, int64_t row, int64_t ve
     const bool is_whole = rows == 6 && vectors == PANEL_VECTORS;
     for (; is_whole && end - offset >= DEPTH_AT_ONCE; offset += DEPTH_AT_ONCE) {
         UNROLLED for (int p = 0; p < DEPTH_AT_ONCE; p++, b += b_stride)
-            add_products(sums, a, offset[p], b, rows, vectors, channelwise);
+            add_products(sums, a, offset[p], b, rows, vectors, kind);
     }
     for (; offset < end; offset++, b += b_stride)
-        add_products(sums, a, *offset, b, rows, vectors, channelwise);
+        add_products(sums, a, *offset, b, rows, vectors, kind);
+    const bool are_floats = channelwise || kind == DOT_F32 || kind == DOT_BF16;
     if (block->adds_to_c) {
         UNROLLED for (int i = 0; i < rows; i++) {
-            UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] +=
-                ((floats *)(c + i * c_stride))[j];
+            UNROLLED for (int j = 0; j < vectors; j++) {
+                const floats before = ((floats *)(c + i * c_stride))[j];
+                if (are_floats)
+                    sums[i][j] += before;
+                else
+                    sums[i][j] = (floats)((words)sums[i][j] + (words)before);
+            }
         }
     }
     UNROLLED for (int i = 0; i < rows; i++) {
@@ -63,66 +80,99 @@ INLINE void multiply_tile(const kn_product_block *block, int64_t row, int64_t ve
     }
 }
 
-typedef void tile_function(const kn_product_block *block, int64_t row, int64_t vector);
-
-#define TILE(rows, vectors)                                                                        \
-    static void tile_##rows##_##vectors(const kn_product_block *block, int64_t row,                \
-                                        int64_t vector) {                                          \
-        multiply_tile(block, row, vector, rows, vectors, false);                                   \
+/* The same for quantized operands, whose rows are dense. The registers hold one group's integer
+ * sums, which are then scaled and added to `c`. */
+INLINE void multiply_groups(const kn_product_block *block, int64_t row, int64_t vector,
+                            const int rows, const int vectors, const dot_kind kind) {
+    const int64_t first = block->depth_offsets[0], end = first + block->depth;
+    const int64_t b_stride = block->b_row_stride, c_stride = block->c_row_stride;
+    const float *a[KN_MAX_STRIP], *b = panel_of(block, vector);
+    const floats *b_scales = (const floats *)block->b_scales + vector;
+    float *c = block->c + row * c_stride + vector * LANES;
+    UNROLLED for (int i = 0; i < rows; i++) {
+        a[i] = block->a + block->row_offsets[row + i];
+        UNROLLED for (int j = 0; j < vectors; j++) {
+            if (!block->adds_to_c) ((floats *)(c + i * c_stride))[j] = (floats){0};
+        }
     }
-#define TILES(vectors) TILE(2, vectors) TILE(4, vectors) TILE(6, vectors)
-
-TILES(1)
-TILES(2)
-TILE(8, 1)
-#if PANEL_VECTORS == 4
-TILES(3)
-TILES(4)
-TILE(8, 2)
-#endif
-
-/* By vectors, then by pairs of rows. */
-static tile_function *const tiles[PANEL_VECTORS][KN_MAX_STRIP / 2] = {
-    {tile_2_1, tile_4_1, tile_6_1, tile_8_1},
-#if PANEL_VECTORS == 4
-    {tile_2_2, tile_4_2, tile_6_2, tile_8_2},
-    {tile_2_3, tile_4_3, tile_6_3},
-    {tile_2_4, tile_4_4, tile_6_4},
-#else
-    {tile_2_2, tile_4_2, tile_6_2},
-#endif
-};
-
-INLINE void look_ahead(kn_lookahead *ahead) {
-    for (int64_t line = 0; line < ahead->lines_each && ahead->rows; line++) {
-        for (int i = 0; i < ahead->count; i++)
-            __builtin_prefetch(ahead->buffers[i] + ahead->row + ahead->done, 0, 2);
-        ahead->done += KN_ALIGNMENT;
-        if (ahead->done < ahead->row_bytes) continue;
-        ahead->done = 0;
-        ahead->row += ahead->row_stride;
-        ahead->rows--;
+    for (int64_t group = first; group < end; group += KN_GROUP_WORDS, b_scales += block->vectors) {
+        tile_sums sums;
+        UNROLLED for (int i = 0; i < rows; i++) {
+            UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] = (floats){0};
+        }
+        _Pragma("GCC unroll 1") for (int64_t p = group; p < group + KN_GROUP_WORDS; p += 2) {
+            add_products(sums, a, p, b, rows, vectors, kind);
+            add_products(sums, a, p + 1, b + b_stride, rows, vectors, kind);
+            b += 2 * b_stride;
+        }
+        UNROLLED for (int i = 0; i < rows; i++) {
+            const floats a_scale =
+                splat(block->a_scales[(size_t)(a[i] - block->a + group) / KN_GROUP_WORDS]);
+            UNROLLED for (int j = 0; j < vectors; j++) {
+                floats *total = (floats *)(c + i * c_stride) + j;
+                *total = multiply_add(__builtin_convertvector((ints)sums[i][j], floats),
+                                      a_scale * b_scales[j], *total);
+            }
+        }
     }
 }
 
+typedef void tile_function(const kn_product_block *block, int64_t row, int64_t vector);
+
+/* By vectors, then by pairs of rows. */
+typedef tile_function *const tile_table[PANEL_VECTORS][KN_MAX_STRIP / 2];
+
 /* A strip of `a` stays in the L1 cache while the panels of `b` stream from L2. */
-static void multiply(const kn_product_block *block) {
+static void multiply_by_tiles(const kn_product_block *block, tile_table tiles) {
     for (int64_t row = 0, pairs; row < block->rows; row += 2 * pairs) {
         /* One pair alone has too few sums to keep busy, so 6 + 2 rows run as 4 + 4. */
         const int64_t left = (block->rows - row + 1) / 2, most = block->strip / 2;
         pairs = left == most + 1 ? most - 1 : KN_MIN(left, most);
         for (int64_t vector = 0; vector < block->vectors; vector += PANEL_VECTORS) {
             const int64_t vectors = KN_MIN(PANEL_VECTORS, block->vectors - vector);
-            if (block->ahead) look_ahead(block->ahead);
+            if (block->ahead) kn_look_ahead(block->ahead);
             tiles[vectors - 1][pairs - 1](block, row, vector);
         }
     }
 }
 
+// clang-format off
+#define TILE(name, tile, kind, rows, vectors) \
+    static void name##_##rows##_##vectors(const kn_product_block *block, int64_t row, \
+                                          int64_t vector) { \
+        tile(block, row, vector, rows, vectors, kind); \
+    }
+#define TILES(name, tile, kind, vectors) \
+    TILE(name, tile, kind, 2, vectors) TILE(name, tile, kind, 4, vectors) \
+    TILE(name, tile, kind, 6, vectors)
+#define TILE_NAMES(name, vectors) name##_2_##vectors, name##_4_##vectors, name##_6_##vectors
+
+#if PANEL_VECTORS == 4
+#define WIDE_TILES(name, tile, kind) \
+    TILE(name, tile, kind, 8, 2) TILES(name, tile, kind, 3) TILES(name, tile, kind, 4)
+#define WIDE_NAMES(name) \
+    {TILE_NAMES(name, 2), name##_8_2}, {TILE_NAMES(name, 3)}, {TILE_NAMES(name, 4)}
+#else
+#define WIDE_TILES(name, tile, kind)
+#define WIDE_NAMES(name) {TILE_NAMES(name, 2)}
+#endif
+
+/* Defines name##_multiply, with `tile` built for each size. */
+#define MULTIPLY(name, tile, kind) \
+    TILES(name, tile, kind, 1) TILE(name, tile, kind, 8, 1) TILES(name, tile, kind, 2) \
+    WIDE_TILES(name, tile, kind) \
+    static void name##_multiply(const kn_product_block *block) { \
+        static tile_table tiles = {{TILE_NAMES(name, 1), name##_8_1}, WIDE_NAMES(name)}; \
+        multiply_by_tiles(block, tiles); \
+    }
+// clang-format on
+
+MULTIPLY(f32, multiply_tile, DOT_F32)
+
 static void multiply_channelwise(const kn_product_block *block) {
     for (int64_t row = 0; row < block->rows; row += 5) {
         for (int64_t vector = 0; vector < block->vectors; vector++)
-            multiply_tile(block, row, vector, 5, 1, true);
+            multiply_tile(block, row, vector, 5, 1, CHANNELWISE);
     }
 }
 

@@ -1,13 +1,12 @@
-/* Matmul with a weight quantized to int8 or int4. Turning each weight into a float would cost more
+/* GEMV with a weight quantized to int8 or int4. Turning each weight into a float would cost more
  * than reading it from memory, so x is quantized to 16-bit integers instead, with a scale for each
  * group. That errs a hundredth as much as int8 weights do. */
 #ifndef KILN_BACKEND_CPU_MICRO_QUANTIZED_H
 #define KILN_BACKEND_CPU_MICRO_QUANTIZED_H
 
 #include "backend/cpu/micro/matvec.h"
+#include "backend/cpu/micro/recode.h"
 
-#define GROUP KN_QUANTIZED_GROUP
-#define GROUP_VECTORS (GROUP / (2 * SHORT_LANES))
 #define QUANTIZED_ROWS 4
 
 /* With so much work for each byte, the hardware prefetcher does not look far enough ahead. */
@@ -37,30 +36,22 @@ static void round_groups(int16_t *to, float *scales, const float *x, int64_t gro
     }
 }
 
-/* One vector of a group's integers. */
-INLINE i16s unpack(const int8_t *group, int64_t vector, const int bits) {
-    const int half = GROUP_VECTORS / 2;
-    const i16s bytes = load_i8(group + (bits == 8 ? vector : vector % half) * 2 * SHORT_LANES);
-    if (bits == 8) return bytes;
-    return vector < half ? (i16s)((u16s)bytes << 12) >> 12 : bytes >> 4;
-}
-
 /* The tile's columns lie far apart, as the streams of matvec.h do. */
-INLINE void quantized_tile(const kn_quantized_block *block, int64_t row, int64_t column,
+INLINE void quantized_tile(const kn_matvec_block *block, int64_t row, int64_t column,
                            const int rows, const int columns, const int bits) {
-    const int64_t depth = block->depth, groups = depth / GROUP, block_groups = block->block / GROUP,
+    const int64_t depth = block->depth, groups = depth / GROUP, block_groups = groups / block->blocks,
                   part = kn_ceil_div(block->columns, columns), group_bytes = GROUP * bits / 8;
     const int16_t *x[QUANTIZED_ROWS];
     const float *x_scales[QUANTIZED_ROWS], *scales[STREAMS];
     const int8_t *bytes[STREAMS];
     short_floats sums[QUANTIZED_ROWS][STREAMS] = {0};
     UNROLLED for (int i = 0; i < rows; i++) {
-        x[i] = block->x + KN_MIN(row + i, block->rows - 1) * depth;
+        x[i] = (const int16_t *)block->x + KN_MIN(row + i, block->rows - 1) * depth;
         x_scales[i] = block->x_scales + KN_MIN(row + i, block->rows - 1) * groups;
     }
     UNROLLED for (int j = 0; j < columns; j++) {
         const int64_t line = KN_MIN(column + j * part, block->columns - 1);
-        bytes[j] = block->bytes + line * groups * group_bytes;
+        bytes[j] = (const int8_t *)block->matrix + line * groups * group_bytes;
         scales[j] = block->scales + line * block->blocks;
     }
     for (int64_t group = 0, scale = -1, end = 0; group < groups; group++) {
@@ -90,7 +81,7 @@ INLINE void quantized_tile(const kn_quantized_block *block, int64_t row, int64_t
     }
 }
 
-INLINE void multiply_quantized_of(const kn_quantized_block *block, const int bits) {
+INLINE void multiply_quantized_of(const kn_matvec_block *block, const int bits) {
     int64_t row = 0;
     for (; row + 2 < block->rows; row += QUANTIZED_ROWS) {
         for (int64_t column = 0; 2 * column < block->columns; column++)
@@ -102,11 +93,12 @@ INLINE void multiply_quantized_of(const kn_quantized_block *block, const int bit
     }
 }
 
-static void multiply_quantized(const kn_quantized_block *block) {
-    if (block->bits == 8)
-        multiply_quantized_of(block, 8);
-    else
-        multiply_quantized_of(block, 4);
+static void i8_by_groups(const kn_matvec_block *block) {
+    multiply_quantized_of(block, 8);
+}
+
+static void i4_by_groups(const kn_matvec_block *block) {
+    multiply_quantized_of(block, 4);
 }
 
 #endif

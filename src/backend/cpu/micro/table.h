@@ -1,5 +1,5 @@
 /* Builds one instruction set's kn_isa from all the micro-kernels. The including isa_*.c defines
- * ISA_TABLE, ISA_NAME, LANES and PANEL_VECTORS. */
+ * ISA_TABLE, LANES and PANEL_VECTORS. */
 #ifndef KILN_BACKEND_CPU_MICRO_TABLE_H
 #define KILN_BACKEND_CPU_MICRO_TABLE_H
 
@@ -7,9 +7,9 @@
 #include "backend/cpu/micro/elementwise.h"
 #include "backend/cpu/micro/fetch.h"
 #include "backend/cpu/micro/fold.h"
+#include "backend/cpu/micro/gemms.h"
 #include "backend/cpu/micro/longs.h"
 #include "backend/cpu/micro/matvec.h"
-#include "backend/cpu/micro/multiply.h"
 #include "backend/cpu/micro/quantized.h"
 #include "backend/cpu/micro/random.h"
 #include "backend/cpu/micro/softmax.h"
@@ -23,7 +23,6 @@
     [KN_OP_OR] = word_or, [KN_OP_XOR] = word_xor, [KN_OP_SHL] = word_shl
 
 const kn_isa ISA_TABLE = {
-    .name = ISA_NAME,
     .lanes = LANES,
     .panel_vectors = PANEL_VECTORS,
     .f32 = {[KN_OP_NEG] = f32_neg, [KN_OP_ABS] = f32_abs, [KN_OP_SQRT] = f32_sqrt,
@@ -61,14 +60,27 @@ const kn_isa ISA_TABLE = {
     .read = read_view,
     .write = write_view,
     .list_addresses = list_addresses,
-    .multiply = multiply,
+    .multiply = f32_multiply,
     .multiply_channelwise = multiply_channelwise,
     .multiply_by_dots = multiply_by_dots,
     .multiply_narrow = multiply_narrow,
-    .matvec_by_dots = matvec_by_dots,
-    .matvec_by_rows = matvec_by_rows,
+    .gemms = gemms,
+    .recode = {[KN_AS_F32] = {[KN_AS_F32] = same_words, [KN_AS_F16] = f32_from_f16,
+                              [KN_AS_BF16] = f32_from_bf16},
+               [KN_AS_BF16] = {[KN_AS_BF16] = same_i16s},
+               [KN_AS_U8] = {[KN_AS_U8] = same_bytes, [KN_AS_I8] = shifted_bytes},
+               [KN_AS_I8] = {[KN_AS_U8] = shifted_bytes, [KN_AS_I8] = same_bytes},
+               [KN_AS_I16] = {[KN_AS_U8] = i16_from_u8, [KN_AS_I8] = i16_from_i8,
+                              [KN_AS_I4] = i16_from_i4}},
+    .interleave = interleave,
+    .add_integer_terms = add_integer_terms,
+    .matvec_by_dots = {[KN_AS_F32] = f32_by_dots, [KN_AS_F16] = f16_by_dots,
+                       [KN_AS_BF16] = bf16_by_dots, [KN_AS_U8] = u8_by_dots,
+                       [KN_AS_I8] = i8_by_dots},
+    .matvec_by_rows = {[KN_AS_F32] = f32_by_rows, [KN_AS_F16] = f16_by_rows,
+                       [KN_AS_BF16] = bf16_by_rows},
+    .matvec_by_groups = {[KN_AS_I8] = i8_by_groups, [KN_AS_I4] = i4_by_groups},
     .round_groups = round_groups,
-    .multiply_quantized = multiply_quantized,
     .pack_strips = pack_strips,
     .blend_rows = blend_rows,
     .max_rows = max_rows,

@@ -1,6 +1,6 @@
 /* The SIMD layer under the micro-kernels: vectors of LANES 32-bit elements, on GCC's vector
- * extensions. All intrinsics, and so all that differs between instruction sets, are in this
- * file. */
+ * extensions. What differs between instruction sets is in this file, and for dot products in
+ * dots.h and gemms.h. */
 #ifndef KILN_BACKEND_CPU_MICRO_VECTOR_H
 #define KILN_BACKEND_CPU_MICRO_VECTOR_H
 
@@ -37,6 +37,7 @@ typedef float floats VECTOR_OF(4 * LANES);
 typedef double doubles VECTOR_OF(8 * LANES);
 typedef int32_t ints VECTOR_OF(4 * LANES);
 typedef uint32_t words VECTOR_OF(4 * LANES);
+typedef int16_t wide_i16s VECTOR_OF(4 * LANES);
 typedef uint64_t longs VECTOR_OF(4 * LANES);
 
 /* Copies and reductions use at most 8 lanes, since their runs are often that short. */
@@ -135,6 +136,19 @@ INLINE float sum_of_lanes(floats x) {
     float total = 0;
     UNROLLED for (int i = 0; i < SHORT_LANES; i += 2) total += sums[i] + sums[i + 1];
     return total;
+}
+
+INLINE uint32_t sum_of_words(words x) {
+#if LANES == 16
+    short_words sums = (short_words)_mm512_castsi512_si256((__m512i)x) +
+                       (short_words)_mm512_extracti64x4_epi64((__m512i)x, 1);
+#else
+    short_words sums = x;
+#endif
+#if SHORT_LANES == 8
+    sums += (short_words)_mm256_permute2x128_si256((__m256i)sums, (__m256i)sums, 1);
+#endif
+    return (sums[0] + sums[2]) + (sums[1] + sums[3]);
 }
 
 /* Both give `x` if either is NaN. */
@@ -288,6 +302,31 @@ INLINE floats load_f16(const uint16_t *from) {
 #else
     return (floats){kn_f16_to_f32(from[0]), kn_f16_to_f32(from[1]), kn_f16_to_f32(from[2]),
                     kn_f16_to_f32(from[3])};
+#endif
+}
+
+INLINE floats load_bf16(const uint16_t *from) {
+#if LANES == 16
+    return (floats)((words)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)from)) << 16);
+#elif LANES == 8
+    return (floats)((words)_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)from)) << 16);
+#else
+    typedef uint16_t narrow VECTOR_OF(2 * LANES);
+    return (floats)(__builtin_convertvector(*(const narrow *)from, words) << 16);
+#endif
+}
+
+/* 2 * LANES bytes, as 16-bit integers. */
+INLINE wide_i16s load_wide_bytes(const char *from, const bool is_signed) {
+#if LANES == 16
+    const __m256i bytes = _mm256_loadu_si256((const void *)from);
+    return (wide_i16s)(is_signed ? _mm512_cvtepi8_epi16(bytes) : _mm512_cvtepu8_epi16(bytes));
+#elif LANES == 8
+    const __m128i bytes = _mm_loadu_si128((const void *)from);
+    return (wide_i16s)(is_signed ? _mm256_cvtepi8_epi16(bytes) : _mm256_cvtepu8_epi16(bytes));
+#else
+    const i16s bytes = load_i8((const int8_t *)from);
+    return bytes & (int16_t)(is_signed ? -1 : 0xFF);
 #endif
 }
 

@@ -51,14 +51,14 @@ void kn_contraction_clear(kn_contraction *c) {
 static bool suits_dots(const kn_contraction *c, size_t size) {
     const bool a_is_dense = c->a_depth.rank == 1 && c->a_depth.stride[0] == 1;
     const bool b_is_dense = c->b_depth.rank == 1 && c->b_depth.stride[0] == 1;
-    return size == 4 && !c->is_channelwise && a_is_dense && b_is_dense && c->k >= MIN_DOT_DEPTH &&
+    return size == 4 && !c->gemm && !c->is_channelwise && a_is_dense && b_is_dense && c->k >= MIN_DOT_DEPTH &&
            KN_MIN(c->m, c->n) <= MAX_DOT_WIDTH;
 }
 
 /* Such as the last convolution of a network that makes images, or the gradient of an image. */
 static bool suits_narrow(const kn_contraction *c, size_t size, int lanes) {
     const int last = c->a_depth.rank - 1;
-    return size == 4 && !c->is_channelwise && 2 * c->n <= lanes && c->m >= KN_MAX_STRIP &&
+    return size == 4 && !c->gemm && !c->is_channelwise && 2 * c->n <= lanes && c->m >= KN_MAX_STRIP &&
            c->grouped_axis != KN_GROUPS_OF_DEPTH && c->k >= MIN_NARROW_DEPTH &&
            c->a_depth.stride[last] == 1 && c->a_depth.size[last] % lanes == 0;
 }
@@ -67,30 +67,37 @@ static bool b_is_far(const kn_contraction *c) {
     return magnitude(c->b_depth.stride[c->b_depth.rank - 1]) >= FAR_STRIDE;
 }
 
-static bool suits_whole_depth(const kn_contraction *c, const kn_isa *isa) {
-    const int64_t panel = (int64_t)isa->lanes * isa->panel_vectors;
-    return c->a_depth.rank == 1 && c->a_depth.stride[0] == 1 && c->k <= MAX_WHOLE_DEPTH &&
-           c->k * MIN_WHOLE_PANELS * panel <= B_BLOCK_ELEMENTS;
+static int64_t widest_panel(const kn_contraction *c, const kn_isa *isa) {
+    return (int64_t)isa->lanes * (c->gemm ? c->gemm->panel_vectors : isa->panel_vectors);
 }
 
+static bool suits_whole_depth(const kn_contraction *c, const kn_isa *isa) {
+    const int64_t words = kn_packed_words(c, c->k);
+    return c->a_depth.rank == 1 && c->a_depth.stride[0] == 1 && words <= MAX_WHOLE_DEPTH &&
+           words * MIN_WHOLE_PANELS * isa->lanes * isa->panel_vectors <= B_BLOCK_ELEMENTS;
+}
+
+/* In words. */
 static int64_t deepest_block(const kn_contraction *c, const kn_isa *isa) {
     if (c->uses_dots || c->is_narrow) return MAX_DOT_DEPTH;
     /* With few rows each element of `b` is used at once, so it is read along its own rows. */
-    const bool streams_b = c->m <= MAX_STREAMING_ROWS && c->b_column_stride == 1 && b_is_far(c);
+    const bool streams_b = !c->gemm && c->m <= MAX_STREAMING_ROWS && c->b_column_stride == 1 && b_is_far(c);
     if (streams_b) return STREAMING_DEPTH;
     return suits_whole_depth(c, isa) ? MAX_WHOLE_DEPTH : MAX_DEPTH_BLOCK;
 }
 
 static void cut_depth(kn_contraction *c, const kn_isa *isa) {
-    const int lanes = isa->lanes;
+    const int64_t in_word = c->gemm ? kn_elements_in_word(c->gemm->b) : 1;
+    /* Only the last block of the depth may end inside a vector, a word or a quantized group. */
+    const int64_t unit = c->gemm ? KN_GROUP_WORDS * in_word : c->is_narrow ? isa->lanes : 1;
     const int64_t depth = KN_MAX(c->k, 1), results = c->batches * c->m * c->n;
     const int64_t most = KN_MIN(MAX_SPLITS, 4 * SPLIT_BELOW_RESULTS / results);
     const bool splits = !c->is_partial && results < SPLIT_BELOW_RESULTS;
-    c->split_depth =
-        kn_ceil_div(depth, splits ? KN_MAX(1, KN_MIN(most, depth / MIN_SPLIT_DEPTH)) : 1);
-    if (c->is_narrow) c->split_depth = round_up(c->split_depth, lanes);
+    const int64_t parts = splits ? KN_MAX(1, KN_MIN(most, depth / in_word / MIN_SPLIT_DEPTH)) : 1;
+    c->split_depth = round_up(kn_ceil_div(depth, parts), unit);
     c->splits = kn_ceil_div(depth, c->split_depth);
-    c->depth_block = kn_even_piece(c->split_depth, deepest_block(c, isa), c->is_narrow ? lanes : 8);
+    c->depth_block =
+        kn_even_piece(c->split_depth, deepest_block(c, isa) * in_word, unit > 1 ? unit : 8);
 }
 
 static int64_t task_count(const kn_contraction *c) {
@@ -99,12 +106,12 @@ static int64_t task_count(const kn_contraction *c) {
 }
 
 static void cut_results(kn_contraction *c, const kn_isa *isa) {
-    const int64_t panel = (int64_t)isa->lanes * isa->panel_vectors;
+    const int64_t panel = widest_panel(c, isa), words = kn_packed_words(c, c->depth_block);
     const bool is_thin = c->uses_dots || c->is_narrow;
-    const int64_t depth = is_thin ? KN_MIN(c->depth_block, MAX_DEPTH_BLOCK) : c->depth_block;
+    const int64_t depth = is_thin ? KN_MIN(words, MAX_DEPTH_BLOCK) : words;
     const int64_t widest = KN_MIN(MAX_COLUMN_BLOCK, B_BLOCK_ELEMENTS / depth);
     c->column_block = kn_even_piece(c->n, widest, c->n < panel ? isa->lanes : panel);
-    c->strip = kn_strip_rows(isa, c->column_block / isa->lanes);
+    c->strip = c->gemm && c->gemm->strip ? c->gemm->strip : kn_strip_rows(isa, c->column_block / isa->lanes);
     const bool is_hot = c->k <= c->depth_block && depth <= MAX_DEPTH_BLOCK;
     const int64_t rows = (is_hot ? HOT_TILE_ELEMENTS : LARGE_TILE_ELEMENTS) / c->column_block;
     c->row_block = kn_even_piece(c->m, KN_MIN(KN_MAX(rows, 24), MAX_ROW_BLOCK), c->strip);
@@ -119,9 +126,33 @@ static void cut_results(kn_contraction *c, const kn_isa *isa) {
             break;
         }
     }
+    c->panel = (int)KN_MIN(panel, c->column_block);
+}
+
+/* Sets `a_words`, if each word that the micro-kernel reads lies in memory as it is. */
+static bool reads_a_in_place(kn_contraction *c) {
+    const int64_t in_word = kn_elements_in_word(c->gemm->a);
+    const int last = c->a_depth.rank - 1;
+    if (c->gemm->depth_unit || c->a_encoding != c->gemm->a || c->a_depth.stride[last] != 1)
+        return false;
+    int64_t all = c->a_depth.size[last] | c->a_depth.offset | c->a_rows.offset;
+    for (int i = 0; i < c->a_rows.rank; i++) all |= c->a_rows.stride[i];
+    c->a_words = c->a_depth;
+    c->a_words.offset /= in_word;
+    c->a_words.size[last] /= in_word;
+    for (int i = 0; i < last; i++) {
+        all |= c->a_depth.stride[i];
+        c->a_words.stride[i] /= in_word;
+    }
+    return all % in_word == 0;
 }
 
 static void choose_packing(kn_contraction *c, const kn_isa *isa) {
+    if (c->gemm) {
+        c->packs_b = true;
+        c->packs_a = !reads_a_in_place(c);
+        return;
+    }
     const bool b_is_usable =
         c->b_column_stride == 1 && c->b_depth.rank == 1 && c->n % isa->lanes == 0;
 
@@ -140,8 +171,9 @@ bool kn_only_stores_product(const kn_kernel *kernel) {
 }
 
 static bool can_write_directly(const kn_contraction *c, const kn_cpu_kernel *plan) {
-    /* Micro-kernels write pairs of rows and whole vectors. */
-    const bool has_no_edge = !c->is_channelwise && c->m % 2 == 0 && c->n % plan->isa->lanes == 0;
+    /* Micro-kernels write pairs of rows, or half their own strip, and whole vectors. */
+    const int rows = c->gemm && c->gemm->strip ? c->gemm->strip / 2 : 2;
+    const bool has_no_edge = !c->is_channelwise && c->m % rows == 0 && c->n % plan->isa->lanes == 0;
     return kn_only_stores_product(plan->kernel) && has_no_edge && !c->is_staged && c->k > 0 &&
            c->k <= c->depth_block;
 }
@@ -156,7 +188,9 @@ void kn_contraction_plan(kn_contraction *c, kn_cpu_kernel *plan) {
     const kn_isa *isa = plan->isa;
     const size_t size = kn_register_size(plan->kernel->product_dtype);
     const double vectors = (double)(c->batches * c->m) * (double)kn_ceil_div(c->n, isa->lanes);
-    const double products = vectors * (double)c->k * (size == 8 ? isa->lanes : c->m < 4 ? 2 : 0.5);
+    c->gemm = kn_choose_gemm(c, plan);
+    const double each = size == 8 ? isa->lanes : c->m < 4 ? 2 : c->gemm ? 1 / c->gemm->speed : 0.5;
+    const double products = vectors * (double)kn_packed_words(c, c->k) * each;
     c->threads = kn_plan_threads(plan, products + vectors * isa->lanes * plan->program.cost);
     c->uses_dots = suits_dots(c, size);
     c->is_narrow = !c->uses_dots && suits_narrow(c, size, isa->lanes);
@@ -169,11 +203,12 @@ void kn_contraction_plan(kn_contraction *c, kn_cpu_kernel *plan) {
     c->is_direct = can_write_directly(c, plan);
 
     c->scratch_bytes = plan->program.scratch_bytes;
-    const int64_t rows = c->row_block + KN_MAX_STRIP;
-    c->offsets_at = take(c, rows + 2 * c->depth_block + KN_PACKED_ROWS, sizeof(int64_t));
+    const int64_t rows = c->row_block + KN_MAX_STRIP, words = kn_packed_words(c, c->depth_block);
+    c->offsets_at = take(c, rows + 2 * words + KN_PACKED_ROWS, sizeof(int64_t));
     c->tile_at = take(c, (rows + 1) * c->column_block + KN_BLOCK, size);
-    c->b_at = take(c, c->packs_b ? c->depth_block * c->column_block : 0, size);
-    c->a_at = take(c, c->packs_a ? c->depth_block * KN_PACKED_ROWS : 0, size);
+    c->b_at = take(c, c->packs_b ? words * c->column_block : 0, size);
+    c->a_at = take(c, c->packs_a ? kn_packed_row_stride(words) * KN_PACKED_ROWS : 0, size);
+    c->extras_at = take(c, c->gemm ? kn_extra_words(c, isa) : 0, size);
     plan->scratch_bytes = KN_MAX(plan->scratch_bytes, c->scratch_bytes);
     if (c->is_staged) {
         const uint64_t bytes = kn_aligned_bytes(c->splits * plan->kernel->count + KN_BLOCK, size);

@@ -1,6 +1,6 @@
 /* The GEMM's outer loops. A task packs what it needs, computes one tile of results in its thread's
  * scratch, and runs the epilogue while the tile is in cache. */
-#include "backend/cpu/product/contraction.h"
+#include "backend/cpu/product/multiplier.h"
 
 #include "backend/cpu/interpreter/combine.h"
 
@@ -12,46 +12,9 @@
 /* Fewer results are likely to be in the L2 cache already. */
 #define MIN_FETCHED_RESULTS 32768
 
-/* One thread's state. */
-typedef struct multiplier {
-    const kn_contraction *c;
-    const kn_isa *isa;
-    int64_t size; /* of an element */
-    const kn_cpu_launch *launch;
-    char *scratch, *tile;
-    int64_t *row_offsets, *depth_offsets, *more_offsets;
-    int64_t listed_depth; /* where `depth_offsets` starts; -1 for nowhere */
-    struct {
-        const char *matrix;
-        int64_t depth, column;
-    } packed; /* which block of `b` the scratch holds */
-
-    /* The task. */
-    const char *a, *b;
-    kn_position_run rows, columns;
-    int64_t tile_stride;
-    int64_t first; /* the position of the tile's first column in row 0 of its matrix */
-} multiplier;
-
-static int64_t panel_columns(const multiplier *m) {
-    return kn_panel_columns(m->c, m->isa);
-}
-
-static void pack_b(multiplier *m, kn_position_run depth) {
-    if (m->packed.matrix == m->b && m->packed.depth == depth.start &&
-        m->packed.column == m->columns.start) {
-        return;
-    }
-    m->packed.matrix = m->b;
-    m->packed.depth = depth.start;
-    m->packed.column = m->columns.start;
-    kn_pack_panels(m->c, m->isa, (float *)(m->scratch + m->c->b_at), (const float *)m->b, depth,
-                   m->columns);
-}
-
 /* Prefetches the tile's part of each dense buffer that the epilogue reads or writes. Its rows are
  * too short for the hardware prefetcher. */
-static void look_ahead_for_epilogue(const multiplier *m, kn_lookahead *ahead) {
+static void look_ahead_for_epilogue(const kn_multiplier *m, kn_lookahead *ahead) {
     const kn_vector_program *program = &m->launch->plan->program;
     if (m->c->is_staged || m->c->is_direct || program->kernel->count < MIN_FETCHED_RESULTS) return;
     const int64_t size = sizeof(float);
@@ -65,10 +28,10 @@ static void look_ahead_for_epilogue(const multiplier *m, kn_lookahead *ahead) {
     ahead->rows = ahead->count ? m->rows.count : 0;
     ahead->row_stride = m->c->n * size;
     ahead->row_bytes = m->columns.count * size;
-    ahead->lines_each = kn_ceil_div(panel_columns(m) * size, KN_ALIGNMENT) * m->c->strip;
+    ahead->lines_each = kn_ceil_div(m->c->panel * size, KN_ALIGNMENT) * m->c->strip;
 }
 
-static void multiply_packing_a(const multiplier *m, kn_product_block block) {
+static void multiply_packing_a(const kn_multiplier *m, kn_product_block block) {
     float *packed = (float *)(m->scratch + m->c->a_at);
     int64_t *row_offsets = m->more_offsets, *depth_offsets = row_offsets + KN_PACKED_ROWS;
     for (int64_t row = 0; row < KN_PACKED_ROWS; row += block.strip) {
@@ -88,48 +51,59 @@ static void multiply_packing_a(const multiplier *m, kn_product_block block) {
     }
 }
 
-static void multiply_f32(multiplier *m, kn_position_run depth, bool adds) {
+kn_product_block kn_begin_block(kn_multiplier *m, kn_position_run depth, bool adds,
+                                kn_lookahead *ahead) {
     const kn_contraction *c = m->c;
-    const int64_t panel = panel_columns(m);
-    kn_product_block block = {.a = (const float *)m->a + (c->is_channelwise ? m->columns.start : 0),
-                              .c = (float *)m->tile,
+    const int64_t panel = c->panel;
+    kn_product_block block = {.c = (float *)m->tile,
                               .row_offsets = m->row_offsets,
                               .depth_offsets = m->depth_offsets,
+                              .b_row_stride = panel,
                               .c_row_stride = m->tile_stride,
                               .rows = m->rows.count,
                               .vectors =
                                   kn_ceil_div(m->columns.count, c->is_narrow ? 1 : m->isa->lanes),
-                              .depth = depth.count,
+                              .depth = kn_packed_words(c, depth.count),
                               .strip = c->strip,
                               .adds_to_c = adds};
-    if (c->uses_dots) {
-        block.a += c->a_depth.offset + depth.start;
+    if (m->launch->kept_panels) {
+        const int64_t words = kn_packed_words(c, c->k);
+        block.b = m->launch->kept_panels +
+                  (m->columns.start * words + kn_packed_words(c, depth.start) * panel);
+        block.b_panel_stride = panel * words;
+    } else if (c->packs_b) {
+        float *panels = (float *)(m->scratch + c->b_at);
+        if (kn_moves_to_block(&m->packed, m, depth.start))
+            kn_pack_panels(c, m->isa, panels, m->b, depth, m->columns);
+        block.b = panels;
+        block.b_panel_stride = panel * block.depth;
+    } else if (c->uses_dots) {
         block.b_row_stride = c->b_column_stride;
         block.b = (const float *)m->b +
                   (c->b_depth.offset + depth.start + m->columns.start * c->b_column_stride);
         block.vectors = m->columns.count;
-        m->isa->multiply_by_dots(&block);
-        return;
-    }
-    if (m->launch->kept_panels) {
-        block.b = m->launch->kept_panels + (m->columns.start * c->k + depth.start * panel);
-        block.b_row_stride = panel;
-        block.b_panel_stride = panel * c->k;
-    } else if (c->packs_b) {
-        pack_b(m, depth);
-        block.b = (const float *)(m->scratch + c->b_at);
-        block.b_row_stride = panel;
-        block.b_panel_stride = panel * depth.count;
+        return block;
     } else {
         block.b_row_stride = c->b_depth.stride[0];
         block.b_panel_stride = panel;
         block.b = (const float *)m->b +
                   (c->b_depth.offset + depth.start * block.b_row_stride + m->columns.start);
     }
+    if (depth.start + depth.count == c->k) look_ahead_for_epilogue(m, ahead);
+    block.ahead = ahead->rows ? ahead : NULL;
+    return block;
+}
+
+static void multiply_f32(kn_multiplier *m, kn_position_run depth, bool adds) {
+    const kn_contraction *c = m->c;
     kn_lookahead ahead = {0};
-    if (depth.start + depth.count == c->k) look_ahead_for_epilogue(m, &ahead);
-    block.ahead = ahead.rows ? &ahead : NULL;
-    if (c->is_channelwise)
+    kn_product_block block = kn_begin_block(m, depth, adds, &ahead);
+    block.a = (const float *)m->a + (c->is_channelwise ? m->columns.start
+                                     : c->uses_dots    ? c->a_depth.offset + depth.start
+                                                       : 0);
+    if (c->uses_dots)
+        m->isa->multiply_by_dots(&block);
+    else if (c->is_channelwise)
         m->isa->multiply_channelwise(&block);
     else if (c->is_narrow)
         m->isa->multiply_narrow(&block);
@@ -139,7 +113,7 @@ static void multiply_f32(multiplier *m, kn_position_run depth, bool adds) {
         m->isa->multiply(&block);
 }
 
-static void multiply_f64(const multiplier *m, kn_position_run depth, bool adds) {
+static void multiply_f64(const kn_multiplier *m, kn_position_run depth, bool adds) {
     const kn_contraction *c = m->c;
     const int64_t stride = c->b_column_stride;
     m->isa->list_addresses(m->more_offsets, &c->b_depth,
@@ -155,7 +129,7 @@ static void multiply_f64(const multiplier *m, kn_position_run depth, bool adds) 
     }
 }
 
-static void compute_tile(multiplier *m, kn_position_run depth) {
+static void compute_tile(kn_multiplier *m, kn_position_run depth) {
     const kn_contraction *c = m->c;
     if (depth.count == 0) {
         memset(m->tile, 0, (size_t)(m->rows.count * m->tile_stride * m->size));
@@ -164,6 +138,10 @@ static void compute_tile(multiplier *m, kn_position_run depth) {
     m->isa->list_addresses(m->row_offsets, &c->a_rows, c->a_rows.offset, m->rows);
     for (int i = 0; i < KN_MAX_STRIP; i++)
         m->row_offsets[m->rows.count + i] = m->row_offsets[m->rows.count - 1];
+    if (c->gemm) {
+        kn_multiply_encoded(m, depth);
+        return;
+    }
     for (int64_t done = 0; done < depth.count; done += c->depth_block) {
         const kn_position_run part = {depth.start + done,
                                       KN_MIN(c->depth_block, depth.count - done)};
@@ -178,7 +156,7 @@ static void compute_tile(multiplier *m, kn_position_run depth) {
 }
 
 /* `first` is the position of the tile's first column in row 0 of its matrix. */
-static void stage_tile(const multiplier *m, char *staged, int64_t first) {
+static void stage_tile(const kn_multiplier *m, char *staged, int64_t first) {
     const char *from = m->tile;
     kn_walk walk;
     kn_walk_begin(&walk, &m->c->c_rows, first, m->rows);
@@ -194,7 +172,7 @@ static void stage_tile(const multiplier *m, char *staged, int64_t first) {
     }
 }
 
-static void run_epilogue(const multiplier *m, kn_cpu_frame *frame, int64_t first) {
+static void run_epilogue(const kn_multiplier *m, kn_cpu_frame *frame, int64_t first) {
     const int64_t n = m->c->n, row_bytes = m->tile_stride * m->size;
     first += m->rows.start * n;
     if (m->columns.count < n) {
@@ -218,7 +196,7 @@ static void multiply_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
     const kn_contraction *c = launch->argument;
     const kn_cpu_kernel *plan = launch->plan;
     char *scratch = kn_scratch_of(launch, worker);
-    multiplier m = {.c = c,
+    kn_multiplier m = {.c = c,
                     .launch = launch,
                     .isa = plan->isa,
                     .size = (int64_t)kn_register_size(plan->kernel->product_dtype),
@@ -227,7 +205,8 @@ static void multiply_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
                     .row_offsets = (int64_t *)(scratch + c->offsets_at),
                     .listed_depth = -1};
     m.depth_offsets = m.row_offsets + c->row_block + KN_MAX_STRIP;
-    m.more_offsets = m.depth_offsets + c->depth_block;
+    m.more_offsets = m.depth_offsets + kn_packed_words(c, c->depth_block);
+    if (c->gemm && c->gemm->begin) c->gemm->begin();
     kn_cpu_frame frame;
     if (!c->is_staged && !c->is_direct) kn_launch_frame(launch, worker, &frame);
     const int64_t down = kn_ceil_div(c->m, c->row_block),
@@ -244,8 +223,11 @@ static void multiply_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
         }
         m.columns = kn_piece(task / down % across, c->column_block, c->n);
         m.tile_stride = (int64_t)kn_round_up((size_t)m.columns.count, (size_t)m.isa->lanes);
-        m.a = launch->left + batch_address(&c->a_batch, launch, batch) * m.size;
-        m.b = launch->right + batch_address(&c->b_batch, launch, batch) * m.size;
+        m.batch = batch;
+        m.a = launch->left +
+              kn_encoded_bytes(c->a_encoding, batch_address(&c->a_batch, launch, batch));
+        m.b = launch->right +
+              kn_encoded_bytes(c->b_encoding, batch_address(&c->b_batch, launch, batch));
 
         const int64_t first = batch_address(&c->c_batch, launch, batch) + c->c_rows.offset +
                               m.columns.start * c->c_column_stride;
@@ -263,6 +245,7 @@ static void multiply_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
         else if (!c->is_direct)
             run_epilogue(&m, &frame, first);
     }
+    if (c->gemm && c->gemm->end) c->gemm->end();
 }
 
 void kn_contraction_multiply(const kn_contraction *c, kn_cpu_launch *launch, const char *a,
@@ -283,7 +266,7 @@ static void finish_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
     const int64_t splits = *(const int64_t *)launch->argument;
     const kn_kernel *kernel = launch->plan->kernel;
     const int64_t size = (int64_t)kn_register_size(kernel->product_dtype);
-    kn_fold_function *fold = kn_find_fold(launch->plan->isa, kernel->product_dtype);
+    kn_fold_function *fold = kn_find_fold(launch->plan->isa, kn_compute_dtype(kernel->product_dtype));
     kn_cpu_frame frame;
     kn_launch_frame(launch, worker, &frame);
     for (int64_t task; kn_next_task(worker, &task);) {

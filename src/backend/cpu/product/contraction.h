@@ -20,26 +20,45 @@ struct kn_contraction {
     int64_t b_column_stride, c_column_stride;
     bool is_channelwise; /* f32 only: a's address also has + j, and whole vectors are readable */
     bool is_partial;     /* other contractions give the rest of the kernel's positions */
+    kn_encoding a_encoding, b_encoding;
     kn_grouped_axis grouped_axis;
     const int32_t *group_ends; /* set for each run, with `m` as the most rows of a group */
 
-    /* The rest is set by kn_contraction_plan. Only `splits`, `depth_block`, `uses_dots` and
+    /* The rest is set by kn_contraction_plan. Only `gemm`, `splits`, `depth_block`, `uses_dots` and
      * `is_narrow` affect the order of a sum, and none depends on the threads. */
+    const kn_gemm *gemm; /* NULL if both operands are f32, or f64 */
     int64_t splits, split_depth, depth_block;
     int64_t row_block, column_block;
-    int threads, strip;
+    int threads, strip, panel; /* the columns of a panel */
     bool packs_a, packs_b;
     bool uses_dots; /* too thin to repay packing, and dense along the depth */
     bool is_narrow; /* its columns would leave most of a vector empty */
     bool is_direct; /* the epilogue is a plain store, so tiles are computed in its buffer */
     bool is_staged; /* results wait in shared memory for kn_contraction_finish */
-    size_t tile_at, b_at, a_at, offsets_at, scratch_bytes;
+    size_t tile_at, b_at, a_at, offsets_at, extras_at, scratch_bytes;
 
     kn_access a_batch, a_rows, a_depth, b_batch, b_depth, c_batch, c_rows;
+    kn_access a_words; /* `a_depth` in words, for a `gemm` that reads `a` in place */
 };
 
 /* All accesses are a single position at address 0. */
 void kn_contraction_clear(kn_contraction *contraction);
+
+/* Of the kernel's buffers `a` and `b`. */
+void kn_set_encodings(kn_contraction *contraction, const kn_kernel *kernel, int a, int b);
+const kn_gemm *kn_choose_gemm(const kn_contraction *contraction, const kn_cpu_kernel *plan);
+
+/* Of operand 0 or 1, and its column `index`. */
+int32_t kn_zero_point(const kn_kernel *kernel, char *const *buffers, int side, int64_t index);
+
+/* The left operand of a quantized matmul: the shared memory that it needs, the job that puts it
+ * there, and its scales. */
+uint64_t kn_rounded_bytes(const kn_kernel *kernel);
+const char *kn_round_rows(kn_cpu_launch *launch);
+float *kn_rounded_scales(const kn_cpu_launch *launch);
+
+/* The scratch that a `gemm` needs for zero points or scales. */
+int64_t kn_extra_words(const kn_contraction *contraction, const kn_isa *isa);
 
 /* Chooses the blocks, and raises the plan's threads, scratch and shared bytes to what they need.
  * Staged results are at the start of the shared memory. */
@@ -59,12 +78,16 @@ static inline kn_position_run kn_group_run(const kn_contraction *contraction, in
     return (kn_position_run){start, contraction->group_ends[group] - start};
 }
 
-static inline int64_t kn_panel_columns(const kn_contraction *contraction, const kn_isa *isa) {
-    return KN_MIN((int64_t)isa->lanes * isa->panel_vectors, contraction->column_block);
+/* So much of the depth, as it is packed. */
+static inline int64_t kn_packed_words(const kn_contraction *contraction, int64_t depth) {
+    const kn_gemm *gemm = contraction->gemm;
+    if (!gemm) return depth;
+    const int64_t unit = KN_MAX(gemm->depth_unit, 1);
+    return kn_ceil_div(depth, unit * kn_elements_in_word(gemm->b)) * unit;
 }
 
-/* A block of the matrix at `b`, as [panel][depth][column]. */
-void kn_pack_panels(const kn_contraction *contraction, const kn_isa *isa, float *to, const float *b,
+/* A block of the matrix at `b`, as [panel][word][column]. */
+void kn_pack_panels(const kn_contraction *contraction, const kn_isa *isa, float *to, const char *b,
                     kn_position_run depth, kn_position_run columns);
 
 /* All of `b` in that form, if it is worth keeping between runs and memory allows; else NULL. */
@@ -87,10 +110,20 @@ static inline bool kn_is_same_in_every_batch(const kn_matrix *matrix) {
 }
 
 /* The part of kn_plan_matmul for a few vectors and a matrix. */
-bool kn_suits_matvec(const kn_kernel *kernel);
+bool kn_suits_matvec(const kn_cpu_kernel *plan);
 kn_status kn_plan_matvec(kn_cpu_kernel *plan);
 
 /* Rows of `a` that are packed at a time: whole strips of either height. */
 #define KN_PACKED_ROWS 48
+
+static inline int64_t kn_packed_rows(const kn_contraction *contraction) {
+    return KN_PACKED_ROWS / contraction->strip * (int64_t)contraction->strip;
+}
+
+/* An odd number of cache lines, so that the rows fall into all sets of the cache. */
+static inline int64_t kn_packed_row_stride(int64_t words) {
+    const int64_t line = KN_ALIGNMENT / 4;
+    return (kn_ceil_div(words, line) | 1) * line;
+}
 
 #endif

@@ -53,7 +53,7 @@ static image image_of(const kn_cpu_kernel *plan) {
 static uint64_t copy_bytes(const kn_cpu_kernel *plan, const image *source) {
     if (!source->is_copied) return 0;
     const int64_t elements = plan->kernel->conv.batch * source->batch_stride + KN_BLOCK;
-    return kn_aligned_bytes(elements, kn_register_size(plan->kernel->product_dtype));
+    return kn_aligned_bytes(elements, kn_dtype_size(plan->kernel->product_dtype));
 }
 
 /* The copy is at the end of the shared memory. */
@@ -67,20 +67,21 @@ static int64_t line_count(const kn_cpu_kernel *plan, const image *source) {
 
 static void copy_line(const kn_cpu_launch *launch, const image *source, char *copy, int64_t line) {
     const size_t pixel =
-        (size_t)source->channels * kn_register_size(launch->plan->kernel->product_dtype);
+        (size_t)source->channels * kn_dtype_size(launch->plan->kernel->product_dtype);
+    const int border = (uint8_t)kn_zero_point(launch->plan->kernel, launch->buffers, 0, 0);
     char *to = copy + (size_t)(line * source->padded[2]) * pixel;
     const int64_t plane = line / source->padded[1], item = plane / source->padded[0];
     const int64_t y = line % source->padded[1] - source->before[1];
     const int64_t z = plane % source->padded[0] - source->before[0];
     if (y < 0 || y >= source->size[1] || z < 0 || z >= source->size[0]) {
-        memset(to, 0, (size_t)source->padded[2] * pixel);
+        memset(to, border, (size_t)source->padded[2] * pixel);
         return;
     }
     const size_t front = (size_t)source->before[2] * pixel, body = (size_t)source->size[2] * pixel;
     const int64_t from_line = (item * source->size[0] + z) * source->size[1] + y;
-    memset(to, 0, front);
+    memset(to, border, front);
     memcpy(to + front, launch->buffers[source->buffer] + (size_t)from_line * body, body);
-    memset(to + front + body, 0, (size_t)source->padded[2] * pixel - front - body);
+    memset(to + front + body, border, (size_t)source->padded[2] * pixel - front - body);
 }
 
 static void copy_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
@@ -229,9 +230,14 @@ static void describe_input_gradient(kn_contraction *c, const kn_cpu_kernel *plan
     set_groups(c, plan, outputs, outputs * conv->weight_stride[0], inputs);
 }
 
+static int right_operand(const kn_kernel *kernel) {
+    return kernel->kind == KN_KERNEL_CONV_WEIGHT_GRADIENT ? kernel->conv.output : kernel->conv.weight;
+}
+
 static void describe(kn_contraction *c, const kn_cpu_kernel *plan, const image *source,
                      int64_t index) {
     kn_contraction_clear(c);
+    kn_set_encodings(c, plan->kernel, source->buffer, right_operand(plan->kernel));
     switch (plan->kernel->kind) {
     case KN_KERNEL_CONV_FORWARD: describe_forward(c, plan, source); break;
     case KN_KERNEL_CONV_WEIGHT_GRADIENT: describe_weight_gradient(c, plan, source); break;
@@ -241,11 +247,8 @@ static void describe(kn_contraction *c, const kn_cpu_kernel *plan, const image *
 
 static void run_conv(kn_cpu_launch *launch) {
     const kn_cpu_kernel *plan = launch->plan;
-    const kn_conv_shape *conv = &plan->kernel->conv;
     const image source = image_of(plan);
     const char *a = launch->buffers[source.buffer];
-    const bool wants_weight = plan->kernel->kind == KN_KERNEL_CONV_WEIGHT_GRADIENT;
-    const int b = wants_weight ? conv->output : conv->weight;
     if (source.is_copied) {
         launch->argument = &source;
         kn_launch_job(launch, plan->threads,
@@ -253,7 +256,7 @@ static void run_conv(kn_cpu_launch *launch) {
         a = copy_of(launch, &source);
     }
     for (int64_t i = 0; i < contraction_count(plan); i++)
-        kn_contraction_run(&plan->contraction[i], launch, a, b);
+        kn_contraction_run(&plan->contraction[i], launch, a, right_operand(plan->kernel));
     kn_contraction_finish(plan->contraction, launch);
 }
 

@@ -4,19 +4,21 @@
 #include "base/error.h"
 
 static void run_matmul(kn_cpu_launch *launch) {
-    const kn_matmul_shape *shape = &launch->plan->kernel->matmul;
-    kn_contraction_run(launch->plan->contraction, launch, launch->buffers[shape->a.buffer],
-                       shape->b.buffer);
+    const kn_kernel *kernel = launch->plan->kernel;
+    const char *a = kernel->encoded.quantized_bits ? kn_round_rows(launch)
+                                                   : launch->buffers[kernel->matmul.a.buffer];
+    kn_contraction_run(launch->plan->contraction, launch, a, kernel->matmul.b.buffer);
     kn_contraction_finish(launch->plan->contraction, launch);
 }
 
 kn_status kn_plan_matmul(kn_cpu_kernel *plan) {
-    if (kn_suits_matvec(plan->kernel)) return kn_plan_matvec(plan);
+    if (kn_suits_matvec(plan)) return kn_plan_matvec(plan);
     const kn_matmul_shape *shape = &plan->kernel->matmul;
     KN_TRY(kn_plan_program(plan, KN_TILE));
     kn_contraction *c = plan->contraction = kn_alloc(1, sizeof *c);
     if (!c) return KN_ERROR_MEMORY;
     kn_contraction_clear(c);
+    kn_set_encodings(c, plan->kernel, shape->a.buffer, shape->b.buffer);
     c->batches = shape->batches;
     c->m = shape->m;
     c->n = shape->n;
@@ -37,6 +39,7 @@ kn_status kn_plan_matmul(kn_cpu_kernel *plan) {
     kn_access_append(&c->c_batch, c->batches, c->m * c->n);
     kn_access_append(&c->c_rows, c->m, c->n);
     kn_contraction_plan(c, plan);
+    if (plan->kernel->encoded.quantized_bits) plan->shared_bytes += kn_rounded_bytes(plan->kernel);
     plan->run = run_matmul;
     return KN_OK;
 }

@@ -11,6 +11,9 @@
 #define MAX_ROWS 4
 #define MIN_SHARED_ELEMENTS 65536
 
+/* Widening a matrix of 16-bit floats into panels costs about as much as so many rows. */
+#define MAX_WIDENING_ROWS 12
+
 /* So many sums stay in the L1 cache. */
 #define MAX_SUMS 4096
 #define COLUMN_UNIT 16
@@ -23,14 +26,16 @@
 
 #define ELEMENTS_PER_CYCLE 4.0
 
-static bool has_vector_last(const kn_matmul_shape *shape) {
-    return shape->n == 1;
+static bool has_vector_last(const kn_kernel *kernel) {
+    return kernel->matmul.n == 1 && kn_dtype_is_float(kernel->product_dtype) &&
+           !kernel->encoded.quantized_bits;
 }
 
 /* The same product with the vectors on the left. */
-static kn_matmul_shape with_vector_first(const kn_matmul_shape *given) {
+static kn_matmul_shape with_vector_first(const kn_kernel *kernel) {
+    const kn_matmul_shape *given = &kernel->matmul;
     kn_matmul_shape shape = *given;
-    if (!has_vector_last(given)) return shape;
+    if (!has_vector_last(kernel)) return shape;
     shape.m = given->n;
     shape.n = given->m;
     shape.a =
@@ -40,21 +45,83 @@ static kn_matmul_shape with_vector_first(const kn_matmul_shape *given) {
     return shape;
 }
 
-/* Batches that share their matrix are better taken as rows of one GEMM. */
-bool kn_suits_matvec(const kn_kernel *kernel) {
-    const kn_matmul_shape shape = with_vector_first(&kernel->matmul);
-    const bool is_thin =
-        shape.m == 1 || (shape.m <= MAX_ROWS && shape.n * shape.k >= MIN_SHARED_ELEMENTS);
-    return kernel->product_dtype == KN_F32 && is_thin && shape.n >= MIN_COLUMNS &&
-           shape.k >= MIN_DEPTH && shape.a.column_stride == 1 &&
-           (shape.b.row_stride == 1 || shape.b.column_stride == 1) &&
-           (shape.batches == 1 || !kn_is_same_in_every_batch(&shape.b));
+/* NULL if there is none for the matrix's encoding and strides. */
+static kn_matvec_function *micro_kernel(const kn_contraction *c, const kn_cpu_kernel *plan) {
+    if (plan->kernel->encoded.quantized_bits) return plan->isa->matvec_by_groups[c->b_encoding];
+    if (c->uses_dots) return plan->isa->matvec_by_dots[c->b_encoding];
+    return c->b_column_stride == 1 ? plan->isa->matvec_by_rows[c->b_encoding] : NULL;
 }
 
-static const float *in_batch(const kn_cpu_launch *launch, const char *data, const kn_access *access,
-                             int64_t batch) {
-    return (const float *)data +
-           kn_access_address(access, kn_access_origin(access, launch->parameters), batch);
+static void describe(kn_contraction *c, const kn_kernel *kernel) {
+    const kn_matmul_shape shape = with_vector_first(kernel);
+    kn_contraction_clear(c);
+    kn_set_encodings(c, kernel, shape.a.buffer, shape.b.buffer);
+    c->batches = shape.batches;
+    c->m = shape.m;
+    c->n = shape.n;
+    c->k = shape.k;
+    c->a_batch = shape.a.batch;
+    c->b_batch = shape.b.batch;
+    kn_access_append(&c->a_rows, c->m, shape.a.row_stride);
+    kn_access_append(&c->b_depth, c->k, shape.b.row_stride);
+    c->b_column_stride = shape.b.column_stride;
+    c->uses_dots = shape.b.row_stride == 1;
+    c->packs_a = c->a_encoding != KN_AS_F32 && c->a_encoding != KN_AS_I16;
+}
+
+/* Batches that share their matrix are better taken as rows of one GEMM. */
+bool kn_suits_matvec(const kn_cpu_kernel *plan) {
+    const kn_matmul_shape shape = with_vector_first(plan->kernel);
+    if (plan->kernel->encoded.quantized_bits) return shape.m <= MAX_ROWS;
+    const bool is_thin =
+        shape.m == 1 || (shape.m <= MAX_WIDENING_ROWS && shape.n * shape.k >= MIN_SHARED_ELEMENTS);
+    if (!is_thin || shape.n < MIN_COLUMNS || shape.k < MIN_DEPTH || shape.a.column_stride != 1 ||
+        (shape.batches > 1 && kn_is_same_in_every_batch(&shape.b)))
+        return false;
+    kn_contraction c;
+    describe(&c, plan->kernel);
+    const kn_gemm *gemm = shape.m > MAX_ROWS ? kn_choose_gemm(&c, plan) : NULL;
+    const bool would_widen = gemm && gemm->kind == KN_GEMM_F32 && c.b_encoding != KN_AS_F32;
+    return (shape.m <= MAX_ROWS || would_widen) && micro_kernel(&c, plan);
+}
+
+static int64_t batch_address(const kn_cpu_launch *launch, const kn_access *access, int64_t batch) {
+    return kn_access_address(access, kn_access_origin(access, launch->parameters), batch);
+}
+
+static bool has_bytes(const kn_contraction *c) {
+    return c->a_encoding == KN_AS_U8 || c->a_encoding == KN_AS_I8;
+}
+
+/* Vectors of 16-bit floats become f32, and bytes i16 with their zero point taken off. */
+static void widen_vectors(const kn_cpu_launch *launch, char *to, int64_t batch) {
+    const kn_contraction *c = launch->plan->contraction;
+    const kn_encoding wide = has_bytes(c) ? KN_AS_I16 : KN_AS_F32;
+    int64_t offsets[MAX_WIDENING_ROWS];
+    for (int64_t i = 0; i < c->m; i++)
+        offsets[i] = batch_address(launch, &c->a_batch, batch) + i * c->a_rows.stride[0];
+    launch->plan->isa->recode[wide][c->a_encoding](
+        &(kn_recoding){to, launch->left, offsets, c->m, c->k, 1, kn_encoded_bytes(wide, c->k)});
+    const int32_t zero = kn_zero_point(launch->plan->kernel, launch->buffers, 0, 0);
+    int16_t *integers = (int16_t *)to;
+    for (int64_t i = 0, count = zero ? c->m * c->k : 0; i < count; i++)
+        integers[i] = (int16_t)(integers[i] - zero);
+}
+
+static void add_zeros_and_scales(const kn_cpu_launch *launch, kn_matvec_block *block,
+                                 int64_t column) {
+    static const char no_zero = 0;
+    const kn_kernel *kernel = launch->plan->kernel;
+    const kn_encoded_operands *encoded = &kernel->encoded;
+    block->zeros = &no_zero;
+    if (encoded->zero_count == 2) {
+        block->zero_stride = kernel->buffers[encoded->zeros[1]].count > 1;
+        block->zeros = launch->buffers[encoded->zeros[1]] + column * block->zero_stride;
+    }
+    if (!encoded->quantized_bits) return;
+    block->blocks = kernel->buffers[encoded->scales].count / kernel->matmul.n;
+    block->scales = (const float *)launch->buffers[encoded->scales] + column * block->blocks;
+    block->x_scales = kn_rounded_scales(launch);
 }
 
 static void matvec_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
@@ -62,26 +129,33 @@ static void matvec_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
     const kn_contraction *c = plan->contraction;
     const int64_t across = kn_ceil_div(c->n, c->column_block), row_stride = c->b_depth.stride[0];
     float *tile = (float *)(kn_scratch_of(launch, worker) + c->tile_at);
+    char *widened = kn_scratch_of(launch, worker) + c->a_at;
     kn_cpu_frame frame;
     if (!c->is_staged) kn_launch_frame(launch, worker, &frame);
-    for (int64_t task; kn_next_task(worker, &task);) {
+    for (int64_t task, widened_batch = -1; kn_next_task(worker, &task);) {
         const int64_t split = task / across % c->splits, batch = task / across / c->splits;
         const kn_position_run columns = kn_piece(task % across, c->column_block, c->n),
                               depth = kn_piece(split, c->split_depth, c->k);
         const int64_t first = batch * c->m * c->n + columns.start;
-        const kn_matvec_block block = {
-            .x = in_batch(launch, launch->left, &c->a_batch, batch) + depth.start,
-            .matrix = in_batch(launch, launch->right, &c->b_batch, batch) +
-                      (depth.start * row_stride + columns.start * c->b_column_stride),
+        if (c->packs_a && widened_batch != batch) widen_vectors(launch, widened, batch);
+        widened_batch = batch;
+        const int64_t in_matrix = batch_address(launch, &c->b_batch, batch) +
+                                  depth.start * row_stride + columns.start * c->b_column_stride;
+        const char *x = c->packs_a ? widened
+                                   : launch->left + kn_encoded_bytes(c->a_encoding, batch_address(launch, &c->a_batch, batch));
+        kn_matvec_block block = {
+            .x = x + depth.start * (int64_t)sizeof(float), /* only floats are split */
+            .matrix = launch->right + kn_encoded_bytes(c->b_encoding, in_matrix),
             .y =
                 c->is_staged ? (float *)launch->shared + split * plan->kernel->count + first : tile,
-            .x_stride = c->a_rows.stride[0],
+            .x_stride = c->packs_a ? c->k : c->a_rows.stride[0],
             .y_stride = c->is_staged ? c->n : c->column_block,
             .rows = c->m,
             .stride = c->uses_dots ? c->b_column_stride : row_stride,
             .columns = columns.count,
             .depth = depth.count};
-        (c->uses_dots ? plan->isa->matvec_by_dots : plan->isa->matvec_by_rows)(&block);
+        add_zeros_and_scales(launch, &block, columns.start);
+        micro_kernel(c, plan)(&block);
         for (int64_t row = 0; row < c->m && !c->is_staged; row++)
             kn_frame_map(&frame, (kn_position_run){first + row * c->n, columns.count},
                          (char *)(tile + row * c->column_block));
@@ -90,9 +164,11 @@ static void matvec_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
 
 static void run_matvec(kn_cpu_launch *launch) {
     const kn_contraction *c = launch->plan->contraction;
-    const kn_matmul_shape *shape = &launch->plan->kernel->matmul;
-    launch->left = launch->buffers[has_vector_last(shape) ? shape->b.buffer : shape->a.buffer];
-    launch->right = launch->buffers[has_vector_last(shape) ? shape->a.buffer : shape->b.buffer];
+    const kn_kernel *kernel = launch->plan->kernel;
+    const int sides[] = {kernel->matmul.a.buffer, kernel->matmul.b.buffer};
+    launch->left = kernel->encoded.quantized_bits ? kn_round_rows(launch)
+                                                  : launch->buffers[sides[has_vector_last(kernel)]];
+    launch->right = launch->buffers[sides[!has_vector_last(kernel)]];
     kn_launch_job(launch, c->threads, c->batches * c->splits * kn_ceil_div(c->n, c->column_block),
                   matvec_tasks);
     kn_contraction_finish(c, launch);
@@ -112,21 +188,10 @@ static void cut(kn_contraction *c) {
 }
 
 kn_status kn_plan_matvec(kn_cpu_kernel *plan) {
-    const kn_matmul_shape shape = with_vector_first(&plan->kernel->matmul);
     KN_TRY(kn_plan_program(plan, KN_TILE));
     kn_contraction *c = plan->contraction = kn_alloc(1, sizeof *c);
     if (!c) return KN_ERROR_MEMORY;
-    kn_contraction_clear(c);
-    c->batches = shape.batches;
-    c->m = shape.m;
-    c->n = shape.n;
-    c->k = shape.k;
-    c->a_batch = shape.a.batch;
-    c->b_batch = shape.b.batch;
-    kn_access_append(&c->a_rows, c->m, shape.a.row_stride);
-    kn_access_append(&c->b_depth, c->k, shape.b.row_stride);
-    c->b_column_stride = shape.b.column_stride;
-    c->uses_dots = shape.b.row_stride == 1;
+    describe(c, plan->kernel);
     c->threads =
         kn_plan_threads(plan, (double)plan->kernel->count *
                                   ((double)c->k / ELEMENTS_PER_CYCLE + plan->program.cost));
@@ -134,9 +199,12 @@ kn_status kn_plan_matvec(kn_cpu_kernel *plan) {
     c->tile_at = plan->scratch_bytes;
     plan->scratch_bytes +=
         kn_round_up((size_t)(c->m * c->column_block + KN_BLOCK) * sizeof(float), KN_ALIGNMENT);
+    c->a_at = plan->scratch_bytes;
+    if (c->packs_a) plan->scratch_bytes += (size_t)kn_aligned_bytes(c->m * c->k, sizeof(float));
     if (c->is_staged)
         plan->shared_bytes =
             kn_aligned_bytes(c->splits * plan->kernel->count + KN_BLOCK, sizeof(float));
+    if (plan->kernel->encoded.quantized_bits) plan->shared_bytes += kn_rounded_bytes(plan->kernel);
     plan->run = run_matvec;
     return KN_OK;
 }

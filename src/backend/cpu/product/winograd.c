@@ -312,7 +312,7 @@ static const float *keep_weight(const kn_tiled_conv *c, kn_cpu_launch *launch) {
                            .n = c->w->columns,
                            .k = c->w->depth * KN_TAPS,
                            .b_column_stride = weights.column_stride,
-                           .column_block = c->w->column_block,
+                           .panel = (int)right_panel(c),
                            .threads = c->w->threads,
                            .packs_b = weights.column_stride != 1,
                            .b_batch = kn_access_at(0),
