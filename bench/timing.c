@@ -31,6 +31,11 @@ static int compare_times(const void *left, const void *right) {
     return (a > b) - (a < b);
 }
 
+double median_of(double *times, size_t count) {
+    qsort(times, count, sizeof *times, compare_times);
+    return times[count / 2];
+}
+
 /* All ranks must take the same number of steps. */
 static double slowest_of_ranks(stepper *run, double milliseconds) {
     kn_tensor_options on_cpu = {0};
@@ -60,8 +65,7 @@ void time_rounds(stepper *run, double seconds, measurement *result) {
     const kn_device_stats before = device_stats();
     double times[ROUNDS];
     for (int i = 0; i < rounds; i++) times[i] = time_steps(run, count);
-    qsort(times, (size_t)rounds, sizeof *times, compare_times);
-    result->step_ms = slowest_of_ranks(run, times[rounds / 2]);
+    result->step_ms = slowest_of_ranks(run, median_of(times, (size_t)rounds));
     count_work(before, rounds * count, result);
 }
 

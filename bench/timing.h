@@ -22,6 +22,9 @@ typedef struct measurement {
 
 double now_ms(void);
 
+/* Sorts `times`. */
+double median_of(double *times, size_t count);
+
 /* Milliseconds a step, over `count` steps and one sync. */
 double time_steps(stepper *run, int64_t count);
 

@@ -18,6 +18,7 @@ target_link_libraries(kiln_cli PRIVATE ${KILN_LINKED_LINK_LIBRARIES})
 file(GLOB bench_sources CONFIGURE_DEPENDS bench/*.c bench/modes/*.c bench/twins/*.c)
 kiln_add_program(kiln-bench kiln-bench ${bench_sources})
 kiln_add_program(kiln-sweep kiln-sweep bench/sweep/main.c bench/sweep/layers.c bench/timing.c)
+kiln_add_program(kiln-zoo kiln-zoo bench/zoo/main.c bench/timing.c)
 
 # examples/NAME.c, or the sources in examples/NAME/, become examples/NAME.
 file(GLOB example_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/examples
