@@ -16,6 +16,11 @@ double kn_seconds(void);
 void *kn_system_allocate(size_t bytes);
 void kn_system_release(void *memory);
 
+/* Gives the whole pages in allocated memory back to the system. They hold anything when next
+ * touched. Where that cannot be done, it does nothing. */
+bool kn_can_discard_pages(void);
+void kn_discard_pages(void *memory, size_t bytes);
+
 /* Asks the system to keep AMX's registers for this process. False if it will not. */
 bool kn_enable_amx(void);
 

@@ -30,9 +30,9 @@ static void describe_matmul(kn_kernel_builder *builder, kn_value *value) {
     shape->a = matrix_of(builder, value->is.operands[0]);
     shape->b = matrix_of(builder, value->is.operands[1]);
     if (!value->is.quantized_bits) return;
-    builder->kernel.encoded = (kn_encoded_operands){
-        .quantized_bits = value->is.quantized_bits,
-        .scales = read_buffer(builder, value->is.operands[2])};
+    builder->kernel.encoded =
+        (kn_encoded_operands){.quantized_bits = value->is.quantized_bits,
+                              .scales = read_buffer(builder, value->is.operands[2])};
     shape->b.row_stride = 1;
     shape->b.column_stride = shape->k;
 }

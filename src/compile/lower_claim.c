@@ -75,7 +75,8 @@ static bool write_offer(kn_compiler *compiler, const kn_node *node, kn_value *co
     return true;
 }
 
-bool kn_fits_one_kernel(const kn_compiler *compiler, const kn_node *node, kn_value *const *sources) {
+bool kn_fits_one_kernel(const kn_compiler *compiler, const kn_node *node,
+                        kn_value *const *sources) {
     const kn_target *target = compiler->target;
     const kn_limits *limits = &target->limits;
     const int bindings =

@@ -36,7 +36,8 @@ static kn_value *integer_matmul(kn_compiler *compiler, kn_value *a, kn_value *b,
                            kn_view_reshape(compiler, b, &(kn_shape){4, {batch, 1, k, n}})};
     kn_value *terms =
         kn_value_map(compiler, KN_OP_MUL, dtype, &(kn_shape){4, {batch, m, k, n}}, factors);
-    kn_value *sums = kn_lower_reduction(compiler, KN_OP_ADD, terms, &(kn_shape){4, {batch, m, 1, n}});
+    kn_value *sums =
+        kn_lower_reduction(compiler, KN_OP_ADD, terms, &(kn_shape){4, {batch, m, 1, n}});
     return kn_view_reshape(compiler, sums, shape);
 }
 
@@ -171,8 +172,9 @@ static kn_value *lower_conv(kn_compiler *compiler, const kn_node *node, kn_value
     const kn_kernel_kind kind = kinds[node->primitive];
     kn_definition definition = kn_define(KN_VALUE_PRODUCT, (int)kind, dtype, shape);
     memcpy(definition.conv, node->attributes->items, sizeof definition.conv);
-    const bool widens = compiler->target->limits.has_encoded_operands && node->dtype != dtype &&
-                        is_depthwise(sources[0], sources[1], shape, definition.conv[KN_CONV_GROUPS]);
+    const bool widens =
+        compiler->target->limits.has_encoded_operands && node->dtype != dtype &&
+        is_depthwise(sources[0], sources[1], shape, definition.conv[KN_CONV_GROUPS]);
     const kn_dtype read_as = widens ? dtype : operand_dtype(compiler, node->dtype);
     kn_value *first = channels_last(compiler, kn_value_cast(compiler, sources[0], read_as));
     kn_value *second = kn_value_cast(compiler, sources[1], read_as);
@@ -199,7 +201,8 @@ static kn_value *lower_conv(kn_compiler *compiler, const kn_node *node, kn_value
 
 kn_value *kn_lower_product(kn_compiler *compiler, const kn_node *node, kn_value *const *sources,
                            const kn_shape *shape) {
-    return (node->primitive == KN_MATMUL ? lower_matmul : lower_conv)(compiler, node, sources, shape);
+    return (node->primitive == KN_MATMUL ? lower_matmul : lower_conv)(compiler, node, sources,
+                                                                      shape);
 }
 
 /* Settings are numbers to a template, and these are part of a kernel's structure. */

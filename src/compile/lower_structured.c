@@ -13,7 +13,7 @@ static kn_value *constant(kn_compiler *compiler, double number, kn_dtype dtype,
 }
 
 kn_value *kn_lower_reduction(kn_compiler *compiler, kn_op combine, kn_value *value,
-                        const kn_shape *shape) {
+                             const kn_shape *shape) {
     if (value && value->count == 0) {
         return constant(compiler, combine == KN_OP_MUL, (kn_dtype)value->is.dtype, shape);
     }
@@ -57,7 +57,8 @@ static kn_value *reduce_parts(kn_compiler *compiler, kn_op combine, kn_value *wh
         kn_value *part = whole->writes.items[i]->is.operands[0];
         kn_shape smaller = *shape;
         smaller.dims[axis] = part->is.dims[axis];
-        parts[i] = kn_lower_reduction(compiler, combine, kn_value_cast(compiler, part, KN_F32), &smaller);
+        parts[i] =
+            kn_lower_reduction(compiler, combine, kn_value_cast(compiler, part, KN_F32), &smaller);
         if (!parts[i]) return NULL;
     }
     return kn_lower_concat(compiler, parts, whole->writes.count, axis, shape);

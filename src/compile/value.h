@@ -66,7 +66,7 @@ typedef struct kn_definition {
         kn_view view; /* of operand 0; of a write, its slice of `whole` */
         kn_reduction_shape reduction;
         int64_t conv[KN_CONV_ATTRIBUTE_COUNT];
-        bool is_distinct;    /* of a scatter */
+        bool is_distinct; /* of a scatter */
         struct {
             kn_grouping grouped; /* of a matmul, whose third operand is then the groups' ends */
             int quantized_bits;  /* of one whose third is the scales; any other's are zero points */

@@ -2,6 +2,7 @@
 #include "distributed/exchange.h"
 
 #include "base/settings.h"
+#include "kernel/derived.h"
 #include "runtime/deferred_check.h"
 #include "runtime/queue_order.h"
 #include "tensor/submit.h"
@@ -91,6 +92,7 @@ kn_status kn_exchange_start(kn_exchange *exchange, const void *filler) {
     if (!call->count) return KN_OK;
     call->to = exchange->to->memory;
     if (exchange->uses_nccl || call->kind == KN_BROADCAST) filler = call->to;
+    if (exchange->from) kn_buffer_keep_plain(exchange->from);
     call->from = exchange->from ? exchange->from->memory : filler;
     KN_TRY(exchange->uses_nccl ? kn_nccl->start(call) : kn_mpi_start(call, &exchange->request));
     exchange->is_running = true;

@@ -28,7 +28,8 @@ typedef struct kn_limits {
     /* Bytes of an element in device memory, where types may be widened; 0 if it is refused. */
     uint8_t storage_bytes[KN_DTYPE_COUNT];
     uint32_t narrow_products; /* bit `1 << dtype` for f16 and bf16, if GEMMs read them as stored */
-    /* Its products take kn_encoded_operands, and a matmul's may each be any of f32, f16 and bf16. */
+    /* Its products take kn_encoded_operands, and a matmul's may each be any of f32, f16 and bf16.
+     */
     bool has_encoded_operands;
     bool has_grouped_matmuls; /* as matmul kernels, with an epilogue, and not as claims */
     bool has_atomic_scatter;  /* so one of single elements or distinct indices needs no sort */

@@ -35,13 +35,17 @@ typedef struct kn_buffer {
     bool is_early; /* the writer's `download_early` can read it */
     void (*recycle)(struct kn_buffer *buffer);
     /* Another form of the value, such as a weight packed for GEMM, which a back end sets once
-     * and any reader may use. `reads` is the back end's too. Both are reset when the buffer is
-     * written or recycled. */
+     * and any reader may use; see derived.h. `reads` is the back end's too. Both are reset when the
+     * buffer is written or recycled. */
     _Atomic(struct kn_buffer *) derived;
-    atomic_uint reads;
+    atomic_uint reads, pins;
+    atomic_bool is_discarded, stays_plain;
+    _Atomic uint64_t *discarded_bytes; /* of all the pool's buffers */
     /* Memory for `derived`, or NULL if none can be spared. Borrowed memory has no such function. */
-    struct kn_buffer *(*take_room)(const struct kn_buffer *buffer, uint64_t bytes);
-    bool is_derived;
+    struct kn_buffer *(*take_room)(const struct kn_buffer *buffer, uint64_t bytes, bool replaces);
+    bool is_derived_copy;
+    /* Of a derived form that replaces the elements: writes them back. */
+    void (*restore)(const struct kn_buffer *derived, struct kn_buffer *source);
 
     /* The pool's. */
     struct kn_shelf *shelf;
@@ -67,6 +71,9 @@ static inline void kn_buffer_drop_derived(kn_buffer *buffer) {
     kn_buffer_release(atomic_load_explicit(&buffer->derived, memory_order_relaxed));
     atomic_store_explicit(&buffer->derived, NULL, memory_order_relaxed);
     atomic_store_explicit(&buffer->reads, 0, memory_order_relaxed);
+    if (!atomic_load_explicit(&buffer->is_discarded, memory_order_relaxed)) return;
+    *buffer->discarded_bytes -= buffer->counted_bytes;
+    buffer->is_discarded = false;
 }
 
 #endif

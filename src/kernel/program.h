@@ -78,6 +78,7 @@ typedef struct kn_run {
      * each call that it ran its time on the device. */
     double *call_seconds;
     struct kn_buffer *const *buffers; /* behind the regions; may be NULL */
+    int input_count;                  /* the first regions, which hold values from before the run */
 } kn_run;
 
 /* Where a run has got to. It keeps the run's counters and derived parameters up to date. */

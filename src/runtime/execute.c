@@ -86,7 +86,8 @@ static kn_status run_kernels(kn_open_device *device, const kn_execution *executi
                         .workspace = execution->memories.items[program->region_count],
                         .first_call = first,
                         .end_call = end,
-                        .buffers = execution->buffers.items};
+                        .buffers = execution->buffers.items,
+                        .input_count = program->region_count - (int)cached->plan.fresh_bytes.count};
     tally(&device->counts[kn_own_queue()].kernels,
           (uint64_t)kn_count_launches(program, first, end));
     if (cached->plan.origins) return kn_run_timed(device, cached, &run);
@@ -183,7 +184,11 @@ static void store_results(kn_open_device *device, kn_request *request, kn_execut
     for (size_t i = 0; i < request->commits.count; i++) {
         kn_buffer *buffer = take_result(execution, &plan->commits.items[i]);
         execution->committed.items[execution->committed.count++] = buffer;
-        in_place += buffer == request->nodes.items[request->commits.items[i].old]->stored;
+        const kn_buffer *old = request->nodes.items[request->commits.items[i].old]->stored;
+        in_place += buffer == old;
+        /* A weight in training would be packed and restored at every step. */
+        if (plan->commits.items[i].is_written && old && old->stays_plain)
+            buffer->stays_plain = true;
     }
     kn_run_counts *counts = &device->counts[kn_own_queue()];
     tally(&counts->updates_in_place, in_place);

@@ -16,8 +16,8 @@
 /* Threads that summed each other's counters for smaller buffers would slow each other down. */
 #define LEAST_NOTED_BYTES (256 << 10)
 
-/* The most for derived forms of values, such as packed weights. */
-#define MAX_DERIVED_BYTES ((uint64_t)256 << 20)
+/* The most for derived forms that do not replace their values, such as packed copies of weights. */
+#define MAX_DERIVED_BYTES ((uint64_t)64 << 20)
 
 /* A buffer this large is rounded up to its class only once an unused one has proved too small. */
 #define LARGE_BYTES ((size_t)4 << 20)
@@ -105,7 +105,7 @@ static void recycle(kn_buffer *buffer) {
     kn_shelf *shelf = buffer->shelf;
     kn_deferred_check_release(buffer->deferred_check);
     kn_buffer_drop_derived(buffer);
-    if (buffer->is_derived) buffer->pool->derived_bytes -= buffer->counted_bytes;
+    if (buffer->is_derived_copy) buffer->pool->derived_bytes -= buffer->counted_bytes;
     kn_mutex_lock(&shelf->lock);
     kn_shelf_put_back(shelf, buffer);
     kn_mutex_unlock(&shelf->lock);
@@ -137,7 +137,8 @@ static kn_buffer *allocate(kn_pool *pool, size_t bytes) {
 static uint64_t sum_of_live(kn_pool *pool) {
     uint64_t bytes = 0;
     EACH_SHELF(shelf, pool) bytes += shelf->live_bytes;
-    return bytes;
+    const uint64_t discarded = pool->discarded_bytes;
+    return bytes - KN_MIN(bytes, discarded);
 }
 
 static void note_peak(kn_pool *pool) {
@@ -213,7 +214,7 @@ static kn_status size_up(kn_pool *pool, size_t bytes, bool is_scratch, size_t li
     return KN_OK;
 }
 
-static kn_buffer *take_room(const kn_buffer *source, uint64_t bytes);
+static kn_buffer *take_room(const kn_buffer *source, uint64_t bytes, bool replaces);
 
 static kn_buffer *take_wanted(kn_pool *pool, const kn_wanted_buffer *wanted, size_t limit) {
     kn_shelf *shelf = own_shelf(pool);
@@ -231,6 +232,7 @@ static kn_buffer *take_wanted(kn_pool *pool, const kn_wanted_buffer *wanted, siz
                               .writer = buffer->writer,
                               .users = buffer->users,
                               .recycle = recycle,
+                              .discarded_bytes = &pool->discarded_bytes,
                               .take_room = take_room,
                               .shelf = shelf,
                               .size_class = buffer->size_class,
@@ -259,15 +261,17 @@ static kn_buffer *take(kn_pool *pool, size_t bytes, bool is_scratch) {
     return NULL;
 }
 
-/* Nothing takes this memory back, so under a limit it leaves most of the room to the work. */
-static kn_buffer *take_room(const kn_buffer *source, uint64_t bytes) {
+/* Nothing takes a copy's memory back, so under a limit it leaves most of the room to the work. A
+ * replaced value can come back at any time, so under a limit none is. */
+static kn_buffer *take_room(const kn_buffer *source, uint64_t bytes, bool replaces) {
     kn_pool *pool = source->pool;
     const uint64_t limit = kn_memory_limit();
-    const bool fits = pool->derived_bytes + bytes <= MAX_DERIVED_BYTES &&
-                      (!limit || sum_of_live(pool) + bytes <= limit / 4);
+    const bool fits = replaces ? !limit && !kn_has_own_allocator() && kn_can_discard_pages()
+                               : pool->derived_bytes + bytes <= MAX_DERIVED_BYTES &&
+                                     (!limit || sum_of_live(pool) + bytes <= limit / 4);
     kn_buffer *buffer = fits ? take(pool, (size_t)bytes, false) : NULL;
-    if (!buffer) return NULL;
-    buffer->is_derived = true;
+    if (!buffer || replaces) return buffer;
+    buffer->is_derived_copy = true;
     pool->derived_bytes += buffer->counted_bytes;
     return buffer;
 }
@@ -288,6 +292,9 @@ void kn_pool_get_stats(kn_pool *pool, kn_device_stats *stats) {
         stats->reserved_bytes += shelf->reserved_bytes;
         kn_mutex_unlock(&shelf->lock);
     }
+    const uint64_t discarded = pool->discarded_bytes;
+    stats->live_bytes -= KN_MIN(stats->live_bytes, discarded);
+    stats->reserved_bytes -= KN_MIN(stats->reserved_bytes, discarded);
     note_peak(pool);
     stats->peak_bytes = KN_MAX(pool->peak_bytes, stats->live_bytes);
 }

@@ -15,7 +15,7 @@ typedef struct kn_pool {
     _Atomic(kn_shelf *) shelves[KN_QUEUE_COUNT]; /* each is made at first need */
     kn_shelf first_shelf;
     kn_mutex limit_lock; /* under a memory limit, held while a buffer is taken */
-    _Atomic uint64_t derived_bytes, peak_bytes;
+    _Atomic uint64_t derived_bytes, discarded_bytes, peak_bytes;
 } kn_pool;
 
 void kn_pool_init(kn_pool *pool, const kn_backend *backend, void *device, const char *name,

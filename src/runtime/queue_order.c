@@ -3,6 +3,7 @@
 #include "runtime/queue_order.h"
 
 #include "base/error.h"
+#include "kernel/derived.h"
 #include "runtime/pool.h"
 
 #include <string.h>
@@ -45,6 +46,9 @@ kn_status kn_download_buffer(kn_buffer *buffer, kn_dtype dtype, void *data, size
     const kn_backend *backend = buffer->pool->backend;
     const bool is_early =
         backend->download_early && buffer->is_early && buffer->writer == kn_own_queue();
-    return (is_early ? backend->download_early
-                     : backend->download)(buffer->pool->device, buffer->memory, dtype, data, count);
+    kn_buffer_pin_plain(buffer);
+    const kn_status status = (is_early ? backend->download_early : backend->download)(
+        buffer->pool->device, buffer->memory, dtype, data, count);
+    kn_buffer_unpin(buffer);
+    return status;
 }

@@ -1,5 +1,6 @@
 /* Copying between host arrays and tensors. */
 #include "base/shape.h"
+#include "kernel/derived.h"
 #include "runtime/host_time.h"
 #include "runtime/queue_order.h"
 #include "tensor/call.h"
@@ -100,9 +101,11 @@ static kn_status download(const kn_node *node, kn_dtype dtype, void *data) {
         staged = kn_alloc(count, kn_dtype_size(node->dtype));
         status = staged ? kn_download_buffer(buffer, node->dtype, staged, count) : KN_ERROR_MEMORY;
     }
+    kn_buffer_pin_plain(buffer);
     const void *host = staged ? staged : buffer->memory;
     if (status == KN_OK && buffer->layout) copy_to_row_major(data, dtype, host, node);
     if (status == KN_OK && !buffer->layout) kn_convert(data, dtype, host, node->dtype, count);
+    kn_buffer_unpin(buffer);
     kn_free(staged);
     return status;
 }

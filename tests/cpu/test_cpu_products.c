@@ -53,7 +53,8 @@ static operand_types both(kn_dtype dtype) {
 }
 
 static operand_types byte_types(void) {
-    return (operand_types){(kn_dtype)ONE_OF(KN_U8, KN_U8, KN_I8), (kn_dtype)ONE_OF(KN_I8, KN_I8, KN_U8)};
+    return (operand_types){(kn_dtype)ONE_OF(KN_U8, KN_U8, KN_I8),
+                           (kn_dtype)ONE_OF(KN_I8, KN_I8, KN_U8)};
 }
 
 static operand_types narrow_types(int round) {
@@ -78,7 +79,8 @@ static double zero_point(const test_kernel *test, int side, int64_t column) {
 }
 
 /* Row- or column-major, and now and then with gaps, reversed, or repeated along an axis. */
-static kn_matrix random_matrix(test_kernel *test, kn_dtype dtype, int64_t batches, int64_t rows, int64_t columns) {
+static kn_matrix random_matrix(test_kernel *test, kn_dtype dtype, int64_t batches, int64_t rows,
+                               int64_t columns) {
     const int64_t step = ONE_OF(1, 1, 1, 1, 1, 2, -1, 0), gap = ONE_OF(0, 0, 0, 3);
     const bool is_transposed = random_between(0, 1);
     const int64_t line = (is_transposed ? rows : columns) * llabs(step) + gap;
@@ -90,8 +92,7 @@ static kn_matrix random_matrix(test_kernel *test, kn_dtype dtype, int64_t batche
     const int64_t size = llabs(down) + llabs(across) + 1;
     matrix.batch.offset = -KN_MIN(down, 0) - KN_MIN(across, 0);
     matrix.batch.stride[0] = ONE_OF(0, 1, 1) * size;
-    matrix.buffer =
-        add_buffer(test, dtype, size + (batches - 1) * matrix.batch.stride[0]);
+    matrix.buffer = add_buffer(test, dtype, size + (batches - 1) * matrix.batch.stride[0]);
     return matrix;
 }
 
@@ -163,12 +164,13 @@ static void matmuls_of_narrow_operands(void **state) {
     (void)state;
     for (int i = 0; i < 300; i++) {
         check_matmul(narrow_types(i), ONE_OF(1, 1, 1, 3), ONE_OF(1, 1, 2, 5, 8, 16, 19, 33, 50),
-                     ONE_OF(1, 7, 16, 17, 32, 40, 48, 64, 70), ONE_OF(1, 3, 4, 18, 33, 64, 77, 132));
+                     ONE_OF(1, 7, 16, 17, 32, 40, 48, 64, 70),
+                     ONE_OF(1, 3, 4, 18, 33, 64, 77, 132));
     }
     /* Several blocks of each axis, splits of the depth, and GEMVs of a few rows. */
-    static const int64_t shapes[][3] = {{140, 40, 70},  {34, 150, 1400}, {9, 16, 9000}, {7, 1100, 90},
-                                        {600, 17, 36},  {3, 330, 200}, {11, 330, 200},   {1, 4200, 33}, {300, 1, 70},
-                                        {6, 70, 4300}};
+    static const int64_t shapes[][3] = {
+        {140, 40, 70}, {34, 150, 1400}, {9, 16, 9000}, {7, 1100, 90}, {600, 17, 36},
+        {3, 330, 200}, {11, 330, 200},  {1, 4200, 33}, {300, 1, 70},  {6, 70, 4300}};
     for (size_t i = 0; i < 6 * KN_COUNT_OF(shapes); i++) {
         const int64_t *shape = shapes[i / 6];
         check_matmul(narrow_types((int)i), 1, shape[0], shape[1], shape[2]);
@@ -213,7 +215,8 @@ static void plain_conv(const test_kernel *test, double *to) {
                 const int64_t w =
                     tap_weight + out * conv->weight_stride[0] + in * conv->weight_stride[1];
                 if (conv->output < 0) {
-                    to[y] += (value_at(test, conv->input, x) - x_zero) * (value_at(test, conv->weight, w) - w_zero);
+                    to[y] += (value_at(test, conv->input, x) - x_zero) *
+                             (value_at(test, conv->weight, w) - w_zero);
                 } else if (conv->input < 0) {
                     to[x] += value_at(test, conv->output, y) * value_at(test, conv->weight, w);
                 } else {
@@ -251,7 +254,8 @@ static void check_conv_with(operand_types types, kn_conv_shape conv, float outli
         begin_kernel(&test, (kn_kernel_kind)(KN_KERNEL_CONV_FORWARD + computed), counts[computed]);
         conv.output = computed == 0 ? -1 : add_buffer(&test, types.a, counts[0]);
         conv.input = computed == 1 ? -1 : add_buffer(&test, types.a, counts[1]);
-        conv.weight = computed == 2 ? -1 : add_buffer(&test, types.b, counts[2] + conv.weight_offset);
+        conv.weight =
+            computed == 2 ? -1 : add_buffer(&test, types.b, counts[2] + conv.weight_offset);
         add_zero_points(&test, types, conv.output_channels);
         test.kernel.product_dtype = types.a;
         test.kernel.conv = conv;
@@ -297,7 +301,10 @@ static void convolutions_of_any_geometry(void **state) {
             conv.input_size[axis] = KN_MAX(1, window - 2 * conv.padding[axis]);
             conv.input_size[axis] += random_between(0, 12 / axes);
         }
-        check_conv(i < 120 ? both(i % 7 ? KN_F32 : KN_F64) : i % 3 ? byte_types() : both(KN_BF16), conv);
+        check_conv(i < 120 ? both(i % 7 ? KN_F32 : KN_F64)
+                   : i % 3 ? byte_types()
+                           : both(KN_BF16),
+                   conv);
     }
 }
 
@@ -349,7 +356,8 @@ static void convolutions_by_winograd(void **state) {
     static const int64_t shapes[][7] = {{1, 16, 16, 8, 8, 1, 1},  {2, 19, 37, 9, 13, 0, 1},
                                         {1, 70, 81, 7, 7, 1, 1},  {1, 24, 32, 15, 14, 2, 2},
                                         {1, 32, 17, 4, 10, 3, 1}, {5, 16, 16, 28, 27, 1, 1}};
-    for (size_t i = 0; i < KN_COUNT_OF(shapes); i++) check_conv(both(KN_F32), three_by_three(shapes[i]));
+    for (size_t i = 0; i < KN_COUNT_OF(shapes); i++)
+        check_conv(both(KN_F32), three_by_three(shapes[i]));
 }
 
 static void winograd_spreads_no_nan_or_infinity(void **state) {
@@ -363,7 +371,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(small_matmuls_of_any_strides),
                                        cmocka_unit_test(matmuls_of_several_blocks),
                                        cmocka_unit_test(thin_and_deep_matmuls),
-                                       cmocka_unit_test(vectors_by_matrices), cmocka_unit_test(matmuls_of_narrow_operands),
+                                       cmocka_unit_test(vectors_by_matrices),
+                                       cmocka_unit_test(matmuls_of_narrow_operands),
                                        cmocka_unit_test(convolutions_of_any_geometry),
                                        cmocka_unit_test(convolutions_of_several_blocks),
                                        cmocka_unit_test(convolutions_by_winograd),

@@ -18,7 +18,8 @@
 #define TILE_STORE(tile, to, words)                                                                \
     __asm__ volatile("tilestored %%tmm" #tile ", (%0,%1,4)" : : "r"(to), "r"(words) : "memory")
 #define TILE_CLEAR(tile) __asm__ volatile("tilezero %%tmm" #tile : :)
-#define TILE_DOT(name, sums, a, b) __asm__ volatile(#name " %%tmm" #b ", %%tmm" #a ", %%tmm" #sums : :)
+#define TILE_DOT(name, sums, a, b)                                                                 \
+    __asm__ volatile(#name " %%tmm" #b ", %%tmm" #a ", %%tmm" #sums : :)
 #endif
 
 #define TILE_BEGIN(tile, from)                                                                     \

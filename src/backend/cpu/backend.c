@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/settings.h"
 #include "base/system.h"
+#include "kernel/derived.h"
 
 #include <stdatomic.h>
 #include <stdio.h>
@@ -33,7 +34,8 @@ static kn_status cpu_enumerate(kn_adapter adapters[KN_MAX_ADAPTERS], int *count)
     const kn_processor *processor;
     KN_TRY(kn_choose_processor(&processor));
     adapters[0] = (kn_adapter){.speed_class = 1};
-    snprintf(adapters[0].description, sizeof adapters[0].description, "CPU, %s kernels", processor->name);
+    snprintf(adapters[0].description, sizeof adapters[0].description, "CPU, %s kernels",
+             processor->name);
     *count = 1;
     return KN_OK;
 }
@@ -133,8 +135,11 @@ static kn_status cpu_prepare(void *device, const kn_program *program, void **pre
     uint64_t shared_bytes = 0;
     for (int i = 0; i < program->kernel_count; i++) {
         kn_cpu_kernel *plan = &self->plans[i];
-        *plan = (kn_cpu_kernel){
-            .kernel = &program->kernels[i], .isa = processor->isa, .features = processor->features, .max_threads = max_threads};
+        *plan = (kn_cpu_kernel){.kernel = &program->kernels[i],
+                                .isa = processor->isa,
+                                .features = processor->features,
+                                .max_threads = max_threads,
+                                .kept_buffer = -1};
         const kn_status status = plan_kernel(plan);
         if (status != KN_OK) {
             cpu_discard(device, self);
@@ -153,6 +158,18 @@ static kn_status cpu_prepare(void *device, const kn_program *program, void **pre
     return KN_OK;
 }
 
+static void prepare_input(const executable *self, const kn_run *run, kn_cpu_launch *launch,
+                          int buffer, int region) {
+    kn_buffer *input = run->buffers[region];
+    if (input->bytes < KN_MIN_KEPT_BYTES || !input->take_room) return;
+    if (buffer != launch->plan->kept_buffer || self->is_written[region]) {
+        kn_buffer_keep_plain(input);
+        return;
+    }
+    kn_buffer_pin(input);
+    launch->pinned = input;
+}
+
 static void run_kernels(const executable *self, const kn_run *run, bool works_alone) {
     const kn_program *program = self->program;
     uint64_t parameters[KN_MAX_PARAMETERS];
@@ -160,9 +177,7 @@ static void run_kernels(const executable *self, const kn_run *run, bool works_al
                             .scratch = run->workspace,
                             .shared = (char *)run->workspace + self->shared_at,
                             .scratch_stride = self->scratch_stride,
-                            .works_alone = works_alone,
-                            .sources = run->buffers,
-                            .is_written = self->is_written};
+                            .works_alone = works_alone};
     kn_begin_computing();
     const uint64_t mode = kn_enter_kernel_float_mode();
     for (kn_call_cursor at = kn_walk_calls(program, run); kn_next_call(&at);) {
@@ -170,10 +185,12 @@ static void run_kernels(const executable *self, const kn_run *run, bool works_al
         for (int i = 0; i < launch.plan->kernel->buffer_count; i++) {
             const kn_slot *slot = kn_call_slot(program, at.call, i, run->parameters);
             launch.buffers[i] = (char *)run->regions[slot->region] + slot->offset;
-            launch.regions[i] = slot->region;
+            if (slot->region < run->input_count) prepare_input(self, run, &launch, i, slot->region);
         }
         kn_call_parameters(program, at.call, run->parameters, parameters);
         launch.plan->run(&launch);
+        if (launch.pinned) kn_buffer_unpin(launch.pinned);
+        launch.pinned = NULL;
     }
     kn_restore_float_mode(mode);
     kn_end_computing();

@@ -90,8 +90,8 @@ int kn_list_processors(const kn_processor *processors[KN_MAX_PROCESSORS]) {
 /* The place in `known` of the best that a name allows, or -1. Another architecture's names, and
  * those of kernels that were left out of the build, allow all. */
 static int limit_of(const char *name) {
-    static const char *const names[] = {"avx2", "avx2-vnni", "avx512",   "avx512-vnni", "avx512-bf16",
-                                        "amx",  "neon-dot",  "neon-i8mm"};
+    static const char *const names[] = {"avx2",        "avx2-vnni", "avx512",   "avx512-vnni",
+                                        "avx512-bf16", "amx",       "neon-dot", "neon-i8mm"};
     const int last = (int)KN_COUNT_OF(known) - 1;
     if (!name || !*name) return last;
     if (strcmp(name, "portable") == 0) return 0;

@@ -159,7 +159,7 @@ struct kn_isa {
     /* For a few columns, which `vectors` counts singly, so vectors run along the depth instead:
      * b[p][j] is at p + j * depth, and each vector's worth of depth offsets is consecutive. */
     void (*multiply_narrow)(const kn_product_block *block);
-    const kn_gemm *const *gemms; /* NULL after the last */
+    const kn_gemm *const *gemms;                                      /* NULL after the last */
     kn_recode_function *recode[KN_ENCODING_COUNT][KN_ENCODING_COUNT]; /* to, from */
     void (*interleave)(const kn_interleaving *interleaving);
     void (*add_integer_terms)(const kn_integer_terms *terms);

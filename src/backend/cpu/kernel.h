@@ -9,6 +9,9 @@
 /* Between two threads' scratch, so that they share no cache line, prefetched ones included. */
 #define KN_SCRATCH_GAP (4 * (size_t)KN_ALIGNMENT)
 
+/* A smaller weight is packed at each use. */
+#define KN_MIN_KEPT_BYTES 32768
+
 typedef struct kn_cpu_kernel kn_cpu_kernel;
 typedef struct kn_cpu_launch kn_cpu_launch;
 typedef struct kn_contraction kn_contraction;
@@ -32,6 +35,7 @@ struct kn_cpu_kernel {
     size_t scratch_bytes; /* for each thread; the program's registers come first */
     uint64_t shared_bytes;
     int64_t task_size; /* positions, rows of a row kernel, or lanes of a scatter */
+    int kept_buffer;   /* a weight that it reads only through kn_kept_panels, or -1 */
     kn_reduce_plan reduce;
     kn_contraction *contraction;
     kn_winograd *winograd;
@@ -48,10 +52,8 @@ struct kn_cpu_launch {
     const void *argument; /* for `work`, as are the operands of a contraction */
     const char *left, *right;
     const float *kept_panels;
-    struct kn_buffer *const *sources; /* by region; may be NULL */
-    const bool *is_written;           /* by region: whether any kernel of the program writes it */
+    struct kn_buffer *pinned; /* behind the plan's `kept_buffer`, if that may be kept */
     char *buffers[KN_MAX_BUFFERS];
-    int regions[KN_MAX_BUFFERS];
 };
 
 /* Each fills in a plan that has its kernel, isa and max_threads. */
@@ -87,7 +89,8 @@ static inline char *kn_claim_data(const kn_cpu_launch *launch, int index) {
 /* Builds the kernel's vector program, and reserves its registers. */
 kn_status kn_plan_program(kn_cpu_kernel *plan, int64_t tile);
 
-/* How many threads work of about `cycles` deserves. The second raises the plan's `threads` to that. */
+/* How many threads work of about `cycles` deserves. The second raises the plan's `threads` to that.
+ */
 int kn_threads_for(double cycles, int most);
 int kn_plan_threads(kn_cpu_kernel *plan, double cycles);
 

@@ -17,3 +17,12 @@ void *kn_system_allocate(size_t bytes) {
 void kn_system_release(void *memory) {
     free(memory);
 }
+
+bool kn_can_discard_pages(void) {
+    return false;
+}
+
+void kn_discard_pages(void *memory, size_t bytes) {
+    (void)memory;
+    (void)bytes;
+}

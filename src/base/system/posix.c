@@ -1,4 +1,4 @@
-/* The clock and aligned memory of a POSIX system. */
+/* The clock and the memory of a POSIX system. */
 #include "base/system.h"
 
 #include "base/memory.h"
@@ -6,6 +6,13 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <time.h>
+#include <unistd.h>
+
+#if defined(__linux__)
+#define DISCARD MADV_DONTNEED
+#elif defined(MADV_FREE) && !defined(__EMSCRIPTEN__)
+#define DISCARD MADV_FREE
+#endif
 
 double kn_seconds(void) {
     struct timespec now;
@@ -27,4 +34,23 @@ void *kn_system_allocate(size_t bytes) {
 
 void kn_system_release(void *memory) {
     free(memory);
+}
+
+bool kn_can_discard_pages(void) {
+#ifdef DISCARD
+    return true;
+#else
+    return false;
+#endif
+}
+
+void kn_discard_pages(void *memory, size_t bytes) {
+#ifdef DISCARD
+    const size_t page = (size_t)sysconf(_SC_PAGESIZE), skipped = -(uintptr_t)memory % page;
+    if (bytes >= skipped + page)
+        madvise((char *)memory + skipped, (bytes - skipped) / page * page, DISCARD);
+#else
+    (void)memory;
+    (void)bytes;
+#endif
 }

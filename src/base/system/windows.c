@@ -20,3 +20,16 @@ void *kn_system_allocate(size_t bytes) {
 void kn_system_release(void *memory) {
     _aligned_free(memory);
 }
+
+bool kn_can_discard_pages(void) {
+    return true;
+}
+
+void kn_discard_pages(void *memory, size_t bytes) {
+    SYSTEM_INFO system;
+    GetSystemInfo(&system);
+    const size_t page = system.dwPageSize, skipped = -(uintptr_t)memory % page;
+    if (bytes >= skipped + page)
+        VirtualAlloc((char *)memory + skipped, (bytes - skipped) / page * page, MEM_RESET,
+                     PAGE_READWRITE);
+}

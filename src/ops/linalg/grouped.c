@@ -13,11 +13,13 @@ enum { LEFT, RIGHT, ENDS, INPUT_COUNT };
 static kn_tensor grouped_matmul(kn_tensor x, kn_tensor w, bool transposes_w, kn_tensor ends);
 static kn_tensor outer_products(kn_tensor a, kn_tensor b, kn_tensor ends);
 
-/* A device without 16-bit matmuls may still claim the product in f32, and the CPU does only that. */
+/* A device without 16-bit matmuls may still claim the product in f32, and the CPU does only that.
+ */
 static bool is_widened(kn_tensor x) {
     const kn_dtype dtype = kn_tensor_dtype(x);
     const kn_limits *limits = &kn_device_by_id(kn_tensor_device(x).id)->limits;
-    return kn_dtype_is_half(dtype) && (limits->has_encoded_operands || !((limits->narrow_products >> dtype) & 1U));
+    return kn_dtype_is_half(dtype) &&
+           (limits->has_encoded_operands || !((limits->narrow_products >> dtype) & 1U));
 }
 
 /* The weights as grouped_matmul was given them, which is how they are likely to lie in memory. */

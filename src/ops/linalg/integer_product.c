@@ -76,7 +76,8 @@ static void decompose_conv(const kn_composite_call *call, kn_tensor *outputs) {
         node && attributes[KN_CONV_GROUPS] == 1 && kn_device_by_id(node->device)->backend->is_host;
     const kn_dtype dtype = may_round ? KN_F64 : KN_F32;
     outputs[0] = kn_conv_result_shape("kn_integer_conv", &image, &taps, attributes, &how.shape)
-                     ? emulated(&how, centred(x, input_of(call, LEFT_ZERO), dtype), centred(weight, zero, dtype))
+                     ? emulated(&how, centred(x, input_of(call, LEFT_ZERO), dtype),
+                                centred(weight, zero, dtype))
                      : kn_failed();
 }
 

@@ -104,7 +104,7 @@ static void make_busy(const change *changes, size_t count) {
 static kn_status fill_in_place(kn_context *context, const kn_replacement *replacement, change *next,
                                kn_undo_log *undo) {
     kn_buffer *old = next->cell->buffer;
-    next->is_saved = !old->is_borrowed &&
+    next->is_saved = !old->is_borrowed && !old->derived &&
                      atomic_load_explicit(&old->references, memory_order_acquire) == 1 &&
                      undo->save(undo, old->memory, bytes_of(next->cell), &next->place);
     if (!next->is_saved) return make_value(context, replacement, next);

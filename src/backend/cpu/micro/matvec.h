@@ -140,7 +140,8 @@ INLINE void add_lines(const kn_matvec_block *block, int64_t row, int64_t first, 
     }
     for (int64_t j = whole; j < columns; j++) {
         UNROLLED for (int i = 0; i < rows; i++) {
-            UNROLLED for (int s = 0; s < count; s++) y[i][j] += factors[i][s][0] * element_at(lines[s], j, encoding);
+            UNROLLED for (int s = 0; s < count; s++) y[i][j] +=
+                factors[i][s][0] * element_at(lines[s], j, encoding);
         }
     }
 }

@@ -39,7 +39,8 @@ static void round_groups(int16_t *to, float *scales, const float *x, int64_t gro
 /* The tile's columns lie far apart, as the streams of matvec.h do. */
 INLINE void quantized_tile(const kn_matvec_block *block, int64_t row, int64_t column,
                            const int rows, const int columns, const int bits) {
-    const int64_t depth = block->depth, groups = depth / GROUP, block_groups = groups / block->blocks,
+    const int64_t depth = block->depth, groups = depth / GROUP,
+                  block_groups = groups / block->blocks,
                   part = kn_ceil_div(block->columns, columns), group_bytes = GROUP * bits / 8;
     const int16_t *x[QUANTIZED_ROWS];
     const float *x_scales[QUANTIZED_ROWS], *scales[STREAMS];

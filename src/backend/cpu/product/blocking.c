@@ -51,16 +51,17 @@ void kn_contraction_clear(kn_contraction *c) {
 static bool suits_dots(const kn_contraction *c, size_t size) {
     const bool a_is_dense = c->a_depth.rank == 1 && c->a_depth.stride[0] == 1;
     const bool b_is_dense = c->b_depth.rank == 1 && c->b_depth.stride[0] == 1;
-    return size == 4 && !c->gemm && !c->is_channelwise && a_is_dense && b_is_dense && c->k >= MIN_DOT_DEPTH &&
-           KN_MIN(c->m, c->n) <= MAX_DOT_WIDTH;
+    return size == 4 && !c->gemm && !c->is_channelwise && a_is_dense && b_is_dense &&
+           c->k >= MIN_DOT_DEPTH && KN_MIN(c->m, c->n) <= MAX_DOT_WIDTH;
 }
 
 /* Such as the last convolution of a network that makes images, or the gradient of an image. */
 static bool suits_narrow(const kn_contraction *c, size_t size, int lanes) {
     const int last = c->a_depth.rank - 1;
-    return size == 4 && !c->gemm && !c->is_channelwise && 2 * c->n <= lanes && c->m >= KN_MAX_STRIP &&
-           c->grouped_axis != KN_GROUPS_OF_DEPTH && c->k >= MIN_NARROW_DEPTH &&
-           c->a_depth.stride[last] == 1 && c->a_depth.size[last] % lanes == 0;
+    return size == 4 && !c->gemm && !c->is_channelwise && 2 * c->n <= lanes &&
+           c->m >= KN_MAX_STRIP && c->grouped_axis != KN_GROUPS_OF_DEPTH &&
+           c->k >= MIN_NARROW_DEPTH && c->a_depth.stride[last] == 1 &&
+           c->a_depth.size[last] % lanes == 0;
 }
 
 static bool b_is_far(const kn_contraction *c) {
@@ -81,7 +82,8 @@ static bool suits_whole_depth(const kn_contraction *c, const kn_isa *isa) {
 static int64_t deepest_block(const kn_contraction *c, const kn_isa *isa) {
     if (c->uses_dots || c->is_narrow) return MAX_DOT_DEPTH;
     /* With few rows each element of `b` is used at once, so it is read along its own rows. */
-    const bool streams_b = !c->gemm && c->m <= MAX_STREAMING_ROWS && c->b_column_stride == 1 && b_is_far(c);
+    const bool streams_b =
+        !c->gemm && c->m <= MAX_STREAMING_ROWS && c->b_column_stride == 1 && b_is_far(c);
     if (streams_b) return STREAMING_DEPTH;
     return suits_whole_depth(c, isa) ? MAX_WHOLE_DEPTH : MAX_DEPTH_BLOCK;
 }
@@ -111,7 +113,8 @@ static void cut_results(kn_contraction *c, const kn_isa *isa) {
     const int64_t depth = is_thin ? KN_MIN(words, MAX_DEPTH_BLOCK) : words;
     const int64_t widest = KN_MIN(MAX_COLUMN_BLOCK, B_BLOCK_ELEMENTS / depth);
     c->column_block = kn_even_piece(c->n, widest, c->n < panel ? isa->lanes : panel);
-    c->strip = c->gemm && c->gemm->strip ? c->gemm->strip : kn_strip_rows(isa, c->column_block / isa->lanes);
+    c->strip = c->gemm && c->gemm->strip ? c->gemm->strip
+                                         : kn_strip_rows(isa, c->column_block / isa->lanes);
     const bool is_hot = c->k <= c->depth_block && depth <= MAX_DEPTH_BLOCK;
     const int64_t rows = (is_hot ? HOT_TILE_ELEMENTS : LARGE_TILE_ELEMENTS) / c->column_block;
     c->row_block = kn_even_piece(c->m, KN_MIN(KN_MAX(rows, 24), MAX_ROW_BLOCK), c->strip);

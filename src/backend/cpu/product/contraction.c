@@ -197,13 +197,13 @@ static void multiply_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
     const kn_cpu_kernel *plan = launch->plan;
     char *scratch = kn_scratch_of(launch, worker);
     kn_multiplier m = {.c = c,
-                    .launch = launch,
-                    .isa = plan->isa,
-                    .size = (int64_t)kn_register_size(plan->kernel->product_dtype),
-                    .scratch = scratch,
-                    .tile = scratch + c->tile_at,
-                    .row_offsets = (int64_t *)(scratch + c->offsets_at),
-                    .listed_depth = -1};
+                       .launch = launch,
+                       .isa = plan->isa,
+                       .size = (int64_t)kn_register_size(plan->kernel->product_dtype),
+                       .scratch = scratch,
+                       .tile = scratch + c->tile_at,
+                       .row_offsets = (int64_t *)(scratch + c->offsets_at),
+                       .listed_depth = -1};
     m.depth_offsets = m.row_offsets + c->row_block + KN_MAX_STRIP;
     m.more_offsets = m.depth_offsets + kn_packed_words(c, c->depth_block);
     if (c->gemm && c->gemm->begin) c->gemm->begin();
@@ -266,7 +266,8 @@ static void finish_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
     const int64_t splits = *(const int64_t *)launch->argument;
     const kn_kernel *kernel = launch->plan->kernel;
     const int64_t size = (int64_t)kn_register_size(kernel->product_dtype);
-    kn_fold_function *fold = kn_find_fold(launch->plan->isa, kn_compute_dtype(kernel->product_dtype));
+    kn_fold_function *fold =
+        kn_find_fold(launch->plan->isa, kn_compute_dtype(kernel->product_dtype));
     kn_cpu_frame frame;
     kn_launch_frame(launch, worker, &frame);
     for (int64_t task; kn_next_task(worker, &task);) {

@@ -90,6 +90,10 @@ static inline int64_t kn_packed_words(const kn_contraction *contraction, int64_t
 void kn_pack_panels(const kn_contraction *contraction, const kn_isa *isa, float *to, const char *b,
                     kn_position_run depth, kn_position_run columns);
 
+/* Sets the plan's `kept_buffer` to `b`, if this contraction might keep that packed. Each run must
+ * then call kn_kept_panels before it reads `b`. */
+void kn_plan_keeping(kn_cpu_kernel *plan, const kn_contraction *contraction, int a, int b);
+
 /* All of `b` in that form, if it is worth keeping between runs and memory allows; else NULL. */
 const float *kn_kept_panels(const kn_contraction *contraction, kn_cpu_launch *launch, int b);
 

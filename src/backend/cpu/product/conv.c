@@ -231,7 +231,8 @@ static void describe_input_gradient(kn_contraction *c, const kn_cpu_kernel *plan
 }
 
 static int right_operand(const kn_kernel *kernel) {
-    return kernel->kind == KN_KERNEL_CONV_WEIGHT_GRADIENT ? kernel->conv.output : kernel->conv.weight;
+    return kernel->kind == KN_KERNEL_CONV_WEIGHT_GRADIENT ? kernel->conv.output
+                                                          : kernel->conv.weight;
 }
 
 static void describe(kn_contraction *c, const kn_cpu_kernel *plan, const image *source,
@@ -263,7 +264,10 @@ static void run_conv(kn_cpu_launch *launch) {
 kn_status kn_plan_conv(kn_cpu_kernel *plan) {
     KN_TRY(kn_plan_program(plan, KN_TILE));
     KN_TRY(kn_plan_winograd(plan));
-    if (plan->winograd) return KN_OK;
+    if (plan->winograd) {
+        kn_winograd_plan_keeping(plan);
+        return KN_OK;
+    }
     const image source = image_of(plan);
     plan->contraction = kn_alloc((size_t)contraction_count(plan), sizeof *plan->contraction);
     if (!plan->contraction) return KN_ERROR_MEMORY;
@@ -271,6 +275,8 @@ kn_status kn_plan_conv(kn_cpu_kernel *plan) {
         describe(&plan->contraction[i], plan, &source, i);
         kn_contraction_plan(&plan->contraction[i], plan);
     }
+    if (contraction_count(plan) == 1)
+        kn_plan_keeping(plan, plan->contraction, source.buffer, right_operand(plan->kernel));
     const uint64_t copied = copy_bytes(plan, &source);
     plan->shared_bytes += copied;
     plan->task_size = kn_task_size(line_count(plan, &source), (double)copied / 8, plan->threads);

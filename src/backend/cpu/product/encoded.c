@@ -1,5 +1,5 @@
-/* One tile of a GEMM whose operands are 16-bit floats, integers or quantized. The micro-kernel reads
- * words: `b` is always packed, and `a` unless its words lie in memory as they are needed. */
+/* One tile of a GEMM whose operands are 16-bit floats, integers or quantized. The micro-kernel
+ * reads words: `b` is always packed, and `a` unless its words lie in memory as they are needed. */
 #include "backend/cpu/product/multiplier.h"
 #include "backend/cpu/product/packing.h"
 
@@ -32,7 +32,8 @@ int64_t kn_extra_words(const kn_contraction *c, const kn_isa *isa) {
            (c->row_block + KN_MAX_TILE_ROWS + 1) * isa->lanes + words;
 }
 
-/* Multiplies by the rows of `a` that the block has, and if `row_sums` is not NULL also sums them. */
+/* Multiplies by the rows of `a` that the block has, and if `row_sums` is not NULL also sums them.
+ */
 static void multiply_rows(const kn_multiplier *m, kn_product_block block, uint32_t *row_sums) {
     m->c->gemm->multiply(&block);
     if (!row_sums) return;

@@ -39,6 +39,7 @@ kn_status kn_plan_matmul(kn_cpu_kernel *plan) {
     kn_access_append(&c->c_batch, c->batches, c->m * c->n);
     kn_access_append(&c->c_rows, c->m, c->n);
     kn_contraction_plan(c, plan);
+    kn_plan_keeping(plan, c, shape->a.buffer, shape->b.buffer);
     if (plan->kernel->encoded.quantized_bits) plan->shared_bytes += kn_rounded_bytes(plan->kernel);
     plan->run = run_matmul;
     return KN_OK;

@@ -141,8 +141,10 @@ static void matvec_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
         widened_batch = batch;
         const int64_t in_matrix = batch_address(launch, &c->b_batch, batch) +
                                   depth.start * row_stride + columns.start * c->b_column_stride;
-        const char *x = c->packs_a ? widened
-                                   : launch->left + kn_encoded_bytes(c->a_encoding, batch_address(launch, &c->a_batch, batch));
+        const char *x =
+            c->packs_a ? widened
+                       : launch->left + kn_encoded_bytes(c->a_encoding,
+                                                         batch_address(launch, &c->a_batch, batch));
         kn_matvec_block block = {
             .x = x + depth.start * (int64_t)sizeof(float), /* only floats are split */
             .matrix = launch->right + kn_encoded_bytes(c->b_encoding, in_matrix),

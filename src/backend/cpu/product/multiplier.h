@@ -19,7 +19,7 @@ typedef struct kn_multiplier {
     int64_t *row_offsets, *depth_offsets, *more_offsets;
     int64_t listed_depth;          /* where `depth_offsets` starts; -1 for nowhere */
     kn_block_start packed, summed; /* whose panels, and column sums or scales, the scratch holds */
-    bool has_factors; /* the summed columns have a zero point that is not 0 */
+    bool has_factors;              /* the summed columns have a zero point that is not 0 */
 
     /* The task. */
     const char *a, *b;

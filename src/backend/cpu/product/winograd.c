@@ -10,14 +10,6 @@
 /* Kept weights stream from main memory faster than the hardware prefetches them. */
 #define WEIGHTS_AHEAD 768
 
-static int64_t full_panel(const kn_tiled_conv *c) {
-    return (int64_t)c->isa->lanes * c->isa->panel_vectors;
-}
-
-static int64_t right_panel(const kn_tiled_conv *c) {
-    return KN_MIN(full_panel(c), c->w->column_block);
-}
-
 /* `square` says where the first tile's points go; the next tile's are `step` further. */
 static void transform_image(const kn_tiled_conv *c, const kn_tiled_image *image,
                             kn_position_run tiles, kn_position_run channels, kn_square square,
@@ -39,7 +31,7 @@ static void transform_block(const kn_tiled_conv *c, kn_weight_block block, int64
                             kn_square *square) {
     int64_t offsets[KN_TAPS];
     for (int place = 0; place < KN_TAPS; place++) offsets[place] = kn_tap_offset(c, &block, place);
-    for (int64_t i = 0; i < depth; i++, square->points += right_panel(c)) {
+    for (int64_t i = 0; i < depth; i++, square->points += kn_right_panel(c)) {
         float *first = (float *)block.data + i * block.depth_stride;
         for (int place = 0; place < KN_TAPS; place++)
             square->pixels[place] = first + offsets[place];
@@ -64,7 +56,7 @@ static void transform_weights(const kn_tiled_conv *c, kn_position_run depth,
 
 static void transform_kept_weights(const kn_tiled_conv *c, kn_position_run depth,
                                    kn_position_run columns, kn_square square) {
-    const int64_t panel = right_panel(c);
+    const int64_t panel = kn_right_panel(c);
     float *points = square.points;
     square.side = KN_TAPS_SIDE;
     for (int64_t done = 0; done < columns.count; done += panel, points += square.panel_stride) {
@@ -93,7 +85,7 @@ static void make_left(const kn_cpu_launch *launch, char *scratch, int64_t index,
                           depth = kn_piece(layer, w->depth_block, w->depth);
     const kn_square square = {.points = points_of(launch, scratch, &w->left, index, layer),
                               .point_stride = w->left.point_stride,
-                              .panel_stride = full_panel(c)};
+                              .panel_stride = kn_full_panel(c)};
     if (c->gives_weight)
         transform_image(c, &c->tiles, depth, rows, square, w->row_block);
     else
@@ -107,9 +99,9 @@ static void make_right(const kn_cpu_launch *launch, char *scratch, int64_t index
                           depth = kn_piece(layer, w->depth_block, w->depth);
     const kn_square square = {.points = points_of(launch, scratch, &w->right, index, layer),
                               .point_stride = w->right.point_stride,
-                              .panel_stride = right_panel(c) * w->depth_block};
+                              .panel_stride = kn_right_panel(c) * w->depth_block};
     if (c->gives_weight)
-        transform_image(c, &c->patches, depth, columns, square, right_panel(c));
+        transform_image(c, &c->patches, depth, columns, square, kn_right_panel(c));
     else if (c->kept_weight)
         transform_kept_weights(c, depth, columns, square);
     else
@@ -218,7 +210,7 @@ static void finish_block(const kn_cpu_launch *launch, char *scratch, kn_position
                         .channels = columns.count,
                         .points = (float *)(scratch + w->sums.at),
                         .point_stride = w->sums.point_stride,
-                        .panel_stride = full_panel(c)};
+                        .panel_stride = kn_full_panel(c)};
     for (int64_t row = rows.start; row < rows.start + rows.count;
          row++, square.points += w->column_block) {
         if (!c->results) {
@@ -265,8 +257,8 @@ static void multiply_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
                    kn_piece(split, w->split_blocks, kn_ceil_div(w->depth, w->depth_block)),
                    (kn_product_block){.row_offsets = row_offsets,
                                       .depth_offsets = depth_offsets,
-                                      .b_row_stride = right_panel(c),
-                                      .b_panel_stride = right_panel(c) * w->depth_block,
+                                      .b_row_stride = kn_right_panel(c),
+                                      .b_panel_stride = kn_right_panel(c) * w->depth_block,
                                       .c_row_stride = w->column_block,
                                       .rows = rows.count,
                                       .vectors = vectors,
@@ -303,16 +295,15 @@ static kn_tiled_conv describe(const kn_cpu_launch *launch) {
     return c;
 }
 
-/* Weights that do not change are gathered once, as the right operand of a GEMM would be. */
-static const float *keep_weight(const kn_tiled_conv *c, kn_cpu_launch *launch) {
-    if (c->gives_weight || c->w->column_block % right_panel(c)) return NULL;
-    const kn_weight_block weights = kn_weights_from(c, 0, 0);
+/* Weights that do not change are gathered once, as the right operand of this GEMM would be. */
+static kn_contraction weights_as_operand(const kn_tiled_conv *c) {
+    const kn_weight_block weights = kn_weight_strides(c);
     kn_contraction gemm = {.batches = 1,
                            .m = c->w->rows,
                            .n = c->w->columns,
                            .k = c->w->depth * KN_TAPS,
                            .b_column_stride = weights.column_stride,
-                           .panel = (int)right_panel(c),
+                           .panel = (int)kn_right_panel(c),
                            .threads = c->w->threads,
                            .packs_b = weights.column_stride != 1,
                            .b_batch = kn_access_at(0),
@@ -320,13 +311,25 @@ static const float *keep_weight(const kn_tiled_conv *c, kn_cpu_launch *launch) {
     kn_access_append(&gemm.b_depth, c->w->depth, weights.depth_stride);
     for (int axis = 0; axis < 2; axis++)
         kn_access_append(&gemm.b_depth, KN_TAPS_SIDE, weights.tap_strides[axis]);
-    return kn_kept_panels(&gemm, launch, c->conv->weight);
+    return gemm;
+}
+
+void kn_winograd_plan_keeping(kn_cpu_kernel *plan) {
+    const kn_conv_shape *conv = &plan->kernel->conv;
+    const kn_tiled_conv c = {
+        .conv = conv, .w = plan->winograd, .isa = plan->isa, .gives_input = conv->input < 0};
+    if (conv->weight < 0 || c.w->column_block % kn_right_panel(&c)) return;
+    const kn_contraction gemm = weights_as_operand(&c);
+    kn_plan_keeping(plan, &gemm, c.gives_input ? conv->output : conv->input, conv->weight);
 }
 
 void kn_winograd_run(kn_cpu_launch *launch) {
     const kn_winograd *w = launch->plan->winograd;
     kn_tiled_conv c = describe(launch);
-    c.kept_weight = keep_weight(&c, launch);
+    if (launch->pinned) {
+        const kn_contraction gemm = weights_as_operand(&c);
+        c.kept_weight = kn_kept_panels(&gemm, launch, c.conv->weight);
+    }
     launch->argument = &c;
     kn_launch_job(launch, w->threads, shared_blocks(w, &w->left) + shared_blocks(w, &w->right),
                   share_tasks);

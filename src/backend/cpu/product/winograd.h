@@ -47,6 +47,7 @@ struct kn_winograd {
  * its threads, scratch and shared bytes to what it needs. */
 kn_status kn_plan_winograd(kn_cpu_kernel *plan);
 
+void kn_winograd_plan_keeping(kn_cpu_kernel *plan);
 void kn_winograd_run(kn_cpu_launch *launch);
 
 /* Rows of weights that are gathered at a time. */

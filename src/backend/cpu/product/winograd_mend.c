@@ -72,8 +72,7 @@ static void sum_tiles(const mending *m) {
     for (int64_t index = 0; index * KN_GATHERED_DEPTH < c->w->depth; index++) {
         const kn_position_run depth = kn_piece(index, KN_GATHERED_DEPTH, c->w->depth);
         const kn_weight_block weights =
-            kn_gather_weights(c, kn_weights_from(c, depth.start, columns.start), depth.count,
-                              columns.count, (float *)(m->part->scratch + c->w->taps_at));
+            kn_gather_any_weights(c, depth, columns, (float *)(m->part->scratch + c->w->taps_at));
         const int64_t step = weights.depth_stride / c->w->column_block;
         for (int64_t place = 0; place < KN_TAPS; place++) {
             const int64_t first = kn_tap_offset(c, &weights, place) / c->w->column_block;

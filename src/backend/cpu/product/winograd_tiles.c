@@ -41,13 +41,16 @@ void kn_find_pixels(kn_square *square, const kn_tiled_conv *c, const kn_tiled_im
     }
 }
 
-kn_weight_block kn_weights_from(const kn_tiled_conv *c, int64_t depth, int64_t column) {
+kn_weight_block kn_weight_strides(const kn_tiled_conv *c) {
     const int64_t *strides = c->conv->weight_stride;
-    const int64_t depth_stride = strides[!c->gives_input], column_stride = strides[c->gives_input];
-    return (kn_weight_block){c->weight + (depth * depth_stride + column * column_stride),
-                             depth_stride,
-                             {strides[3], strides[4]},
-                             column_stride};
+    return (kn_weight_block){
+        NULL, strides[!c->gives_input], {strides[3], strides[4]}, strides[c->gives_input]};
+}
+
+kn_weight_block kn_weights_from(const kn_tiled_conv *c, int64_t depth, int64_t column) {
+    kn_weight_block block = kn_weight_strides(c);
+    block.data = c->weight + (depth * block.depth_stride + column * block.column_stride);
+    return block;
 }
 
 kn_weight_block kn_gather_weights(const kn_tiled_conv *c, kn_weight_block from, int64_t depth,
@@ -69,4 +72,26 @@ kn_weight_block kn_gather_weights(const kn_tiled_conv *c, kn_weight_block from, 
         c->isa->copy_grid(room + tap * depth * width, from.data + offset, &grid);
     }
     return (kn_weight_block){room, width, {KN_TAPS_SIDE * depth * width, depth * width}, 1};
+}
+
+kn_weight_block kn_gather_any_weights(const kn_tiled_conv *c, kn_position_run depth,
+                                      kn_position_run columns, float *room) {
+    const kn_weight_block plain = kn_weights_from(c, depth.start, columns.start);
+    if (!c->kept_weight) return kn_gather_weights(c, plain, depth.count, columns.count, room);
+    /* In the same order, which is that of the sums. */
+    const bool is_by_depth = plain.tap_strides[0] == KN_TAPS_SIDE && plain.tap_strides[1] == 1;
+    const int64_t width = c->w->column_block, panel = kn_right_panel(c);
+    const int64_t depth_stride = is_by_depth ? KN_TAPS * width : width,
+                  tap_stride = is_by_depth ? width : depth.count * width;
+    for (int64_t done = 0; done < columns.count; done += panel) {
+        const int64_t first = (columns.start + done) * c->w->depth + depth.start * panel;
+        const kn_grid grid = {
+            depth.count, KN_MIN(panel, columns.count - done), depth_stride, 1, KN_TAPS * panel, 1,
+            sizeof *room};
+        for (int64_t tap = 0; tap < KN_TAPS; tap++) {
+            c->isa->copy_grid(room + tap * tap_stride + done,
+                              c->kept_weight + first * KN_TAPS + tap * panel, &grid);
+        }
+    }
+    return (kn_weight_block){room, depth_stride, {KN_TAPS_SIDE * tap_stride, tap_stride}, 1};
 }

@@ -24,6 +24,14 @@ typedef struct kn_tiled_conv {
     float *results;           /* NULL if each tile runs the epilogue itself */
 } kn_tiled_conv;
 
+static inline int64_t kn_full_panel(const kn_tiled_conv *c) {
+    return (int64_t)c->isa->lanes * c->isa->panel_vectors;
+}
+
+static inline int64_t kn_right_panel(const kn_tiled_conv *c) {
+    return KN_MIN(kn_full_panel(c), c->w->column_block);
+}
+
 typedef struct kn_corner {
     int64_t item, y, x;
 } kn_corner;
@@ -41,11 +49,17 @@ typedef struct kn_weight_block {
     int64_t depth_stride, tap_strides[2], column_stride;
 } kn_weight_block;
 
+/* The first has no data. */
+kn_weight_block kn_weight_strides(const kn_tiled_conv *c);
 kn_weight_block kn_weights_from(const kn_tiled_conv *c, int64_t depth, int64_t column);
 
 /* A copy in `room`, as rows of column_block with no gaps between them. */
 kn_weight_block kn_gather_weights(const kn_tiled_conv *c, kn_weight_block from, int64_t depth,
                                   int64_t columns, float *room);
+
+/* The same, of the kept weights if there are any. */
+kn_weight_block kn_gather_any_weights(const kn_tiled_conv *c, kn_position_run depth,
+                                      kn_position_run columns, float *room);
 
 /* Where the weights are that meet this place of a window. An input gradient flips the kernel. */
 static inline int64_t kn_tap_offset(const kn_tiled_conv *c, const kn_weight_block *block,
