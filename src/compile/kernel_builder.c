@@ -346,7 +346,8 @@ bool kn_build_kernel(kn_kernel_builder *builder, kn_compiler *compiler, kn_value
             members[i]->reads.items[j]->inside_readers++;
     }
     choose_kind(builder, members, count);
-    if (kn_is_sorted_scatter(kernel) && !builder->is_refused) {
+    if (kernel->kind == KN_KERNEL_SCATTER && kernel->scatter.source_buffer < 0 &&
+        !builder->is_refused) {
         kernel->scatter.source_instruction = emit_operand(
             builder, members[0]->is.operands[KN_SCATTER_SOURCE], &members[0]->order, KN_LEVEL_FULL);
     }

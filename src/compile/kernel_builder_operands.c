@@ -92,7 +92,8 @@ static void describe_scatter(kn_kernel_builder *builder, kn_value *value) {
     kn_value *order = operands[KN_SCATTER_ORDER];
     shape->base_buffer = read_buffer(builder, operands[KN_SCATTER_BASE]);
     shape->index_buffer = read_buffer(builder, operands[KN_SCATTER_INDEX]);
-    shape->source_buffer = order ? -1 : read_buffer(builder, operands[KN_SCATTER_SOURCE]);
+    shape->source_buffer =
+        order || value->inlines_source ? -1 : read_buffer(builder, operands[KN_SCATTER_SOURCE]);
     shape->order_buffer = order ? read_buffer(builder, order) : -1;
     shape->destination_buffer = kn_builder_buffer(builder, value, true);
 }

@@ -149,7 +149,7 @@ kn_value *kn_lower_scatter(kn_compiler *compiler, const kn_node *node, kn_value 
     /* An inlined source that read a larger base would cost a copy of that. */
     kn_value *base = scatter.operands[KN_SCATTER_BASE];
     const bool inlines_source =
-        scatter.operands[KN_SCATTER_ORDER] &&
+        (scatter.operands[KN_SCATTER_ORDER] || compiler->target->limits.computes_scatter_sources) &&
         (kn_value_base(base)->is_uniform ||
          !kn_size_less(scatter.operands[KN_SCATTER_SOURCE]->count, base->count));
     for (int i = 0; i < (inlines_source ? KN_SCATTER_SOURCE : KN_SCATTER_ORDER); i++) {

@@ -32,6 +32,7 @@ typedef struct kn_limits {
     bool has_encoded_operands;
     bool has_grouped_matmuls; /* as matmul kernels, with an epilogue, and not as claims */
     bool has_atomic_scatter;  /* so one of single elements or distinct indices needs no sort */
+    bool computes_scatter_sources; /* also of a scatter that is not sorted */
     /* Above so many positions, a pass over memory costs more than a launch: a kernel may then have
      * column sums, and a matmul may run in a library. 0 on a device with neither. */
     uint32_t least_large_count;

@@ -202,18 +202,18 @@ typedef struct kn_conv_shape {
  * Base, source and destination have one compute type, which is not bool, or to overwrite also f16
  * or bf16; the index is i32 or i64. The base may be the destination, and then needs no copy.
  *
- * A sorted scatter has no source buffer: its instructions compute the source at each position. Its
- * index is i32, in range, and dense along j. At the same addresses, the order buffer lists each
- * lane's j by rising index, and equal ones by rising j. It may group an element's sources in any
- * fixed way. */
+ * Without a source buffer, its instructions compute the source at each position. A sorted scatter
+ * has none. Its index is i32, in range, and dense along j. At the same addresses, the order buffer
+ * lists each lane's j by rising index, and equal ones by rising j. It may group an element's
+ * sources in any fixed way. */
 typedef struct kn_scatter_shape {
     int64_t outer, extent, inner, sources;
     kn_op combine;    /* ADD, MUL, MAX, MIN, or SELECT to overwrite */
     bool is_distinct; /* if the device `has_atomic_scatter`: it overwrites, and no lane repeats an
                          index */
     int base_buffer, index_buffer, destination_buffer;
-    int source_buffer, order_buffer; /* one of them is -1 */
-    int source_instruction;          /* of a sorted scatter */
+    int source_buffer, order_buffer; /* at least one of them is -1 */
+    int source_instruction;          /* if there is no source buffer */
     kn_access base, index, source;
 } kn_scatter_shape;
 
@@ -236,7 +236,7 @@ typedef enum kn_kernel_kind {
     KN_KERNEL_CONV_FORWARD,
     KN_KERNEL_CONV_INPUT_GRADIENT, /* also transposed convolution */
     KN_KERNEL_CONV_WEIGHT_GRADIENT,
-    KN_KERNEL_SCATTER, /* no stores, and instructions only if it is sorted */
+    KN_KERNEL_SCATTER, /* no stores, and instructions only for its source */
     KN_KERNEL_CLAIM,   /* neither */
     KN_KERNEL_KIND_COUNT
 } kn_kernel_kind;

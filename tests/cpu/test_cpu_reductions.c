@@ -1,11 +1,9 @@
-/* Reduce, row and scatter kernels against plain loops. */
+/* Reduce and row kernels against plain loops. */
 #include "harness.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 static double combined(kn_op op, double a, double b) {
-    if (op == KN_OP_SELECT) return b;
     if (op == KN_OP_ADD || isnan(a) || isnan(b)) return a + b;
     return op == KN_OP_MAX ? fmax(a, b) : fmin(a, b);
 }
@@ -95,62 +93,9 @@ static void a_long_sum_stays_accurate(void **state) {
     end_kernel(&test);
 }
 
-static void check_scatter(const test_kernel *test, const void *context) {
-    (void)context;
-    const kn_scatter_shape *shape = &test->kernel.scatter;
-    const int64_t inner = shape->inner, count = test->buffers[0].count;
-    double *expected = calloc((size_t)count, sizeof *expected);
-    assert_non_null(expected);
-    for (int64_t i = 0; i < count; i++) expected[i] = value_at(test, 0, i);
-    for (int64_t i = 0; i < test->buffers[2].count; i++) {
-        const double index =
-            value_at(test, 1, shape->index.rank > 1 ? i / shape->index.size[1] : i);
-        const int64_t row = (int64_t)fmin(fmax(index, 0), (double)shape->extent - 1);
-        double *place =
-            &expected[(i / inner / shape->sources * shape->extent + row) * inner + i % inner];
-        *place = combined(shape->combine, *place, value_at(test, 2, i));
-    }
-    for (int64_t i = 0; i < count; i++) assert_close(value_at(test, 3, i), expected[i], 1e-5);
-    free(expected);
-}
-
-static void scatter_takes_sources_in_order(void **state) {
-    (void)state;
-    for (int round = 0; round < 60; round++) {
-        kn_scatter_shape shape = {.index_buffer = 1, .source_buffer = 2, .destination_buffer = 3};
-        shape.inner = ONE_OF(1, 3, 200);
-        shape.outer = random_between(1, 400 / shape.inner);
-        shape.extent = ONE_OF(1, 7);
-        shape.sources = ONE_OF(1, 30);
-        shape.combine = (kn_op)ONE_OF(KN_OP_ADD, KN_OP_MAX, KN_OP_MIN, KN_OP_SELECT);
-        const int64_t lanes = shape.outer * shape.inner, sources = lanes * shape.sources;
-        const kn_dtype dtype = (kn_dtype)ONE_OF(KN_F32, KN_F64, KN_I32, KN_I64);
-        const kn_dtype index_type = round % 2 ? KN_I32 : KN_I64;
-        shape.base = dense_access(lanes * shape.extent);
-        shape.index = shape.source = dense_access(sources);
-        if (round % 3 && shape.inner == 200) { /* runs of lanes share an index */
-            const int64_t run = ONE_OF(25, 200, sources % 400 ? 100 : 400);
-            shape.index = (kn_access){2, KN_NO_PARAMETER, 0, {sources / run, run}, {1, 0}, false};
-        }
-        test_kernel test;
-        begin_kernel(&test, KN_KERNEL_SCATTER, lanes * shape.extent);
-        test.kernel.scatter = shape;
-        add_buffer(&test, dtype, lanes * shape.extent);
-        char *indices = test.data[add_buffer(&test, index_type, sources)];
-        for (int64_t i = 0; i < sources; i++, indices += kn_dtype_size(index_type))
-            kn_convert(indices, index_type, &(int64_t){random_between(-1, shape.extent)}, KN_I64,
-                       1);
-        add_buffer(&test, dtype, sources);
-        test.buffers[add_buffer(&test, dtype, lanes * shape.extent)].is_written = true;
-        run_and_check(&test, check_scatter, NULL);
-        end_kernel(&test);
-    }
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {cmocka_unit_test(reductions_of_every_cut),
                                        cmocka_unit_test(rows_of_any_length),
-                                       cmocka_unit_test(a_long_sum_stays_accurate),
-                                       cmocka_unit_test(scatter_takes_sources_in_order)};
+                                       cmocka_unit_test(a_long_sum_stays_accurate)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -54,7 +54,8 @@ static kn_status cpu_open(int adapter, void **device, kn_limits *limits) {
                     .max_row_extent = MAX_ROW_EXTENT,
                     .max_row_reductions = 8,
                     .narrow_products = processor->features & KN_HAS_BF16_DOTS ? 1U << KN_BF16 : 0,
-                    .has_encoded_operands = true};
+                    .has_encoded_operands = true,
+                    .computes_scatter_sources = true};
     for (int dtype = KN_BOOL; dtype < KN_DTYPE_COUNT; dtype++)
         limits->storage_bytes[dtype] = (uint8_t)kn_dtype_size((kn_dtype)dtype);
     return KN_OK;
@@ -92,6 +93,7 @@ static void cpu_discard(void *device, void *prepared) {
         kn_vector_program_free(&self->plans[i].program);
         kn_free(self->plans[i].contraction);
         kn_free(self->plans[i].winograd);
+        kn_free(self->plans[i].scatter);
     }
     kn_free(self);
 }

@@ -22,6 +22,17 @@ typedef struct kn_cpu_view {
     size_t size;
 } kn_cpu_view;
 
+/* For i in order, combines the `width` elements from from[offsets[i]] on into those from
+ * to[places[i] * pitch] on. KN_OP_SELECT overwrites. */
+typedef struct kn_scattered_rows {
+    char *to;
+    const char *from;
+    const int64_t *places, *offsets;
+    int64_t count, width, pitch, size;
+    kn_op combine;
+    kn_fold_function *fold; /* NULL to add f32 */
+} kn_scattered_rows;
+
 /* y[i][j] = sum over p of x[i][p] * matrix[p][j]. Each has a dense axis, and a stride for the
  * other. For a matrix of floats, x and y are f32. For one of bytes, x is i16, y is i32, and the
  * zero point of column j, at j * zero_stride, is taken off. */
@@ -148,6 +159,10 @@ struct kn_isa {
     void (*write)(const kn_cpu_view *view, kn_position_run span, const void *from);
     void (*list_addresses)(int64_t *to, const kn_access *access, int64_t origin,
                            kn_position_run span);
+    /* Adds to each address its i32 or i64 index, clamped below `limit`, times `stride`. */
+    void (*add_indices)(int64_t *addresses, const kn_cpu_view *indices, kn_position_run span,
+                        int64_t limit, int64_t stride);
+    void (*scatter_rows)(const kn_scattered_rows *rows);
 
     void (*multiply)(const kn_product_block *block);
     /* For depthwise convolutions, the same with a[... + j]: each column has its own left

@@ -13,6 +13,7 @@ typedef struct kn_cpu_kernel kn_cpu_kernel;
 typedef struct kn_cpu_launch kn_cpu_launch;
 typedef struct kn_contraction kn_contraction;
 typedef struct kn_winograd kn_winograd;
+typedef struct kn_scatter_plan kn_scatter_plan;
 
 /* How a reduction is cut. A tile is [outers][rows][columns]. A task makes up to `task_outers` by
  * `columns` results, from one chunk of the extent. */
@@ -35,6 +36,7 @@ struct kn_cpu_kernel {
     kn_reduce_plan reduce;
     kn_contraction *contraction;
     kn_winograd *winograd;
+    kn_scatter_plan *scatter;
 };
 
 /* One run of one kernel. */

@@ -12,6 +12,7 @@
 #include "backend/cpu/micro/matvec.h"
 #include "backend/cpu/micro/quantized.h"
 #include "backend/cpu/micro/random.h"
+#include "backend/cpu/micro/scatter.h"
 #include "backend/cpu/micro/softmax.h"
 #include "backend/cpu/micro/taps.h"
 #include "backend/cpu/micro/winograd.h"
@@ -61,6 +62,9 @@ const kn_isa ISA_TABLE = {
     .write = write_view,
     .list_addresses = list_addresses,
     .multiply = f32_multiply,
+    .add_indices = add_indices,
+    .scatter_rows = scatter_rows,
+    .multiply = multiply,
     .multiply_channelwise = multiply_channelwise,
     .multiply_by_dots = multiply_by_dots,
     .multiply_narrow = multiply_narrow,
