@@ -1,4 +1,5 @@
-/* Loads, stores, iota and Philox through strided accesses, against one address at a time. */
+/* Loads, stores, gathers, iota and Philox through strided accesses, against one address at a time.
+ */
 #include "harness.h"
 
 #include <stdlib.h>
@@ -64,6 +65,54 @@ static void every_type_is_copied_through_views(void **state) {
         const int value = add_load(&test, add_buffer(&test, dtype, from->elements), from->access);
         add_store(&test, value, add_buffer(&test, dtype, to->elements), to->access);
         run_and_check(&test, check_copy, NULL);
+        end_kernel(&test);
+    }
+}
+
+static void check_gather(const test_kernel *test, const void *context) {
+    (void)context;
+    const kn_instruction *gather = &test->instructions[1];
+    for (int64_t i = 0; i < test->kernel.count; i++) {
+        const int64_t index = (int64_t)value_at(test, 0, address_of(&test->accesses[0], i));
+        const int64_t row = KN_MAX(0, KN_MIN(index, gather->index_limit - 1));
+        const int64_t address = address_of(&test->accesses[1], i) + row * gather->index_stride;
+        assert_close(value_at(test, 2, i), value_at(test, 1, address), 0);
+    }
+}
+
+/* From [outer][extent][inner], or with the last two axes swapped in memory. */
+static void rows_and_elements_of_every_type_are_gathered(void **state) {
+    (void)state;
+    for (int round = 0; round < 260; round++) {
+        const kn_dtype dtype = round % 2 ? KN_F32 : (kn_dtype)(KN_BOOL + round / 2 % KN_F64);
+        const int64_t inner = ONE_OF(1, 1, 2, 3, 5, 8, 21, 64, 700), outer = ONE_OF(1, 3);
+        const int64_t extent = ONE_OF(1, 9, 400), picked = ONE_OF(2, 7, 5000 / inner);
+        const int64_t count = outer * picked * inner;
+        const bool is_swapped = round % 5 == 0, shares_index = round % 7 != 0;
+        kn_access index = kn_access_at(0), table = kn_access_at(0);
+        kn_access_append(&index, outer, ONE_OF(0, picked));
+        kn_access_append(&index, picked, 1);
+        kn_access_append(&index, inner, 0);
+        kn_access_append(&table, outer, extent * inner);
+        kn_access_append(&table, picked, 0);
+        kn_access_append(&table, inner, is_swapped ? extent : 1);
+        test_kernel test;
+        begin_kernel(&test, KN_KERNEL_MAP, count);
+        const kn_dtype index_type = (kn_dtype)ONE_OF(KN_I32, KN_I64);
+        char *indices = test.data[add_buffer(&test, index_type, count)];
+        for (int64_t i = 0; i < count; i++, indices += kn_dtype_size(index_type))
+            kn_convert(indices, index_type, &(int64_t){random_between(-1, extent)}, KN_I64, 1);
+        const int load = add_load(&test, 0, shares_index ? index : dense_access(count));
+        const kn_instruction gather = {.op = KN_OP_GATHER,
+                                       .type = kn_compute_dtype(dtype),
+                                       .level = KN_LEVEL_FULL,
+                                       .operands = {load},
+                                       .buffer = add_buffer(&test, dtype, outer * extent * inner),
+                                       .access = add_access(&test, table),
+                                       .index_stride = is_swapped ? 1 : inner,
+                                       .index_limit = extent};
+        add_result(&test, add_instruction(&test, gather), dtype, count);
+        run_and_check(&test, check_gather, NULL);
         end_kernel(&test);
     }
 }
@@ -149,6 +198,7 @@ static void loads_see_the_values_from_before_the_stores(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_type_is_copied_through_views),
+        cmocka_unit_test(rows_and_elements_of_every_type_are_gathered),
         cmocka_unit_test(random_and_iota_follow_the_address),
         cmocka_unit_test(loads_see_the_values_from_before_the_stores)};
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -93,6 +93,40 @@ static inline void kn_access_append(kn_access *access, int64_t size, int64_t str
     access->stride[last] = stride;
 }
 
+/* Whether each run of so many positions has its addresses `stride` apart. */
+static inline bool kn_access_has_runs(const kn_access *access, int64_t run, int64_t stride) {
+    const int last = access->rank - 1;
+    return !access->guarded && access->stride[last] == stride && access->size[last] % run == 0;
+}
+
+/* From the number of such a run to its first address. */
+static inline kn_access kn_access_by_run(const kn_access *access, int64_t run) {
+    kn_access starts = kn_access_at(access->offset);
+    starts.offset_parameter = access->offset_parameter;
+    starts.guarded = access->guarded;
+    for (int i = 0; i < access->rank - 1; i++)
+        kn_access_append(&starts, access->size[i], access->stride[i]);
+    const int last = access->rank - 1;
+    kn_access_append(&starts, access->size[last] / run, access->stride[last] * run);
+    return starts;
+}
+
+/* How many positions of a gather share an index that it can read from memory, and lie evenly apart
+ * in its table. */
+static inline int64_t kn_gathered_run(const kn_kernel *kernel, const kn_instruction *gather) {
+    const kn_instruction *load = &kernel->instructions[gather->operands[0]];
+    if (load->op != KN_OP_LOAD || load->level != gather->level ||
+        kernel->buffers[load->buffer].dtype != load->type)
+        return 1;
+    const kn_access *index = &kernel->accesses[load->access],
+                    *table = &kernel->accesses[gather->access];
+    const int64_t run = KN_MIN(index->size[index->rank - 1], table->size[table->rank - 1]);
+    return kn_access_has_runs(index, run, 0) &&
+                   kn_access_has_runs(table, run, table->stride[table->rank - 1])
+               ? run
+               : 1;
+}
+
 static inline int64_t kn_clamp_index(int64_t index, int64_t limit) {
     return index < 0 ? 0 : KN_MIN(index, limit - 1);
 }

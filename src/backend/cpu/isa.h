@@ -147,6 +147,7 @@ struct kn_isa {
     kn_step_function *compound[KN_COMPOUND_COUNT];
     kn_step_function *select, *select_long, *random;
     kn_step_function *gather_words; /* of 32 bits, and not guarded */
+    kn_step_function *gather_rows;  /* of any type, with a period above 1 and no operand */
     kn_step_function *load_bytes;   /* bool or u8, widened */
     /* Casts among bool, i32, u32 and f32, and of i64 to and from i32 and f32; else NULL. */
     kn_step_function *(*find_cast)(kn_dtype to, kn_dtype from);

@@ -50,7 +50,7 @@ struct kn_cpu_step {
     const kn_instruction *instruction;
     kn_fold_function *fold;
     /* Of a load that is buffered, because it is periodic or transposed: its period or its row, and
-     * the elements that it keeps. */
+     * the elements that it keeps. A gather's period is its kn_gathered_run. */
     int64_t period, length;
 };
 

@@ -187,7 +187,10 @@ static int add_instruction(builder *b, const kn_instruction *source) {
         step.run = step.size == 4 && !b->kernel->accesses[source->access].guarded
                        ? b->isa->gather_words
                        : kn_step_gather;
-        step.operands[0] = (int16_t)at_level(b, step.operands[0], source->level);
+        step.period = kn_gathered_run(b->kernel, source);
+        if (step.period > 1) step.run = b->isa->gather_rows;
+        step.operands[0] =
+            (int16_t)(step.period > 1 ? -1 : at_level(b, step.operands[0], source->level));
         return widened(b, add(b, step), b->kernel->buffers[source->buffer].dtype);
     case KN_OP_IOTA: step.run = kn_step_iota; break;
     case KN_OP_RANDOM: step.run = b->isa->random; break;
@@ -220,10 +223,15 @@ static void add_stores(builder *b) {
     }
 }
 
+/* Also drops what nothing uses, as the indices of a gather that reads them itself. */
 static void count_uses(builder *b) {
-    for (int i = 0; i < b->count; i++) {
+    for (int i = 0; i < b->count; i++) b->steps[i].may_repeat = true;
+    for (int i = b->count - 1; i >= 0; i--) {
         kn_cpu_step *step = &b->steps[i];
-        step->may_repeat = true;
+        if (!b->uses[i] && step->run != kn_step_store) {
+            step->run = NULL;
+            continue;
+        }
         for (int j = 0; j < KN_MAX_OPERANDS && step->operands[j] >= 0; j++) {
             b->uses[step->operands[j]]++;
             b->steps[step->operands[j]].may_repeat &= kn_ops[step->op].is_elementwise;

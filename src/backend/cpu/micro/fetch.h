@@ -9,6 +9,102 @@ INLINE int64_t index_at(const void *indices, int64_t i, const bool is_long) {
     return is_long ? ((const int64_t *)indices)[i] : ((const int32_t *)indices)[i];
 }
 
+INLINE void add_listed(int64_t *restrict addresses, const void *restrict indices, int64_t count,
+                       int64_t limit, int64_t stride, const bool is_long) {
+    for (int64_t i = 0; i < count; i++)
+        addresses[i] += kn_clamp_index(index_at(indices, i, is_long), limit) * stride;
+}
+
+static void add_indices(int64_t *addresses, const kn_cpu_view *view, kn_position_run span,
+                        int64_t limit, int64_t stride) {
+    const kn_access *access = view->access;
+    const bool is_dense = access->rank == 1 && access->stride[0] == 1 && !access->guarded;
+    int64_t copied[KN_TILE];
+    for (int64_t done = 0; done < span.count; done += KN_TILE, addresses += KN_TILE) {
+        const kn_position_run tile = {span.start + done, KN_MIN(KN_TILE, span.count - done)};
+        const void *indices = copied;
+        if (is_dense)
+            indices = view->data + (size_t)(view->origin + tile.start) * view->size;
+        else
+            read_view(copied, view, tile);
+        if (view->size == 8 && stride == 1)
+            add_listed(addresses, indices, tile.count, limit, 1, true);
+        else if (view->size == 8)
+            add_listed(addresses, indices, tile.count, limit, stride, true);
+        else
+            add_listed(addresses, indices, tile.count, limit, stride, false);
+    }
+}
+
+/* Pieces of a constant size, of which the last may overlap the one before it. */
+INLINE void copy_pieces(char *to, const char *from, int64_t bytes, const int64_t piece) {
+    for (int64_t at = 0; at < bytes - piece; at += piece) memcpy(to + at, from + at, (size_t)piece);
+    memcpy(to + bytes - piece, from + bytes - piece, (size_t)piece);
+}
+
+INLINE void copy_rows(char *to, const char *from, const int64_t *addresses, int64_t count,
+                      int64_t bytes, int64_t size, const int64_t piece) {
+    for (int64_t i = 0; i < count; i++)
+        copy_pieces(to + i * bytes, from + addresses[i] * size, bytes, piece);
+}
+
+/* `row` is one row's copy. */
+static void copy_listed_rows(char *to, const char *from, const int64_t *addresses, int64_t count,
+                             const kn_grid *row) {
+    const int64_t size = (int64_t)row->size, bytes = row->columns * size;
+    if (row->from_column != 1 && size == 4 && row->columns < SHORT_LANES) {
+        for (int64_t column = 0; column < row->columns; column++) {
+            const int32_t *first = (const int32_t *)from + column * row->from_column;
+            for (int64_t i = 0; i < count; i++)
+                memcpy(to + i * bytes + 4 * column, first + addresses[i], 4);
+        }
+    } else if (row->from_column != 1 || bytes < 2) {
+        for (int64_t i = 0; i < count; i++)
+            copy_grid(to + i * bytes, from + addresses[i] * size, row);
+    } else if (bytes >= 4 * LANES) {
+        copy_rows(to, from, addresses, count, bytes, size, 4 * LANES);
+    } else if (bytes >= 16) {
+        copy_rows(to, from, addresses, count, bytes, size, 16);
+    } else if (bytes >= 8) {
+        copy_rows(to, from, addresses, count, bytes, size, 8);
+    } else {
+        copy_rows(to, from, addresses, count, bytes, size, 2);
+    }
+}
+
+/* Takes the span in pieces: whole rows, or the part of one at either end. */
+static void gather_rows(const kn_cpu_step *step, kn_cpu_frame *frame) {
+    const kn_kernel *kernel = frame->program->kernel;
+    const kn_instruction *gather = step->instruction,
+                         *load = &kernel->instructions[gather->operands[0]];
+    const int64_t run = step->period, stride = step->access->stride[step->access->rank - 1];
+    const kn_access starts = kn_access_by_run(step->access, run);
+    const kn_access by_row = kn_access_by_run(&kernel->accesses[load->access], run);
+    const kn_cpu_view indices = {frame->buffers[load->buffer], &by_row,
+                                 kn_access_origin(&by_row, frame->parameters),
+                                 kernel->buffers[load->buffer].count, kn_register_size(load->type)};
+    const bool misses = stride == 1 && kernel->buffers[step->buffer].count * step->size >=
+                                           KN_MIN_PREFETCHED_TABLE_BYTES;
+    const char *from = frame->buffers[step->buffer];
+    char *to = frame->values[step->result];
+    const kn_position_run span = frame->spans[step->level];
+    int64_t addresses[KN_TILE];
+    for (int64_t at = span.start, left = span.count; left > 0;) {
+        const int64_t skipped = at % run, columns = KN_MIN(run - skipped, left);
+        const kn_position_run rows = {at / run, columns < run ? 1 : KN_MIN(left / run, KN_TILE)};
+        list_addresses(addresses, &starts,
+                       kn_access_origin(&starts, frame->parameters) + skipped * stride, rows);
+        add_indices(addresses, &indices, rows, gather->index_limit, gather->index_stride);
+        for (int64_t i = 0; misses && i < rows.count; i++)
+            kn_prefetch_row(from + addresses[i] * step->size, (size_t)columns * step->size);
+        copy_listed_rows(to, from, addresses, rows.count,
+                         &(kn_grid){1, columns, columns, 1, 0, stride, step->size});
+        to += rows.count * columns * step->size;
+        at += rows.count * columns;
+        left -= rows.count * columns;
+    }
+}
+
 /* Whether SHORT_LANES or more indices are all the same, as along an embedding's row. */
 INLINE bool are_equal(const char *indices, int64_t count, const bool is_long) {
     const int64_t parts = is_long ? 2 : 1;
@@ -27,26 +123,25 @@ INLINE bool are_equal(const char *indices, int64_t count, const bool is_long) {
     return !any;
 }
 
-INLINE void prefetch_patch(const int32_t *from, const char *indices, kn_address_grid patch,
-                           const kn_instruction *gather, const bool is_long) {
-    const int64_t limit = gather->index_limit, stride = gather->index_stride;
-    if (patch.columns < SHORT_LANES || patch.column_stride != 1 || patch.rows == 1 ||
-        limit * stride < KN_MIN_PREFETCHED_TABLE_BYTES / 4)
-        return;
-    for (int64_t row = 0; row < patch.rows; row++) {
-        const int64_t index =
-            kn_clamp_index(index_at(indices, row * patch.columns, is_long), limit);
-        kn_prefetch_row(
-            (const char *)(from + (patch.address + row * patch.row_stride + index * stride)),
-            4 * (size_t)patch.columns);
+/* The addresses come first, since vectors can clamp them. */
+INLINE void gather_elements(int32_t *to, const int32_t *from, const char *indices, int64_t count,
+                            int64_t step, int64_t limit, int64_t stride, const bool is_long) {
+    int64_t i = 0;
+    for (; i + KN_BLOCK <= count; i += KN_BLOCK) {
+        int64_t addresses[KN_BLOCK];
+        for (int j = 0; j < KN_BLOCK; j++)
+            addresses[j] =
+                (i + j) * step + kn_clamp_index(index_at(indices, i + j, is_long), limit) * stride;
+        UNROLLED for (int j = 0; j < KN_BLOCK; j++) to[i + j] = from[addresses[j]];
     }
+    for (; i < count; i++)
+        to[i] = from[i * step + kn_clamp_index(index_at(indices, i, is_long), limit) * stride];
 }
 
 INLINE void gather_patch(int32_t *to, const int32_t *from, const char *indices,
                          kn_address_grid patch, const kn_instruction *gather, const bool is_long) {
     const int64_t limit = gather->index_limit, stride = gather->index_stride;
     const kn_grid run = {.columns = patch.columns};
-    prefetch_patch(from, indices, patch, gather, is_long);
     for (int64_t row = 0; row < patch.rows; row++) {
         const int32_t *first = from + (patch.address + row * patch.row_stride);
         if (run.columns >= SHORT_LANES && are_equal(indices, run.columns, is_long)) {
@@ -57,10 +152,11 @@ INLINE void gather_patch(int32_t *to, const int32_t *from, const char *indices,
                         ? *(const short_ints *)(first + column)
                         : load_strided(first + column * patch.column_stride, patch.column_stride);
             }
+        } else if (patch.column_stride == 0 && stride == 1) {
+            gather_elements(to, first, indices, run.columns, 0, limit, 1, is_long);
         } else {
-            for (int64_t i = 0; i < run.columns; i++)
-                to[i] = first[i * patch.column_stride +
-                              kn_clamp_index(index_at(indices, i, is_long), limit) * stride];
+            gather_elements(to, first, indices, run.columns, patch.column_stride, limit, stride,
+                            is_long);
         }
         to += run.columns;
         indices += run.columns * (is_long ? 8 : 4);

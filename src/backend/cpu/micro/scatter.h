@@ -1,38 +1,11 @@
-/* The inner loops of a scatter: turning indices into addresses, and combining rows. */
+/* The inner loop of a scatter whose elements share their indices in rows. */
 #ifndef KILN_BACKEND_CPU_MICRO_SCATTER_H
 #define KILN_BACKEND_CPU_MICRO_SCATTER_H
 
-#include "backend/cpu/micro/fetch.h"
+#include "backend/cpu/micro/vector.h"
 
 /* Enough rows on their way to hide a miss of the last cache. */
 #define ROWS_AHEAD 12
-
-INLINE void add_listed(int64_t *restrict addresses, const void *restrict indices, int64_t count,
-                       int64_t limit, int64_t stride, const bool is_long) {
-    for (int64_t i = 0; i < count; i++)
-        addresses[i] += kn_clamp_index(index_at(indices, i, is_long), limit) * stride;
-}
-
-static void add_indices(int64_t *addresses, const kn_cpu_view *view, kn_position_run span,
-                        int64_t limit, int64_t stride) {
-    const kn_access *access = view->access;
-    const bool is_dense = access->rank == 1 && access->stride[0] == 1 && !access->guarded;
-    int64_t copied[KN_TILE];
-    for (int64_t done = 0; done < span.count; done += KN_TILE, addresses += KN_TILE) {
-        const kn_position_run tile = {span.start + done, KN_MIN(KN_TILE, span.count - done)};
-        const void *indices = copied;
-        if (is_dense)
-            indices = view->data + (size_t)(view->origin + tile.start) * view->size;
-        else
-            read_view(copied, view, tile);
-        if (view->size == 8 && stride == 1)
-            add_listed(addresses, indices, tile.count, limit, 1, true);
-        else if (view->size == 8)
-            add_listed(addresses, indices, tile.count, limit, stride, true);
-        else
-            add_listed(addresses, indices, tile.count, limit, stride, false);
-    }
-}
 
 INLINE void add_row(float *to, const float *from, int64_t width) {
     int64_t i = 0;

@@ -47,6 +47,7 @@ const kn_isa ISA_TABLE = {
     .select = word_select,
     .select_long = long_select,
     .gather_words = gather_words,
+    .gather_rows = gather_rows,
     .load_bytes = load_bytes,
     .random = step_random,
     .find_cast = find_any_cast,

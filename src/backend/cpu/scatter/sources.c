@@ -6,24 +6,6 @@
 
 #include <string.h>
 
-/* Whether each run of positions has its addresses `stride` apart. */
-static bool has_runs(const kn_access *access, int64_t run, int64_t stride) {
-    const int last = access->rank - 1;
-    return !access->guarded && access->stride[last] == stride && access->size[last] % run == 0;
-}
-
-/* From the number of a run to its first address. */
-static kn_access by_run(const kn_access *access, int64_t run) {
-    kn_access starts = kn_access_at(access->offset);
-    starts.offset_parameter = access->offset_parameter;
-    starts.guarded = access->guarded;
-    for (int i = 0; i < access->rank; i++) {
-        const int64_t step = i == access->rank - 1 ? run : 1;
-        kn_access_append(&starts, access->size[i] / step, access->stride[i] * step);
-    }
-    return starts;
-}
-
 static kn_dtype dtype_of(const kn_kernel *kernel) {
     return kernel->buffers[kernel->scatter.destination_buffer].dtype;
 }
@@ -36,30 +18,30 @@ static int64_t run_length(const kn_kernel *kernel) {
     const kn_scatter_shape *shape = &kernel->scatter;
     const int64_t run = KN_MIN(shape->index.size[shape->index.rank - 1], shape->inner);
     const bool repays = run >= KN_MIN_INDEX_RUN || adds_floats(kernel);
-    return repays && has_runs(&shape->index, run, 0) && shape->inner % run == 0 ? run : 1;
+    return repays && kn_access_has_runs(&shape->index, run, 0) && shape->inner % run == 0 ? run : 1;
 }
 
 static void read_stored(kn_scatter_plan *plan, int buffer, const kn_access *access) {
-    const bool is_dense = has_runs(access, plan->run, 1) && (plan->run > 1 || access->rank == 1);
+    const bool is_dense =
+        kn_access_has_runs(access, plan->run, 1) && (plan->run > 1 || access->rank == 1);
     plan->source = is_dense ? KN_SOURCE_DENSE : KN_SOURCE_STRIDED;
     plan->buffer = buffer;
-    plan->starts = is_dense ? by_run(access, plan->run) : *access;
+    plan->starts = is_dense ? kn_access_by_run(access, plan->run) : *access;
 }
 
 /* False unless the instruction takes whole runs from a table, by stored indices. */
 static bool read_gathered(kn_scatter_plan *plan, const kn_kernel *kernel,
                           const kn_instruction *gather) {
     const kn_instruction *index = &kernel->instructions[gather->operands[0]];
-    if (plan->run == 1 || index->op != KN_OP_LOAD ||
-        kernel->buffers[index->buffer].dtype != index->type ||
-        !has_runs(&kernel->accesses[index->access], plan->run, 0) ||
-        !has_runs(&kernel->accesses[gather->access], plan->run, 1))
+    const int64_t gathered = kn_gathered_run(kernel, gather);
+    if (plan->run == 1 || gathered % plan->run ||
+        !kn_access_has_runs(&kernel->accesses[gather->access], plan->run, 1))
         return false;
     plan->source = KN_SOURCE_GATHERED;
     plan->buffer = gather->buffer;
-    plan->starts = by_run(&kernel->accesses[gather->access], plan->run);
+    plan->starts = kn_access_by_run(&kernel->accesses[gather->access], plan->run);
     plan->gather = gather;
-    plan->gather_index = by_run(&kernel->accesses[index->access], plan->run);
+    plan->gather_index = kn_access_by_run(&kernel->accesses[index->access], plan->run);
     return true;
 }
 
@@ -97,7 +79,7 @@ kn_status kn_plan_sources(kn_cpu_kernel *cpu) {
     const int64_t across = shape->inner / plan->run;
     plan->runs = shape->outer * shape->sources * across;
     plan->size = kn_dtype_size(dtype_of(kernel));
-    plan->index = by_run(&shape->index, plan->run);
+    plan->index = kn_access_by_run(&shape->index, plan->run);
     plan->lanes = kn_access_at(0);
     kn_access_append(&plan->lanes, shape->outer, shape->extent * across);
     kn_access_append(&plan->lanes, shape->sources, 0);
