@@ -98,7 +98,7 @@ static uint64_t saturated(double value) {
     return (uint64_t)(value <= -0x1p63 ? INT64_MIN : (int64_t)value);
 }
 
-static uint64_t integer_of(element from, kn_dtype dtype) {
+static inline uint64_t integer_of(element from, kn_dtype dtype) {
     switch (dtype) {
     case KN_BOOL: return from.u8 != 0;
     case KN_I8: return (uint64_t)(int64_t)from.i8;
@@ -111,7 +111,7 @@ static uint64_t integer_of(element from, kn_dtype dtype) {
     }
 }
 
-static double real_of(element from, kn_dtype dtype) {
+static inline double real_of(element from, kn_dtype dtype) {
     switch (dtype) {
     case KN_F16: return kn_f16_to_f32(from.u16);
     case KN_BF16: return kn_bf16_to_f32(from.u16);
@@ -122,7 +122,7 @@ static double real_of(element from, kn_dtype dtype) {
     }
 }
 
-static element converted(element from, kn_dtype from_dtype, kn_dtype to_dtype) {
+static inline element converted(element from, kn_dtype from_dtype, kn_dtype to_dtype) {
     const double real = real_of(from, from_dtype);
     switch (to_dtype) {
     case KN_BOOL: return (element){.u8 = real != 0};
@@ -142,18 +142,40 @@ static element converted(element from, kn_dtype from_dtype, kn_dtype to_dtype) {
     }
 }
 
-void kn_convert(void *to, kn_dtype to_dtype, const void *from, kn_dtype from_dtype, size_t count) {
+static inline __attribute__((always_inline)) void
+convert_each(char *to, kn_dtype to_dtype, const char *from, kn_dtype from_dtype, size_t count) {
     const size_t to_size = dtypes[to_dtype].size, from_size = dtypes[from_dtype].size;
-    /* Bool is not copied, since any nonzero byte must become 1. */
-    if (to_dtype == from_dtype && to_dtype != KN_BOOL) {
-        if (count) memcpy(to, from, count * to_size);
-        return;
-    }
     for (size_t i = 0; i < count; i++) {
         element value = {.u64 = 0};
-        memcpy(&value, (const char *)from + i * from_size, from_size);
+        memcpy(&value, from + i * from_size, from_size);
         value = converted(value, from_dtype, to_dtype);
-        memcpy((char *)to + i * to_size, &value, to_size);
+        memcpy(to + i * to_size, &value, to_size);
+    }
+}
+
+/* With constant types, the compiler makes a tight loop. */
+#define COMMON_PAIR(to_type, from_type)                                                            \
+    case (to_type)*KN_DTYPE_COUNT + (from_type):                                                   \
+        convert_each(to, to_type, from, from_type, count);                                         \
+        break
+
+void kn_convert(void *to, kn_dtype to_dtype, const void *from, kn_dtype from_dtype, size_t count) {
+    if (to_dtype == KN_BOOL && from_dtype == KN_BOOL) { /* any nonzero byte must become 1 */
+        for (size_t i = 0; i < count; i++) ((uint8_t *)to)[i] = ((const uint8_t *)from)[i] != 0;
+        return;
+    }
+    if (to_dtype == from_dtype) {
+        if (count) memcpy(to, from, count * dtypes[to_dtype].size);
+        return;
+    }
+    switch (to_dtype * KN_DTYPE_COUNT + from_dtype) {
+        COMMON_PAIR(KN_F32, KN_U8);
+        COMMON_PAIR(KN_F32, KN_F16);
+        COMMON_PAIR(KN_F32, KN_BF16);
+        COMMON_PAIR(KN_F32, KN_F64);
+        COMMON_PAIR(KN_F64, KN_F32);
+        COMMON_PAIR(KN_I64, KN_I32);
+    default: convert_each(to, to_dtype, from, from_dtype, count); break;
     }
 }
 

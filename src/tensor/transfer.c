@@ -3,6 +3,7 @@
 #include "runtime/host_time.h"
 #include "runtime/queue_order.h"
 #include "tensor/call.h"
+#include "tensor/row_major.h"
 #include "tensor/submit.h"
 
 /* Spares the device an index check, if these integers turn out to be indices. */
@@ -66,27 +67,6 @@ kn_buffer *kn_upload(int device, const void *data, kn_dtype data_dtype, kn_dtype
     return buffer;
 }
 
-static void copy_to_row_major(char *to, kn_dtype to_dtype, const char *from, const kn_node *node) {
-    const int rank = node->shape->count;
-    const int64_t *dims = node->shape->items;
-    const size_t to_size = kn_dtype_size(to_dtype), from_size = kn_dtype_size(node->dtype);
-    int64_t strides[KN_MAX_RANK] = {0}, index[KN_MAX_RANK] = {0}, address = 0;
-    for (int64_t position = rank - 1, stride = 1; position >= 0; position--) {
-        const int axis = kn_layout_axis(node->stored->layout, (int)position);
-        strides[axis] = stride;
-        stride *= dims[axis];
-    }
-    for (int64_t i = 0; i < node->shape->product; i++, to += to_size) {
-        kn_convert(to, to_dtype, from + (size_t)address * from_size, node->dtype, 1);
-        for (int axis = rank - 1; axis >= 0; axis--) {
-            address += strides[axis];
-            if (++index[axis] < dims[axis]) break;
-            address -= strides[axis] * dims[axis];
-            index[axis] = 0;
-        }
-    }
-}
-
 static kn_status download(const kn_node *node, kn_dtype dtype, void *data) {
     const kn_open_device *device = kn_device_by_id(node->device);
     kn_buffer *buffer = node->stored;
@@ -101,8 +81,9 @@ static kn_status download(const kn_node *node, kn_dtype dtype, void *data) {
         status = staged ? kn_download_buffer(buffer, node->dtype, staged, count) : KN_ERROR_MEMORY;
     }
     const void *host = staged ? staged : buffer->memory;
-    if (status == KN_OK && buffer->layout) copy_to_row_major(data, dtype, host, node);
-    if (status == KN_OK && !buffer->layout) kn_convert(data, dtype, host, node->dtype, count);
+    const kn_shape shape = kn_ints_shape(node->shape);
+    if (status == KN_OK)
+        kn_copy_to_row_major(data, dtype, host, node->dtype, &shape, buffer->layout);
     kn_free(staged);
     return status;
 }
