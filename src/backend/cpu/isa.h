@@ -111,6 +111,25 @@ typedef struct kn_score_tile {
     float scale, softcap; /* which may be 0 */
 } kn_score_tile;
 
+/* scores[i][j] = the product of query i and key j. Both are whole vectors, with zeros past `width`.
+ * The queries and the scores have room for KN_MAX_STRIP more rows, and the scores for whole
+ * vectors. */
+typedef struct kn_key_block {
+    const float *queries, *keys;
+    float *scores;
+    int64_t rows, key_count, width;
+    int64_t pitch, key_stride, score_stride;
+} kn_key_block;
+
+/* One query's scores. The bias is -inf for a key that it does not see, and up to a whole vector. */
+typedef struct kn_score_row {
+    float *scores;
+    const float *bias;
+    int64_t keys;
+    float scale, softcap;
+    float largest, total;
+} kn_score_row;
+
 /* One input row that a row of a pool or a resize reads. */
 typedef struct kn_tap {
     int64_t offset;
@@ -175,7 +194,7 @@ struct kn_isa {
     /* For a few columns, which `vectors` counts singly, so vectors run along the depth instead:
      * b[p][j] is at p + j * depth, and each vector's worth of depth offsets is consecutive. */
     void (*multiply_narrow)(const kn_product_block *block);
-    const kn_gemm *const *gemms; /* NULL after the last */
+    const kn_gemm *const *gemms;                                      /* NULL after the last */
     kn_recode_function *recode[KN_ENCODING_COUNT][KN_ENCODING_COUNT]; /* to, from */
     void (*interleave)(const kn_interleaving *interleaving);
     void (*add_integer_terms)(const kn_integer_terms *terms);
@@ -214,6 +233,11 @@ struct kn_isa {
     void (*differentiate_scores)(const kn_score_tile *tile, float *gradients, const float *means);
     /* Zeroes row i of a tile where bit i of the query's word is clear, and scales the rest. */
     void (*drop_scores)(float *tile, const uint32_t *kept, int keys, float scale);
+    void (*score_keys)(const kn_key_block *block);
+    /* Finds `largest`, leaves exp(score - largest) in the row, and sums those into `total`. */
+    void (*weigh_keys)(kn_score_row *row);
+    /* To f16 or bf16, from dense rows. */
+    void (*narrow_grid)(uint16_t *to, const float *from, const kn_grid *grid, kn_dtype dtype);
 };
 
 /* Narrow GEMMs take more rows, to keep enough accumulators in flight. */

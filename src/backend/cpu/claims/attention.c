@@ -2,22 +2,36 @@
  * passes, and runs the forward pass with an online softmax. A task is one block of queries. */
 #include "backend/cpu/claims/attention.h"
 
-#include <math.h>
 #include <string.h>
 
 /* With fewer queries most lanes would idle, and wider rows leave the L1 cache. */
 #define MIN_QUERIES 8
 #define MAX_WIDTH 256
+
+/* With fewer, a row's softmax and merge cost more than its products. */
+#define MIN_KEYS_PER_QUERY 8
+
+#define BLOCK_COLUMNS 64
 #define PRODUCTS_PER_CYCLE 12.0
 
 enum { Q = KN_ATTENTION_Q, K = KN_ATTENTION_K, V = KN_ATTENTION_V };
 
+static bool fits(const kn_claim *claim) {
+    const kn_claim_tensor *q = &claim->tensors[Q], *v = &claim->tensors[V];
+    return q->dtype != KN_F64 && KN_MAX(q->dims[3], v->dims[3]) <= MAX_WIDTH;
+}
+
 /* Copying the operands into tiles pays only if there are at least as many scores. */
-bool kn_attention_accepts(const kn_claim *claim) {
+bool kn_attention_suits_tiles(const kn_claim *claim) {
     const kn_claim_tensor *q = &claim->tensors[Q], *v = &claim->tensors[V];
     const int64_t queries = q->dims[2], keys = v->dims[2], width = KN_MAX(q->dims[3], v->dims[3]);
-    return q->dtype == KN_F32 && queries >= MIN_QUERIES && width <= MAX_WIDTH &&
-           queries * keys >= width * (queries + keys);
+    return fits(claim) && queries >= MIN_QUERIES && queries * keys >= width * (queries + keys);
+}
+
+static bool suits_decoding(const kn_claim *claim) {
+    const int64_t queries = claim->tensors[Q].dims[2], keys = claim->tensors[V].dims[2];
+    return fits(claim) && queries <= MIN_QUERIES && keys >= MIN_KEYS_PER_QUERY * queries &&
+           !kn_claimed_attention_extras(claim).kept;
 }
 
 static void *reserve_bytes(kn_attention *work, size_t bytes) {
@@ -30,39 +44,44 @@ float *kn_attention_reserve(kn_attention *work, int64_t rows, int64_t pitch) {
     return reserve_bytes(work, (size_t)((rows + KN_MAX_STRIP) * pitch) * sizeof(float));
 }
 
-static int64_t *multiples(kn_attention *work, int64_t step, int64_t count) {
+int64_t *kn_attention_multiples(kn_attention *work, int64_t step, int64_t count) {
     count += KN_MAX_STRIP;
     int64_t *list = reserve_bytes(work, (size_t)count * sizeof *list);
     for (int64_t i = 0; list && i < count; i++) list[i] = i * step;
     return list;
 }
 
-kn_attention kn_attention_begin(const kn_cpu_kernel *plan, const kn_cpu_launch *launch,
-                                const kn_worker *worker) {
+kn_attention kn_attention_describe(const kn_cpu_kernel *plan, const kn_cpu_launch *launch,
+                                   const kn_worker *worker) {
     const kn_claim *claim = plan->kernel->claim;
     const int64_t *q = claim->tensors[Q].dims, *v = claim->tensors[V].dims,
                   lanes = plan->isa->lanes;
-    kn_attention work = {.plan = plan,
-                         .launch = launch,
-                         .scratch = launch ? kn_scratch_of(launch, worker) : NULL,
-                         .tensors = claim->tensors,
-                         .extras = kn_claimed_attention_extras(claim),
-                         .band = kn_claimed_attention_band(claim),
-                         .batch = q[0],
-                         .heads = q[1],
-                         .groups = v[1],
-                         .queries = q[2],
-                         .keys = v[2],
-                         .width = q[3],
-                         .value_width = v[3],
-                         .query_blocks = kn_ceil_div(q[2], KN_TILE_QUERIES),
-                         .pitch = kn_ceil_div(KN_MAX(q[3], v[3]), lanes) * lanes,
-                         .packed_group = -1,
-                         .tile.scale = (float)claim->settings[KN_ATTENTION_SCALE],
-                         .tile.softcap = (float)claim->settings[KN_ATTENTION_SOFTCAP]};
-    work.ones = multiples(&work, 1, KN_MAX(work.pitch, KN_TILE_QUERIES));
-    work.pitches = multiples(&work, work.pitch, KN_TILE_KEYS);
-    work.tile_rows = multiples(&work, KN_TILE_QUERIES, KN_TILE_KEYS);
+    return (kn_attention){.plan = plan,
+                          .launch = launch,
+                          .scratch = launch ? kn_scratch_of(launch, worker) : NULL,
+                          .tensors = claim->tensors,
+                          .extras = kn_claimed_attention_extras(claim),
+                          .band = kn_claimed_attention_band(claim),
+                          .batch = q[0],
+                          .heads = q[1],
+                          .groups = v[1],
+                          .queries = q[2],
+                          .keys = v[2],
+                          .width = q[3],
+                          .value_width = v[3],
+                          .query_blocks = kn_ceil_div(q[2], KN_TILE_QUERIES),
+                          .pitch = kn_ceil_div(KN_MAX(q[3], v[3]), lanes) * lanes,
+                          .packed_group = -1,
+                          .tile.scale = (float)claim->settings[KN_ATTENTION_SCALE],
+                          .tile.softcap = (float)claim->settings[KN_ATTENTION_SOFTCAP]};
+}
+
+kn_attention kn_attention_begin(const kn_cpu_kernel *plan, const kn_cpu_launch *launch,
+                                const kn_worker *worker) {
+    kn_attention work = kn_attention_describe(plan, launch, worker);
+    work.ones = kn_attention_multiples(&work, 1, KN_MAX(work.pitch, KN_TILE_QUERIES));
+    work.pitches = kn_attention_multiples(&work, work.pitch, KN_TILE_KEYS);
+    work.tile_rows = kn_attention_multiples(&work, KN_TILE_QUERIES, KN_TILE_KEYS);
     work.key_rows = kn_attention_reserve(&work, work.keys, work.pitch);
     work.value_rows = kn_attention_reserve(&work, work.keys, work.pitch);
     work.query_columns = kn_attention_reserve(&work, work.width, KN_TILE_QUERIES);
@@ -79,12 +98,75 @@ double kn_attention_cycles(const kn_attention *work) {
            (double)work->pitch / PRODUCTS_PER_CYCLE;
 }
 
-/* Of a tensor whose elements have four bytes. */
-static void *row_of(const kn_attention *work, int index, int64_t head, int64_t row) {
-    const kn_claim_tensor *tensor = &work->tensors[index];
-    return (float *)kn_claim_data(work->launch, index) +
-           head / tensor->dims[1] * tensor->strides[0] +
-           head % tensor->dims[1] * tensor->strides[1] + row * tensor->strides[2];
+char *kn_attention_row(const kn_attention *work, int tensor, int64_t head, int64_t row) {
+    const int64_t heads = work->tensors[tensor].dims[1], *stride = work->tensors[tensor].strides;
+    return kn_claim_data(work->launch, tensor) +
+           (head / heads * stride[0] + head % heads * stride[1] + row * stride[2]) *
+               (int64_t)kn_dtype_size(work->tensors[tensor].dtype);
+}
+
+/* Into dense rows. */
+static void widen_grid(const kn_isa *isa, float *to, const uint16_t *from, const kn_grid *grid,
+                       kn_dtype dtype) {
+    int64_t offsets[KN_TILE_QUERIES];
+    for (int64_t i = 0; i < KN_MIN(KN_TILE_QUERIES, grid->rows); i++)
+        offsets[i] = i * grid->from_row;
+    for (int64_t row = 0; row < grid->rows; row += KN_TILE_QUERIES) {
+        isa->recode[KN_AS_F32][dtype == KN_F16 ? KN_AS_F16 : KN_AS_BF16](
+            &(kn_recoding){.to = (char *)(to + row * grid->to_row),
+                           .from = (const char *)(from + row * grid->from_row),
+                           .offsets = offsets,
+                           .lines = KN_MIN(KN_TILE_QUERIES, grid->rows - row),
+                           .count = grid->columns,
+                           .step = grid->from_column,
+                           .to_stride = grid->to_row * (int64_t)sizeof *to});
+    }
+}
+
+/* Halves are converted along their rows, so a transpose goes through a block of floats. */
+void kn_load_floats(const kn_isa *isa, float *to, const char *from, kn_dtype dtype, kn_grid grid) {
+    if (dtype == KN_F32) {
+        isa->copy_grid(to, from, &grid);
+        return;
+    }
+    if (grid.to_column == 1) {
+        widen_grid(isa, to, (const uint16_t *)from, &grid, dtype);
+        return;
+    }
+    float block[KN_TILE_QUERIES * BLOCK_COLUMNS];
+    for (int64_t done = 0; done < grid.columns; done += BLOCK_COLUMNS) {
+        const int64_t columns = KN_MIN(BLOCK_COLUMNS, grid.columns - done);
+        widen_grid(
+            isa, block, (const uint16_t *)from + done * grid.from_column,
+            &(kn_grid){grid.rows, columns, columns, 1, grid.from_row, grid.from_column, grid.size},
+            dtype);
+        isa->copy_grid(
+            to + done * grid.to_column, block,
+            &(kn_grid){grid.rows, columns, grid.to_row, grid.to_column, columns, 1, grid.size});
+    }
+}
+
+static void store_floats(const kn_isa *isa, char *to, const float *from, kn_dtype dtype,
+                         kn_grid grid) {
+    if (dtype == KN_F32) {
+        isa->copy_grid(to, from, &grid);
+        return;
+    }
+    if (grid.from_column == 1) {
+        isa->narrow_grid((uint16_t *)to, from, &grid, dtype);
+        return;
+    }
+    float block[KN_TILE_QUERIES * BLOCK_COLUMNS];
+    for (int64_t done = 0; done < grid.columns; done += BLOCK_COLUMNS) {
+        const int64_t columns = KN_MIN(BLOCK_COLUMNS, grid.columns - done);
+        isa->copy_grid(
+            block, from + done * grid.from_column,
+            &(kn_grid){grid.rows, columns, columns, 1, grid.from_row, grid.from_column, grid.size});
+        isa->narrow_grid(
+            (uint16_t *)to + done * grid.to_column, block,
+            &(kn_grid){grid.rows, columns, grid.to_row, grid.to_column, columns, 1, grid.size},
+            dtype);
+    }
 }
 
 void kn_attention_copy(const kn_attention *work, kn_attention_move move, int tensor, int64_t head,
@@ -94,15 +176,15 @@ void kn_attention_copy(const kn_attention *work, kn_attention_move move, int ten
     const int64_t columns = shape->rank == 4 ? shape->dims[3] : 1, *stride = &shape->strides[2];
     const int64_t down = is_transposed ? 1 : work->pitch,
                   across = is_transposed ? KN_TILE_QUERIES : 1;
-    float *data = row_of(work, tensor, head, rows.start);
+    char *data = kn_attention_row(work, tensor, head, rows.start);
     if (move == KN_LOAD_ROWS || move == KN_LOAD_COLUMNS) {
-        work->plan->isa->copy_grid(
-            packed, data,
-            &(kn_grid){rows.count, columns, down, across, stride[0], stride[1], sizeof(float)});
+        kn_load_floats(
+            work->plan->isa, packed, data, shape->dtype,
+            (kn_grid){rows.count, columns, down, across, stride[0], stride[1], sizeof(float)});
     } else {
-        work->plan->isa->copy_grid(
-            data, packed,
-            &(kn_grid){rows.count, columns, stride[0], stride[1], down, across, sizeof(float)});
+        store_floats(
+            work->plan->isa, data, packed, shape->dtype,
+            (kn_grid){rows.count, columns, stride[0], stride[1], down, across, sizeof(float)});
     }
 }
 
@@ -142,17 +224,20 @@ void kn_attention_score(kn_attention *work, kn_position_run keys) {
     tile->latest = (int)KN_MIN(diagonal + work->band.after, KN_TILE_KEYS);
     kn_rows_by_columns(work, tile->scores, work->key_rows, keys, work->query_columns, work->width);
     if (!work->extras.bias) return;
-    const int64_t *stride = &work->tensors[work->extras.bias].strides[2];
-    const float *bias = row_of(work, work->extras.bias, work->head, work->block.start);
-    work->plan->isa->copy_grid(tile->bias, bias + keys.start * stride[1],
-                               &(kn_grid){keys.count, tile->queries, KN_TILE_QUERIES, 1, stride[1],
-                                          stride[0], sizeof(float)});
+    const kn_claim_tensor *bias = &work->tensors[work->extras.bias];
+    const int64_t *stride = &bias->strides[2];
+    const char *first = kn_attention_row(work, work->extras.bias, work->head, work->block.start) +
+                        keys.start * stride[1] * (int64_t)kn_dtype_size(bias->dtype);
+    kn_load_floats(work->plan->isa, tile->bias, first, bias->dtype,
+                   (kn_grid){tile->queries, keys.count, 1, KN_TILE_QUERIES, stride[0], stride[1],
+                             sizeof(float)});
 }
 
 void kn_attention_drop(const kn_attention *work, kn_position_run keys, float *tile) {
     if (!work->extras.kept) return;
     const int64_t *stride = &work->tensors[work->extras.kept].strides[2];
-    const uint32_t *kept = row_of(work, work->extras.kept, work->head, work->block.start);
+    const uint32_t *kept =
+        (const uint32_t *)kn_attention_row(work, work->extras.kept, work->head, work->block.start);
     uint32_t words[KN_TILE_QUERIES] = {0};
     for (int64_t key = 0; key < keys.count; key += KN_KEYS_IN_WORD) {
         const int64_t word = (keys.start + key) / KN_KEYS_IN_WORD;
@@ -164,15 +249,18 @@ void kn_attention_drop(const kn_attention *work, kn_position_run keys, float *ti
     }
 }
 
-/* `b` and `c` have `columns` of each `pitch` elements in use. */
+void kn_attention_multiply(const kn_attention *work, kn_product_block *block, int64_t columns) {
+    const kn_isa *isa = work->plan->isa;
+    block->vectors = kn_ceil_div(columns, isa->lanes);
+    block->b_panel_stride = (int64_t)isa->panel_vectors * isa->lanes;
+    block->strip = kn_strip_rows(isa, block->vectors);
+    isa->multiply(block);
+}
+
 static void multiply(const kn_attention *work, kn_product_block block, int64_t columns,
                      int64_t pitch) {
-    const kn_isa *isa = work->plan->isa;
-    block.vectors = kn_ceil_div(columns, isa->lanes);
     block.b_row_stride = block.c_row_stride = pitch;
-    block.b_panel_stride = (int64_t)isa->panel_vectors * isa->lanes;
-    block.strip = kn_strip_rows(isa, block.vectors);
-    isa->multiply(&block);
+    kn_attention_multiply(work, &block, columns);
 }
 
 void kn_rows_by_columns(const kn_attention *work, float *tile, const float *rows,
@@ -222,7 +310,7 @@ static void store_results(const kn_attention *work, float *sums) {
     for (int i = 0; i < work->tile.queries; i++) {
         const float total = work->tile.total[i];
         shares[i] = total == 0 ? 0 : 1 / total;
-        lse[i] = total == 0 ? INFINITY : work->tile.largest[i] + logf(total);
+        lse[i] = kn_log_sum_exp(work->tile.largest[i], total);
     }
     for (int64_t row = 0; row < work->value_width; row++)
         for (int i = 0; i < KN_TILE_QUERIES; i++) sums[row * KN_TILE_QUERIES + i] *= shares[i];
@@ -260,7 +348,12 @@ static void run_forward(kn_cpu_launch *launch) {
                   forward_tasks);
 }
 
+static bool accepts_forward(const kn_claim *claim) {
+    return kn_attention_suits_tiles(claim) || suits_decoding(claim);
+}
+
 static kn_status plan_forward(kn_cpu_kernel *plan) {
+    if (!kn_attention_suits_tiles(plan->kernel->claim)) return kn_plan_decoding(plan);
     kn_attention work = kn_attention_begin(plan, NULL, NULL);
     reserve_sums(&work);
     plan->scratch_bytes = work.scratch_bytes;
@@ -269,4 +362,4 @@ static kn_status plan_forward(kn_cpu_kernel *plan) {
     return KN_OK;
 }
 
-const kn_cpu_claimant kn_cpu_attention = {kn_attention_accepts, plan_forward};
+const kn_cpu_claimant kn_cpu_attention = {accepts_forward, plan_forward};

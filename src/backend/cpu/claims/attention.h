@@ -1,12 +1,16 @@
 /* Fused attention for the CPU, in tiles as FlashAttention is, so without the whole matrix of
- * scores: what the forward and the backward kernel share.
+ * scores: what the forward, the backward and the decoding kernel share. They compute in f32, and
+ * convert f16 and bf16 as they copy.
  *
- * A thread holds the keys and values of one group as `rows`, and one block of queries at a time as
- * `columns`: transposed, so that a vector runs over queries and no sum crosses its lanes. */
+ * In the first two, a thread holds the keys and values of one group as `rows`, and one block of
+ * queries at a time as `columns`: transposed, so that a vector runs over queries and no sum crosses
+ * its lanes. */
 #ifndef KILN_BACKEND_CPU_CLAIMS_ATTENTION_H
 #define KILN_BACKEND_CPU_CLAIMS_ATTENTION_H
 
 #include "backend/cpu/kernel.h"
+
+#include <math.h>
 
 #define KN_TILE_KEYS (3 * KN_KEYS_IN_WORD)
 
@@ -33,17 +37,32 @@ typedef struct kn_attention {
     kn_score_tile tile;
 } kn_attention;
 
-bool kn_attention_accepts(const kn_claim *claim);
+/* Whether the kernels that work on tiles take it. */
+bool kn_attention_suits_tiles(const kn_claim *claim);
 
-/* `launch` and `worker` may be NULL, to learn the sizes and `scratch_bytes`. */
+kn_status kn_plan_decoding(kn_cpu_kernel *plan);
+
+/* `launch` and `worker` may be NULL, to learn the sizes and `scratch_bytes`. The first reserves no
+ * arrays. */
+kn_attention kn_attention_describe(const kn_cpu_kernel *plan, const kn_cpu_launch *launch,
+                                   const kn_worker *worker);
 kn_attention kn_attention_begin(const kn_cpu_kernel *plan, const kn_cpu_launch *launch,
                                 const kn_worker *worker);
 
 /* Scratch for so many rows and the micro-kernel's spare ones. */
 float *kn_attention_reserve(kn_attention *work, int64_t rows, int64_t pitch);
 
+/* The same for offsets: 0, step, 2 * step and so on. */
+int64_t *kn_attention_multiples(kn_attention *work, int64_t step, int64_t count);
+
 /* The estimated cost of one matmul over all the scores. */
 double kn_attention_cycles(const kn_attention *work);
+
+/* A grid's copy from f32, f16 or bf16, in which `to` has dense rows or at most KN_TILE_QUERIES. */
+void kn_load_floats(const kn_isa *isa, float *to, const char *from, kn_dtype dtype, kn_grid grid);
+
+/* The start of a row of one head or group, which is counted over the batch. */
+char *kn_attention_row(const kn_attention *work, int tensor, int64_t head, int64_t row);
 
 /* A span of rows of one head or group, counted over the batch, to or from the scratch. */
 typedef enum kn_attention_move {
@@ -69,6 +88,13 @@ void kn_attention_score(kn_attention *work, kn_position_run keys);
 
 /* Applies dropout, if there is any, to a tile of these keys. */
 void kn_attention_drop(const kn_attention *work, kn_position_run keys, float *tile);
+
+/* The GEMM micro-kernel, for a block whose `b` and `c` have so many columns in use. */
+void kn_attention_multiply(const kn_attention *work, kn_product_block *block, int64_t columns);
+
+static inline float kn_log_sum_exp(float largest, float total) {
+    return total == 0 ? INFINITY : largest + logf(total);
+}
 
 /* tile[key][query] = the product of the key's row and the query's column. */
 void kn_rows_by_columns(const kn_attention *work, float *tile, const float *rows,

@@ -164,4 +164,4 @@ static kn_status plan_gradient(kn_cpu_kernel *plan) {
     return KN_OK;
 }
 
-const kn_cpu_claimant kn_cpu_attention_gradient = {kn_attention_accepts, plan_gradient};
+const kn_cpu_claimant kn_cpu_attention_gradient = {kn_attention_suits_tiles, plan_gradient};

@@ -4,10 +4,12 @@
 #define KILN_BACKEND_CPU_MICRO_TABLE_H
 
 #include "backend/cpu/micro/copy.h"
+#include "backend/cpu/micro/decoding.h"
 #include "backend/cpu/micro/elementwise.h"
 #include "backend/cpu/micro/fetch.h"
 #include "backend/cpu/micro/fold.h"
 #include "backend/cpu/micro/gemms.h"
+#include "backend/cpu/micro/halves.h"
 #include "backend/cpu/micro/longs.h"
 #include "backend/cpu/micro/matvec.h"
 #include "backend/cpu/micro/quantized.h"
@@ -65,7 +67,6 @@ const kn_isa ISA_TABLE = {
     .multiply = f32_multiply,
     .add_indices = add_indices,
     .scatter_rows = scatter_rows,
-    .multiply = multiply,
     .multiply_channelwise = multiply_channelwise,
     .multiply_by_dots = multiply_by_dots,
     .multiply_narrow = multiply_narrow,
@@ -99,6 +100,9 @@ const kn_isa ISA_TABLE = {
     .fold_scores = fold_scores,
     .differentiate_scores = differentiate_scores,
     .drop_scores = drop_scores,
+    .score_keys = score_keys,
+    .weigh_keys = weigh_keys,
+    .narrow_grid = narrow_grid,
 };
 // clang-format on
 
