@@ -171,6 +171,13 @@ static bool is_whole(const frozen *model, kn_tensor weight) {
     return is_same;
 }
 
+static bool is_replaced(kn_tensor weight) {
+    kn_cell *cell = kn_cell_of(weight);
+    const bool is_discarded = cell->buffer->is_discarded;
+    kn_cell_release(cell);
+    return is_discarded;
+}
+
 static void free_frozen(frozen *model) {
     assert_ok(kn_release(model->x));
     assert_ok(kn_release(model->weight));
@@ -194,7 +201,7 @@ static void a_packed_weight_replaces_a_frozen_one_until_that_is_read(void **stat
                 assert_true(result_of(&model) == model.first_result);
             if (round < 2 && kn_can_discard_pages()) {
                 assert_true(live_bytes() < plain + model.bytes / 2);
-                assert_true(i % 4 || kn_cell_of(model.weight)->buffer->is_discarded);
+                assert_true(i % 4 || is_replaced(model.weight));
             }
             const kn_scope scope = kn_scope_open();
             assert_true(

@@ -22,6 +22,17 @@ typedef struct kn_cpu_view {
     size_t size;
 } kn_cpu_view;
 
+/* For i in order, combines the `width` elements from from[offsets[i]] on into those from
+ * to[places[i] * pitch] on. KN_OP_SELECT overwrites. */
+typedef struct kn_scattered_rows {
+    char *to;
+    const char *from;
+    const int64_t *places, *offsets;
+    int64_t count, width, pitch, size;
+    kn_op combine;
+    kn_fold_function *fold; /* NULL to add f32 */
+} kn_scattered_rows;
+
 /* y[i][j] = sum over p of x[i][p] * matrix[p][j]. Each has a dense axis, and a stride for the
  * other. For a matrix of floats, x and y are f32. For one of bytes, x is i16, y is i32, and the
  * zero point of column j, at j * zero_stride, is taken off. */
@@ -100,6 +111,25 @@ typedef struct kn_score_tile {
     float scale, softcap; /* which may be 0 */
 } kn_score_tile;
 
+/* scores[i][j] = the product of query i and key j. Both are whole vectors, with zeros past `width`.
+ * The queries and the scores have room for KN_MAX_STRIP more rows, and the scores for whole
+ * vectors. */
+typedef struct kn_key_block {
+    const float *queries, *keys;
+    float *scores;
+    int64_t rows, key_count, width;
+    int64_t pitch, key_stride, score_stride;
+} kn_key_block;
+
+/* One query's scores. The bias is -inf for a key that it does not see, and up to a whole vector. */
+typedef struct kn_score_row {
+    float *scores;
+    const float *bias;
+    int64_t keys;
+    float scale, softcap;
+    float largest, total;
+} kn_score_row;
+
 /* One input row that a row of a pool or a resize reads. */
 typedef struct kn_tap {
     int64_t offset;
@@ -136,6 +166,7 @@ struct kn_isa {
     kn_step_function *compound[KN_COMPOUND_COUNT];
     kn_step_function *select, *select_long, *random;
     kn_step_function *gather_words; /* of 32 bits, and not guarded */
+    kn_step_function *gather_rows;  /* of any type, with a period above 1 and no operand */
     kn_step_function *load_bytes;   /* bool or u8, widened */
     /* Casts among bool, i32, u32 and f32, and of i64 to and from i32 and f32; else NULL. */
     kn_step_function *(*find_cast)(kn_dtype to, kn_dtype from);
@@ -148,6 +179,10 @@ struct kn_isa {
     void (*write)(const kn_cpu_view *view, kn_position_run span, const void *from);
     void (*list_addresses)(int64_t *to, const kn_access *access, int64_t origin,
                            kn_position_run span);
+    /* Adds to each address its i32 or i64 index, clamped below `limit`, times `stride`. */
+    void (*add_indices)(int64_t *addresses, const kn_cpu_view *indices, kn_position_run span,
+                        int64_t limit, int64_t stride);
+    void (*scatter_rows)(const kn_scattered_rows *rows);
 
     void (*multiply)(const kn_product_block *block);
     /* For depthwise convolutions, the same with a[... + j]: each column has its own left
@@ -198,6 +233,11 @@ struct kn_isa {
     void (*differentiate_scores)(const kn_score_tile *tile, float *gradients, const float *means);
     /* Zeroes row i of a tile where bit i of the query's word is clear, and scales the rest. */
     void (*drop_scores)(float *tile, const uint32_t *kept, int keys, float scale);
+    void (*score_keys)(const kn_key_block *block);
+    /* Finds `largest`, leaves exp(score - largest) in the row, and sums those into `total`. */
+    void (*weigh_keys)(kn_score_row *row);
+    /* To f16 or bf16, from dense rows. */
+    void (*narrow_grid)(uint16_t *to, const float *from, const kn_grid *grid, kn_dtype dtype);
 };
 
 /* Narrow GEMMs take more rows, to keep enough accumulators in flight. */

@@ -4,14 +4,17 @@
 #define KILN_BACKEND_CPU_MICRO_TABLE_H
 
 #include "backend/cpu/micro/copy.h"
+#include "backend/cpu/micro/decoding.h"
 #include "backend/cpu/micro/elementwise.h"
 #include "backend/cpu/micro/fetch.h"
 #include "backend/cpu/micro/fold.h"
 #include "backend/cpu/micro/gemms.h"
+#include "backend/cpu/micro/halves.h"
 #include "backend/cpu/micro/longs.h"
 #include "backend/cpu/micro/matvec.h"
 #include "backend/cpu/micro/quantized.h"
 #include "backend/cpu/micro/random.h"
+#include "backend/cpu/micro/scatter.h"
 #include "backend/cpu/micro/softmax.h"
 #include "backend/cpu/micro/taps.h"
 #include "backend/cpu/micro/winograd.h"
@@ -46,6 +49,7 @@ const kn_isa ISA_TABLE = {
     .select = word_select,
     .select_long = long_select,
     .gather_words = gather_words,
+    .gather_rows = gather_rows,
     .load_bytes = load_bytes,
     .random = step_random,
     .find_cast = find_any_cast,
@@ -61,6 +65,8 @@ const kn_isa ISA_TABLE = {
     .write = write_view,
     .list_addresses = list_addresses,
     .multiply = f32_multiply,
+    .add_indices = add_indices,
+    .scatter_rows = scatter_rows,
     .multiply_channelwise = multiply_channelwise,
     .multiply_by_dots = multiply_by_dots,
     .multiply_narrow = multiply_narrow,
@@ -94,6 +100,9 @@ const kn_isa ISA_TABLE = {
     .fold_scores = fold_scores,
     .differentiate_scores = differentiate_scores,
     .drop_scores = drop_scores,
+    .score_keys = score_keys,
+    .weigh_keys = weigh_keys,
+    .narrow_grid = narrow_grid,
 };
 // clang-format on
 
