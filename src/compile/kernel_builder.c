@@ -310,6 +310,11 @@ static bool affords_column_sums(const kn_kernel *kernel) {
     return false;
 }
 
+static int64_t longest_row(const kn_limits *limits, const kn_kernel *kernel) {
+    const bool is_lone = kernel->reduction.outer == 1 && limits->max_lone_row_extent;
+    return is_lone ? limits->max_lone_row_extent : limits->max_row_extent;
+}
+
 static bool is_within_limits(const kn_kernel_builder *builder) {
     const kn_limits *limits = &builder->compiler->target->limits;
     const kn_kernel *kernel = &builder->kernel;
@@ -320,7 +325,7 @@ static bool is_within_limits(const kn_kernel_builder *builder) {
             kn_ranges_fit(builder->compiler->target, kernel)) &&
            builder->reductions <= limits->max_row_reductions &&
            (kernel->kind != KN_KERNEL_ROW ||
-            kn_size_at_most(kernel->reduction.extent, (uint64_t)limits->max_row_extent)) &&
+            kn_size_at_most(kernel->reduction.extent, (uint64_t)longest_row(limits, kernel))) &&
            kn_kernel_argument_bytes(kernel) <= limits->max_argument_bytes;
 }
 

@@ -22,6 +22,7 @@ typedef struct kn_limits {
     int64_t max_positions;          /* of one kernel */
     size_t alignment;               /* of a slot's offset */
     int64_t max_row_extent;         /* of KN_KERNEL_ROW */
+    int64_t max_lone_row_extent;    /* the same for one of a single row, if not 0 */
     int max_row_reductions;         /* KN_OP_REDUCE instructions in one kernel, of either kind */
     uint32_t most_unsorted_sources; /* of a scatter; 0 if the back end has no sorted one */
     uint32_t max_workgroups, shared_memory_bytes;
@@ -31,8 +32,8 @@ typedef struct kn_limits {
     /* Its products take kn_encoded_operands, and a matmul's may each be any of f32, f16 and bf16.
      */
     bool has_encoded_operands;
-    bool has_grouped_matmuls; /* as matmul kernels, with an epilogue, and not as claims */
-    bool has_atomic_scatter;  /* so one of single elements or distinct indices needs no sort */
+    bool has_grouped_matmuls;      /* as matmul kernels, with an epilogue, and not as claims */
+    bool has_atomic_scatter;       /* so one of single elements or distinct indices needs no sort */
     bool computes_scatter_sources; /* also of a scatter that is not sorted */
     /* Above so many positions, a pass over memory costs more than a launch: a kernel may then have
      * column sums, and a matmul may run in a library. 0 on a device with neither. */

@@ -17,6 +17,9 @@
  * in cache. */
 #define MAX_ROW_EXTENT 65536
 
+/* One thread runs a row, so a longer one that is alone is better a reduction and a map. */
+#define MAX_LONE_ROW_EXTENT 8192
+
 /* The workspace holds each thread's scratch, then the memory that they share. */
 typedef struct executable {
     const kn_program *program;
@@ -54,6 +57,7 @@ static kn_status cpu_open(int adapter, void **device, kn_limits *limits) {
                     .max_positions = INT64_MAX,
                     .alignment = KN_ALIGNMENT,
                     .max_row_extent = MAX_ROW_EXTENT,
+                    .max_lone_row_extent = MAX_LONE_ROW_EXTENT,
                     .max_row_reductions = 8,
                     .narrow_products = processor->features & KN_HAS_BF16_DOTS ? 1U << KN_BF16 : 0,
                     .has_encoded_operands = true,

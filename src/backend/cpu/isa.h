@@ -146,24 +146,15 @@ typedef struct kn_tap_table {
     int64_t width;
 } kn_tap_table;
 
-/* Superinstructions: two or three f32 ops in one pass. Each op still rounds, so these are not fused
- * multiply-adds. */
-typedef enum kn_compound {
-    KN_MUL_ADD,      /* a * b + c */
-    KN_MUL_SUB,      /* a * b - c */
-    KN_MUL_SUB_FROM, /* c - a * b */
-    KN_MUL_MUL,      /* a * b * c */
-    KN_ADD_MUL,      /* (a + b) * c */
-    KN_MUL_ADD_MUL,  /* a * b + c * d */
-    KN_COMPOUND_COUNT
-} kn_compound;
-
 struct kn_isa {
     int lanes, panel_vectors;
 
     /* By op; NULL where there is no vector form. Bool uses the i32 forms. */
     kn_step_function *f32[KN_OP_COUNT], *i32[KN_OP_COUNT], *u32[KN_OP_COUNT], *i64[KN_OP_COUNT];
-    kn_step_function *compound[KN_COMPOUND_COUNT];
+    kn_step_function *at_least, *at_most;         /* of f32: a < b ? b : a, and b < a ? b : a */
+    kn_step_function *round_trip[KN_DTYPE_COUNT]; /* KN_OP_NARROW, where that is one step */
+    kn_step_function *const *linkable;            /* those that chains can have; then NULL */
+    void (*run_chain)(const kn_link *links, int64_t blocks);
     kn_step_function *select, *select_long, *random;
     kn_step_function *gather_words; /* of 32 bits, and not guarded */
     kn_step_function *gather_rows;  /* of any type, with a period above 1 and no operand */
@@ -175,6 +166,8 @@ struct kn_isa {
     kn_fold_function *fold_f32, *fold_i32;
 
     void (*copy_grid)(void *to, const void *from, const kn_grid *grid);
+    /* Moves rows that are whole vectors apart together. */
+    void (*close_gaps)(float *tile, int64_t rows, int64_t columns, int64_t stride);
     void (*read)(void *to, const kn_cpu_view *view, kn_position_run span);
     void (*write)(const kn_cpu_view *view, kn_position_run span, const void *from);
     void (*list_addresses)(int64_t *to, const kn_access *access, int64_t origin,

@@ -14,7 +14,7 @@
 
 /* An instruction can need a conversion and two broadcasts besides its own step. */
 #define KN_MAX_STEPS (4 * KN_MAX_INSTRUCTIONS + 3 * KN_MAX_STORES)
-#define KN_MAX_OPERANDS 4
+#define KN_MAX_OPERANDS 3
 
 typedef struct kn_cpu_step kn_cpu_step;
 typedef struct kn_cpu_frame kn_cpu_frame;
@@ -30,6 +30,37 @@ typedef struct kn_fold {
 
 typedef void kn_fold_function(void *to, const void *from, const kn_fold *fold, kn_op combine);
 
+/* The links of a chain (interpreter/chain.h). Op i of kn_isa.linkable has the four codes from
+ * KN_FIRST_LINKED_OP + 4 i on, by where its operands are. A select has a second link for its last.
+ */
+enum { KN_LINK_LOAD, KN_LINK_STORE = 2, KN_LINK_PREFETCH, KN_LINK_END, KN_FIRST_LINKED_OP = 8 };
+enum {
+    KN_LINK_REPEATS = 1, /* its operand in memory is one block */
+    KN_LINK_REVERSED = 2 /* the accumulator is the second operand */
+};
+
+#define KN_MAX_CHAIN 32 /* steps */
+#define KN_LINKS_PER_STEP 6
+
+typedef enum kn_link_role {
+    KN_LINK_COMPUTES,
+    KN_LINK_READS,
+    KN_LINK_WRITES,
+    KN_LINK_STREAMS
+} kn_link_role;
+
+typedef struct kn_planned_link {
+    uint8_t code, role;
+    int16_t value; /* what it reads, or the place in the chain of the step that it writes for */
+    int16_t advance;
+} kn_planned_link;
+
+/* A link for one tile. Block b of its memory is at `at + b * advance`. */
+typedef struct kn_link {
+    char *at;
+    int32_t advance, code;
+} kn_link;
+
 struct kn_cpu_step {
     kn_step_function *run;
     size_t home;                       /* the register's offset in the scratch */
@@ -42,6 +73,9 @@ struct kn_cpu_step {
     bool may_alias;                    /* a load may point into its buffer and copy nothing */
     bool may_repeat;                   /* a broadcast value may stay one block, read repeatedly */
     bool is_identity;                  /* of a load or store: the address is the position */
+    bool widens, stays_in_accumulator;
+    uint8_t followers; /* with `links`: the later steps of the chain that it begins */
+    const kn_planned_link *links;
     kn_level level;
     kn_op op;
     kn_dtype type, operand_type;

@@ -99,6 +99,16 @@ kn_tensor kn_nan_to_num(kn_tensor x, const kn_nan_to_num_options *options) {
     return kn_scope_return(scope, y);
 }
 
+/* With one node for the limit, a back end can see that this is a maximum or minimum. Other types
+ * may not hold the limit that they are compared with. */
+static kn_tensor limited(kn_tensor x, double limit, bool is_low) {
+    const kn_tensor number = kn_number_like(x, limit);
+    const kn_tensor is_beyond = kn_tensor_dtype(x) == KN_F32
+                                    ? (is_low ? kn_less : kn_greater)(x, number)
+                                    : (is_low ? kn_less_scalar : kn_greater_scalar)(x, limit);
+    return kn_where(is_beyond, number, x);
+}
+
 kn_tensor kn_clamp(kn_tensor x, double low, double high) {
     if (isnan(low) || isnan(high)) return KN_REFUSE(__func__, KN_ERROR_ARGUMENT, "a limit is NaN");
     const kn_scope scope = kn_enter_op(__func__);
@@ -107,8 +117,8 @@ kn_tensor kn_clamp(kn_tensor x, double low, double high) {
     kn_tensor y = kn_cast(x, !is_whole          ? kn_floating_dtype(dtype)
                              : dtype == KN_BOOL ? KN_I64
                                                 : dtype);
-    if (low > -INFINITY) y = kn_where(kn_less_scalar(y, low), kn_number_like(y, low), y);
-    if (high < INFINITY) y = kn_where(kn_greater_scalar(y, high), kn_number_like(y, high), y);
+    if (low > -INFINITY) y = limited(y, low, true);
+    if (high < INFINITY) y = limited(y, high, false);
     /* NaN is not within the limits, so it passes no gradient. */
     if (kn_is_recording() && kn_dtype_is_float(dtype)) y = kn_where(kn_isnan(y), kn_detach(y), y);
     return kn_scope_return(scope, y);

@@ -1,7 +1,8 @@
 /* The interpreter's compiler: selects a micro-kernel for each instruction, hoists uniform values,
- * merges pairs of ops, allocates registers and places prefetches. */
+ * links cheap ops into chains, allocates registers and places prefetches. */
 #include "backend/cpu/interpreter/program.h"
 
+#include "backend/cpu/interpreter/chain.h"
 #include "backend/cpu/interpreter/combine.h"
 #include "base/dtype.h"
 
@@ -28,6 +29,8 @@ typedef struct builder {
     int spread_of[KN_MAX_STEPS][3]; /* by level; 0 for none yet */
     int uses[KN_MAX_STEPS];
     int place[KN_MAX_STEPS], last_use[KN_MAX_STEPS]; /* in the order of running */
+    int chain_end[KN_MAX_STEPS];                     /* by place; its own if it is in no chain */
+    int placed, waiting[KN_MAX_CHAIN], waiting_count;
 } builder;
 
 static kn_cpu_step step_with(kn_step_function *run, kn_level level, size_t size, int operand) {
@@ -35,7 +38,7 @@ static kn_cpu_step step_with(kn_step_function *run, kn_level level, size_t size,
                          .level = level,
                          .size = (uint8_t)size,
                          .op = KN_OP_NONE,
-                         .operands = {(int16_t)operand, -1, -1, -1}};
+                         .operands = {(int16_t)operand, -1, -1}};
 }
 
 static int add(builder *b, kn_cpu_step step) {
@@ -55,12 +58,17 @@ static int at_level(builder *b, int value, kn_level level) {
 
 static int widened(builder *b, int value, kn_dtype stored) {
     kn_step_function *widen = b->isa->widen[stored];
-    return widen ? add(b, step_with(widen, b->steps[value].level, 4, value)) : value;
+    if (!widen) return value;
+    value = add(b, step_with(widen, b->steps[value].level, 4, value));
+    b->steps[value].widens = true;
+    return value;
 }
 
 static int narrowed(builder *b, int value, kn_dtype stored) {
     kn_step_function *narrow = b->isa->narrow[stored];
     if (!narrow) return value;
+    /* Storing rounds or wraps by itself. */
+    if (b->steps[value].run == b->isa->round_trip[stored]) value = b->steps[value].operands[0];
     return add(b, step_with(narrow, b->steps[value].level, kn_dtype_size(stored), value));
 }
 
@@ -151,18 +159,30 @@ static kn_step_function *vector_form(const kn_isa *isa, const kn_cpu_step *step)
     }
 }
 
+/* A select between the two sides of a comparison, as a clamp makes, is one instruction. */
+static void simplify_select(const builder *b, kn_cpu_step *select) {
+    const kn_cpu_step *test = &b->steps[select->operands[0]];
+    if (select->op != KN_OP_SELECT || test->run != b->isa->f32[KN_OP_LT]) return;
+    const int16_t yes = select->operands[1], no = select->operands[2];
+    const bool is_larger = test->operands[0] == no && test->operands[1] == yes;
+    if (!is_larger && !(test->operands[0] == yes && test->operands[1] == no)) return;
+    select->run = is_larger ? b->isa->at_least : b->isa->at_most;
+    memcpy(select->operands, (int16_t[]){no, yes, -1}, sizeof select->operands);
+}
+
 /* An op runs at the level of its operands, which may be cheaper than the instruction's. */
 static int add_arithmetic(builder *b, const kn_instruction *source) {
     kn_cpu_step step = step_for(b, source, NULL);
     if (step.op == KN_OP_CAST && step.type == step.operand_type) return step.operands[0];
     step.run = vector_form(b->isa, &step);
     if (!step.run) step.run = kn_step_scalar;
+    simplify_select(b, &step);
     step.level = KN_LEVEL_UNIFORM;
-    for (int i = 0; step.operands[i] >= 0; i++) {
+    for (int i = 0; i < KN_MAX_OPERANDS && step.operands[i] >= 0; i++) {
         const kn_level level = b->steps[step.operands[i]].level;
         if (step.level != KN_LEVEL_FULL && level != KN_LEVEL_UNIFORM) step.level = level;
     }
-    for (int i = 0; step.operands[i] >= 0; i++) {
+    for (int i = 0; i < KN_MAX_OPERANDS && step.operands[i] >= 0; i++) {
         if (b->steps[step.operands[i]].level == KN_LEVEL_UNIFORM) continue;
         step.operands[i] = (int16_t)at_level(b, step.operands[i], step.level);
     }
@@ -172,8 +192,10 @@ static int add_arithmetic(builder *b, const kn_instruction *source) {
 static int add_instruction(builder *b, const kn_instruction *source) {
     if (source->op == KN_OP_LOAD) return add_load(b, source);
     if (source->op == KN_OP_NARROW) {
-        const int narrow = narrowed(b, b->step_of[source->operands[0]], source->narrow_to);
-        return widened(b, narrow, source->narrow_to);
+        const int wide = b->step_of[source->operands[0]];
+        kn_step_function *round_trip = b->isa->round_trip[source->narrow_to];
+        if (round_trip) return add(b, step_with(round_trip, b->steps[wide].level, 4, wide));
+        return widened(b, narrowed(b, wide, source->narrow_to), source->narrow_to);
     }
     if (kn_ops[source->op].is_elementwise) return add_arithmetic(b, source);
     kn_cpu_step step = step_for(b, source, NULL);
@@ -239,81 +261,73 @@ static void count_uses(builder *b) {
     }
 }
 
-/* The step behind an operand, if it is `op` and nothing else needs its result. */
-static kn_cpu_step *absorbable(builder *b, const kn_cpu_step *user, int operand, kn_op op) {
-    kn_cpu_step *step = &b->steps[user->operands[operand]];
-    const bool fits = step->run == b->isa->f32[op] && step->level == user->level;
-    return fits && b->uses[step->result] == 1 ? step : NULL;
-}
-
-static bool absorb(builder *b, kn_cpu_step *user, int operand, kn_op op, kn_compound compound) {
-    kn_cpu_step *inner = absorbable(b, user, operand, op);
-    if (!inner) return false;
-    kn_cpu_step *second = compound == KN_MUL_ADD ? absorbable(b, user, 1 - operand, op) : NULL;
-    user->operands[2] = user->operands[1 - operand];
-    if (second) {
-        compound = KN_MUL_ADD_MUL;
-        user->operands[2] = second->operands[0];
-        user->operands[3] = second->operands[1];
-        second->run = NULL;
-    }
-    user->operands[0] = inner->operands[0];
-    user->operands[1] = inner->operands[1];
-    user->run = b->isa->compound[compound];
-    inner->run = NULL;
-    return true;
-}
-
-static void form_compounds(builder *b) {
-    static const struct {
-        kn_op outer, inner;
-        int operand;
-        kn_compound compound;
-    } patterns[] = {
-        {KN_OP_ADD, KN_OP_MUL, 0, KN_MUL_ADD}, {KN_OP_ADD, KN_OP_MUL, 1, KN_MUL_ADD},
-        {KN_OP_SUB, KN_OP_MUL, 0, KN_MUL_SUB}, {KN_OP_SUB, KN_OP_MUL, 1, KN_MUL_SUB_FROM},
-        {KN_OP_MUL, KN_OP_MUL, 0, KN_MUL_MUL}, {KN_OP_MUL, KN_OP_MUL, 1, KN_MUL_MUL},
-        {KN_OP_MUL, KN_OP_ADD, 0, KN_ADD_MUL}, {KN_OP_MUL, KN_OP_ADD, 1, KN_ADD_MUL}};
-    for (int i = 0; i < b->count; i++) {
-        kn_cpu_step *step = &b->steps[i];
-        for (size_t j = 0; j < KN_COUNT_OF(patterns); j++) {
-            if (step->run == b->isa->f32[patterns[j].outer] &&
-                absorb(b, step, patterns[j].operand, patterns[j].inner, patterns[j].compound)) {
-                break;
-            }
-        }
-    }
-}
-
 static kn_cpu_phase phase_of(const builder *b, const kn_cpu_step *step) {
     if (step->level == KN_LEVEL_UNIFORM) return KN_CPU_SETUP;
     const bool waits = b->kernel->kind == KN_KERNEL_REDUCE && step->level == KN_LEVEL_REDUCED;
     return waits && step->run != kn_step_fold ? KN_CPU_FINISH : KN_CPU_BODY;
 }
 
+static void place_step(builder *b, kn_cpu_step *step) {
+    const int place = b->placed++;
+    b->place[step->result] = b->last_use[step->result] = b->chain_end[place] = place;
+    for (int j = 0; j < KN_MAX_OPERANDS && step->operands[j] >= 0; j++) {
+        const kn_cpu_step *operand = &b->steps[step->operands[j]];
+        b->last_use[operand->result] = place;
+        if (operand->level != KN_LEVEL_UNIFORM)
+            step->advance[j] = (int16_t)(KN_BLOCK * operand->size);
+    }
+    b->program->steps[place] = *step;
+}
+
+static void place_waiting(builder *b) {
+    const int end = b->placed + b->waiting_count - 1;
+    for (int i = 0; i < b->waiting_count; i++) {
+        place_step(b, &b->steps[b->waiting[i]]);
+        b->chain_end[b->placed - 1] = end;
+    }
+    b->waiting_count = 0;
+}
+
+static bool needs_waiting(const builder *b, const kn_cpu_step *step) {
+    for (int j = 0; j < KN_MAX_OPERANDS && step->operands[j] >= 0; j++) {
+        if (b->place[step->operands[j]] < 0) return true;
+    }
+    return step->run == kn_step_store;
+}
+
+/* Cheap steps wait until another needs them, so that loads come first and chains grow long. */
 static void order_steps(builder *b) {
-    kn_vector_program *program = b->program;
-    int count = 0;
     for (int phase = 0; phase < KN_CPU_PHASE_COUNT; phase++) {
         for (int i = 0; i < b->count; i++) {
             kn_cpu_step *step = &b->steps[i];
             if (!step->run || phase_of(b, step) != (kn_cpu_phase)phase) continue;
-            b->place[i] = b->last_use[i] = count;
-            for (int j = 0; j < KN_MAX_OPERANDS && step->operands[j] >= 0; j++) {
-                const kn_cpu_step *operand = &b->steps[step->operands[j]];
-                b->last_use[operand->result] = count;
-                if (operand->level != KN_LEVEL_UNIFORM)
-                    step->advance[j] = (int16_t)(KN_BLOCK * operand->size);
-            }
-            program->steps[count++] = *step;
+            const bool waits = kn_linkable_op(b->isa, step) >= 0;
+            if (waits ? b->waiting_count == KN_MAX_CHAIN : needs_waiting(b, step)) place_waiting(b);
+            b->place[i] = -1;
+            if (waits)
+                b->waiting[b->waiting_count++] = i;
+            else
+                place_step(b, step);
         }
-        program->phase_start[phase + 1] = count;
+        place_waiting(b);
+        b->program->phase_start[phase + 1] = b->placed;
     }
+}
+
+/* The steps of a chain take turns, so what any of them touches lives to its end. */
+static void link_chains(builder *b, kn_planned_link *links) {
+    kn_cpu_step *steps = b->program->steps;
+    for (int first = 0, count; first < b->placed; first += count) {
+        count = b->chain_end[first] - first + 1;
+        if (count > 1) links += kn_link_steps(steps + first, count, b->isa, b->uses, links);
+    }
+    for (int i = 0; i < b->placed; i++)
+        b->last_use[steps[i].result] = b->chain_end[b->last_use[steps[i].result]];
 }
 
 static bool needs_register(const kn_cpu_step *step) {
     return step->run != kn_step_store && step->run != kn_step_product &&
-           step->run != kn_step_repeat_period;
+           step->run != kn_step_repeat_period && !step->stays_in_accumulator;
 }
 
 /* Lets a step write into the buffer of its store, once nothing needs that buffer's old values. */
@@ -338,29 +352,42 @@ static size_t take_scratch(kn_vector_program *program, int64_t elements, size_t 
     return home;
 }
 
+/* For 32 bits and less, and for 64. */
+typedef struct free_registers {
+    size_t homes[2][KN_MAX_STEPS];
+    int count[2];
+} free_registers;
+
+static void free_dead_registers(builder *b, const kn_cpu_step *user, int place,
+                                free_registers *unused) {
+    for (int j = -1; j < KN_MAX_OPERANDS && (j < 0 || user->operands[j] >= 0); j++) {
+        const int value = j < 0 ? user->result : user->operands[j];
+        const kn_cpu_step *dying = &b->program->steps[b->place[value]];
+        if (b->last_use[value] != place || b->place[value] < b->program->phase_start[KN_CPU_BODY])
+            continue;
+        b->last_use[value] = -1;
+        if (!needs_register(dying) || dying->run == kn_step_fold) continue;
+        unused->homes[dying->size == 8][unused->count[dying->size == 8]++] = dying->home;
+    }
+}
+
 static void assign_registers(builder *b) {
     kn_vector_program *program = b->program;
     const int first = program->phase_start[KN_CPU_BODY];
-    size_t free_homes[2][KN_MAX_STEPS]; /* for 32 bits and less, and for 64 */
-    int free_count[2] = {0, 0};
+    free_registers unused;
+    unused.count[0] = unused.count[1] = 0;
     for (int i = first; i < program->phase_start[KN_CPU_PHASE_COUNT]; i++) {
         kn_cpu_step *step = &program->steps[i];
         const bool is_wide = step->size == 8;
         /* Accumulators live from tile to tile, so they share with nothing. */
         if (needs_register(step)) {
-            step->home = free_count[is_wide] && step->run != kn_step_fold
-                             ? free_homes[is_wide][--free_count[is_wide]]
+            step->home = unused.count[is_wide] && step->run != kn_step_fold
+                             ? unused.homes[is_wide][--unused.count[is_wide]]
                              : take_scratch(program, program->tile, is_wide ? 8 : 4);
         }
-        /* Only the step and its operands can die here. */
-        for (int j = -1; j < KN_MAX_OPERANDS && (j < 0 || step->operands[j] >= 0); j++) {
-            const int value = j < 0 ? step->result : step->operands[j];
-            const kn_cpu_step *dying = &program->steps[b->place[value]];
-            if (b->last_use[value] != i || b->place[value] < first) continue;
-            b->last_use[value] = -1;
-            if (!needs_register(dying) || dying->run == kn_step_fold) continue;
-            free_homes[dying->size == 8][free_count[dying->size == 8]++] = dying->home;
-        }
+        /* Only the steps of the chain that ends here, and their operands, can die. */
+        for (int user = i; b->chain_end[i] == i && user >= first && b->chain_end[user] == i; user--)
+            free_dead_registers(b, &program->steps[user], i, &unused);
     }
     for (kn_cpu_step *step = program->steps; step < program->steps + first; step++)
         step->home = take_scratch(program, step->length + KN_BLOCK, step->size);
@@ -373,7 +400,7 @@ static double cost_of(const builder *b, const kn_cpu_step *step) {
     if (step->op == KN_OP_RANDOM) return 20 * vector;
     if (step->access && step->access->rank > 1) return 4 * vector;
     if (step->op == KN_OP_SQRT || step->op == KN_OP_DIV) return 5 * vector;
-    return (kn_ops[step->op].is_transcendental ? 12 : 1.5) * vector;
+    return (kn_ops[step->op].is_transcendental ? 12 : 1) * vector;
 }
 
 static void estimate_cost(const builder *b) {
@@ -418,7 +445,7 @@ kn_status kn_vector_program_build(kn_vector_program *program, const kn_kernel *k
     /* Clearing all of it would take longer than the rest, so `add` clears each step's entries. */
     builder *b = kn_alloc_aligned(sizeof *b);
     if (!b) return KN_ERROR_MEMORY;
-    b->count = 0;
+    b->count = b->placed = b->waiting_count = 0;
     b->program = program;
     b->kernel = kernel;
     b->isa = isa;
@@ -426,13 +453,15 @@ kn_status kn_vector_program_build(kn_vector_program *program, const kn_kernel *k
         b->step_of[i] = add_instruction(b, &kernel->instructions[i]);
     add_stores(b);
     count_uses(b);
-    form_compounds(b);
-    program->steps = kn_alloc((size_t)b->count, sizeof *program->steps);
+    /* The links follow the steps. */
+    program->steps = kn_alloc((size_t)b->count,
+                              sizeof *program->steps + KN_LINKS_PER_STEP * sizeof(kn_planned_link));
     if (program->steps) {
         order_steps(b);
         bind_stores(b);
-        assign_registers(b);
         assign_streams(b);
+        link_chains(b, (kn_planned_link *)(program->steps + b->count));
+        assign_registers(b);
         estimate_cost(b);
     }
     kn_free_aligned(b);

@@ -37,11 +37,44 @@ static inline char *destination_of(const kn_cpu_step *step, const kn_cpu_frame *
     return frame->scratch + step->home;
 }
 
+static void run_chain(const kn_cpu_step *first, kn_cpu_frame *frame) {
+    const kn_position_run span = frame->spans[KN_LEVEL_FULL];
+    kn_link links[KN_MAX_CHAIN * KN_LINKS_PER_STEP], *link = links;
+    for (const kn_planned_link *planned = first->links;; planned++, link++) {
+        *link = (kn_link){frame->scratch, 0, planned->code};
+        if (planned->role == KN_LINK_READS) {
+            link->at = frame->values[planned->value];
+            link->advance = planned->advance & frame->moves[planned->value];
+            link->code += link->advance ? 0 : KN_LINK_REPEATS;
+        } else if (planned->role == KN_LINK_WRITES) {
+            const kn_cpu_step *step = first + planned->value;
+            link->at = frame->values[step->result] = destination_of(step, frame);
+            link->advance = KN_BLOCK * step->size;
+            frame->moves[step->result] = -1;
+        } else if (planned->role == KN_LINK_STREAMS) {
+            /* After the last tile, the same one. */
+            const kn_cpu_step *stream = first[planned->value].stream;
+            const int64_t start =
+                KN_MIN(span.start + span.count, frame->program->kernel->count - span.count);
+            link->at = frame->buffers[stream->buffer] +
+                       (kn_access_origin(stream->access, frame->parameters) + start) * stream->size;
+            link->advance = KN_BLOCK * stream->size;
+        } else if (planned->code == KN_LINK_END) {
+            break;
+        }
+    }
+    frame->program->isa->run_chain(links, kn_ceil_div(span.count, KN_BLOCK));
+}
+
 void kn_frame_run(kn_cpu_frame *frame, kn_cpu_phase phase) {
     const kn_vector_program *program = frame->program;
     const kn_cpu_step *end = program->steps + program->phase_start[phase + 1];
     for (const kn_cpu_step *step = program->steps + program->phase_start[phase]; step < end;
-         step++) {
+         step += 1 + step->followers) {
+        if (step->links) {
+            run_chain(step, frame);
+            continue;
+        }
         frame->values[step->result] = destination_of(step, frame);
         frame->moves[step->result] = -1;
         step->run(step, frame);

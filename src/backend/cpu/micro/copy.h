@@ -113,6 +113,16 @@ static void copy_grid(void *to, const void *from, const kn_grid *shape) {
     }
 }
 
+/* A row's last vector runs into the next row's place, but never past what has been read. */
+static void close_gaps(float *tile, int64_t rows, int64_t columns, int64_t stride) {
+    for (int64_t row = 1; row < rows; row++) {
+        for (int64_t column = 0; column < columns; column += LANES) {
+            const ints moved = *(const ints *)(tile + row * stride + column);
+            *(ints *)(tile + row * columns + column) = moved;
+        }
+    }
+}
+
 INLINE bool is_inside(kn_address_grid patch, int64_t count) {
     const int64_t down = (patch.rows - 1) * patch.row_stride;
     const int64_t across = (patch.columns - 1) * patch.column_stride;

@@ -41,77 +41,24 @@ INLINE void cursor_next(cursor *at, int operands, size_t result_size) {
     UNROLLED for (int i = 0; i < operands; i++) at->from[i] += at->advance[i];
 }
 
-/* In an expression of STEP: the operands, as vectors of the step's type. */
-#define A (((const operand *)at.from[0])[i])
-#define B (((const operand *)at.from[1])[i])
-#define C (((const operand *)at.from[2])[i])
-#define D (((const operand *)at.from[3])[i])
-
+/* In `expression`, the operands are the vectors a, b and c, of this type. */
 #define STEP(name, type, operands, expression)                                                     \
     static void name(const kn_cpu_step *step, kn_cpu_frame *frame) {                               \
-        typedef type operand;                                                                      \
         for (cursor at = cursor_begin(step, frame, operands); at.to < at.end;                      \
              cursor_next(&at, operands, 4)) {                                                      \
             ints results[BLOCK_VECTORS];                                                           \
-            UNROLLED for (int i = 0; i < BLOCK_VECTORS; i++) results[i] = (ints)(expression);      \
+            UNROLLED for (int i = 0; i < BLOCK_VECTORS; i++) {                                     \
+                const type a = ((const type *)at.from[0])[i],                                      \
+                           b = ((const type *)at.from[(operands) / 2])[i],                         \
+                           c = ((const type *)at.from[(operands)-1])[i];                           \
+                (void)b, (void)c;                                                                  \
+                results[i] = (ints)(expression);                                                   \
+            }                                                                                      \
             UNROLLED for (int i = 0; i < BLOCK_VECTORS; i++)((ints *)at.to)[i] = results[i];       \
         }                                                                                          \
     }
-
-STEP(f32_neg, floats, 1, -A)
-STEP(f32_abs, floats, 1, magnitude(A))
-STEP(f32_sqrt, floats, 1, square_root(A))
-STEP(f32_exp, floats, 1, exp_of(A))
-STEP(f32_expm1, floats, 1, expm1_of(A))
-STEP(f32_log, floats, 1, log_of(A))
-STEP(f32_log1p, floats, 1, log1p_of(A))
-STEP(f32_sin, floats, 1, sin_or_cos(A, false))
-STEP(f32_cos, floats, 1, sin_or_cos(A, true))
-STEP(f32_tanh, floats, 1, tanh_of(A))
-STEP(f32_sigmoid, floats, 1, sigmoid_of(A))
-STEP(f32_erf, floats, 1, erf_of(A))
-STEP(f32_floor, floats, 1, floor_of(A))
-STEP(f32_round, floats, 1, round_of(A))
-STEP(f32_add, floats, 2, (A + B))
-STEP(f32_sub, floats, 2, (A - B))
-STEP(f32_mul, floats, 2, (A * B))
-STEP(f32_div, floats, 2, (A / B))
-STEP(f32_fmod, floats, 2, fmod_of(A, B))
-STEP(f32_pow, floats, 2, pow_of(A, B))
-STEP(f32_atan2, floats, 2, atan2_of(A, B))
-STEP(f32_max, floats, 2, pick(B != B, B, at_least(A, B)))
-STEP(f32_min, floats, 2, pick(B != B, B, at_most(A, B)))
-STEP(f32_eq, floats, 2, (A == B))
-STEP(f32_ne, floats, 2, (A != B))
-STEP(f32_lt, floats, 2, (A < B))
-STEP(f32_le, floats, 2, (A <= B))
-
-STEP(f32_mul_add, floats, 3, (A * B + C))
-STEP(f32_mul_sub, floats, 3, (A * B - C))
-STEP(f32_mul_sub_from, floats, 3, (C - A * B))
-STEP(f32_mul_mul, floats, 3, (A * B * C))
-STEP(f32_add_mul, floats, 3, ((A + B) * C))
-STEP(f32_mul_add_mul, floats, 4, (A * B + C * D))
-
-STEP(word_neg, words, 1, -A)
-STEP(word_add, words, 2, (A + B))
-STEP(word_sub, words, 2, (A - B))
-STEP(word_mul, words, 2, (A * B))
-STEP(word_eq, words, 2, (A == B))
-STEP(word_ne, words, 2, (A != B))
-STEP(word_and, words, 2, (A & B))
-STEP(word_or, words, 2, (A | B))
-STEP(word_xor, words, 2, (A ^ B))
-STEP(word_shl, words, 2, ((A << (B & 31)) & (words)(B < 32)))
-STEP(word_select, ints, 3, pick_ints(A, B, C))
-STEP(i32_max, ints, 2, pick_ints(A > B, A, B))
-STEP(i32_min, ints, 2, pick_ints(A < B, A, B))
-STEP(i32_lt, ints, 2, (A < B))
-STEP(i32_le, ints, 2, (A <= B))
-STEP(i32_shr, ints, 2, (A >> ((B | ((words)B > 31)) & 31)))
-STEP(u32_lt, words, 2, (A < B))
-STEP(u32_le, words, 2, (A <= B))
-STEP(u32_shr, words, 2, ((A >> (B & 31)) & (words)(B < 32)))
+#define UNARY_STEP(name, type, expression) STEP(name, type, 1, expression)
+#define BINARY_STEP(name, type, expression) STEP(name, type, 2, expression)
 
 /* Toward zero, and INT32_MIN where that is out of range. */
 INLINE ints truncated(floats x) {
@@ -122,16 +69,101 @@ INLINE ints truncated(floats x) {
 #endif
 }
 
-STEP(i32_from_f32, floats, 1, truncated(A))
+/* To nearest, in the top half of each lane. The bottom half is anything. */
+INLINE words rounded_to_bf16(floats x) {
+    const words bits = (words)x;
+    return (words)pick_ints(x != x, (ints){0} + 0x7FC00000,
+                            (ints)(bits + 0x7FFF + (bits >> 16 & 1)));
+}
+
+INLINE void store_bf16(uint16_t *to, floats x) {
+    store_low_halves(to, (floats)(rounded_to_bf16(x) >> 16));
+}
+
+/* The ops in these four lists can also be links of a chain. */
+// clang-format off
+#define CHEAP_UNARY_OPS(OP) \
+    OP(f32_neg, floats, -a) \
+    OP(f32_abs, floats, magnitude(a)) \
+    OP(f32_sqrt, floats, square_root(a)) \
+    OP(f32_floor, floats, floor_of(a)) \
+    OP(f32_round, floats, round_of(a)) \
+    OP(i32_from_f32, floats, truncated(a)) \
+    OP(f32_from_i32, ints, __builtin_convertvector(a, floats)) \
+    OP(f32_from_bool, ints, (a & (ints)splat(1))) \
+    OP(as_u8, ints, (a & 0xFF)) \
+    OP(as_i8, words, ((ints)(a << 24) >> 24)) \
+    OP(as_bf16, floats, (rounded_to_bf16(a) & 0xFFFF0000U))
+
+#define CHEAP_BINARY_OPS(OP) \
+    OP(f32_add, floats, (a + b)) \
+    OP(f32_sub, floats, (a - b)) \
+    OP(f32_mul, floats, (a * b)) \
+    OP(f32_div, floats, (a / b)) \
+    OP(f32_max, floats, pick(b != b, b, at_least(a, b))) \
+    OP(f32_min, floats, pick(b != b, b, at_most(a, b))) \
+    OP(f32_at_least, floats, at_least(a, b)) \
+    OP(f32_at_most, floats, at_most(a, b)) \
+    OP(f32_eq, floats, (a == b)) \
+    OP(f32_ne, floats, (a != b)) \
+    OP(f32_lt, floats, (a < b)) \
+    OP(f32_le, floats, (a <= b)) \
+    OP(word_add, words, (a + b)) \
+    OP(word_sub, words, (a - b)) \
+    OP(word_and, words, (a & b)) \
+    OP(word_or, words, (a | b)) \
+    OP(i32_max, ints, pick_ints(a > b, a, b))
+
+#define WIDENINGS(OP) \
+    OP(widen_u8, uint8_t, load_u8) \
+    OP(widen_i8, int8_t, load_signed_bytes) \
+    OP(widen_f16, uint16_t, load_f16) \
+    OP(widen_bf16, uint16_t, load_bf16)
+
+#define NARROWINGS(OP) \
+    OP(narrow_to_byte, uint8_t, store_low_bytes) \
+    OP(narrow_f16, uint16_t, store_f16) \
+    OP(narrow_bf16, uint16_t, store_bf16)
+// clang-format on
+
+CHEAP_UNARY_OPS(UNARY_STEP)
+CHEAP_BINARY_OPS(BINARY_STEP)
+
+STEP(f32_exp, floats, 1, exp_of(a))
+STEP(f32_expm1, floats, 1, expm1_of(a))
+STEP(f32_log, floats, 1, log_of(a))
+STEP(f32_log1p, floats, 1, log1p_of(a))
+STEP(f32_sin, floats, 1, sin_or_cos(a, false))
+STEP(f32_cos, floats, 1, sin_or_cos(a, true))
+STEP(f32_tanh, floats, 1, tanh_of(a))
+STEP(f32_sigmoid, floats, 1, sigmoid_of(a))
+STEP(f32_erf, floats, 1, erf_of(a))
+STEP(f32_fmod, floats, 2, fmod_of(a, b))
+STEP(f32_pow, floats, 2, pow_of(a, b))
+STEP(f32_atan2, floats, 2, atan2_of(a, b))
+
+STEP(word_neg, words, 1, -a)
+STEP(word_mul, words, 2, (a * b))
+STEP(word_eq, words, 2, (a == b))
+STEP(word_ne, words, 2, (a != b))
+STEP(word_xor, words, 2, (a ^ b))
+STEP(word_shl, words, 2, ((a << (b & 31)) & (words)(b < 32)))
+STEP(word_select, ints, 3, pick_ints(a, b, c))
+STEP(i32_min, ints, 2, pick_ints(a < b, a, b))
+STEP(i32_lt, ints, 2, (a < b))
+STEP(i32_le, ints, 2, (a <= b))
+STEP(i32_shr, ints, 2, (a >> ((b | ((words)b > 31)) & 31)))
+STEP(u32_lt, words, 2, (a < b))
+STEP(u32_le, words, 2, (a <= b))
+STEP(u32_shr, words, 2, ((a >> (b & 31)) & (words)(b < 32)))
+
 STEP(u32_from_f32, floats, 1,
-     pick_ints(A >= 0x1p31F, truncated(A - 0x1p31F) ^ SIGN_BIT, truncated(A)))
-STEP(word_copy, words, 1, A)
-STEP(bool_from_f32, floats, 1, (A != 0))
-STEP(bool_from_word, words, 1, (A != 0))
-STEP(word_from_bool, words, 1, (A & 1))
-STEP(f32_from_bool, ints, 1, (A & (ints)splat(1)))
-STEP(f32_from_i32, ints, 1, __builtin_convertvector(A, floats))
-STEP(f32_from_u32, words, 1, __builtin_convertvector(A, floats))
+     pick_ints(a >= 0x1p31F, truncated(a - 0x1p31F) ^ SIGN_BIT, truncated(a)))
+STEP(word_copy, words, 1, a)
+STEP(bool_from_f32, floats, 1, (a != 0))
+STEP(bool_from_word, words, 1, (a != 0))
+STEP(word_from_bool, words, 1, (a & 1))
+STEP(f32_from_u32, words, 1, __builtin_convertvector(a, floats))
 
 static kn_step_function *find_cast(kn_dtype to, kn_dtype from) {
     const bool from_word = from == KN_I32 || from == KN_U32, to_word = to == KN_I32 || to == KN_U32;
@@ -160,34 +192,30 @@ static kn_step_function *find_cast(kn_dtype to, kn_dtype from) {
         }                                                                                          \
     }
 
-INLINE uint32_t rounded_to_bf16(uint32_t bits) {
-    const bool is_nan = (bits & INT32_MAX) > 0x7F800000U;
-    return is_nan ? 0x7FC0U : (bits + 0x7FFFU + ((bits >> 16) & 1U)) >> 16;
-}
-
 CONVERSION(widen_bool, int32_t, uint8_t, x ? -1 : 0)
-CONVERSION(widen_i8, int32_t, int8_t, x)
-CONVERSION(widen_u8, int32_t, uint8_t, x)
 CONVERSION(widen_i16, int32_t, int16_t, x)
 CONVERSION(widen_u16, int32_t, uint16_t, x)
-CONVERSION(widen_bf16, uint32_t, uint16_t, (uint32_t)x << 16)
 CONVERSION(narrow_bool, uint8_t, uint32_t, x & 1)
-CONVERSION(narrow_to_byte, uint8_t, uint32_t, x)
 CONVERSION(narrow_to_half, uint16_t, uint32_t, x)
-CONVERSION(narrow_bf16, uint16_t, uint32_t, rounded_to_bf16(x))
 
-static void widen_f16(const kn_cpu_step *step, kn_cpu_frame *frame) {
-    for (cursor at = cursor_begin(step, frame, 1); at.to < at.end; cursor_next(&at, 1, 4)) {
-        for (int64_t i = 0; i < BLOCK_VECTORS; i++)
-            ((floats *)at.to)[i] = load_f16((const uint16_t *)at.from[0] + i * LANES);
+#define WIDENING_STEP(name, type, load)                                                            \
+    static void name(const kn_cpu_step *step, kn_cpu_frame *frame) {                               \
+        for (cursor at = cursor_begin(step, frame, 1); at.to < at.end; cursor_next(&at, 1, 4)) {   \
+            for (int64_t i = 0; i < BLOCK_VECTORS; i++)                                            \
+                ((ints *)at.to)[i] = (ints)load((const type *)at.from[0] + i * LANES);             \
+        }                                                                                          \
     }
-}
 
-static void narrow_f16(const kn_cpu_step *step, kn_cpu_frame *frame) {
-    for (cursor at = cursor_begin(step, frame, 1); at.to < at.end; cursor_next(&at, 1, 2)) {
-        for (int64_t i = 0; i < BLOCK_VECTORS; i++)
-            store_f16((uint16_t *)at.to + i * LANES, ((const floats *)at.from[0])[i]);
+#define NARROWING_STEP(name, type, store)                                                          \
+    static void name(const kn_cpu_step *step, kn_cpu_frame *frame) {                               \
+        for (cursor at = cursor_begin(step, frame, 1); at.to < at.end;                             \
+             cursor_next(&at, 1, sizeof(type))) {                                                  \
+            for (int64_t i = 0; i < BLOCK_VECTORS; i++)                                            \
+                store((type *)at.to + i * LANES, ((const floats *)at.from[0])[i]);                 \
+        }                                                                                          \
     }
-}
+
+WIDENINGS(WIDENING_STEP)
+NARROWINGS(NARROWING_STEP)
 
 #endif

@@ -46,9 +46,34 @@ INLINE float fold_floats(kn_op op, const float *from, int64_t count, int64_t str
     return total;
 }
 
+/* The largest or smallest of at least EXTREME_VECTORS vectors, or NaN. The order does not matter,
+ * so the last vectors overlap others. */
+#define EXTREME_VECTORS 4
+
+INLINE short_floats extreme_lanes(kn_op op, const float *from, int64_t count) {
+    const int64_t width = EXTREME_VECTORS * (int64_t)LANES;
+    floats best[EXTREME_VECTORS], any_nan = {0};
+    UNROLLED for (int j = 0; j < EXTREME_VECTORS; j++) best[j] = *(const floats *)from;
+    for (int64_t next = 0; next < count; next += width) {
+        const floats *x = (const floats *)(from + KN_MIN(next, count - width));
+        ints is_nan = {0};
+        UNROLLED for (int j = 0; j < EXTREME_VECTORS; j++) {
+            best[j] = op == KN_OP_MAX ? at_least(best[j], x[j]) : at_most(best[j], x[j]);
+            is_nan |= x[j] != x[j];
+        }
+        any_nan = pick(is_nan, splat(NAN), any_nan);
+    }
+    best[0] = pick(any_nan != any_nan, any_nan, best[0]);
+    return fold_vectors(op, (const float *)best, width / SHORT_LANES, SHORT_LANES);
+}
+
 INLINE float fold_row(kn_op op, const float *from, int64_t count) {
     if (count < 2 * SHORT_LANES) return fold_floats(op, from, count, 1);
-    const short_floats lanes = fold_vectors(op, from, count / SHORT_LANES, SHORT_LANES);
+    const bool is_long_extreme =
+        (op == KN_OP_MAX || op == KN_OP_MIN) && count >= 4 * EXTREME_VECTORS * LANES;
+    const short_floats lanes = is_long_extreme
+                                   ? extreme_lanes(op, from, count)
+                                   : fold_vectors(op, from, count / SHORT_LANES, SHORT_LANES);
     float total = combine_floats(op, lanes[0], lanes[1]);
     UNROLLED for (int i = 2; i < SHORT_LANES; i += 2) {
         total = combine_floats(op, total, combine_floats(op, lanes[i], lanes[i + 1]));

@@ -142,8 +142,16 @@ static floats sin_or_cos(floats x, bool is_cos) {
 }
 
 INLINE floats round_of(floats x) {
+#if LANES == 16
+    return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+#elif LANES == 8
+    return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+#elif defined(NEON)
+    return (floats)vrndnq_f32((float32x4_t)x);
+#else
     const floats a = magnitude(x);
     return pick(a < 0x1p23F, with_sign_of((a + 0x1p23F) - 0x1p23F, x), x);
+#endif
 }
 
 INLINE floats floor_of(floats x) {

@@ -13,8 +13,7 @@ static void narrow_grid(uint16_t *to, const float *from, const kn_grid *shape, k
         for (; grid.to_column == 1 && i + LANES <= grid.columns; i += LANES) {
             const floats x = *(const floats *)(wide + i);
             if (dtype == KN_F16) store_f16(narrow + i, x);
-            for (int j = 0; dtype == KN_BF16 && j < LANES; j++)
-                narrow[i + j] = (uint16_t)rounded_to_bf16(((words)x)[j]);
+            if (dtype == KN_BF16) store_bf16(narrow + i, x);
         }
         for (; i < grid.columns; i++)
             narrow[i * grid.to_column] =

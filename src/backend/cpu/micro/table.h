@@ -3,6 +3,7 @@
 #ifndef KILN_BACKEND_CPU_MICRO_TABLE_H
 #define KILN_BACKEND_CPU_MICRO_TABLE_H
 
+#include "backend/cpu/micro/chain.h"
 #include "backend/cpu/micro/copy.h"
 #include "backend/cpu/micro/decoding.h"
 #include "backend/cpu/micro/elementwise.h"
@@ -43,9 +44,11 @@ const kn_isa ISA_TABLE = {
     .i64 = {[KN_OP_ADD] = i64_add, [KN_OP_SUB] = i64_sub, [KN_OP_MUL] = i64_mul,
             [KN_OP_MAX] = i64_max, [KN_OP_MIN] = i64_min, [KN_OP_EQ] = i64_eq, [KN_OP_NE] = i64_ne,
             [KN_OP_LT] = i64_lt, [KN_OP_LE] = i64_le},
-    .compound = {[KN_MUL_ADD] = f32_mul_add, [KN_MUL_SUB] = f32_mul_sub,
-                 [KN_MUL_SUB_FROM] = f32_mul_sub_from, [KN_MUL_MUL] = f32_mul_mul,
-                 [KN_ADD_MUL] = f32_add_mul, [KN_MUL_ADD_MUL] = f32_mul_add_mul},
+    .at_least = f32_at_least,
+    .at_most = f32_at_most,
+    .round_trip = {[KN_U8] = as_u8, [KN_I8] = as_i8, [KN_BF16] = as_bf16},
+    .linkable = linkable,
+    .run_chain = run_chain,
     .select = word_select,
     .select_long = long_select,
     .gather_words = gather_words,
@@ -61,6 +64,7 @@ const kn_isa ISA_TABLE = {
     .fold_f32 = fold_f32,
     .fold_i32 = fold_i32,
     .copy_grid = copy_grid,
+    .close_gaps = close_gaps,
     .read = read_view,
     .write = write_view,
     .list_addresses = list_addresses,

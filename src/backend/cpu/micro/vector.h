@@ -273,6 +273,43 @@ INLINE ints load_u8(const uint8_t *from) {
 #endif
 }
 
+INLINE ints load_signed_bytes(const int8_t *from) {
+#if LANES == 16
+    return (ints)_mm512_cvtepi8_epi32(_mm_loadu_si128((const void *)from));
+#elif LANES == 8
+    return (ints)_mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)from));
+#else
+    return (ints){from[0], from[1], from[2], from[3]};
+#endif
+}
+
+/* These two take any bits, as floats. */
+INLINE void store_low_bytes(uint8_t *to, floats x) {
+#if LANES == 16
+    _mm_storeu_si128((void *)to, _mm512_cvtepi32_epi8((__m512i)x));
+#elif LANES == 8
+    const __m256i bytes = _mm256_shuffle_epi8((__m256i)x, _mm256_set1_epi32(0x0C080400));
+    _mm_storel_epi64((void *)to, _mm_unpacklo_epi32(_mm256_castsi256_si128(bytes),
+                                                    _mm256_extracti128_si256(bytes, 1)));
+#else
+    typedef uint8_t bytes VECTOR_OF(LANES);
+    *(bytes *)to = __builtin_convertvector((words)x, bytes);
+#endif
+}
+
+/* Each value must fit. */
+INLINE void store_low_halves(uint16_t *to, floats x) {
+#if LANES == 16
+    _mm256_storeu_si256((void *)to, _mm512_cvtepi32_epi16((__m512i)x));
+#elif LANES == 8
+    _mm_storeu_si128((void *)to, _mm_packus_epi32(_mm256_castsi256_si128((__m256i)x),
+                                                  _mm256_extracti128_si256((__m256i)x, 1)));
+#else
+    typedef uint16_t narrow VECTOR_OF(2 * LANES);
+    *(narrow *)to = __builtin_convertvector((words)x, narrow);
+#endif
+}
+
 INLINE short_ints load_short_u8(const uint8_t *from) {
 #ifdef X86
     return (short_ints)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)from));

@@ -183,8 +183,9 @@ static void run_epilogue(const kn_multiplier *m, kn_cpu_frame *frame, int64_t fi
         return;
     }
     /* Whole rows are one range of positions, once the gaps between them are closed. */
-    for (int64_t row = 1; row < m->rows.count && m->tile_stride != n; row++)
-        memmove(m->tile + row * n * m->size, m->tile + row * row_bytes, (size_t)(n * m->size));
+    const int64_t words = m->size / 4;
+    if (m->tile_stride != n)
+        m->isa->close_gaps((float *)m->tile, m->rows.count, n * words, m->tile_stride * words);
     kn_frame_map(frame, (kn_position_run){first, m->rows.count * n}, m->tile);
 }
 
