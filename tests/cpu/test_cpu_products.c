@@ -350,6 +350,37 @@ static kn_conv_shape three_by_three(const int64_t shape[7]) {
     return conv;
 }
 
+static void depthwise_convolutions(void **state) {
+    (void)state;
+    for (int i = 0; i < 60; i++) {
+        kn_conv_shape conv = pointwise_conv(ONE_OF(1, 2), ONE_OF(4, 9, 16, 24, 35, 70), 1, 1);
+        for (int axis = 2; axis >= (int)ONE_OF(0, 1, 1, 2); axis--) {
+            conv.kernel_size[axis] = axis == 2 ? ONE_OF(1, 3, 3, 4, 5, 5, 7, 9) : ONE_OF(1, 2, 3);
+            conv.stride[axis] = i % 2 ? 1 : ONE_OF(1, 2, 2, 3);
+            conv.dilation[axis] = ONE_OF(1, 1, 1, 2);
+            const int64_t window = (conv.kernel_size[axis] - 1) * conv.dilation[axis] + 1;
+            conv.padding[axis] = ONE_OF(0, window / 2, window / 2, window + 9 * (axis / 2));
+            conv.input_size[axis] =
+                KN_MAX(1, window - 2 * conv.padding[axis]) + random_between(0, axis == 2 ? 40 : 4);
+        }
+        check_conv(both(KN_F32), conv);
+    }
+}
+
+static void convolutions_that_are_mostly_border(void **state) {
+    (void)state;
+    /* batch, inputs, outputs, height, width, padding, dilation */
+    static const int64_t shapes[][7] = {{2, 64, 64, 7, 6, 4, 4}, {1, 384, 20, 5, 5, 6, 6},
+                                        {3, 33, 70, 2, 3, 1, 1}, {1, 64, 32, 12, 9, 12, 12},
+                                        {1, 2, 3, 3, 3, 40, 39}, {1, 1024, 4, 3, 2, 2, 2}};
+    for (size_t i = 0; i < 2 * KN_COUNT_OF(shapes); i++) {
+        kn_conv_shape conv = three_by_three(shapes[i / 2]);
+        conv.stride[2] = 1 + (int64_t)i % 2;
+        check_conv(both(i == 2 ? KN_F64 : KN_F32), conv);
+        check_conv(i % 4 == 1 ? both(KN_BF16) : byte_types(), conv);
+    }
+}
+
 static void convolutions_by_winograd(void **state) {
     (void)state;
     /* batch, inputs, outputs, height, width, padding, dilation */
@@ -375,6 +406,8 @@ int main(void) {
                                        cmocka_unit_test(matmuls_of_narrow_operands),
                                        cmocka_unit_test(convolutions_of_any_geometry),
                                        cmocka_unit_test(convolutions_of_several_blocks),
+                                       cmocka_unit_test(depthwise_convolutions),
+                                       cmocka_unit_test(convolutions_that_are_mostly_border),
                                        cmocka_unit_test(convolutions_by_winograd),
                                        cmocka_unit_test(winograd_spreads_no_nan_or_infinity)};
     return cmocka_run_group_tests(tests, NULL, NULL);

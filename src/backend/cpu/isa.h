@@ -48,6 +48,28 @@ typedef struct kn_matvec_block {
 
 typedef void kn_matvec_function(const kn_matvec_block *block);
 
+#define KN_DEPTHWISE_PIXELS 8
+#define KN_MAX_SLIDING_TAPS 7
+
+/* A line of the image under the windows of KN_DEPTHWISE_PIXELS neighbouring results. Its pixel i is
+ * at `address + i * step`, and exists if bit i of `inside` is set. The weights are [tap][channel].
+ */
+typedef struct kn_window_line {
+    int64_t address;
+    const float *weights;
+    uint32_t inside;
+} kn_window_line;
+
+/* There is at least a vector of channels. The results are [pixel][channel]. */
+typedef struct kn_depthwise_block {
+    const float *image;
+    float *results;
+    const kn_window_line *lines;
+    int64_t count, channels, step;
+} kn_depthwise_block;
+
+typedef void kn_depthwise_function(const kn_depthwise_block *block);
+
 /* Winograd's F(4x4, 3x3) makes a 4x4 tile of results from a 6x6 patch of pixels and the kernel's
  * 3x3 taps. Each of those squares is transformed into 36 points. */
 #define KN_TAPS_SIDE 3
@@ -187,6 +209,8 @@ struct kn_isa {
     /* For a few columns, which `vectors` counts singly, so vectors run along the depth instead:
      * b[p][j] is at p + j * depth, and each vector's worth of depth offsets is consecutive. */
     void (*multiply_narrow)(const kn_product_block *block);
+    /* By the stride less 1, and by the taps of a line; NULL for most. */
+    kn_depthwise_function *depthwise[2][KN_MAX_SLIDING_TAPS + 1];
     const kn_gemm *const *gemms;                                      /* NULL after the last */
     kn_recode_function *recode[KN_ENCODING_COUNT][KN_ENCODING_COUNT]; /* to, from */
     void (*interleave)(const kn_interleaving *interleaving);

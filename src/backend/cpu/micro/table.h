@@ -6,6 +6,7 @@
 #include "backend/cpu/micro/chain.h"
 #include "backend/cpu/micro/copy.h"
 #include "backend/cpu/micro/decoding.h"
+#include "backend/cpu/micro/depthwise.h"
 #include "backend/cpu/micro/elementwise.h"
 #include "backend/cpu/micro/fetch.h"
 #include "backend/cpu/micro/fold.h"
@@ -74,6 +75,8 @@ const kn_isa ISA_TABLE = {
     .multiply_channelwise = multiply_channelwise,
     .multiply_by_dots = multiply_by_dots,
     .multiply_narrow = multiply_narrow,
+    .depthwise = {{[1] = slide_1_1, [3] = slide_3_1, [5] = slide_5_1, [7] = slide_7_1},
+                  {[3] = slide_3_2, [5] = slide_5_2}},
     .gemms = gemms,
     .recode = {[KN_AS_F32] = {[KN_AS_F32] = same_words, [KN_AS_F16] = f32_from_f16,
                               [KN_AS_BF16] = f32_from_bf16},

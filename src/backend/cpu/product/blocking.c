@@ -48,20 +48,23 @@ void kn_contraction_clear(kn_contraction *c) {
     c->a_batch = c->a_rows = c->a_depth = c->b_batch = c->b_depth = c->c_batch = c->c_rows = single;
 }
 
-static bool suits_dots(const kn_contraction *c, size_t size) {
+static bool is_plain_f32(const kn_contraction *c) {
+    return !c->gemm && c->a_encoding == KN_AS_F32 && !c->is_channelwise && !c->tap_depth;
+}
+
+static bool suits_dots(const kn_contraction *c) {
     const bool a_is_dense = c->a_depth.rank == 1 && c->a_depth.stride[0] == 1;
     const bool b_is_dense = c->b_depth.rank == 1 && c->b_depth.stride[0] == 1;
-    return size == 4 && !c->gemm && !c->is_channelwise && a_is_dense && b_is_dense &&
-           c->k >= MIN_DOT_DEPTH && KN_MIN(c->m, c->n) <= MAX_DOT_WIDTH;
+    return is_plain_f32(c) && a_is_dense && b_is_dense && c->k >= MIN_DOT_DEPTH &&
+           KN_MIN(c->m, c->n) <= MAX_DOT_WIDTH;
 }
 
 /* Such as the last convolution of a network that makes images, or the gradient of an image. */
-static bool suits_narrow(const kn_contraction *c, size_t size, int lanes) {
+static bool suits_narrow(const kn_contraction *c, int lanes) {
     const int last = c->a_depth.rank - 1;
-    return size == 4 && !c->gemm && !c->is_channelwise && 2 * c->n <= lanes &&
-           c->m >= KN_MAX_STRIP && c->grouped_axis != KN_GROUPS_OF_DEPTH &&
-           c->k >= MIN_NARROW_DEPTH && c->a_depth.stride[last] == 1 &&
-           c->a_depth.size[last] % lanes == 0;
+    return is_plain_f32(c) && 2 * c->n <= lanes && c->m >= KN_MAX_STRIP &&
+           c->grouped_axis != KN_GROUPS_OF_DEPTH && c->k >= MIN_NARROW_DEPTH &&
+           c->a_depth.stride[last] == 1 && c->a_depth.size[last] % lanes == 0;
 }
 
 static bool b_is_far(const kn_contraction *c) {
@@ -99,7 +102,8 @@ static void cut_depth(kn_contraction *c, const kn_isa *isa) {
     c->split_depth = round_up(kn_ceil_div(depth, parts), unit);
     c->splits = kn_ceil_div(depth, c->split_depth);
     c->depth_block =
-        kn_even_piece(c->split_depth, deepest_block(c, isa) * in_word, unit > 1 ? unit : 8);
+        kn_even_piece(c->tap_depth ? KN_MIN(c->tap_depth, c->split_depth) : c->split_depth,
+                      deepest_block(c, isa) * in_word, unit > 1 ? unit : 8);
 }
 
 static int64_t task_count(const kn_contraction *c) {
@@ -177,8 +181,8 @@ static bool can_write_directly(const kn_contraction *c, const kn_cpu_kernel *pla
     /* Micro-kernels write pairs of rows, or half their own strip, and whole vectors. */
     const int rows = c->gemm && c->gemm->strip ? c->gemm->strip / 2 : 2;
     const bool has_no_edge = !c->is_channelwise && c->m % rows == 0 && c->n % plan->isa->lanes == 0;
-    return kn_only_stores_product(plan->kernel) && has_no_edge && !c->is_staged && c->k > 0 &&
-           c->k <= c->depth_block;
+    return kn_only_stores_product(plan->kernel) && has_no_edge && !c->is_staged && !c->tap_depth &&
+           c->k > 0 && c->k <= c->depth_block;
 }
 
 static size_t take(kn_contraction *c, int64_t elements, size_t size) {
@@ -195,8 +199,8 @@ void kn_contraction_plan(kn_contraction *c, kn_cpu_kernel *plan) {
     const double each = size == 8 ? isa->lanes : c->m < 4 ? 2 : c->gemm ? 1 / c->gemm->speed : 0.5;
     const double products = vectors * (double)kn_packed_words(c, c->k) * each;
     c->threads = kn_plan_threads(plan, products + vectors * isa->lanes * plan->program.cost);
-    c->uses_dots = suits_dots(c, size);
-    c->is_narrow = !c->uses_dots && suits_narrow(c, size, isa->lanes);
+    c->uses_dots = suits_dots(c);
+    c->is_narrow = !c->uses_dots && suits_narrow(c, isa->lanes);
     cut_depth(c, isa);
     cut_results(c, isa);
     if (!c->uses_dots) choose_packing(c, isa);
@@ -212,6 +216,8 @@ void kn_contraction_plan(kn_contraction *c, kn_cpu_kernel *plan) {
     c->b_at = take(c, c->packs_b ? words * c->column_block : 0, size);
     c->a_at = take(c, c->packs_a ? kn_packed_row_stride(words) * KN_PACKED_ROWS : 0, size);
     c->extras_at = take(c, c->gemm ? kn_extra_words(c, isa) : 0, size);
+    c->border_at = take(c, c->tap_depth ? 2 * c->row_block : 0, sizeof(int64_t));
+    c->part_at = take(c, c->tap_depth ? rows * c->column_block : 0, size);
     plan->scratch_bytes = KN_MAX(plan->scratch_bytes, c->scratch_bytes);
     if (c->is_staged) {
         const uint64_t bytes = kn_aligned_bytes(c->splits * plan->kernel->count + KN_BLOCK, size);

@@ -129,13 +129,8 @@ static void multiply_f64(const kn_multiplier *m, kn_position_run depth, bool add
     }
 }
 
-static void compute_tile(kn_multiplier *m, kn_position_run depth) {
+void kn_multiply_listed_rows(kn_multiplier *m, kn_position_run depth) {
     const kn_contraction *c = m->c;
-    if (depth.count == 0) {
-        memset(m->tile, 0, (size_t)(m->rows.count * m->tile_stride * m->size));
-        return;
-    }
-    m->isa->list_addresses(m->row_offsets, &c->a_rows, c->a_rows.offset, m->rows);
     for (int i = 0; i < KN_MAX_STRIP; i++)
         m->row_offsets[m->rows.count + i] = m->row_offsets[m->rows.count - 1];
     if (c->gemm) {
@@ -152,6 +147,17 @@ static void compute_tile(kn_multiplier *m, kn_position_run depth) {
             multiply_f64(m, part, done > 0);
         else
             multiply_f32(m, part, done > 0);
+    }
+}
+
+static void compute_tile(kn_multiplier *m, kn_position_run depth) {
+    if (depth.count == 0) {
+        memset(m->tile, 0, (size_t)(m->rows.count * m->tile_stride * m->size));
+    } else if (m->c->tap_depth) {
+        kn_multiply_inside_border(m, depth);
+    } else {
+        m->isa->list_addresses(m->row_offsets, &m->c->a_rows, m->c->a_rows.offset, m->rows);
+        kn_multiply_listed_rows(m, depth);
     }
 }
 

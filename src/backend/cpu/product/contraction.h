@@ -15,12 +15,26 @@ typedef enum kn_grouped_axis {
     KN_GROUPS_OF_DEPTH
 } kn_grouped_axis;
 
+#define KN_WINDOW_AXES 3
+
+/* One axis of a convolution: tap t of row i meets pixel first + i * row_step + t * tap_step of an
+ * image of this size. */
+typedef struct kn_window_axis {
+    int64_t rows, taps, first, row_step, tap_step, size;
+} kn_window_axis;
+
+/* The share of a convolution's terms whose pixel exists. */
+double kn_share_inside(const kn_window_axis axes[KN_WINDOW_AXES]);
+
 struct kn_contraction {
     int64_t batches, m, n, k; /* k may be 0 */
     int64_t b_column_stride, c_column_stride;
     bool is_channelwise; /* f32 only: a's address also has + j, and whole vectors are readable */
     bool is_partial;     /* other contractions give the rest of the kernel's positions */
     kn_encoding a_encoding, b_encoding;
+    /* If not 0, `a` has no border, and the depth is taps of so many elements. */
+    int64_t tap_depth;
+    kn_window_axis window[KN_WINDOW_AXES];
     kn_grouped_axis grouped_axis;
     const int32_t *group_ends; /* set for each run, with `m` as the most rows of a group */
 
@@ -35,7 +49,7 @@ struct kn_contraction {
     bool is_narrow; /* its columns would leave most of a vector empty */
     bool is_direct; /* the epilogue is a plain store, so tiles are computed in its buffer */
     bool is_staged; /* results wait in shared memory for kn_contraction_finish */
-    size_t tile_at, b_at, a_at, offsets_at, extras_at, scratch_bytes;
+    size_t tile_at, b_at, a_at, offsets_at, extras_at, border_at, part_at, scratch_bytes;
 
     kn_access a_batch, a_rows, a_depth, b_batch, b_depth, c_batch, c_rows;
     kn_access a_words; /* `a_depth` in words, for a `gemm` that reads `a` in place */
@@ -116,6 +130,12 @@ static inline bool kn_is_same_in_every_batch(const kn_matrix *matrix) {
 /* The part of kn_plan_matmul for a few vectors and a matrix. */
 bool kn_suits_matvec(const kn_cpu_kernel *plan);
 kn_status kn_plan_matvec(kn_cpu_kernel *plan);
+
+bool kn_is_depthwise(const kn_kernel *kernel);
+
+/* The part of kn_plan_conv for most depthwise ones. */
+bool kn_suits_sliding(const kn_cpu_kernel *plan);
+void kn_plan_sliding(kn_cpu_kernel *plan);
 
 /* Rows of `a` that are packed at a time: whole strips of either height. */
 #define KN_PACKED_ROWS 48

@@ -1,13 +1,19 @@
 /* A convolution and its two gradients as implicit GEMMs, with no im2col. The left operand is always
  * an image, read in place through its sliding windows; where a window would leave it, a copy with a
- * border of zeros is read. */
+ * border of zeros is read, unless so much would be border that it is skipped. */
 #include "backend/cpu/product/contraction.h"
 #include "backend/cpu/product/winograd.h"
 #include "base/error.h"
 
 #include <string.h>
 
-#define AXES 3
+#define AXES KN_WINDOW_AXES
+
+/* The border is skipped if at most this share of the terms is inside. Each tap then adds to the
+ * results once more, which few channels repay only if nearly all is border. */
+#define MOST_INSIDE 0.72
+#define MOST_INSIDE_OF_FEW 0.1
+#define FEW_CHANNELS 32
 
 /* The image that the windows move over: the input, or for the input gradient the output. */
 typedef struct image {
@@ -18,19 +24,13 @@ typedef struct image {
     bool is_copied;
 } image;
 
-static bool is_depthwise(const kn_cpu_kernel *plan) {
-    const kn_conv_shape *conv = &plan->kernel->conv;
-    return plan->kernel->product_dtype == KN_F32 && conv->groups > 1 &&
-           conv->groups == conv->input_channels && conv->groups == conv->output_channels;
-}
-
-static image image_of(const kn_cpu_kernel *plan) {
+static image image_of(const kn_cpu_kernel *plan, bool has_border) {
     const kn_conv_shape *conv = &plan->kernel->conv;
     const bool is_output = plan->kernel->kind == KN_KERNEL_CONV_INPUT_GRADIENT;
     image result = {.buffer = is_output ? conv->output : conv->input,
                     .channels = is_output ? conv->output_channels : conv->input_channels};
     /* Depthwise loads whole vectors of channels, and only the copy has room past its end. */
-    result.is_copied = is_depthwise(plan) && result.channels % plan->isa->lanes != 0;
+    result.is_copied = kn_is_depthwise(plan->kernel) && result.channels % plan->isa->lanes != 0;
     int64_t stride = result.channels;
     for (int axis = AXES - 1; axis >= 0; axis--) {
         const int64_t reach = (conv->kernel_size[axis] - 1) * conv->dilation[axis];
@@ -40,8 +40,8 @@ static image image_of(const kn_cpu_kernel *plan) {
         const int64_t last = is_output ? (conv->input_size[axis] - 1 + padding) / step
                                        : (conv->output_size[axis] - 1) * step - padding + reach;
         result.size[axis] = size;
-        result.before[axis] = KN_MAX(0, -first);
-        result.padded[axis] = result.before[axis] + KN_MAX(size, last + 1);
+        result.before[axis] = has_border ? KN_MAX(0, -first) : 0;
+        result.padded[axis] = has_border ? result.before[axis] + KN_MAX(size, last + 1) : size;
         result.is_copied = result.is_copied || result.padded[axis] != size;
         result.stride[axis] = stride;
         stride *= result.padded[axis];
@@ -99,7 +99,7 @@ static void copy_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
 static void set_groups(kn_contraction *c, const kn_cpu_kernel *plan, int64_t a_stride,
                        int64_t b_stride, int64_t c_stride) {
     const int64_t groups = plan->kernel->conv.groups;
-    c->is_channelwise = is_depthwise(plan);
+    c->is_channelwise = kn_is_depthwise(plan->kernel);
     if (c->is_channelwise) {
         c->batches = 1;
         c->n = groups;
@@ -133,6 +133,12 @@ static int64_t tap_count(const kn_conv_shape *conv) {
     return conv->kernel_size[0] * conv->kernel_size[1] * conv->kernel_size[2];
 }
 
+static kn_window_axis forward_window(const kn_conv_shape *conv, int axis) {
+    return (kn_window_axis){conv->output_size[axis], conv->kernel_size[axis],
+                            -conv->padding[axis],    conv->stride[axis],
+                            conv->dilation[axis],    conv->input_size[axis]};
+}
+
 static void describe_forward(kn_contraction *c, const kn_cpu_kernel *plan, const image *input) {
     const kn_conv_shape *conv = &plan->kernel->conv;
     const int64_t inputs = conv->input_channels / conv->groups;
@@ -141,8 +147,10 @@ static void describe_forward(kn_contraction *c, const kn_cpu_kernel *plan, const
     c->n = outputs;
     c->k = tap_count(conv) * inputs;
     c->b_depth.offset = conv->weight_offset;
-    for (int axis = 0; axis < AXES; axis++)
+    for (int axis = 0; axis < AXES; axis++) {
         kn_access_append(&c->b_depth, conv->kernel_size[axis], conv->weight_stride[2 + axis]);
+        c->window[axis] = forward_window(conv, axis);
+    }
     kn_access_append(&c->b_depth, inputs, conv->weight_stride[1]);
     c->b_column_stride = conv->weight_stride[0];
     kn_access_append(&c->c_rows, c->m, conv->output_channels);
@@ -215,6 +223,8 @@ static void describe_input_gradient(kn_contraction *c, const kn_cpu_kernel *plan
         input_stride /= conv->input_size[axis];
         c->m *= count;
         c->k *= taps.count;
+        c->window[axis] = (kn_window_axis){
+            count, taps.count, source, 1, -taps.step * dilation / step, output->size[axis]};
         c->a_rows.offset += (output->before[axis] + source) * stride;
         c->b_depth.offset += taps.first * conv->weight_stride[2 + axis];
         c->c_rows.offset += first * input_stride;
@@ -246,9 +256,32 @@ static void describe(kn_contraction *c, const kn_cpu_kernel *plan, const image *
     }
 }
 
+/* The depth of one tap if the border is better skipped, and else 0. */
+static int64_t tap_depth_to_skip(const kn_cpu_kernel *plan) {
+    const kn_conv_shape *conv = &plan->kernel->conv;
+    if (conv->weight < 0 || kn_is_depthwise(plan->kernel)) return 0;
+    const int64_t channels =
+        (conv->output < 0 ? conv->input_channels : conv->output_channels) / conv->groups;
+    /* Packed words must not straddle two taps, nor the blocks that AMX takes. */
+    const int64_t in_word = 4 / (int64_t)kn_dtype_size(plan->kernel->product_dtype);
+    if (in_word > 1 && channels % (KN_GROUP_WORDS * in_word)) return 0;
+    kn_window_axis axes[AXES];
+    double share_of_gradient = 1;
+    for (int axis = 0; axis < AXES; axis++) {
+        axes[axis] = forward_window(conv, axis);
+        share_of_gradient *= (double)conv->output_size[axis] * (double)conv->stride[axis] /
+                             (double)conv->input_size[axis];
+    }
+    /* The gradient has the same terms inside, among those of its own rows. */
+    double share = kn_share_inside(axes);
+    const bool is_mostly_border = share <= MOST_INSIDE_OF_FEW;
+    if (conv->input < 0) share *= share_of_gradient;
+    return is_mostly_border || (share <= MOST_INSIDE && channels >= FEW_CHANNELS) ? channels : 0;
+}
+
 static void run_conv(kn_cpu_launch *launch) {
     const kn_cpu_kernel *plan = launch->plan;
-    const image source = image_of(plan);
+    const image source = image_of(plan, !plan->contraction->tap_depth);
     const char *a = launch->buffers[source.buffer];
     if (source.is_copied) {
         launch->argument = &source;
@@ -263,16 +296,22 @@ static void run_conv(kn_cpu_launch *launch) {
 
 kn_status kn_plan_conv(kn_cpu_kernel *plan) {
     KN_TRY(kn_plan_program(plan, KN_TILE));
+    if (kn_suits_sliding(plan)) {
+        kn_plan_sliding(plan);
+        return KN_OK;
+    }
     KN_TRY(kn_plan_winograd(plan));
     if (plan->winograd) {
         kn_winograd_plan_keeping(plan);
         return KN_OK;
     }
-    const image source = image_of(plan);
+    const int64_t tap_depth = tap_depth_to_skip(plan);
+    const image source = image_of(plan, !tap_depth);
     plan->contraction = kn_alloc((size_t)contraction_count(plan), sizeof *plan->contraction);
     if (!plan->contraction) return KN_ERROR_MEMORY;
     for (int64_t i = 0; i < contraction_count(plan); i++) {
         describe(&plan->contraction[i], plan, &source, i);
+        plan->contraction[i].tap_depth = tap_depth;
         kn_contraction_plan(&plan->contraction[i], plan);
     }
     if (contraction_count(plan) == 1)

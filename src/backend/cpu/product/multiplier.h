@@ -41,8 +41,10 @@ static inline bool kn_moves_to_block(kn_block_start *known, const kn_multiplier 
 kn_product_block kn_begin_block(kn_multiplier *m, kn_position_run depth, bool adds,
                                 kn_lookahead *ahead);
 
-/* Computes the tile of a contraction that has a `gemm`, over a run of the depth that is not empty.
- */
+/* Each computes the tile over a run of the depth that is not empty: from `row_offsets` as they are;
+ * for a contraction that has a `tap_depth`; and as the first, for one that has a `gemm`. */
+void kn_multiply_listed_rows(kn_multiplier *m, kn_position_run depth);
+void kn_multiply_inside_border(kn_multiplier *m, kn_position_run depth);
 void kn_multiply_encoded(kn_multiplier *m, kn_position_run depth);
 
 #endif
