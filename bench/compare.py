@@ -28,7 +28,7 @@ UNTRIMMED_HEAP = {"MALLOC_TRIM_THRESHOLD_": str(1 << 40), "MALLOC_MMAP_MAX_": "0
 PEERS = ["eager", "graph", "compile", "compile+graph", "onnxruntime"]
 
 # The endings of the workloads that a device runs only when they are named.
-TOO_LARGE = {"cpu": ("-bf16", "-4096"), "webgpu": ("-bf16",)}
+TOO_LARGE = {"cpu": ("resnet18-bf16", "gpt2-bf16", "-4096"), "webgpu": ("-bf16",)}
 
 # The largest relative difference between the two sides' losses, by precision.
 TOLERANCES = {"f32": 5e-5, "tf32": 5e-3, "bf16": 5e-2}

@@ -174,6 +174,8 @@ TRAINING: dict[str, Callable[[], tuple[nn.Module, Batch, Loss]]] = {
     "resnet18": lambda: (resnet18(), labelled((8, 3, 224, 224), 1000), classify),
     "gpt-small": lambda: (Gpt(256, 128, 256, 4, 4), tokens(256, 8, 128), classify),
     "resnet18-bf16": lambda: (resnet18(), labelled((256, 3, 224, 224), 1000), classify),
+    "resnet18-small-bf16": lambda: TRAINING["resnet18"](),
+    "gpt-small-bf16": lambda: TRAINING["gpt-small"](),
     "gpt2-bf16": lambda: (Gpt(50304, 1024, 768, 12, 12), tokens(50304, 16, 1024), classify),
 }
 
