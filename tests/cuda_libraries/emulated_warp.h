@@ -145,8 +145,10 @@ static inline unsigned narrow_pair(float low, float high) {
     return narrow(low) | (unsigned)narrow(high) << 16;
 }
 
+#define TF32_BITS (~0x1FFFU) /* tensor cores ignore the others */
+
 static inline unsigned round_to_tf32(unsigned bits) {
-    return FORMAT == FORMAT_TF32 && !isnan(__uint_as_float(bits)) ? (bits + 0x1000) & ~0x1FFFU
+    return FORMAT == FORMAT_TF32 && !isnan(__uint_as_float(bits)) ? (bits + 0x1000) & TF32_BITS
                                                                   : bits;
 }
 
@@ -176,9 +178,10 @@ static inline void multiply_fragments(float sums[4], const unsigned a[4], unsign
         for (int k = 0; k < 8; k++) {
             const unsigned x = all[THREAD % 32 / 4 * 4 + k % 4][i / 2 + 2 * (k / 4)];
             const unsigned y = all[4 * (THREAD % 4 * 2 + i % 2) + k % 4][4 + k / 4];
-            sums[i] += FORMAT == FORMAT_TF32 ? __uint_as_float(x) * __uint_as_float(y)
-                                             : widen(x & 0xFFFF) * widen(y & 0xFFFF) +
-                                                   widen(x >> 16) * widen(y >> 16);
+            sums[i] +=
+                FORMAT == FORMAT_TF32
+                    ? __uint_as_float(x & TF32_BITS) * __uint_as_float(y & TF32_BITS)
+                    : widen(x & 0xFFFF) * widen(y & 0xFFFF) + widen(x >> 16) * widen(y >> 16);
         }
     }
 }

@@ -13,6 +13,7 @@ static kn_attention_kernel running;
 #define HAS_SOFTCAP (running.has_softcap)
 #define FINDS_DK (running.finds_dk)
 #define FINDS_DV (running.finds_dv)
+#define SPLITS_OPERANDS (running.splits_operands)
 #define STRIPS (running.tiling.strips)
 #define STEP (running.tiling.step)
 #define KEEPS_FRAGMENTS (running.tiling.keeps_fragments)
@@ -63,7 +64,9 @@ static void emulate(const kn_kernel *kernel, bool allows_tf32, void *const *arra
 /* With no multiprocessors to fill, small cases get the tiles of large ones. */
 static void check_on(int multiprocessors, int shared_kilobytes, attention_case test) {
     skip_under_sanitizers();
-    target = (kn_cuda_target){.architecture = 90,
+    target = (kn_cuda_target){.architecture = shared_kilobytes > 99   ? 90
+                                              : shared_kilobytes > 64 ? 86
+                                                                      : 75,
                               .multiprocessors = multiprocessors,
                               .max_shared_bytes = shared_kilobytes << 10};
     check_attention(test, emulate);

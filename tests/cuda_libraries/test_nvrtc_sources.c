@@ -85,6 +85,7 @@ static void attention_compiles_in_each_format(void **state) {
     compile_attention(with_dropout, 89, false);
     compile_attention(claim_of(false, KN_F32, 16, false), 86, true);
     compile_attention(claim_of(false, KN_F32, 16, false), 75, false);
+    compile_attention(claim_of(false, KN_F32, 16, false), 80, false);
 }
 
 static int plan_for_hopper(kn_claim claim, kn_hopper_kernel *kernels) {

@@ -105,6 +105,11 @@ static bool is_supported(const kn_claim *claim, const kn_cuda_target *target) {
            KN_MAX(q->dims[ROW], v->dims[ROW]) <= MAX_ROWS / (q->dims[BATCH] * q->dims[HEAD]);
 }
 
+/* On the others, three TF32 products take longer than one of f32. */
+static bool has_fast_tf32(const kn_cuda_target *target) {
+    return target->architecture == 80 || target->architecture == 90 || target->architecture == 100;
+}
+
 int kn_attention_plan(const kn_claim *claim, const kn_cuda_target *target, bool allows_tf32,
                       kn_attention_kernel kernels[KN_ATTENTION_MAX_KERNELS]) {
     if (!is_supported(claim, target)) return 0;
@@ -112,12 +117,14 @@ int kn_attention_plan(const kn_claim *claim, const kn_cuda_target *target, bool 
     const int head = (int)kn_round_up((size_t)KN_MAX(q->dims[COLUMN], v->dims[COLUMN]), 16);
     const int count = !is_gradient(claim) ? 1 : head <= MAX_JOINT_HEAD ? 2 : 3;
     const kn_attention_extras extras = kn_claimed_attention_extras(claim);
+    const bool splits_operands = q->dtype == KN_F32 && !allows_tf32 && has_fast_tf32(target);
     for (int i = 0; i < count; i++) {
         kernels[i] = (kn_attention_kernel){
             .pass = !is_gradient(claim) ? KN_ATTENTION_FORWARD
                     : i == 0            ? KN_ATTENTION_QUERY_GRADIENT
                                         : KN_ATTENTION_KEY_GRADIENT,
-            .format = kn_warp_format_of(q->dtype, target, allows_tf32),
+            .format = kn_warp_format_of(q->dtype, target, allows_tf32 || splits_operands),
+            .splits_operands = splits_operands,
             .head = head,
             .has_bias = extras.bias != 0,
             .has_f32_bias = has_f32_bias(claim),
@@ -154,6 +161,7 @@ void kn_attention_source(const kn_attention_kernel *kernel, kn_text *source) {
     const kn_warp_constant constants[] = {{"WARPS", tiling->warps},
                                           {"STRIPS", tiling->strips},
                                           {"STEP", tiling->step},
+                                          {"SPLITS_OPERANDS", kernel->splits_operands},
                                           {"KEEPS_FRAGMENTS", tiling->keeps_fragments},
                                           {"RESIDENT_BLOCKS", tiling->resident_blocks}};
     kn_begin_attention_source(kernel, constants, KN_COUNT_OF(constants), source);

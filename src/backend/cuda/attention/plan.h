@@ -25,6 +25,7 @@ typedef struct kn_attention_tiling {
 typedef struct kn_attention_kernel {
     kn_attention_pass pass;
     kn_warp_format format;
+    bool splits_operands; /* f32 as three TF32 products */
     /* The head size, rounded up to a multiple of 16. */
     int head;
     bool has_bias, has_f32_bias;

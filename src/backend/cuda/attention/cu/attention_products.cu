@@ -4,9 +4,36 @@
 
 #define SLICES (CHUNKS / 2) // of 32 bytes, in a row
 
+DEVICE unsigned as_operand(unsigned bits) {
+    return SPLITS_OPERANDS ? bits : round_to_tf32(bits);
+}
+
 DEVICE void load_operands(unsigned words[4], int row) {
     load_matrices(words, row);
-    UNROLL for (int i = 0; i < 4; i++) words[i] = round_to_tf32(words[i]);
+    UNROLL for (int i = 0; i < 4; i++) words[i] = as_operand(words[i]);
+}
+
+DEVICE unsigned rest_of_tf32(unsigned bits) {
+    return __float_as_uint(__uint_as_float(bits) - __uint_as_float(round_to_tf32(bits)));
+}
+
+// With SPLITS_OPERANDS, an f32 is a TF32 plus a rest, and three products give nearly all its digits
+// (3xTF32). Tensor cores truncate their sums, so the long sum is kept outside them.
+DEVICE void multiply_operands(float sums[4], const unsigned a[4], unsigned b0, unsigned b1) {
+    if (!SPLITS_OPERANDS) {
+        multiply_fragments(sums, a, b0, b1);
+        return;
+    }
+    unsigned rounded[4], rests[4];
+    float terms[4] = {0, 0, 0, 0};
+    UNROLL for (int i = 0; i < 4; i++) {
+        rounded[i] = round_to_tf32(a[i]);
+        rests[i] = rest_of_tf32(a[i]);
+    }
+    multiply_fragments(terms, rests, round_to_tf32(b0), round_to_tf32(b1));
+    multiply_fragments(terms, rounded, rest_of_tf32(b0), rest_of_tf32(b1));
+    multiply_fragments(terms, rounded, round_to_tf32(b0), round_to_tf32(b1));
+    UNROLL for (int i = 0; i < 4; i++) sums[i] += terms[i];
 }
 
 DEVICE void load_slice(unsigned fragments[SLICES][STRIPS][4], int strips, int slice) {
@@ -47,8 +74,8 @@ DEVICE void compare_rows(float scores[STRIPS][STEP / 8][4], unsigned fragments[S
             unsigned b[4];
             load_operands(b, start + 8 * j * ROW_BYTES + 32 * slice);
             UNROLL for (int s = 0; s < STRIPS; s++) {
-                multiply_fragments(scores[s][j], fragments[slice][s], b[0], b[1]);
-                multiply_fragments(scores[s][j + 1], fragments[slice][s], b[2], b[3]);
+                multiply_operands(scores[s][j], fragments[slice][s], b[0], b[1]);
+                multiply_operands(scores[s][j + 1], fragments[slice][s], b[2], b[3]);
             }
         }
     }
@@ -85,14 +112,14 @@ DEVICE void mix_tf32_rows(float sums[STRIPS][HEAD / 8][4], float weights[STRIPS]
         unsigned a[STRIPS][4];
         UNROLL for (int s = 0; s < STRIPS; s++) {
             UNROLL for (int i = 0; i < 4; i++) {
-                a[s][i] = round_to_tf32(__float_as_uint(weights[s][k][2 * (i % 2) + i / 2]));
+                a[s][i] = as_operand(__float_as_uint(weights[s][k][2 * (i % 2) + i / 2]));
             }
         }
         UNROLL for (int j = 0; j < HEAD / 8; j++) {
             const char *b = start + 8 * k * ROW_BYTES + 32 * j;
-            const unsigned b0 = round_to_tf32(*(const unsigned *)b);
-            const unsigned b1 = round_to_tf32(*(const unsigned *)(b + ROW_BYTES));
-            UNROLL for (int s = 0; s < STRIPS; s++) multiply_fragments(sums[s][j], a[s], b0, b1);
+            const unsigned b0 = as_operand(*(const unsigned *)b);
+            const unsigned b1 = as_operand(*(const unsigned *)(b + ROW_BYTES));
+            UNROLL for (int s = 0; s < STRIPS; s++) multiply_operands(sums[s][j], a[s], b0, b1);
         }
     }
 }
