@@ -12,6 +12,7 @@ machine *kiln_machine;
 #define blockIdx (kiln_machine->block)
 #define gridDim (kiln_machine->grid)
 #define __syncthreads kiln_machine->meet_block
+#define __syncwarp() kiln_machine->meet_warp(0)
 #define from_f16 kiln_machine->from_f16
 #define to_f16 kiln_machine->to_f16
 
@@ -68,13 +69,17 @@ static int __ffs(unsigned bits) {
     return 0;
 }
 
+static int __popc(unsigned bits) {
+    return bits ? 1 + __popc(bits & bits - 1) : 0;
+}
+
 static unsigned atomicInc(unsigned *counter, unsigned last) {
     const unsigned old = *counter;
     *counter = old >= last ? 0 : old + 1;
     return old;
 }
 
-#define atomicAdd(place, value) (*(place) += (value))
+#define atomicAdd(place, value) ((*(place) += (value)) - (value))
 #define atomicMax(place, value) (*(place) = GREATER(*(place), value))
 
 #define SHUFFLE(name, T)                                                                           \
