@@ -93,7 +93,9 @@ static void scatters(const void *given, kn_tensor *results) {
     results[2] = kn_index_copy(base, 1, shared, source);
 }
 
-static const sizes scatter_rows[] = {{KN_F32, 1, 50, 40}, {KN_F32, 2, 700, 1}, {KN_F64, 9, 3, 60}};
+static const sizes scatter_rows[] = {{KN_F32, 1, 50, 40},  {KN_F32, 2, 700, 1}, {KN_F64, 9, 3, 60},
+                                     {KN_F32, 1, 9000, 2}, {KN_F32, 70, 5, 1},  {KN_F32, 3, 21, 3},
+                                     {KN_F32, 1, 300, 150}};
 
 static void scatter_applies_sources_in_order(void **state) {
     (void)state;
@@ -131,6 +133,31 @@ static void large_scatters_sort_or_use_atomics(void **state) {
     (void)state;
     plan_as_small_gpu();
     CHECK_ROWS(large_scatters_of, segment_rows, 0);
+}
+
+/* Lanes with few sources or many, over a base that is strided, constant or no longer needed. */
+static void scatters_along_short_axes(const void *given, kn_tensor *results) {
+    const segments *row = given;
+    const kn_tensor base = block_of(&row->base, -2, 2);
+    const kn_shape shape = KN_SHAPE(row->base.outer, row->sources, row->base.inner);
+    const kn_tensor source = whole_numbers(shape, row->base.dtype, -3, 3);
+    const kn_tensor index = whole_numbers(shape, KN_I64, 0, (int)row->base.extent - 1);
+    results[0] = kn_scatter_add(kn_flip(base, KN_AXES(1)), 1, index, source);
+    results[1] = kn_scatter(kn_zeros_like(base), 1, index, source);
+    results[2] = kn_scatter_reduce(kn_neg(base), 1, index, source, KN_SCATTER_MIN, NULL);
+    const kn_tensor sorted = kn_sort(base, 1, NULL).values;
+    results[3] = kn_grad(kn_sum_all(kn_mul(sorted, block_of(&row->base, -3, 3))), base);
+}
+
+static void short_axes_are_scattered_in_shared_memory(void **state) {
+    (void)state;
+    static const segments rows[] = {{{KN_BF16, 150, 17, 1}, 59},
+                                    {{KN_F32, 300, 4, 1}, 7},
+                                    {{KN_F32, 3, 1000, 1}, 1100},
+                                    {{KN_F16, 2, 20, 101}, 73},
+                                    {{KN_F64, 1, 200, 11}, 300}};
+    plan_as_small_gpu();
+    CHECK_ROWS(scatters_along_short_axes, rows, 0);
 }
 
 /* Each row of the destination has sources of another size, or special ones. */
@@ -240,7 +267,8 @@ static void top_k_keeps_the_first_of_each_tile(void **state) {
     static const sizes rows[] = {{KN_F32, 2, 5000, 300},  {KN_F32, 70, 30, 3},
                                  {KN_I64, 2, 2049, 1},    {KN_F16, 3, 1000, 64},
                                  {KN_F32, 1, 6500, 1000}, {KN_F32, 1, 2500, 1025},
-                                 {KN_F32, 99, 3, 2}};
+                                 {KN_F32, 99, 3, 2},      {KN_F32, 2, 4100, 50},
+                                 {KN_F64, 1, 2000, 128},  {KN_BF16, 1, 40000, 100}};
     CHECK_ROWS(selections, rows, 0);
 }
 
@@ -314,6 +342,7 @@ int main(void) {
         gpu_test(reductions_share_and_split_their_sums),
         gpu_test(rows_stay_in_registers_or_stream),
         gpu_test(scatter_applies_sources_in_order),
+        gpu_test(short_axes_are_scattered_in_shared_memory),
         gpu_test(large_scatters_sort_or_use_atomics),
         gpu_test(atomics_keep_the_digits_of_each_element),
         gpu_test(column_sums_ride_along),

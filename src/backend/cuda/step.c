@@ -22,12 +22,12 @@ static kn_status add_launch(kn_cuda_step *step, const kn_cuda *cuda, const kn_ke
     return KN_OK;
 }
 
-static bool has_side_kernel(const kn_cuda_step *step) {
+static bool has_side_kernel(const kn_cuda_step *step, const kn_cuda *cuda) {
     const kn_kernel *kernel = step->kernel;
     if (step->routine) return kernel->kind != KN_KERNEL_CLAIM;
     if (kernel->kind != KN_KERNEL_SCATTER) return kn_column_sum_count(kernel) > 0;
     return kernel->scatter.base_buffer != kernel->scatter.destination_buffer &&
-           !kn_cuda_scatters_atomically(kernel);
+           !kn_cuda_scatter_reads_base(kernel, &cuda->target);
 }
 
 static kn_status add_side_kernel(kn_cuda_step *step, const kn_cuda *cuda) {
@@ -51,7 +51,8 @@ kn_status kn_cuda_write_step(kn_cuda_step *step, const kn_cuda *cuda, const kn_k
                              bool allows_tf32, kn_cuda_choice choice) {
     *step = (kn_cuda_step){
         .kernel = kernel, .routine = choice.routine, .result_buffer = kernel->buffer_count};
-    const bool has_side = has_side_kernel(step), is_side_first = kernel->kind == KN_KERNEL_SCATTER;
+    const bool has_side = has_side_kernel(step, cuda),
+               is_side_first = kernel->kind == KN_KERNEL_SCATTER;
     if (has_side && is_side_first) KN_TRY(add_side_kernel(step, cuda));
     if (!step->routine)
         KN_TRY(add_launch(step, cuda, kernel, (kn_cuda_code_options){allows_tf32, choice.tiling}));

@@ -48,9 +48,9 @@ extern const char kn_cu_prelude[], kn_cu_integer[], kn_cu_philox[], kn_cu_map[],
     kn_cu_reduce_lane[], kn_cu_reduce_fold[], kn_cu_reduce_entry[], kn_cu_product_operand[],
     kn_cu_product_tiled[], kn_cu_product_direct[], kn_cu_conv[], kn_cu_conv_forward[],
     kn_cu_conv_input_gradient[], kn_cu_conv_weight_gradient[], kn_cu_scatter[],
-    kn_cu_scatter_sorted[], kn_cu_scatter_atomic[], kn_cu_column_sums[], kn_cu_custom[],
-    kn_cu_quantized[], kn_cu_product_tile[], kn_cu_product_pipelined[], kn_cu_product_swizzled[],
-    kn_cu_tensor_cores[], kn_cu_narrow_window[], kn_cu_narrow_conv[],
+    kn_cu_scatter_sorted[], kn_cu_scatter_shared[], kn_cu_scatter_atomic[], kn_cu_column_sums[],
+    kn_cu_custom[], kn_cu_quantized[], kn_cu_product_tile[], kn_cu_product_pipelined[],
+    kn_cu_product_swizzled[], kn_cu_tensor_cores[], kn_cu_narrow_window[], kn_cu_narrow_conv[],
     kn_cu_narrow_weight_gradient[], kn_cu_product_parts[], kn_cu_product_skinny[], kn_cu_sort[],
     kn_cu_scan[];
 

@@ -1,6 +1,7 @@
 /* Writes scatter kernels, such as an embedding's gradient. A sorted one sums by segments
- * (cu/scatter_sorted.cu), and another large one uses integer atomics (cu/scatter_atomic.cu). In the
- * rest a thread or a warp owns a piece of the destination (cu/scatter.cu). */
+ * (cu/scatter_sorted.cu). Of the others, one along a short axis works in shared memory
+ * (cu/scatter_shared.cu), and a large one uses integer atomics (cu/scatter_atomic.cu). In the rest
+ * a thread or a warp owns a piece of the destination (cu/scatter.cu). */
 #include "backend/cuda/codegen/vectorized.h"
 #include "backend/cuda/codegen/write.h"
 
@@ -9,6 +10,12 @@
 #define LEAST_CHUNK 8
 #define WARP 32
 #define FIXED_POINT_BITS 61
+#define TILE_BYTES 32768
+#define SECTOR_LANES 8
+#define MOST_FETCHED 8
+#define FEW_SOURCES 16      /* which would leave most of a warp idle */
+#define SOURCES_PER_LANE 16 /* a warp may take so many for each lane that runs beside its own */
+#define LEAST_COUNTED_LANES 128
 
 static bool ignores_inner(const kn_access *access, int64_t inner) {
     return kn_cuda_ignores_axis(access, inner, 1);
@@ -34,7 +41,12 @@ static void write_functions(kn_cuda_code *code) {
         kn_cuda_storer(stored));
     KN_EMIT(code, "DEVICE idx index_address(const Arguments *arguments, idx p) {\n");
     kn_cuda_write_address(code, "a", &shape->index, "p");
-    KN_EMIT(code, "return a;\n}\n#define INDICES args.b%d\n", shape->index_buffer);
+    KN_EMIT(code,
+            "return a;\n}\n#define INDICES args.b%d\n"
+            "DEVICE idx index_at(const Arguments *arguments, idx p) {\n"
+            "const i64 index = INDICES[index_address(arguments, p)];\n"
+            "return clamp_index(index, args.extent - 1);\n}\n",
+            shape->index_buffer);
     const kn_term narrowing = kn_term_of("narrow_%s", kn_dtype_name(stored));
     const kn_term combination = shape->combine == KN_OP_SELECT
                                     ? kn_term_of("b")
@@ -107,7 +119,65 @@ static void write_searching(kn_cuda_code *code) {
     code->blocks = (uint32_t)kn_ceil_div(owners * (is_by_warp ? WARP : 1), KN_CUDA_THREADS);
 }
 
-bool kn_cuda_scatters_atomically(const kn_kernel *scatter) {
+typedef struct shared_tile {
+    int64_t capacity, pitch; /* in elements; an odd pitch avoids bank conflicts */
+    int64_t lanes;           /* of a block; 0 if the scatter does not suit shared memory */
+    bool is_by_warp;
+} shared_tile;
+
+static shared_tile shared_tile_of(const kn_kernel *scatter, const kn_cuda_target *target) {
+    const kn_scatter_shape *shape = &scatter->scatter;
+    const kn_dtype computed = kn_compute_dtype(scatter->buffers[shape->destination_buffer].dtype);
+    shared_tile tile = {.capacity = TILE_BYTES / (int64_t)kn_dtype_size(computed),
+                        .pitch = shape->extent | 1};
+    /* In place, the other kernels touch only the elements that change. */
+    const bool changes_little =
+        shape->base_buffer == shape->destination_buffer &&
+        (shape->is_distinct || shape->extent >= KN_MOST_ATOMIC_SPARSITY * shape->sources);
+    const bool copies_rows = shape->inner > 1 && ignores_inner(&shape->index, shape->inner);
+    if (kn_is_sorted_scatter(scatter) || changes_little || (copies_rows && shape->is_distinct))
+        return tile;
+    const int64_t lanes = shape->outer * shape->inner, fitting = tile.capacity / tile.pitch;
+    const int64_t filling = kn_ceil_div(lanes * KN_CUDA_THREADS, target->resident_threads);
+    const bool suits_threads =
+        (shape->inner >= SECTOR_LANES || shape->sources <= FEW_SOURCES) &&
+        lanes >= target->multiprocessors * WARP && fitting >= WARP &&
+        shape->sources <= KN_MAX(KN_CUDA_MOST_SEARCHED_SOURCES, lanes / SOURCES_PER_LANE);
+    if (suits_threads) {
+        tile.lanes = KN_MIN(KN_MIN(fitting, KN_CUDA_THREADS), KN_MAX(2 * filling, WARP));
+        tile.lanes -= tile.lanes % WARP;
+    } else if (fitting >= KN_MIN(shape->inner, SECTOR_LANES) &&
+               (!copies_rows || shape->inner < SECTOR_LANES) &&
+               shape->sources <= SOURCES_PER_LANE * KN_MAX(lanes, LEAST_COUNTED_LANES)) {
+        tile.is_by_warp = true;
+        tile.lanes = KN_MIN(fitting, KN_MAX(filling, KN_MIN(shape->inner, SECTOR_LANES)));
+        if (tile.lanes > SECTOR_LANES) tile.lanes -= tile.lanes % SECTOR_LANES;
+    }
+    return tile;
+}
+
+static void write_shared(kn_cuda_code *code, shared_tile tile) {
+    const kn_scatter_shape *shape = &code->source.kernel->scatter;
+    const int64_t lanes = shape->outer * shape->inner;
+    const bool has_few_turns = tile.is_by_warp && shape->sources <= 2 * WARP;
+    code->blocks = (uint32_t)kn_ceil_div(lanes, tile.lanes);
+    kn_cuda_define(code, "TILE", tile.capacity);
+    kn_cuda_define(code, "MOVED", MOST_FETCHED / 2);
+    kn_cuda_define(code, "FETCHED", has_few_turns ? 2 : MOST_FETCHED);
+    kn_cuda_define(code, "IS_BY_WARP", tile.is_by_warp);
+    kn_cuda_define(code, "IS_DISTINCT", shape->is_distinct);
+    kn_cuda_define(code, "IS_INNERMOST", shape->inner == 1);
+    kn_source_named(&code->source, "pitch", (uint32_t)tile.pitch);
+    kn_cuda_index(code, "lanes", lanes);
+    kn_cuda_divisor(code, "block_lanes", tile.lanes);
+    kn_cuda_divisor(code, "rows", shape->extent);
+    kn_cuda_divisor(code, "columns", shape->inner);
+    write_reader(code, "base_at", shape->base_buffer, &shape->base);
+    write_reader(code, "source_at", shape->source_buffer, &shape->source);
+    KN_EMIT(code, "%s", kn_cu_scatter_shared);
+}
+
+static bool suits_atomics(const kn_kernel *scatter) {
     const kn_scatter_shape *shape = &scatter->scatter;
     return !kn_is_sorted_scatter(scatter) && !shape->is_distinct &&
            shape->sources > KN_CUDA_MOST_SEARCHED_SOURCES &&
@@ -146,15 +216,22 @@ static void write_atomic(kn_cuda_code *code) {
     KN_EMIT(code, "%s", kn_cu_scatter_atomic);
 }
 
+bool kn_cuda_scatter_reads_base(const kn_kernel *scatter, const kn_cuda_target *target) {
+    return shared_tile_of(scatter, target).lanes || suits_atomics(scatter);
+}
+
 void kn_cuda_write_scatter(kn_cuda_code *code) {
     const kn_scatter_shape *shape = &code->source.kernel->scatter;
+    const shared_tile tile = shared_tile_of(code->source.kernel, code->target);
     kn_cuda_index(code, "extent", shape->extent);
     kn_cuda_index(code, "inner", shape->inner);
     kn_cuda_index(code, "sources", shape->sources);
     write_functions(code);
     if (kn_is_sorted_scatter(code->source.kernel))
         write_sorted(code);
-    else if (kn_cuda_scatters_atomically(code->source.kernel))
+    else if (tile.lanes)
+        write_shared(code, tile);
+    else if (suits_atomics(code->source.kernel))
         write_atomic(code);
     else
         write_searching(code);

@@ -8,14 +8,14 @@
 /* Whether the claim runs as a generated kernel. */
 bool kn_cuda_writes_claim(const kn_claim *claim);
 
-/* Any kernel, but only those claims. A scatter's code expects the base in the destination.
- * Afterwards the code does not refer to the kernel. Free it even if this fails. */
+/* Any kernel, but only those claims. Afterwards the code does not refer to the kernel. Free it even
+ * if this fails. */
 kn_status kn_cuda_write(kn_cuda_code *code, const kn_kernel *kernel, const kn_cuda_target *target,
                         kn_cuda_code_options options);
 
 #define KN_CUDA_MOST_SEARCHED_SOURCES 256 /* of a scatter in which each owner reads every index */
 
-/* Such a scatter reads its base itself; any other needs that in the destination. */
-bool kn_cuda_scatters_atomically(const kn_kernel *scatter);
+/* If not, the scatter needs its base in the destination. */
+bool kn_cuda_scatter_reads_base(const kn_kernel *scatter, const kn_cuda_target *target);
 
 #endif

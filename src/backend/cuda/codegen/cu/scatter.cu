@@ -4,11 +4,6 @@
 #define source_position(j) ((outer * args.sources + (j)) * args.inner + inner)
 #define destination_at(row) DESTINATION[(outer * args.extent + (row)) * args.inner + inner]
 
-DEVICE idx index_at(const Arguments *arguments, idx p) {
-    const i64 index = INDICES[index_address(arguments, p)];
-    return clamp_index(index, args.extent - 1);
-}
-
 #if IS_BY_WARP
 // A warp owns a segment of rows, in 32 columns if they all have the same indices and else in one.
 // It searches all indices together for those in its segment.

@@ -40,8 +40,7 @@ DEVICE f64 from_fixed_point(const Arguments *arguments, u64 sum, u32 most) {
 DEVICE void fill(const Arguments *arguments, idx position) {
     idx outer = position;
     const idx inner = take_digit(outer, args.columns), source = take_digit(outer, args.rows);
-    const i64 index = INDICES[index_address(arguments, position)];
-    const idx element = (outer * args.extent + clamp_index(index, args.extent - 1)) * args.inner + inner;
+    const idx element = (outer * args.extent + index_at(arguments, position)) * args.inner + inner;
     const Value value = source_at(arguments, position);
     if (!ADDS)
         atomicMax(tally(element), wide(source + 1, rank_of(value)));
