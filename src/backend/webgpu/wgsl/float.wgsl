@@ -106,9 +106,13 @@ fn expm1_f32(x: f32) -> f32 {
     return nan_if(is_nan(x), select(near, scaled(1.0 + e.rest, e.exponent), e.exponent > 30));
 }
 
+// A minimax polynomial below 0.6. Above it, the error of WGSL's own exp2 shrinks in the result.
 fn tanh_f32(x: f32) -> f32 {
-    let e = small_expm1(exponential(2.0 * min(abs(x), 10.0)));
-    return nan_if(is_nan(x), with_sign_of(select(e / (e + 2.0), 1.0, abs(x) > 9.0), x));
+    let a = min(abs(x), 10.0);
+    let z = a * a;
+    let near = a + a * z * (-0.333325975 + z * (0.133131166 + z * (-0.0522118032 + z * 0.0156126268)));
+    let far = 1.0 - 2.0 / (exp2(a * (2.0 / LN2)) + 1.0);
+    return nan_if(is_nan(x), with_sign_of(select(far, near, a < 0.6), x));
 }
 
 fn sigmoid_f32(x: f32) -> f32 {
