@@ -5,9 +5,13 @@
 
 #define NO_ROW (-1)
 #define HEADS_AT_ONCE 8
+// The destination is read along with the sources, where that takes few registers. Otherwise each
+// segment waits for memory once more.
+#define PREFETCHES (WIDTH == 1)
 
 typedef struct { idx number, outer, inner, chunk; } Owner;
 
+#define destination_at(row) AT(Stored, DESTINATION + ((owner.outer * args.extent + (row)) * args.inner + owner.inner))
 #define head_total(number) AT(Values, (Values *)args.workspace + (number))
 #define head_row(number) ((i32 *)(args.workspace + args.sums_bytes))[number]
 
@@ -16,18 +20,18 @@ DEVICE Values combine_packs(Values a, Values b) {
     return a;
 }
 
-DEVICE void apply(const Arguments *arguments, Owner owner, i32 row, Values total) {
-    const idx address = (owner.outer * args.extent + row) * args.inner + owner.inner;
-    Stored pack = AT(Stored, DESTINATION + address);
-    EACH(j, WIDTH) pack.at[j] = STORED(combine(LOADED(pack.at[j]), total.at[j]));
-    AT(Stored, DESTINATION + address) = pack;
+DEVICE void apply(const Arguments *arguments, Owner owner, i32 row, Stored old, Values total) {
+    EACH(j, WIDTH) old.at[j] = STORED(combine(LOADED(old.at[j]), total.at[j]));
+    destination_at(row) = old;
 }
 
-DEVICE void end_segment(const Arguments *arguments, Owner owner, i32 row, i32 earlier_row, Values total) {
-    if (row == earlier_row)
+DEVICE void end_segment(const Arguments *arguments, Owner owner, i32 row, i32 earlier_row, Stored old, Values total) {
+    if (row == earlier_row) {
         head_total(owner.number) = total;
-    else
-        apply(arguments, owner, row, total);
+    } else {
+        if (!PREFETCHES) old = destination_at(row);
+        apply(arguments, owner, row, old, total);
+    }
 }
 
 DEVICE void reduce_chunk(const Arguments *arguments, Owner owner) {
@@ -39,25 +43,30 @@ DEVICE void reduce_chunk(const Arguments *arguments, Owner owner) {
     i32 open_row = rows[order[first]];
     head_row(owner.number) = open_row == earlier_row ? open_row : NO_ROW;
     Values total = {{0}};
+    Stored old = {{0}};
     ROLLED for (idx at = first; at < end; at += FETCHED) {
         i32 fetched_rows[FETCHED];
         Values values[FETCHED];
+        Stored olds[FETCHED];
         EACH(i, FETCHED) {
             const idx source = order[LESSER(at + i, end - 1)];
             fetched_rows[i] = rows[source];
             values[i] = source_at(arguments, first_position + source * args.inner);
+            olds[i] = old;
+            if (PREFETCHES && fetched_rows[i] != earlier_row) olds[i] = destination_at(fetched_rows[i]);
         }
         EACH(i, FETCHED) if (at + i < end) {
             const bool starts = fetched_rows[i] != open_row;
-            if (starts) end_segment(arguments, owner, open_row, earlier_row, total);
+            if (starts) end_segment(arguments, owner, open_row, earlier_row, old, total);
             open_row = fetched_rows[i];
+            old = olds[i];
             if (starts || at + i == first)
                 total = values[i];
             else
                 total = combine_packs(total, values[i]);
         }
     }
-    end_segment(arguments, owner, open_row, earlier_row, total);
+    end_segment(arguments, owner, open_row, earlier_row, old, total);
 }
 
 DEVICE void collect_heads(const Arguments *arguments, Owner owner) {
@@ -79,7 +88,7 @@ DEVICE void collect_heads(const Arguments *arguments, Owner owner) {
             if (continues) total = combine_packs(total, heads[i]);
         }
     }
-    apply(arguments, owner, row, total);
+    apply(arguments, owner, row, destination_at(row), total);
 }
 
 KERNEL(Arguments) {
