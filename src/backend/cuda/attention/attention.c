@@ -7,6 +7,9 @@
 #include "backend/cuda/warp/load.h"
 #include "base/memory.h"
 
+#define WIDE_HEAD 128
+#define FEW_KEYS 1024
+
 typedef struct attention {
     kn_cuda_routine routine;
     const kn_claim *claim;
@@ -89,9 +92,17 @@ static kn_status compile(kn_cuda *cuda, const kn_kernel *kernel, attention *self
     return kn_load_warp_kernels(cuda, kernel, texts, count, self->functions);
 }
 
+/* Wide heads of f32 leave a multiprocessor room for only a few warps. With few keys, separate
+ * matmuls are faster and their scores are small. */
+static bool is_faster_as_matmuls(const kn_claim *claim) {
+    const kn_claim_tensor *keys = &claim->tensors[1];
+    return keys->dtype == KN_F32 && keys->dims[3] > WIDE_HEAD && keys->dims[2] <= FEW_KEYS;
+}
+
 bool kn_cuda_claims_attention(const kn_cuda *cuda, const kn_claim *claim) {
     kn_attention_kernel kernels[KN_ATTENTION_MAX_KERNELS];
-    return kn_attention_plan(claim, &cuda->target, false, kernels) > 0;
+    return kn_attention_plan(claim, &cuda->target, false, kernels) > 0 &&
+           !is_faster_as_matmuls(claim);
 }
 
 kn_status kn_cuda_attention_routine(kn_cuda *cuda, const kn_kernel *kernel, bool allows_tf32,
