@@ -121,7 +121,7 @@ static void write_searching(kn_cuda_code *code) {
 
 typedef struct shared_tile {
     int64_t capacity, pitch; /* in elements; an odd pitch avoids bank conflicts */
-    int64_t lanes;           /* of a block; 0 if the scatter does not suit shared memory */
+    int64_t lanes;           /* of a block: a power of two, or 0 if shared memory does not suit */
     bool is_by_warp;
 } shared_tile;
 
@@ -144,15 +144,15 @@ static shared_tile shared_tile_of(const kn_kernel *scatter, const kn_cuda_target
         lanes >= target->multiprocessors * WARP && fitting >= WARP &&
         shape->sources <= KN_MAX(KN_CUDA_MOST_SEARCHED_SOURCES, lanes / SOURCES_PER_LANE);
     if (suits_threads) {
-        tile.lanes = KN_MIN(KN_MIN(fitting, KN_CUDA_THREADS), KN_MAX(2 * filling, WARP));
-        tile.lanes -= tile.lanes % WARP;
+        tile.lanes = KN_MIN(fitting, KN_MAX(2 * filling, WARP));
     } else if (fitting >= KN_MIN(shape->inner, SECTOR_LANES) &&
                (!copies_rows || shape->inner < SECTOR_LANES) &&
                shape->sources <= SOURCES_PER_LANE * KN_MAX(lanes, LEAST_COUNTED_LANES)) {
         tile.is_by_warp = true;
         tile.lanes = KN_MIN(fitting, KN_MAX(filling, KN_MIN(shape->inner, SECTOR_LANES)));
-        if (tile.lanes > SECTOR_LANES) tile.lanes -= tile.lanes % SECTOR_LANES;
     }
+    tile.lanes = KN_MIN(tile.lanes, KN_CUDA_THREADS);
+    while (tile.lanes & (tile.lanes - 1)) tile.lanes &= tile.lanes - 1;
     return tile;
 }
 
@@ -169,7 +169,7 @@ static void write_shared(kn_cuda_code *code, shared_tile tile) {
     kn_cuda_define(code, "IS_INNERMOST", shape->inner == 1);
     kn_source_named(&code->source, "pitch", (uint32_t)tile.pitch);
     kn_cuda_index(code, "lanes", lanes);
-    kn_cuda_divisor(code, "block_lanes", tile.lanes);
+    kn_source_named(&code->source, "block_lanes", (uint32_t)tile.lanes);
     kn_cuda_divisor(code, "rows", shape->extent);
     kn_cuda_divisor(code, "columns", shape->inner);
     write_reader(code, "base_at", shape->base_buffer, &shape->base);
@@ -194,12 +194,13 @@ static void write_atomic(kn_cuda_code *code) {
     const bool adds_floats = shape->combine == KN_OP_ADD && kn_dtype_is_float(dtype);
     const int64_t positions = shape->outer * shape->sources * shape->inner;
     const int64_t threads =
-        KN_MIN(KN_MAX(positions, kernel->count), 4 * code->target->resident_threads);
+        KN_MIN(KN_MAX(positions, kernel->count), code->target->resident_threads);
     int fraction_bits = FIXED_POINT_BITS;
     for (int64_t room = 1; room < shape->sources; room *= 2) fraction_bits--;
     code->blocks = (uint32_t)kn_ceil_div(threads, KN_CUDA_THREADS);
     code->workspace_bytes =
-        (size_t)kernel->count * (sizeof(uint64_t) + (adds_floats ? sizeof(uint32_t) : 0));
+        (size_t)kernel->count *
+        (sizeof(uint64_t) + (adds_floats ? sizeof(uint64_t) + sizeof(uint32_t) : 0));
     kn_cuda_add_passes(code, adds_floats ? 4 : 3);
     kn_cuda_define(code, "ADDS", shape->combine == KN_OP_ADD);
     kn_cuda_define(code, "OVERWRITES", shape->combine == KN_OP_SELECT);

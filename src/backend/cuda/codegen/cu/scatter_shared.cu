@@ -12,25 +12,24 @@ DEVICE Lane lane_numbered(const Arguments *arguments, idx number) {
     return lane;
 }
 
-// Neighbouring threads take elements that are neighbours in the destination.
+// Neighbouring threads take neighbours in the destination. Along the last axis the whole tile is one
+// run of it. Otherwise a thread keeps to one lane, of a power of two.
 DEVICE void move_tile(const Arguments *arguments, Value *tile, idx first_lane, u32 lanes, bool reads) {
-    const u32 elements = args.block_lanes.size * args.extent;
-    ROLLED for (u32 first = threadIdx.x; first < elements; first += MOVED * THREADS) {
-        Value values[MOVED];
-        u32 places[MOVED];
-        EACH(i, MOVED) {
-            idx major = first + i * THREADS;
-            const idx minor = IS_INNERMOST ? take_digit(major, args.rows) : take_digit(major, args.block_lanes);
-            const u32 lane = IS_INNERMOST ? major : minor, row = IS_INNERMOST ? minor : major;
-            places[i] = lane < lanes && row < args.extent ? lane * args.pitch + row : TILE;
-            if (places[i] == TILE) continue;
-            const idx element = position_in(lane_numbered(arguments, first_lane + lane), args.extent, row);
-            if (reads)
-                values[i] = base_at(arguments, element);
-            else
-                DESTINATION[element] = STORED(tile[places[i]]);
+    const u32 lane = IS_INNERMOST ? 0 : threadIdx.x & (args.block_lanes - 1);
+    const u32 step = IS_INNERMOST ? THREADS : THREADS / args.block_lanes;
+    const u32 end = IS_INNERMOST ? lanes * args.extent : lane < lanes ? args.extent : 0;
+    const idx start = position_in(lane_numbered(arguments, first_lane + lane), args.extent, 0);
+#define element(at) (start + (at) * (IS_INNERMOST ? 1 : args.columns.size))
+#define in_tile(at) tile[(at) + (IS_INNERMOST ? divide(at, args.rows) * (args.pitch - args.extent) : lane * args.pitch)]
+#define EACH_MOVED EACH(i, MOVED) if (first + i * step < end)
+    ROLLED for (u32 first = threadIdx.x * step / THREADS; first < end; first += MOVED * step) {
+        if (reads) {
+            Value values[MOVED];
+            EACH_MOVED values[i] = base_at(arguments, element(first + i * step));
+            EACH_MOVED in_tile(first + i * step) = values[i];
+        } else {
+            EACH_MOVED DESTINATION[element(first + i * step)] = STORED(in_tile(first + i * step));
         }
-        EACH(i, MOVED) if (reads && places[i] != TILE) tile[places[i]] = values[i];
     }
 }
 
@@ -82,8 +81,8 @@ DEVICE void apply_sources(const Arguments *arguments, Value *line, Lane lane) {
 KERNEL(Arguments) {
     __shared__ Value tile[TILE];
     const Arguments *arguments = &given;
-    const idx first_lane = (idx)blockIdx.x * args.block_lanes.size;
-    const u32 lanes = LESSER(args.block_lanes.size, args.lanes - first_lane), team = IS_BY_WARP ? 32 : 1;
+    const idx first_lane = (idx)blockIdx.x * args.block_lanes;
+    const u32 lanes = LESSER(args.block_lanes, args.lanes - first_lane), team = IS_BY_WARP ? 32 : 1;
     await_earlier_kernels();
     move_tile(arguments, tile, first_lane, lanes, true);
     __syncthreads();
