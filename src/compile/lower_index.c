@@ -9,6 +9,7 @@
 #define MOST_SORTED_LANES 16384
 
 #define MOST_ATOMIC_COLUMNS 4
+#define MOST_ATOMIC_ROWS 64
 #define MOST_CONTENDERS 1024
 #define SHORT_AXIS 8192 /* below which a GPU holds a whole lane in shared memory */
 
@@ -58,14 +59,15 @@ static kn_value *distinct_lanes(kn_compiler *compiler, kn_value *index, int axis
     return index;
 }
 
-/* Few elements share each index, or they lie in short rows of their own; and few sources contend
- * for each element. */
+/* Few elements share each index, and few sources contend for each element. Along the last axis a
+ * sort gives no whole rows to add, so it pays only for many long lanes. */
 static bool suits_atomics(const kn_definition *scatter, const kn_value *lanes) {
     const int64_t sources = lanes->is.dims[scatter->axis], extent = scatter->dims[scatter->axis];
     const int64_t shared = kn_size_over(scatter->operands[KN_SCATTER_INDEX]->count, lanes->count);
+    const bool is_last = scatter->axis == scatter->rank - 1;
     return kn_atomics_can_combine((kn_op)scatter->op, (kn_dtype)scatter->dtype) &&
-           (kn_size_at_most(shared, MOST_ATOMIC_COLUMNS) ||
-            (scatter->axis == scatter->rank - 1 && kn_size_at_most(extent, SHORT_AXIS - 1))) &&
+           (kn_size_at_most(shared, is_last ? MOST_ATOMIC_ROWS : MOST_ATOMIC_COLUMNS) ||
+            (is_last && kn_size_at_most(extent, SHORT_AXIS - 1))) &&
            kn_size_at_most(sources, KN_MOST_ATOMIC_SOURCES) &&
            kn_size_less(extent, kn_size_times(sources, kn_size_literal(KN_MOST_ATOMIC_SPARSITY))) &&
            kn_size_less(sources, kn_size_times(extent, kn_size_literal(MOST_CONTENDERS)));
