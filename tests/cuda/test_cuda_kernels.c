@@ -127,7 +127,8 @@ static void large_scatters_of(const void *given, kn_tensor *results) {
 
 static const segments segment_rows[] = {{{KN_F32, 1, 50, 8}, 300},    {{KN_BF16, 2, 3, 6}, 257},
                                         {{KN_I64, 1, 2000, 1}, 1500}, {{KN_F64, 1, 1, 3}, 999},
-                                        {{KN_F32, 2, 30, 1}, 400},    {{KN_I8, 1, 7, 2}, 300}};
+                                        {{KN_F32, 2, 30, 1}, 400},    {{KN_I8, 1, 7, 2}, 300},
+                                        {{KN_F32, 2, 9000, 1}, 5000}, {{KN_I32, 1, 90, 2}, 2100}};
 
 static void large_scatters_sort_or_use_atomics(void **state) {
     (void)state;
@@ -162,10 +163,10 @@ static void short_axes_are_scattered_in_shared_memory(void **state) {
 
 /* Each row of the destination has sources of another size, or special ones. */
 static void scatters_of_any_magnitude(const void *given, kn_tensor *results) {
-    (void)given;
-    enum { ROWS = 10, SOURCES = 40 * ROWS };
-    static const float first[ROWS] = {1e30F, 1e-30F,   0x1p-120F, 3,        0,
-                                      NAN,   INFINITY, -INFINITY, INFINITY, -1e-3F};
+    const float largest = *(const float *)given;
+    enum { ROWS = 10, SOURCES = 210 * ROWS }; /* too many for one warp */
+    const float first[ROWS] = {largest, 1e-30F,   0x1p-120F, 3,        0,
+                               NAN,     INFINITY, -INFINITY, INFINITY, -1e-3F};
     float values[SOURCES];
     int64_t rows[SOURCES];
     for (int i = 0; i < SOURCES; i++) {
@@ -188,7 +189,8 @@ static void scatters_of_any_magnitude(const void *given, kn_tensor *results) {
 
 static void atomics_keep_the_digits_of_each_element(void **state) {
     (void)state;
-    check_against_cpu(scatters_of_any_magnitude, NULL, 1e-6, 0);
+    static const float first_rows[] = {1e30F, 1000, 1};
+    CHECK_ROWS(scatters_of_any_magnitude, first_rows, 1e-5);
 }
 
 /* A norm's gradient has the sums for its weight and its bias, and an activation's that of a bias.
@@ -250,6 +252,29 @@ static void scatters_share_a_sort_and_take_in_their_gathers(void **state) {
     assert_int_equal(after.kernels - before.kernels, 2 + 3);
 }
 
+static void resizing_gradients(const void *given, kn_tensor *results) {
+    const sizes *row = given;
+    const kn_tensor planes =
+        whole_numbers(KN_SHAPE(2, row->inner, row->outer, row->extent), row->dtype, -9, 9);
+    const kn_tensor pixels = kn_movedim(
+        whole_numbers(KN_SHAPE(2, row->outer, row->extent, row->inner), row->dtype, -9, 9), -1, 1);
+    const kn_interpolate_options options[] = {
+        {.size = {20, 21}, .mode = KN_INTERPOLATE_LINEAR},
+        {.size = {3, 1}, .mode = KN_INTERPOLATE_CUBIC, .antialias = true},
+        {.size = {4, 12}, .mode = KN_INTERPOLATE_CUBIC, .align_corners = true}};
+    for (int i = 0; i < MOST_RESULTS; i++) {
+        const kn_tensor x = i % 2 ? pixels : planes;
+        results[i] = kn_grad(kn_sum_all(kn_square(kn_interpolate(x, &options[i / 2]))), x);
+    }
+}
+
+static void the_gradient_of_resizing_inverts_its_table(void **state) {
+    (void)state;
+    static const sizes rows[] = {{KN_F32, 9, 12, 8}, {KN_F64, 1, 40, 3}};
+    plan_as_small_gpu();
+    CHECK_ROWS(resizing_gradients, rows, 2e-4);
+}
+
 static void selections(const void *given, kn_tensor *results) {
     const sizes *row = given;
     const kn_tensor x = whole_numbers(KN_SHAPE(row->outer, row->extent), row->dtype, -100, 100);
@@ -302,6 +327,8 @@ static void addresses_may_have_64_bits(void **state) {
     check_against_cpu(rows, row_rows, 2e-5, 0);
     check_against_cpu(scatters, scatter_rows, 0, 0);
     check_against_cpu(large_scatters_of, segment_rows, 0, 0);
+    check_against_cpu(large_scatters_of, &segment_rows[6], 0, 0);
+    check_against_cpu(resizing_gradients, &(sizes){KN_F32, 5, 6, 4}, 2e-4, 0);
 }
 
 static void sizes_that_fill_a_real_gpu(void **state) {
@@ -347,6 +374,7 @@ int main(void) {
         gpu_test(atomics_keep_the_digits_of_each_element),
         gpu_test(column_sums_ride_along),
         gpu_test(scatters_share_a_sort_and_take_in_their_gathers),
+        gpu_test(the_gradient_of_resizing_inverts_its_table),
         gpu_test(top_k_keeps_the_first_of_each_tile),
         gpu_test(sorts_are_stable_and_scans_carry_over_chunks),
         gpu_test(addresses_may_have_64_bits),

@@ -52,7 +52,7 @@ extern const char kn_cu_prelude[], kn_cu_integer[], kn_cu_philox[], kn_cu_map[],
     kn_cu_custom[], kn_cu_quantized[], kn_cu_product_tile[], kn_cu_product_pipelined[],
     kn_cu_product_swizzled[], kn_cu_tensor_cores[], kn_cu_narrow_window[], kn_cu_narrow_conv[],
     kn_cu_narrow_weight_gradient[], kn_cu_product_parts[], kn_cu_product_skinny[], kn_cu_sort[],
-    kn_cu_scan[];
+    kn_cu_scan[], kn_cu_resample[];
 
 #define KN_EMIT(code, ...) kn_text_append(&(code)->source.body, __VA_ARGS__)
 
@@ -90,5 +90,8 @@ void kn_cuda_write_custom(kn_cuda_code *code);
 void kn_cuda_write_quantized(kn_cuda_code *code);
 void kn_cuda_write_sort(kn_cuda_code *code);
 void kn_cuda_write_scan(kn_cuda_code *code);
+void kn_cuda_write_resample(kn_cuda_code *code);
+
+bool kn_cuda_suits_resample(const kn_claim *claim);
 
 #endif

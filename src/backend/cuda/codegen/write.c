@@ -25,6 +25,7 @@ static void write_map(kn_cuda_code *code) {
 
 bool kn_cuda_writes_claim(const kn_claim *claim) {
     if (claim->kind == KN_CLAIM_SORT || claim->kind == KN_CLAIM_SCAN) return true;
+    if (claim->kind == KN_CLAIM_RESAMPLE) return kn_cuda_suits_resample(claim);
     if (kn_is_thin_quantized(claim, KN_FEW_QUANTIZED_ROWS)) return true;
     const kn_custom_kernels *kernels = claim->definition;
     return claim->kind == KN_CLAIM_CUSTOM && kernels->options.cuda && kn_custom_fits(claim, true);
@@ -34,6 +35,7 @@ static void write_claim(kn_cuda_code *code) {
     switch (code->source.kernel->claim->kind) {
     case KN_CLAIM_SORT: kn_cuda_write_sort(code); break;
     case KN_CLAIM_SCAN: kn_cuda_write_scan(code); break;
+    case KN_CLAIM_RESAMPLE: kn_cuda_write_resample(code); break;
     case KN_CLAIM_QUANTIZED_PRODUCT: kn_cuda_write_quantized(code); break;
     default: kn_cuda_write_custom(code);
     }
