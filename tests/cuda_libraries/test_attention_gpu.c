@@ -1,13 +1,15 @@
 /* The attention kernels on a GPU, against plain loops. */
 #include "attention_case.h"
 #include "backend/cuda/attention/attention.h"
+#include "backend/cuda/attention/plan.h"
 
 #include <string.h>
 
 static void run_twice(const kn_kernel *kernel, bool allows_tf32, void *const *arrays,
                       const uint64_t *parameters) {
     kn_cuda *cuda = test_gpu();
-    if (!kn_cuda_claims_attention(cuda, kernel->claim)) {
+    kn_attention_kernel kernels[KN_ATTENTION_MAX_KERNELS];
+    if (!kn_attention_plan(kernel->claim, &cuda->target, allows_tf32, kernels)) {
         assert_true(cuda->target.architecture < 80);
         print_message("skipped: this GPU lacks the instructions\n");
         skip();
