@@ -119,6 +119,16 @@ static void write_searching(kn_cuda_code *code) {
     code->blocks = (uint32_t)kn_ceil_div(owners * (is_by_warp ? WARP : 1), KN_CUDA_THREADS);
 }
 
+static bool suits_atomics(const kn_kernel *scatter) {
+    const kn_scatter_shape *shape = &scatter->scatter;
+    return !kn_is_sorted_scatter(scatter) && !shape->is_distinct &&
+           shape->sources > KN_CUDA_MOST_SEARCHED_SOURCES &&
+           shape->sources <= KN_MOST_ATOMIC_SOURCES &&
+           shape->extent < KN_MOST_ATOMIC_SPARSITY * shape->sources &&
+           kn_atomics_can_combine(shape->combine,
+                                  scatter->buffers[shape->destination_buffer].dtype);
+}
+
 typedef struct shared_tile {
     int64_t capacity, pitch; /* in elements; an odd pitch avoids bank conflicts */
     int64_t lanes;           /* of a block: a power of two, or 0 if shared memory does not suit */
@@ -143,11 +153,14 @@ static shared_tile shared_tile_of(const kn_kernel *scatter, const kn_cuda_target
         (shape->inner >= SECTOR_LANES || shape->sources <= FEW_SOURCES) &&
         lanes >= target->multiprocessors * WARP && fitting >= WARP &&
         shape->sources <= KN_MAX(KN_CUDA_MOST_SEARCHED_SOURCES, lanes / SOURCES_PER_LANE);
+    /* A warp reads its sources a row apart, which among long rows wastes most of each sector. */
+    const bool suits_warps =
+        fitting >= KN_MIN(shape->inner, SECTOR_LANES) &&
+        (shape->inner < SECTOR_LANES || !(copies_rows || suits_atomics(scatter))) &&
+        shape->sources <= SOURCES_PER_LANE * KN_MAX(lanes, LEAST_COUNTED_LANES);
     if (suits_threads) {
         tile.lanes = KN_MIN(fitting, KN_MAX(2 * filling, WARP));
-    } else if (fitting >= KN_MIN(shape->inner, SECTOR_LANES) &&
-               (!copies_rows || shape->inner < SECTOR_LANES) &&
-               shape->sources <= SOURCES_PER_LANE * KN_MAX(lanes, LEAST_COUNTED_LANES)) {
+    } else if (suits_warps) {
         tile.is_by_warp = true;
         tile.lanes = KN_MIN(fitting, KN_MAX(filling, KN_MIN(shape->inner, SECTOR_LANES)));
     }
@@ -175,16 +188,6 @@ static void write_shared(kn_cuda_code *code, shared_tile tile) {
     write_reader(code, "base_at", shape->base_buffer, &shape->base);
     write_reader(code, "source_at", shape->source_buffer, &shape->source);
     KN_EMIT(code, "%s", kn_cu_scatter_shared);
-}
-
-static bool suits_atomics(const kn_kernel *scatter) {
-    const kn_scatter_shape *shape = &scatter->scatter;
-    return !kn_is_sorted_scatter(scatter) && !shape->is_distinct &&
-           shape->sources > KN_CUDA_MOST_SEARCHED_SOURCES &&
-           shape->sources <= KN_MOST_ATOMIC_SOURCES &&
-           shape->extent < KN_MOST_ATOMIC_SPARSITY * shape->sources &&
-           kn_atomics_can_combine(shape->combine,
-                                  scatter->buffers[shape->destination_buffer].dtype);
 }
 
 static void write_atomic(kn_cuda_code *code) {
