@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
-PANELS = {"Two CPU cores": "Two CPU cores", "CUDA": "NVIDIA H200"}
+PANELS = {"Two CPU cores": "Two CPU cores", "CUDA": "NVIDIA H200", "CUDA on an H100": "NVIDIA H100"}
 PANEL_WIDTH, LABEL_WIDTH, BAR_WIDTH, ROW_HEIGHT, TOP = 400, 115, 230, 22, 60
 LEAST, MOST = 0.8, 6
 
