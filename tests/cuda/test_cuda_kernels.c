@@ -93,7 +93,9 @@ static void scatters(const void *given, kn_tensor *results) {
     results[2] = kn_index_copy(base, 1, shared, source);
 }
 
-static const sizes scatter_rows[] = {{KN_F32, 1, 50, 40}, {KN_F32, 2, 700, 1}, {KN_F64, 9, 3, 60}};
+static const sizes scatter_rows[] = {{KN_F32, 1, 50, 40},  {KN_F32, 2, 700, 1}, {KN_F64, 9, 3, 60},
+                                     {KN_F32, 1, 9000, 2}, {KN_F32, 70, 5, 1},  {KN_F32, 3, 21, 3},
+                                     {KN_F32, 1, 300, 150}};
 
 static void scatter_applies_sources_in_order(void **state) {
     (void)state;
@@ -125,7 +127,8 @@ static void large_scatters_of(const void *given, kn_tensor *results) {
 
 static const segments segment_rows[] = {{{KN_F32, 1, 50, 8}, 300},    {{KN_BF16, 2, 3, 6}, 257},
                                         {{KN_I64, 1, 2000, 1}, 1500}, {{KN_F64, 1, 1, 3}, 999},
-                                        {{KN_F32, 2, 30, 1}, 400},    {{KN_I8, 1, 7, 2}, 300}};
+                                        {{KN_F32, 2, 30, 1}, 400},    {{KN_I8, 1, 7, 2}, 300},
+                                        {{KN_F32, 2, 9000, 1}, 5000}, {{KN_I32, 1, 90, 2}, 2100}};
 
 static void large_scatters_sort_or_use_atomics(void **state) {
     (void)state;
@@ -133,12 +136,37 @@ static void large_scatters_sort_or_use_atomics(void **state) {
     CHECK_ROWS(large_scatters_of, segment_rows, 0);
 }
 
+/* Lanes with few sources or many, over a base that is strided, constant or no longer needed. */
+static void scatters_along_short_axes(const void *given, kn_tensor *results) {
+    const segments *row = given;
+    const kn_tensor base = block_of(&row->base, -2, 2);
+    const kn_shape shape = KN_SHAPE(row->base.outer, row->sources, row->base.inner);
+    const kn_tensor source = whole_numbers(shape, row->base.dtype, -3, 3);
+    const kn_tensor index = whole_numbers(shape, KN_I64, 0, (int)row->base.extent - 1);
+    results[0] = kn_scatter_add(kn_flip(base, KN_AXES(1)), 1, index, source);
+    results[1] = kn_scatter(kn_zeros_like(base), 1, index, source);
+    results[2] = kn_scatter_reduce(kn_neg(base), 1, index, source, KN_SCATTER_MIN, NULL);
+    const kn_tensor sorted = kn_sort(base, 1, NULL).values;
+    results[3] = kn_grad(kn_sum_all(kn_mul(sorted, block_of(&row->base, -3, 3))), base);
+}
+
+static void short_axes_are_scattered_in_shared_memory(void **state) {
+    (void)state;
+    static const segments rows[] = {{{KN_BF16, 150, 17, 1}, 59},
+                                    {{KN_F32, 300, 4, 1}, 7},
+                                    {{KN_F32, 3, 1000, 1}, 1100},
+                                    {{KN_F16, 2, 20, 101}, 73},
+                                    {{KN_F64, 1, 200, 11}, 300}};
+    plan_as_small_gpu();
+    CHECK_ROWS(scatters_along_short_axes, rows, 0);
+}
+
 /* Each row of the destination has sources of another size, or special ones. */
 static void scatters_of_any_magnitude(const void *given, kn_tensor *results) {
-    (void)given;
-    enum { ROWS = 10, SOURCES = 40 * ROWS };
-    static const float first[ROWS] = {1e30F, 1e-30F,   0x1p-120F, 3,        0,
-                                      NAN,   INFINITY, -INFINITY, INFINITY, -1e-3F};
+    const float largest = *(const float *)given;
+    enum { ROWS = 10, SOURCES = 210 * ROWS }; /* too many for one warp */
+    const float first[ROWS] = {largest, 1e-30F,   0x1p-120F, 3,        0,
+                               NAN,     INFINITY, -INFINITY, INFINITY, -1e-3F};
     float values[SOURCES];
     int64_t rows[SOURCES];
     for (int i = 0; i < SOURCES; i++) {
@@ -161,7 +189,8 @@ static void scatters_of_any_magnitude(const void *given, kn_tensor *results) {
 
 static void atomics_keep_the_digits_of_each_element(void **state) {
     (void)state;
-    check_against_cpu(scatters_of_any_magnitude, NULL, 1e-6, 0);
+    static const float first_rows[] = {1e30F, 1000, 1};
+    CHECK_ROWS(scatters_of_any_magnitude, first_rows, 1e-5);
 }
 
 /* A norm's gradient has the sums for its weight and its bias, and an activation's that of a bias.
@@ -223,6 +252,29 @@ static void scatters_share_a_sort_and_take_in_their_gathers(void **state) {
     assert_int_equal(after.kernels - before.kernels, 2 + 3);
 }
 
+static void resizing_gradients(const void *given, kn_tensor *results) {
+    const sizes *row = given;
+    const kn_tensor planes =
+        whole_numbers(KN_SHAPE(2, row->inner, row->outer, row->extent), row->dtype, -9, 9);
+    const kn_tensor pixels = kn_movedim(
+        whole_numbers(KN_SHAPE(2, row->outer, row->extent, row->inner), row->dtype, -9, 9), -1, 1);
+    const kn_interpolate_options options[] = {
+        {.size = {20, 21}, .mode = KN_INTERPOLATE_LINEAR},
+        {.size = {3, 1}, .mode = KN_INTERPOLATE_CUBIC, .antialias = true},
+        {.size = {4, 12}, .mode = KN_INTERPOLATE_CUBIC, .align_corners = true}};
+    for (int i = 0; i < MOST_RESULTS; i++) {
+        const kn_tensor x = i % 2 ? pixels : planes;
+        results[i] = kn_grad(kn_sum_all(kn_square(kn_interpolate(x, &options[i / 2]))), x);
+    }
+}
+
+static void the_gradient_of_resizing_inverts_its_table(void **state) {
+    (void)state;
+    static const sizes rows[] = {{KN_F32, 9, 12, 8}, {KN_F64, 1, 40, 3}};
+    plan_as_small_gpu();
+    CHECK_ROWS(resizing_gradients, rows, 2e-4);
+}
+
 static void selections(const void *given, kn_tensor *results) {
     const sizes *row = given;
     const kn_tensor x = whole_numbers(KN_SHAPE(row->outer, row->extent), row->dtype, -100, 100);
@@ -240,7 +292,8 @@ static void top_k_keeps_the_first_of_each_tile(void **state) {
     static const sizes rows[] = {{KN_F32, 2, 5000, 300},  {KN_F32, 70, 30, 3},
                                  {KN_I64, 2, 2049, 1},    {KN_F16, 3, 1000, 64},
                                  {KN_F32, 1, 6500, 1000}, {KN_F32, 1, 2500, 1025},
-                                 {KN_F32, 99, 3, 2}};
+                                 {KN_F32, 99, 3, 2},      {KN_F32, 2, 4100, 50},
+                                 {KN_F64, 1, 2000, 128},  {KN_BF16, 1, 40000, 100}};
     CHECK_ROWS(selections, rows, 0);
 }
 
@@ -274,6 +327,8 @@ static void addresses_may_have_64_bits(void **state) {
     check_against_cpu(rows, row_rows, 2e-5, 0);
     check_against_cpu(scatters, scatter_rows, 0, 0);
     check_against_cpu(large_scatters_of, segment_rows, 0, 0);
+    check_against_cpu(large_scatters_of, &segment_rows[6], 0, 0);
+    check_against_cpu(resizing_gradients, &(sizes){KN_F32, 5, 6, 4}, 2e-4, 0);
 }
 
 static void sizes_that_fill_a_real_gpu(void **state) {
@@ -314,10 +369,12 @@ int main(void) {
         gpu_test(reductions_share_and_split_their_sums),
         gpu_test(rows_stay_in_registers_or_stream),
         gpu_test(scatter_applies_sources_in_order),
+        gpu_test(short_axes_are_scattered_in_shared_memory),
         gpu_test(large_scatters_sort_or_use_atomics),
         gpu_test(atomics_keep_the_digits_of_each_element),
         gpu_test(column_sums_ride_along),
         gpu_test(scatters_share_a_sort_and_take_in_their_gathers),
+        gpu_test(the_gradient_of_resizing_inverts_its_table),
         gpu_test(top_k_keeps_the_first_of_each_tile),
         gpu_test(sorts_are_stable_and_scans_carry_over_chunks),
         gpu_test(addresses_may_have_64_bits),
