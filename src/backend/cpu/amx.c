@@ -9,7 +9,6 @@
 #define SIDE INT64_C(16)
 #define INLINE static inline __attribute__((always_inline))
 
-#ifndef TILE_LOAD
 #define TILE_LOAD(tile, from, words)                                                               \
     __asm__ volatile("tileloadd (%0,%1,4), %%tmm" #tile : : "r"(from), "r"(words) : "memory")
 /* The hint keeps `b`, which streams by, from pushing `a` out of the L1 cache. */
@@ -20,7 +19,6 @@
 #define TILE_CLEAR(tile) __asm__ volatile("tilezero %%tmm" #tile : :)
 #define TILE_DOT(name, sums, a, b)                                                                 \
     __asm__ volatile(#name " %%tmm" #b ", %%tmm" #a ", %%tmm" #sums : :)
-#endif
 
 #define TILE_BEGIN(tile, from)                                                                     \
     do {                                                                                           \
@@ -101,7 +99,8 @@ static void release(void) {
 
 #define AMX                                                                                        \
     .features = KN_HAS_MATRIX_UNIT, .panel_vectors = 2, .speed = 8, .depth_unit = SIDE,            \
-    .strip = 2 * SIDE, .enable = kn_enable_amx, .begin = configure, .end = release
+    .strip = 2 * SIDE, .deepest_block = 512, .block_words = 262144, .enable = kn_enable_amx,       \
+    .begin = configure, .end = release
 
 const kn_gemm kn_amx_bf16 = {
     .kind = KN_GEMM_BF16, .a = KN_AS_BF16, .b = KN_AS_BF16, .multiply = multiply_bf16, AMX};

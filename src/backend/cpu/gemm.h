@@ -136,6 +136,8 @@ typedef struct kn_gemm {
      * rows is readable. */
     int depth_unit;
     int strip; /* 0 for kn_strip_rows */
+    /* The most words in the depth of a block of `b`, and in all of it; 0 for those of f32. */
+    int deepest_block, block_words;
     /* Optional: whether the system lets it run, and what a thread calls around its tasks. */
     bool (*enable)(void);
     void (*begin)(void), (*end)(void);

@@ -83,6 +83,7 @@ static bool suits_whole_depth(const kn_contraction *c, const kn_isa *isa) {
 
 /* In words. */
 static int64_t deepest_block(const kn_contraction *c, const kn_isa *isa) {
+    if (c->gemm && c->gemm->deepest_block) return c->gemm->deepest_block;
     if (c->uses_dots || c->is_narrow) return MAX_DOT_DEPTH;
     /* With few rows each element of `b` is used at once, so it is read along its own rows. */
     const bool streams_b =
@@ -115,7 +116,8 @@ static void cut_results(kn_contraction *c, const kn_isa *isa) {
     const int64_t panel = widest_panel(c, isa), words = kn_packed_words(c, c->depth_block);
     const bool is_thin = c->uses_dots || c->is_narrow;
     const int64_t depth = is_thin ? KN_MIN(words, MAX_DEPTH_BLOCK) : words;
-    const int64_t widest = KN_MIN(MAX_COLUMN_BLOCK, B_BLOCK_ELEMENTS / depth);
+    const int64_t room = c->gemm && c->gemm->block_words ? c->gemm->block_words : B_BLOCK_ELEMENTS;
+    const int64_t widest = KN_MIN(MAX_COLUMN_BLOCK, room / depth);
     c->column_block = kn_even_piece(c->n, widest, c->n < panel ? isa->lanes : panel);
     c->strip = c->gemm && c->gemm->strip ? c->gemm->strip
                                          : kn_strip_rows(isa, c->column_block / isa->lanes);

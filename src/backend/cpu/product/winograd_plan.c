@@ -23,6 +23,12 @@
 /* Points of a larger operand would come from memory, which costs as much as making them again. */
 #define MAX_SHARED_BYTES (INT64_C(4) << 20)
 
+/* Fetching points from another core's cache costs several times as much as making them. So many
+ * threads share an operand only if each has so many tasks, which then find it in their own cache.
+ */
+#define FEW_THREADS 2
+#define MIN_SHARING_TASKS 4
+
 /* A weight gradient with few results is split along its tiles, to give the threads work. */
 #define SPLIT_RESULTS 131072
 #define MIN_SPLIT_BLOCKS 2
@@ -127,8 +133,10 @@ static void cut_results(kn_winograd *w, bool gives_weight, int lanes) {
         else
             break;
     }
-    w->left.is_shared = fits_left && w->columns > w->column_block;
-    w->right.is_shared = fits_right && w->rows > w->row_block;
+    const bool shares =
+        w->threads <= FEW_THREADS || task_count(w) >= MIN_SHARING_TASKS * (int64_t)w->threads;
+    w->left.is_shared = shares && fits_left && w->columns > w->column_block;
+    w->right.is_shared = shares && fits_right && w->rows > w->row_block;
 }
 
 static size_t take(uint64_t *bytes, int64_t floats) {
