@@ -48,7 +48,9 @@ KN_API kn_tensor kn_forward(const kn_module *module, kn_tensor x);
  *  module. For forward functions with other inputs and outputs; leave by kn_scope_return. */
 KN_API kn_scope kn_module_enter(const kn_module *module);
 
-/** Adds a trainable variable that starts as `initial`. The module owns the handle. */
+/** Adds a trainable variable that starts as `initial`. The module owns the handle. A large initial
+ *  value that reads no tensor, such as a random draw, is computed at its first use, and never if a
+ *  load comes first. */
 KN_API kn_tensor kn_module_add_parameter(kn_module *module, const char *name, kn_tensor initial);
 
 /** Adds a variable that is saved but not trained, such as a running mean. */

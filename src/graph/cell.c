@@ -65,6 +65,7 @@ kn_cell *kn_cell_retain(kn_cell *cell) {
 void kn_cell_release(kn_cell *cell) {
     if (!cell || atomic_fetch_sub_explicit(&cell->references, 1, memory_order_acq_rel) != 1) return;
     kn_buffer_release(cell->buffer);
+    kn_buffer_release(cell->made_from);
     kn_error_release(cell->error);
     kn_free(cell);
 }
@@ -121,6 +122,8 @@ void kn_cell_begin_commit(kn_cell *cell) {
     atomic_store_explicit(&cell->readers, 0, memory_order_relaxed);
     cell->committer = own;
     if (cell->spared_commits) cell->spared_commits--;
+    kn_buffer_release(cell->made_from);
+    cell->made_from = NULL;
     cell->is_busy = true;
     busy_cells++, own_busy_cells++;
 }

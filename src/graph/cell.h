@@ -23,6 +23,7 @@ typedef struct kn_cell {
 
     kn_buffer
         *buffer; /* NULL while the value is pending in the step that kept it, or if it failed */
+    kn_buffer *made_from; /* the recipe whose value `buffer` is, until a commit begins; or NULL */
     kn_error *error;
     bool is_busy;        /* a commit is under way */
     bool is_overwritten; /* and it may be writing the buffer, so readers wait for it too */

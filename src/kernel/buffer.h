@@ -23,6 +23,7 @@ typedef struct kn_buffer {
     kn_layout layout;
     bool is_borrowed; /* the user's memory: never written, in no pool, aligned only to its elements
                        */
+    bool is_recipe;   /* see graph/recipe.h; only variables and snapshots hold one */
     /* Known for integers that came from the host, which spares index checks on the device. */
     bool has_range;
     int64_t lowest, highest;

@@ -1,6 +1,8 @@
 /* Weight initialisers, as in torch.nn.init. Each draws with ordinary ops and assigns the result. */
 #include "ops/support.h"
 
+#include "tensor/initial_value.h"
+
 #include <math.h>
 
 #define LEAST_MASS 1e-25
@@ -31,7 +33,8 @@ static kn_status begin(init_target *draw, const char *op, kn_tensor variable) {
 }
 
 static kn_status finish(const init_target *draw, kn_tensor values) {
-    const kn_status status = kn_assign(draw->variable, values);
+    const kn_status status =
+        kn_assign_lazily(draw->variable, values) ? KN_OK : kn_assign(draw->variable, values);
     kn_scope_close(draw->scope);
     return status;
 }

@@ -1,6 +1,7 @@
 /* Owned handles: kept tensors and variables. */
 #include "base/shape.h"
 #include "tensor/call.h"
+#include "tensor/initial_value.h"
 #include "tensor/load/replace.h"
 #include "tensor/submit.h"
 #include "tensor/variable_use.h"
@@ -131,27 +132,49 @@ kn_status kn_release(kn_tensor x) {
               : "the tensor handle is stale: it was released already");
 }
 
-kn_tensor kn_variable_new(kn_tensor initial, const kn_variable_options *options) {
+static kn_cell *evaluated_cell(kn_node *node) {
     kn_context *context = kn_current_context();
-    const bool is_trainable = options && options->trainable;
-    kn_node *node = kn_input(__func__, initial);
-    if (!node) return own_failure();
-    if (is_trainable && !kn_dtype_is_float(node->dtype)) {
-        kn_report(__func__, KN_ERROR_TYPE,
-                  "a trainable variable needs a floating-point type, not %s",
-                  kn_dtype_name(node->dtype));
-        return own_failure();
-    }
     kn_node_retain(node);
     const bool is_valid = kn_evaluate(context, &node, 1, true) == KN_OK &&
                           kn_deferred_check_resolve(node->stored->deferred_check, false) == KN_OK;
     kn_cell *cell = is_valid ? cell_for(node) : NULL;
     kn_node_release(&context->graph, node);
+    return cell;
+}
+
+static kn_cell *lazy_cell(const kn_node *node, kn_buffer *recipe) {
+    kn_cell *cell = cell_for(node);
+    if (cell)
+        cell->buffer = recipe;
+    else
+        kn_buffer_release(recipe);
+    return cell;
+}
+
+static kn_tensor new_variable(kn_tensor initial, bool is_trainable, bool may_be_lazy) {
+    const char *op = "kn_variable_new";
+    kn_node *node = kn_input(op, initial);
+    if (!node) return own_failure();
+    if (is_trainable && !kn_dtype_is_float(node->dtype)) {
+        kn_report(op, KN_ERROR_TYPE, "a trainable variable needs a floating-point type, not %s",
+                  kn_dtype_name(node->dtype));
+        return own_failure();
+    }
+    kn_buffer *recipe = may_be_lazy ? kn_lazy_value(node) : NULL;
+    kn_cell *cell = recipe ? lazy_cell(node, recipe) : evaluated_cell(node);
     if (!cell) return own_failure();
     kn_prepare_snapshots();
     cell->is_variable = true;
     atomic_store(&cell->is_trainable, is_trainable);
     return own(cell);
+}
+
+kn_tensor kn_variable_new(kn_tensor initial, const kn_variable_options *options) {
+    return new_variable(initial, options && options->trainable, false);
+}
+
+kn_tensor kn_parameter_new(kn_tensor initial) {
+    return new_variable(initial, true, true);
 }
 
 kn_tensor kn_variable_share(kn_tensor variable) {

@@ -3,6 +3,7 @@
 #include "tensor/variable_use.h"
 
 #include "tensor/call.h"
+#include "tensor/initial_value.h"
 
 kn_cell *kn_peek_at_cell(kn_tensor handle) {
     const kn_slot_owner *owner = NULL;
@@ -187,15 +188,20 @@ void kn_end_pass(kn_context *context) {
     context->snapshot_depth = 0;
 }
 
-static void take_values(kn_context *context) {
+/* True if a value is a recipe, as for begin_commit. */
+static bool take_values(kn_context *context) {
+    bool has_recipe = false;
     for (size_t i = 0; i < context->unread.count; i++) {
         kn_node *leaf = context->unread.items[i];
         kn_buffer *saved = saved_value(context, leaf->cell);
         leaf->stored = saved ? kn_buffer_retain(saved) : kn_cell_read(leaf->cell);
+        has_recipe |= leaf->stored->is_recipe;
     }
+    return has_recipe;
 }
 
-static void begin_commit(kn_context *context) {
+static bool begin_commit(kn_context *context) {
+    bool has_recipe = false;
     context->may_overwrite = true;
     const bool saves = kn_some_snapshot_holds_values();
     for (size_t i = 0, next = 0; i < context->uses.count; i++) {
@@ -205,7 +211,9 @@ static void begin_commit(kn_context *context) {
         kn_cell_begin_commit(use->cell);
         if (kn_cell_has_other_readers(use->cell)) context->may_overwrite = false;
         context->old_values.items[next++]->stored = kn_buffer_retain(use->cell->buffer);
+        has_recipe |= use->cell->buffer->is_recipe;
     }
+    return has_recipe;
 }
 
 bool kn_begin_overwriting(void) {
@@ -235,7 +243,7 @@ static bool lock_when_readable(const kn_context *context, bool for_commit) {
 }
 
 kn_status kn_read_variables(kn_context *context, bool for_commit) {
-    bool is_torn = false;
+    bool is_torn = false, has_recipe = false;
     if (context->unread.count || for_commit) {
         /* A step's last submission comes after its frame has gone. */
         const bool goes_on =
@@ -245,17 +253,18 @@ kn_status kn_read_variables(kn_context *context, bool for_commit) {
             begin_pass(context);
             context->snapshot.holds_values = true;
         }
-        take_values(context);
-        if (for_commit) begin_commit(context);
+        has_recipe = take_values(context);
+        if (for_commit) has_recipe |= begin_commit(context);
         is_torn = context->snapshot.lacks_memory;
         (is_shared ? kn_cells_unlock_shared : kn_cells_unlock)();
     }
+    const kn_status status = has_recipe ? kn_make_initial_values(context) : KN_OK;
     /* Later ops make new leaves, so one submission never mixes an old instant with a new one. */
     kn_drop_unread(context);
     kn_drop_uses(context, KN_USE_READ);
     return is_torn ? kn_fail(KN_ERROR_MEMORY,
                              "out of host memory for the weights that this pass began with")
-                   : KN_OK;
+                   : status;
 }
 
 void kn_publish_kept(const kn_context *context) {

@@ -70,6 +70,13 @@ static bool has_other_readers(const change *changes, size_t count) {
     return has_any;
 }
 
+static bool is_lazy(const kn_cell *cell) {
+    kn_cells_lock_shared();
+    const bool has_recipe = cell->buffer->is_recipe;
+    kn_cells_unlock_shared();
+    return has_recipe;
+}
+
 /* While one variable is filled in place, the readers of all of them wait. */
 static void choose_deferred(const kn_replacement *replacements, change *changes, size_t count) {
     if (has_other_readers(changes, count)) return;
@@ -78,7 +85,7 @@ static void choose_deferred(const kn_replacement *replacements, change *changes,
         const kn_cell *cell = changes[i].cell;
         changes[i].is_deferred = kn_is_absent(replacements[i].value) && is_on_host(cell) &&
                                  bytes_of(cell) >= MIN_UNDONE_BYTES &&
-                                 !atomic_load(&cell->is_in_use);
+                                 !atomic_load(&cell->is_in_use) && !is_lazy(cell);
         if (changes[i].is_deferred) total += bytes_of(cell);
     }
     for (size_t i = 0; i < count && total < MIN_UNDONE_TOTAL_BYTES; i++)
