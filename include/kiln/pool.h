@@ -1,10 +1,11 @@
 /* Pooling, as functions and as layers.
  *
- * An input is floating-point, and [batch, channels, spatial axes...] or the same without the batch.
- * Spatial sizes are from 1 to 2^29. `kernel` has a size for each spatial axis, or one for all:
- * KN_SHAPE(3). Each array in the options has one entry for each spatial axis, outermost first; see
- * KN_NO_PADDING. An axis gives (size + 2 * padding - dilation * (kernel - 1) - 1) / stride + 1
- * windows; none is KN_ERROR_SHAPE. */
+ * An input is [batch, channels, spatial axes...] or the same without the batch. It is
+ * floating-point, or for a max pool that is not adaptive also u8 or i8. Spatial sizes are from 1 to
+ * 2^29. `kernel` has a size for each spatial axis, or one for all: KN_SHAPE(3). Each array in the
+ * options has one entry for each spatial axis, outermost first; see KN_NO_PADDING. An axis gives
+ * (size + 2 * padding - dilation * (kernel - 1) - 1) / stride + 1 windows; none is KN_ERROR_SHAPE.
+ */
 #ifndef KILN_POOL_H
 #define KILN_POOL_H
 

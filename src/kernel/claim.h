@@ -79,8 +79,8 @@ typedef enum kn_claim_kind {
      * the axis, y[i] sums window i. */
     KN_CLAIM_SUM_POOL,
 
-    /* x => y, offsets; the same settings. y[i] is the last NaN or else the first largest element of
-     * window i, and offsets[i] is how far that is from the window's start. */
+    /* x => y, perhaps offsets; the same settings. y[i] is the last NaN or else the first largest
+     * element of window i, and offsets[i] is how far that is from the window's start. */
     KN_CLAIM_MAX_POOL,
 
     /* The gradient of either's y, and a maximum's offsets => that of x; the same settings. */

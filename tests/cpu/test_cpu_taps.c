@@ -50,11 +50,11 @@ static void check_sums(const test_kernel *test, const void *context) {
 static void resampling_and_its_transpose_match_on_every_instruction_set(void **state) {
     (void)state;
     static const int64_t widths[] = {1, 3, 4, 7, 8, 13, 16, 24, 70, 531};
-    for (int round = 0; round < 60; round++) {
+    for (int round = 0; round < 120; round++) {
         const bool is_transposed = round / 10 % 2;
-        const int64_t width = widths[round % 10], outer = ONE_OF(1, 2, 9), taps = ONE_OF(1, 2, 5),
-                      from = random_between(2, 60), to = random_between(2, 60),
-                      rows = is_transposed ? from : to;
+        const int64_t width = widths[round % 10], outer = ONE_OF(1, 2, 9, width < 8 ? 150 : 3),
+                      taps = ONE_OF(1, 2, 3, 4, 5), from = random_between(2, 60),
+                      to = random_between(2, 60), rows = is_transposed ? from : to;
         test_kernel test;
         begin_kernel(&test, KN_KERNEL_CLAIM, outer * to * width);
         kn_claim claim = {KN_CLAIM_RESAMPLE, 3, 1, 3, .settings = {1, is_transposed, (double)to}};
@@ -97,7 +97,7 @@ static void check_maxima(const test_kernel *test, const void *context) {
             offset = k * step;
         }
         assert_close(value_at(test, 1, i), largest, 0);
-        assert_int_equal(((const uint8_t *)test->data[2])[i], offset);
+        if (claim->output_count == 2) assert_int_equal(((const uint8_t *)test->data[2])[i], offset);
     }
 }
 
@@ -116,27 +116,57 @@ static void check_routes(const test_kernel *test, const void *context) {
     free(sums);
 }
 
+static const float often_equal[] = {-INFINITY, -INFINITY, -1, -1, 1, 1, 2, NAN};
+
+static kn_claim draw_pool(kn_claim_kind kind, int inputs, int outputs) {
+    const int64_t kernel = random_between(1, 5), stride = random_between(1, 4),
+                  padding = random_between(0, kernel / 2), step = ONE_OF(1, 1, 2, 40),
+                  reach = (kernel - 1) * step, size = reach + random_between(5, 50),
+                  count = (size + 2 * padding - reach - 1) / stride + 1;
+    return (kn_claim){kind, inputs, outputs, 7,
+                      .settings = {1, (double)size, (double)count, (double)kernel, (double)stride,
+                                   (double)padding, (double)step}};
+}
+
+static void max_pools_without_offsets_match_in_floats_and_bytes(void **state) {
+    (void)state;
+    static const kn_dtype types[] = {KN_F32, KN_F32, KN_U8, KN_I8};
+    for (int round = 0; round < 120; round++) {
+        const kn_dtype dtype = types[round % 4];
+        const int64_t width = round % 4 ? ONE_OF(16, 17, 40, 64, 300) : ONE_OF(1, 3, 7, 8, 9);
+        const int64_t outer = width < 8 ? ONE_OF(8, 16, 150) : ONE_OF(1, 2, 9);
+        kn_claim claim = draw_pool(KN_CLAIM_MAX_POOL, 1, 1);
+        const int64_t count = (int64_t)claim.settings[COUNT];
+        test_kernel test;
+        begin_kernel(&test, KN_KERNEL_CLAIM, outer * count * width);
+        claim.tensors[0] = add_lines(&test, dtype, outer, (int64_t)claim.settings[SIZE], width);
+        claim.tensors[1] = add_lines(&test, dtype, outer, count, width);
+        for (int64_t i = 0; dtype == KN_F32 && i < test.buffers[0].count; i++)
+            ((float *)test.data[0])[i] = often_equal[random_between(0, 7)];
+        test.buffers[1].is_written = true;
+        test.kernel.claim = &claim;
+        run_and_check(&test, check_maxima, &claim);
+        end_kernel(&test);
+    }
+}
+
 static void max_pools_and_their_gradients_match_on_every_instruction_set(void **state) {
     (void)state;
     for (int round = 0; round < 60; round++) {
-        const int64_t width = ONE_OF(8, 9, 16, 27, 300), outer = ONE_OF(1, 2, 9),
-                      kernel = random_between(1, 5), stride = random_between(1, 4),
-                      padding = random_between(0, kernel / 2), step = ONE_OF(1, 1, 2, 40),
-                      reach = (kernel - 1) * step, size = reach + random_between(5, 50),
-                      count = (size + 2 * padding - reach - 1) / stride + 1;
         const bool is_gradient = round % 2;
+        kn_claim claim = draw_pool(is_gradient ? KN_CLAIM_POOL_GRADIENT : KN_CLAIM_MAX_POOL,
+                                   1 + is_gradient, 2 - is_gradient);
+        const int64_t width = ONE_OF(8, 9, 16, 27, 300), outer = ONE_OF(1, 2, 9),
+                      size = (int64_t)claim.settings[SIZE], count = (int64_t)claim.settings[COUNT],
+                      kernel = (int64_t)claim.settings[KERNEL],
+                      step = (int64_t)claim.settings[DILATION];
         test_kernel test;
         begin_kernel(&test, KN_KERNEL_CLAIM, outer * count * width);
-        kn_claim claim = {is_gradient ? KN_CLAIM_POOL_GRADIENT : KN_CLAIM_MAX_POOL, 1 + is_gradient,
-                          2 - is_gradient, 7,
-                          .settings = {1, (double)size, (double)count, (double)kernel,
-                                       (double)stride, (double)padding, (double)step}};
         claim.tensors[0] = add_lines(&test, KN_F32, outer, is_gradient ? count : size, width);
         claim.tensors[1] = add_lines(&test, is_gradient ? KN_U8 : KN_F32, outer, count, width);
         claim.tensors[2] = add_lines(&test, is_gradient ? KN_F32 : KN_U8, outer,
                                      is_gradient ? size : count, width);
         for (int64_t i = 0; i < test.buffers[0].count; i++) {
-            static const float often_equal[] = {-INFINITY, -INFINITY, -1, -1, 1, 1, 2, NAN};
             if (is_gradient)
                 ((uint8_t *)test.data[1])[i] = (uint8_t)(random_between(0, kernel - 1) * step);
             else
@@ -153,6 +183,7 @@ static void max_pools_and_their_gradients_match_on_every_instruction_set(void **
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(resampling_and_its_transpose_match_on_every_instruction_set),
+        cmocka_unit_test(max_pools_without_offsets_match_in_floats_and_bytes),
         cmocka_unit_test(max_pools_and_their_gradients_match_on_every_instruction_set)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

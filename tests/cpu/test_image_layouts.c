@@ -44,14 +44,15 @@ static kn_tensor stored_in(int order, kn_shape shape) {
     return x;
 }
 
-static size_t run(int which, int order, bool fuses, float *results) {
+static size_t run(int which, int order, int64_t channels, bool fuses, float *results) {
     kn_set_fusion(fuses);
     const kn_scope scope = kn_scope_open();
-    const kn_tensor offset = kn_variable_new(kn_zeros(KN_SHAPE(2, 11, 9, 10), NULL),
+    const kn_tensor offset = kn_variable_new(kn_zeros(KN_SHAPE(2, channels, 9, 10), NULL),
                                              &(kn_variable_options){.trainable = true});
+    const kn_tensor y = layer(which, stored_in(order, kn_tensor_shape(offset)));
     const kn_step step = kn_step_begin();
     const kn_tensor x = stored_in(order, kn_tensor_shape(offset));
-    const kn_tensor y = layer(which, x), shifted = layer(which, kn_add(x, offset));
+    const kn_tensor shifted = layer(which, kn_add(x, offset));
     const kn_tensor weights = stored_in((5 * order + which) % ORDERS, kn_tensor_shape(y));
     const kn_tensor gradient =
         kn_gradient(kn_backward(kn_sum_all(kn_mul(shifted, weights))), offset);
@@ -79,11 +80,12 @@ static void every_order_gives_the_unfused_results(void **state) {
     static float fused[2 * MAX_COUNT], unfused[2 * MAX_COUNT];
     kn_set_profiling(true);
     for (int which = 0; which < LAYERS; which++) {
-        for (int order = 0; order < ORDERS; order++) {
-            const size_t count = run(which, order, false, unfused);
+        for (int round = 0; round < 2 * ORDERS; round++) {
+            const int order = round / 2, channels = round % 2 ? 11 : 3;
+            const size_t count = run(which, order, channels, false, unfused);
             kn_profile_reset();
-            assert_int_equal(run(which, order, true, fused), count);
-            assert_true(has_run(kernels[which]));
+            assert_int_equal(run(which, order, channels, true, fused), count);
+            assert_true(channels < 8 || has_run(kernels[which]));
             for (size_t i = 0; i < count; i++) assert_close(fused[i], unfused[i], 1e-4);
         }
     }

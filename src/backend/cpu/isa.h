@@ -160,6 +160,7 @@ typedef struct kn_tap {
 } kn_tap;
 
 #define KN_MIN_POOL_WIDTH 8
+#define KN_MIN_BYTE_POOL_WIDTH 16
 
 /* Each tap of a row stands for the `width` elements from x[offset] on. */
 typedef struct kn_tap_table {
@@ -224,12 +225,16 @@ struct kn_isa {
 
     /* Sums weight * x over each row's taps, in their order. `y` is the first of the rows. */
     void (*blend_rows)(float *y, const float *x, const kn_tap_table *table, kn_position_run rows);
-    /* These two need KN_MIN_POOL_WIDTH. The last NaN or else the first largest, and its label. */
+    /* These two need KN_MIN_POOL_WIDTH. The last NaN or else the first largest, and its label if
+     * `labels` is not NULL. */
     void (*max_rows)(float *y, uint8_t *labels, const float *x, const kn_tap_table *table,
                      kn_position_run rows);
     /* Max pooling's gradient: sums x where its label is the tap's. */
     void (*route_rows)(float *y, const float *x, const uint8_t *labels, const kn_tap_table *table,
                        kn_position_run rows);
+    /* The largest of u8 or i8; needs KN_MIN_BYTE_POOL_WIDTH. */
+    void (*max_byte_rows)(int8_t *y, const int8_t *x, bool is_signed, const kn_tap_table *table,
+                          kn_position_run rows);
 
     /* Winograd's forward transform of one square. */
     void (*to_points)(const kn_square *square);

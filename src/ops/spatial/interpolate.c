@@ -115,6 +115,7 @@ static kn_tensor resize_axis(kn_tensor x, const resizing *r,
     const bool shifts =
         options->mode == KN_INTERPOLATE_CUBIC && !options->antialias && r->spacing != 1;
     if (shape.rank < 0 || (r->from == r->to && !shifts)) return x;
+    if (r->from == 1) return kn_repeat_interleave(x, r->axis, r->to);
     if (is_nearest(options)) return nearest(x, r, options->mode == KN_INTERPOLATE_NEAREST_EXACT);
     const kn_tensor numbers = kn_positions(kn_tensor_device(x).id, shape.rank + 1, r->axis, r->to);
     const kn_neighbours found = neighbours(kn_cast(numbers, kn_tensor_dtype(x)), r, options);

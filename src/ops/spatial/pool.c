@@ -72,12 +72,18 @@ static kn_tensor first_offsets(const kn_windows *w, int device, int rank) {
     return kn_sub(above, kn_fmod_scalar(above, (double)w->dilation));
 }
 
+/* What padding counts as. */
+static double lowest_like(kn_tensor x) {
+    const kn_dtype dtype = kn_tensor_dtype(x);
+    return dtype == KN_U8 ? 0 : dtype == KN_I8 ? INT8_MIN : -INFINITY;
+}
+
 static void max_of_taps(kn_tensor x, int rank, const kn_windows *w, kn_tensor *outputs) {
-    kn_tensor largest = kn_window_tap(x, w, 0, -INFINITY);
+    kn_tensor largest = kn_window_tap(x, w, 0, lowest_like(x));
     kn_tensor offset = w->padding ? first_offsets(w, kn_tensor_device(x).id, rank)
                                   : kn_cast(kn_number_like(x, 0), KN_I32);
     for (int64_t i = 1; i < w->kernel; i++) {
-        const kn_tensor tap = kn_window_tap(x, w, i, -INFINITY);
+        const kn_tensor tap = kn_window_tap(x, w, i, lowest_like(x));
         offset = kn_where(kn_bitwise_or(kn_greater(tap, largest), kn_isnan(tap)),
                           kn_number_like(offset, (double)(i * w->dilation)), offset);
         largest = kn_maximum(largest, tap);
@@ -105,7 +111,7 @@ static void max_of_adaptive_taps(kn_tensor x, int rank, const kn_windows *w, kn_
 static void max_by_reduction(kn_tensor x, int rank, const kn_windows *w, kn_tensor *outputs) {
     const int device = kn_tensor_device(x).id;
     const kn_axes along = KN_AXES(w->axis + 1);
-    const kn_tensor taps = kn_take_windows(x, w, -INFINITY);
+    const kn_tensor taps = kn_take_windows(x, w, lowest_like(x));
     const kn_tensor t = kn_positions(device, rank + 1, w->axis + 1, w->kernel);
     outputs[0] = kn_max(taps, along, NULL);
     const kn_tensor is_largest = kn_bitwise_and(
@@ -126,6 +132,12 @@ static void decompose_max(const kn_composite_call *call, kn_tensor *outputs) {
     else
         (w.stride ? max_of_taps : max_of_adaptive_taps)(call->inputs[0], rank, &w, outputs);
     outputs[1] = kn_cast(outputs[1], offset_dtype(&w));
+}
+
+static void decompose_largest(const kn_composite_call *call, kn_tensor *outputs) {
+    kn_tensor both[2];
+    decompose_max(call, both);
+    outputs[0] = both[0];
 }
 
 static void max_backward(const kn_composite_call *call, const kn_tensor *outputs,
@@ -173,6 +185,12 @@ kn_indexed kn_max_over_windows(const char *op, kn_tensor x, const kn_windows *wi
                                             .backward = max_backward,
                                             .claim = KN_CLAIM_MAX_POOL,
                                             .order_like = {1, 1}};
+    static const kn_composite without_offsets = {.name = "max_pool_values",
+                                                 .decompose = decompose_largest,
+                                                 .claim = KN_CLAIM_MAX_POOL,
+                                                 .order_like = {1}};
+    const bool has_offsets =
+        wants_indices || (kn_is_recording() && kn_dtype_is_float(kn_tensor_dtype(x)));
     const kn_scope scope = kn_enter_op(op);
     kn_tensor results[] = {kn_channels_to_back(x, axes), KN_ABSENT};
     int64_t stride = 1;
@@ -181,10 +199,10 @@ kn_indexed kn_max_over_windows(const char *op, kn_tensor x, const kn_windows *wi
         const kn_output_type types[] = {{kn_tensor_dtype(x), shape},
                                         {offset_dtype(&windows[i]), shape}};
         kn_tensor outputs[2];
-        apply_along((kn_composite_use){.definition = &definition,
+        apply_along((kn_composite_use){.definition = has_offsets ? &definition : &without_offsets,
                                        .inputs = results,
                                        .input_count = 1,
-                                       .output_count = 2,
+                                       .output_count = 1 + has_offsets,
                                        .types = types},
                     &windows[i], outputs);
         results[0] = outputs[0];
@@ -259,10 +277,11 @@ kn_window_options kn_avg_pool_windows(int axes, kn_shape kernel,
     return (kn_window_options){axes, kernel, o->stride, o->padding, NULL, true, o->ceil_mode};
 }
 
-static bool floating_shape(const char *op, kn_tensor x, kn_shape *shape) {
+static bool poolable_shape(const char *op, kn_tensor x, bool takes_bytes, kn_shape *shape) {
     const kn_node *node = kn_input(op, x);
     if (node) *shape = kn_ints_shape(node->shape);
-    return node && kn_check_floating(op, node);
+    return node && ((takes_bytes && (node->dtype == KN_U8 || node->dtype == KN_I8)) ||
+                    kn_check_floating(op, node));
 }
 
 /* A pool can enlarge an axis, so the results on the way need a check too. */
@@ -273,9 +292,10 @@ static bool check_results(const char *op, kn_shape shape, const kn_windows *wind
 }
 
 static bool place_sliding(const char *op, kn_tensor x, const kn_window_options *options,
-                          kn_windows *windows) {
+                          bool takes_bytes, kn_windows *windows) {
     kn_shape shape;
-    return floating_shape(op, x, &shape) && kn_place_windows(op, options, &shape, windows) &&
+    return poolable_shape(op, x, takes_bytes, &shape) &&
+           kn_place_windows(op, options, &shape, windows) &&
            check_results(op, shape, windows, options->axes);
 }
 
@@ -292,7 +312,7 @@ bool kn_check_pooled_size(const char *op, const kn_shape *size) {
 static bool place_adaptive(const char *op, kn_tensor x, const kn_shape *counts,
                            kn_windows *windows) {
     kn_shape shape;
-    if (!floating_shape(op, x, &shape) || !kn_check_pooled_size(op, counts) ||
+    if (!poolable_shape(op, x, false, &shape) || !kn_check_pooled_size(op, counts) ||
         !kn_check_image(op, &shape, counts->rank))
         return false;
     for (int i = 0; i < counts->rank; i++) {
@@ -307,7 +327,8 @@ static bool place_adaptive(const char *op, kn_tensor x, const kn_shape *counts,
 
 kn_indexed kn_max_pool(const char *op, kn_tensor x, kn_window_options options, bool wants_indices) {
     kn_windows windows[3] = {0};
-    if (!place_sliding(op, x, &options, windows)) return (kn_indexed){kn_failed(), kn_failed()};
+    if (!place_sliding(op, x, &options, true, windows))
+        return (kn_indexed){kn_failed(), kn_failed()};
     return kn_max_over_windows(op, x, windows, options.axes, wants_indices);
 }
 
@@ -321,7 +342,7 @@ kn_tensor kn_avg_pool(const char *op, int axes, kn_tensor x, kn_shape kernel,
                       const kn_avg_pool_options *options) {
     kn_windows windows[3] = {0};
     const kn_window_options sliding = kn_avg_pool_windows(axes, kernel, options);
-    if (!place_sliding(op, x, &sliding, windows)) return kn_failed();
+    if (!place_sliding(op, x, &sliding, false, windows)) return kn_failed();
     return average_over(op, x, windows, axes, options ? options : &(kn_avg_pool_options){0});
 }
 

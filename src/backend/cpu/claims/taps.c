@@ -11,6 +11,10 @@
 /* A pool with more taps would spend its time and memory on the table. */
 #define MAX_POOL_TAPS 65536
 
+/* Rows too narrow for a vector are widened by transposing so many lines, up to so many elements. */
+#define BAND_LINES 16
+#define MAX_BANDED_LINE 8192
+
 enum { X, POSITIONS, WEIGHTS };
 enum { AXIS, SIZE, COUNT, KERNEL, STRIDE, PADDING, DILATION };
 
@@ -47,8 +51,20 @@ static bool is_transposed(const kn_claim *claim) {
 
 /* The tensor that says where in its window each maximum lies, or 0. */
 static int offsets_tensor(const kn_claim *claim) {
-    if (claim->kind == KN_CLAIM_MAX_POOL) return 2;
+    if (claim->kind == KN_CLAIM_MAX_POOL) return claim->output_count == 2 ? 2 : 0;
     return claim->kind == KN_CLAIM_POOL_GRADIENT && claim->input_count == 2;
+}
+
+static int64_t line_count(const kn_claim *claim) {
+    return row_count(claim) / result_length(claim);
+}
+
+/* Whether it works on bands: BAND_LINES lines, transposed to [length][width][BAND_LINES]. */
+static bool is_banded(const kn_claim *claim) {
+    const int64_t width = width_of(claim);
+    return width < KN_MIN_POOL_WIDTH && claim->tensors[X].dtype == KN_F32 &&
+           !offsets_tensor(claim) && line_count(claim) >= BAND_LINES / 2 &&
+           (source_length(claim) + result_length(claim)) * width <= MAX_BANDED_LINE;
 }
 
 static int64_t window_count(const kn_claim *claim) {
@@ -105,7 +121,7 @@ static uint64_t table_bytes(const kn_claim *claim, int64_t rows) {
 static kn_tap_table make_table(const kn_cpu_launch *launch) {
     const kn_claim *claim = launch->plan->kernel->claim;
     const int64_t windows = window_count(claim), length = result_length(claim);
-    const int64_t width = width_of(claim);
+    const int64_t width = width_of(claim) * (is_banded(claim) ? BAND_LINES : 1);
     int64_t *starts = (int64_t *)launch->shared;
     kn_tap *taps = (kn_tap *)(starts + windows + 1);
     if (claim->kind == KN_CLAIM_RESAMPLE)
@@ -122,37 +138,75 @@ static kn_tap_table make_table(const kn_cpu_launch *launch) {
     return (kn_tap_table){starts, taps, width};
 }
 
-static void tap_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
+/* `y` is the first of the rows, and `x` the start of their line. So are the labels of each. */
+static void make_rows(const kn_cpu_launch *launch, void *y, const void *x, uint8_t *labels,
+                      kn_position_run rows) {
     const kn_claim *claim = launch->plan->kernel->claim;
     const kn_isa *isa = launch->plan->isa;
     const kn_tap_table *table = launch->argument;
-    const float *x = (const float *)kn_claim_data(launch, X);
-    float *y = (float *)kn_claim_data(launch, claim->input_count);
-    uint8_t *labels = (uint8_t *)kn_claim_data(launch, offsets_tensor(claim));
-    const int64_t length = result_length(claim), x_stride = source_length(claim) * table->width;
+    const kn_dtype dtype = claim->tensors[X].dtype;
+    if (dtype != KN_F32)
+        isa->max_byte_rows(y, x, dtype == KN_I8, table, rows);
+    else if (claim->kind == KN_CLAIM_MAX_POOL)
+        isa->max_rows(y, labels, x, table, rows);
+    else if (labels)
+        isa->route_rows(y, x, labels, table, rows);
+    else
+        isa->blend_rows(y, x, table, rows);
+}
+
+static void row_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
+    const kn_claim *claim = launch->plan->kernel->claim;
+    const char *x = kn_claim_data(launch, X);
+    char *y = kn_claim_data(launch, claim->input_count);
+    const int offsets = offsets_tensor(claim);
+    uint8_t *labels = (uint8_t *)kn_claim_data(launch, offsets);
+    const int64_t size = (int64_t)kn_dtype_size(claim->tensors[X].dtype), width = width_of(claim);
+    const int64_t length = result_length(claim), x_stride = source_length(claim) * width;
     const int64_t total = row_count(claim);
     for (int64_t task; kn_next_task(worker, &task);) {
         const kn_position_run all = kn_piece(task, launch->plan->task_size, total);
         for (int64_t row = all.start, end = all.start + all.count; row < end;) {
             const kn_position_run rows = {row % length, KN_MIN(length - row % length, end - row)};
-            const int64_t to = row * table->width, from = row / length * x_stride;
-            if (claim->kind == KN_CLAIM_MAX_POOL)
-                isa->max_rows(y + to, labels + to, x + from, table, rows);
-            else if (offsets_tensor(claim))
-                isa->route_rows(y + to, x + from, labels + from, table, rows);
-            else
-                isa->blend_rows(y + to, x + from, table, rows);
+            const int64_t to = row * width, from = row / length * x_stride;
+            make_rows(launch, y + to * size, x + from * size,
+                      offsets ? labels + (is_transposed(claim) ? from : to) : NULL, rows);
             row += rows.count;
+        }
+    }
+}
+
+static void band_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
+    const kn_claim *claim = launch->plan->kernel->claim;
+    const kn_isa *isa = launch->plan->isa;
+    const float *x = (const float *)kn_claim_data(launch, X);
+    float *y = (float *)kn_claim_data(launch, claim->input_count);
+    const int64_t x_line = source_length(claim) * width_of(claim), total = line_count(claim);
+    const int64_t y_line = result_length(claim) * width_of(claim);
+    float *x_band = (float *)kn_scratch_of(launch, worker), *y_band = x_band + x_line * BAND_LINES;
+    for (int64_t task; kn_next_task(worker, &task);) {
+        const kn_position_run all = kn_piece(task, launch->plan->task_size, total);
+        for (int64_t line = all.start, end = all.start + all.count; line < end;
+             line += BAND_LINES) {
+            const int64_t lines = KN_MIN(BAND_LINES, end - line);
+            isa->copy_grid(x_band, x + line * x_line,
+                           &(kn_grid){x_line, lines, BAND_LINES, 1, 1, x_line, sizeof *x});
+            make_rows(launch, y_band, x_band, NULL, (kn_position_run){0, result_length(claim)});
+            isa->copy_grid(y + line * y_line, y_band,
+                           &(kn_grid){lines, y_line, y_line, 1, 1, BAND_LINES, sizeof *y});
         }
     }
 }
 
 static void run_taps(kn_cpu_launch *launch) {
     const kn_cpu_kernel *plan = launch->plan;
+    const kn_claim *claim = plan->kernel->claim;
     const kn_tap_table table = make_table(launch);
+    const bool has_bands = is_banded(claim);
     launch->argument = &table;
     kn_launch_job(launch, plan->threads,
-                  kn_ceil_div(row_count(plan->kernel->claim), plan->task_size), tap_tasks);
+                  kn_ceil_div(has_bands ? line_count(claim) : row_count(claim), plan->task_size),
+                  has_bands ? band_tasks : row_tasks);
     launch->argument = NULL;
 }
 
@@ -168,9 +222,20 @@ static bool follows_result(const kn_claim *claim, const kn_claim_tensor *tensor)
     return true;
 }
 
+/* With more channels, it is better to be offered a channels-last copy than to work on bands. */
+static bool is_wide_enough(const kn_claim *claim) {
+    const kn_claim_tensor *x = &claim->tensors[X];
+    if (x->dtype != KN_F32) return width_of(claim) >= KN_MIN_BYTE_POOL_WIDTH;
+    return width_of(claim) >= KN_MIN_POOL_WIDTH ||
+           (is_banded(claim) && x->dims[x->rank - 1] < KN_MIN_POOL_WIDTH);
+}
+
 /* A length of 1 has no stride to tell the order by. */
 static bool accepts_taps(const kn_claim *claim) {
-    if (claim->tensors[X].dtype != KN_F32 || source_length(claim) == 1 ||
+    const kn_dtype dtype = claim->tensors[X].dtype;
+    const bool pools_bytes = (dtype == KN_U8 || dtype == KN_I8) &&
+                             claim->kind == KN_CLAIM_MAX_POOL && !offsets_tensor(claim);
+    if ((dtype != KN_F32 && !pools_bytes) || source_length(claim) == 1 ||
         result_length(claim) == 1 || !follows_result(claim, &claim->tensors[X]))
         return false;
     if (claim->kind == KN_CLAIM_RESAMPLE) {
@@ -178,16 +243,25 @@ static bool accepts_taps(const kn_claim *claim) {
                kn_claim_tensor_is_dense(&claim->tensors[WEIGHTS]);
     }
     const kn_claim_tensor *offsets = &claim->tensors[offsets_tensor(claim)];
-    return width_of(claim) >= KN_MIN_POOL_WIDTH && tap_count(claim) <= MAX_POOL_TAPS &&
+    return is_wide_enough(claim) && tap_count(claim) <= MAX_POOL_TAPS &&
            (!offsets_tensor(claim) || (offsets->dtype == KN_U8 && follows_result(claim, offsets)));
 }
 
 static kn_status plan_taps(kn_cpu_kernel *plan) {
     const kn_claim *claim = plan->kernel->claim;
     const int64_t rows = row_count(claim), length = result_length(claim);
-    const double terms = (double)tap_count(claim) / (double)length * (double)width_of(claim);
+    const double width = (double)width_of(claim),
+                 words = (double)kn_dtype_size(claim->tensors[X].dtype) / 4;
+    const double terms = (double)tap_count(claim) / (double)length * width * words;
     const double cycles = (double)rows * (CYCLES_PER_ROW + terms * CYCLES_PER_TERM);
-    plan->task_size = kn_task_size(rows, cycles, kn_plan_threads(plan, cycles));
+    const int threads = kn_plan_threads(plan, cycles);
+    plan->task_size = kn_task_size(rows, cycles, threads);
+    if (is_banded(claim)) {
+        plan->task_size =
+            BAND_LINES * kn_task_size(kn_ceil_div(line_count(claim), BAND_LINES), cycles, threads);
+        plan->scratch_bytes = (size_t)((source_length(claim) + length) * width_of(claim)) *
+                              BAND_LINES * sizeof(float);
+    }
     plan->shared_bytes = table_bytes(claim, window_count(claim)) +
                          (is_transposed(claim) ? table_bytes(claim, length) : 0);
     plan->run = run_taps;

@@ -96,6 +96,14 @@ INLINE void copy_words(int32_t *to, const int32_t *from, kn_grid grid) {
     }
 }
 
+/* With a constant `times`, the compiler makes shuffles of this. */
+INLINE void repeat_words(int32_t *restrict to, const int32_t *restrict from, int64_t count,
+                         const int times) {
+    for (int64_t i = 0; i < count; i++) {
+        UNROLLED for (int j = 0; j < times; j++) to[i * times + j] = from[i];
+    }
+}
+
 static void copy_grid(void *to, const void *from, const kn_grid *shape) {
     kn_grid grid = *shape;
     if (grid.to_row == 1 && grid.rows > 1 && (grid.to_column != 1 || grid.columns == 1)) {
@@ -104,6 +112,15 @@ static void copy_grid(void *to, const void *from, const kn_grid *shape) {
     if (grid.size == 4 && grid.to_column == 1 && grid.columns >= SHORT_LANES) {
         copy_words(to, from, grid);
         return;
+    }
+    /* Nearest upsampling along the innermost axis. */
+    if (grid.size == 4 && grid.from_column == 0 && grid.from_row == 1 && grid.to_column == 1 &&
+        grid.to_row == grid.columns) {
+        switch (grid.columns) {
+        case 2: repeat_words(to, from, grid.rows, 2); return;
+        case 4: repeat_words(to, from, grid.rows, 4); return;
+        default: break;
+        }
     }
     switch (grid.size) {
     case 1: copy_elements(to, from, grid, 1); break;
@@ -180,13 +197,19 @@ static void list_addresses(int64_t *to, const kn_access *access, int64_t origin,
     kn_walk walk;
     kn_walk_begin(&walk, access, origin, span);
     for (kn_address_grid patch; kn_walk_next(&walk, &patch);) {
-        for (int64_t row = 0; row < patch.rows; row++) {
-            int64_t address = patch.address + row * patch.row_stride;
-            for (int64_t column = 0; column < patch.columns; column++) {
-                *to++ = address;
-                address += patch.column_stride;
-            }
+        /* Short rows go column by column, so that the inner loop is long. */
+        const bool is_short = patch.columns < SHORT_LANES;
+        for (int64_t column = 0; is_short && column < patch.columns; column++) {
+            for (int64_t row = 0; row < patch.rows; row++)
+                to[row * patch.columns + column] =
+                    patch.address + column * patch.column_stride + row * patch.row_stride;
         }
+        for (int64_t row = 0; !is_short && row < patch.rows; row++) {
+            for (int64_t column = 0; column < patch.columns; column++)
+                to[row * patch.columns + column] =
+                    patch.address + row * patch.row_stride + column * patch.column_stride;
+        }
+        to += patch.rows * patch.columns;
     }
 }
 

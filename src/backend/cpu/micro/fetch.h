@@ -72,7 +72,7 @@ static void copy_listed_rows(char *to, const char *from, const int64_t *addresse
     }
 }
 
-/* Takes the span in pieces: whole rows, or the part of one at either end. */
+/* The span may begin and end inside a row. */
 static void gather_rows(const kn_cpu_step *step, kn_cpu_frame *frame) {
     const kn_kernel *kernel = frame->program->kernel;
     const kn_instruction *gather = step->instruction,
@@ -89,19 +89,25 @@ static void gather_rows(const kn_cpu_step *step, kn_cpu_frame *frame) {
     char *to = frame->values[step->result];
     const kn_position_run span = frame->spans[step->level];
     int64_t addresses[KN_TILE];
-    for (int64_t at = span.start, left = span.count; left > 0;) {
-        const int64_t skipped = at % run, columns = KN_MIN(run - skipped, left);
-        const kn_position_run rows = {at / run, columns < run ? 1 : KN_MIN(left / run, KN_TILE)};
-        list_addresses(addresses, &starts,
-                       kn_access_origin(&starts, frame->parameters) + skipped * stride, rows);
+    const int64_t origin = kn_access_origin(&starts, frame->parameters), size = step->size;
+    for (int64_t done = 0; done < span.count; done += KN_TILE) {
+        const int64_t count = KN_MIN(KN_TILE, span.count - done),
+                      skipped = (span.start + done) % run;
+        const kn_position_run rows = {(span.start + done) / run, kn_ceil_div(skipped + count, run)};
+        list_addresses(addresses, &starts, origin, rows);
         add_indices(addresses, &indices, rows, gather->index_limit, gather->index_stride);
+        addresses[0] += skipped * stride;
         for (int64_t i = 0; misses && i < rows.count; i++)
-            kn_prefetch_row(from + addresses[i] * step->size, (size_t)columns * step->size);
-        copy_listed_rows(to, from, addresses, rows.count,
-                         &(kn_grid){1, columns, columns, 1, 0, stride, step->size});
-        to += rows.count * columns * step->size;
-        at += rows.count * columns;
-        left -= rows.count * columns;
+            kn_prefetch_row(from + addresses[i] * size, (size_t)((run - (i ? 0 : skipped)) * size));
+        for (int64_t row = 0, left = count; left > 0;) {
+            const int64_t columns = KN_MIN(row ? run : run - skipped, left);
+            const int64_t whole = columns < run ? 1 : left / run;
+            copy_listed_rows(to, from, addresses + row, whole,
+                             &(kn_grid){1, columns, columns, 1, 0, stride, step->size});
+            to += whole * columns * size;
+            left -= whole * columns;
+            row += whole;
+        }
     }
 }
 
@@ -142,9 +148,16 @@ INLINE void gather_patch(int32_t *to, const int32_t *from, const char *indices,
                          kn_address_grid patch, const kn_instruction *gather, const bool is_long) {
     const int64_t limit = gather->index_limit, stride = gather->index_stride;
     const kn_grid run = {.columns = patch.columns};
-    for (int64_t row = 0; row < patch.rows; row++) {
+    /* Short rows go column by column, so that the inner loop is long. */
+    for (int64_t column = 0; patch.columns < SHORT_LANES && column < patch.columns; column++) {
+        const int32_t *first = from + (patch.address + column * patch.column_stride);
+        for (int64_t row = 0, i = column; row < patch.rows; row++, i += patch.columns)
+            to[i] = first[row * patch.row_stride +
+                          kn_clamp_index(index_at(indices, i, is_long), limit) * stride];
+    }
+    for (int64_t row = 0; patch.columns >= SHORT_LANES && row < patch.rows; row++) {
         const int32_t *first = from + (patch.address + row * patch.row_stride);
-        if (run.columns >= SHORT_LANES && are_equal(indices, run.columns, is_long)) {
+        if (are_equal(indices, run.columns, is_long)) {
             first += kn_clamp_index(index_at(indices, 0, is_long), limit) * stride;
             FOR_EACH_COLUMN(run) {
                 *(short_ints *)(to + column) =

@@ -97,6 +97,7 @@ const kn_isa ISA_TABLE = {
     .pack_strips = pack_strips,
     .blend_rows = blend_rows,
     .max_rows = max_rows,
+    .max_byte_rows = max_byte_rows,
     .route_rows = route_rows,
     .to_points = to_points,
     .from_points = from_points,
