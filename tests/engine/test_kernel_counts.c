@@ -53,6 +53,29 @@ static void rows_and_views_need_no_kernels_of_their_own(void **state) {
     kn_scope_close(scope);
 }
 
+static void messages_along_edges_are_never_stored(void **state) {
+    (void)state;
+    enum { NODES = 50, EDGES = 4000, WIDTH = 24 };
+    static int64_t from[EDGES], to[EDGES];
+    static float x[NODES][WIDTH], sums[NODES][WIDTH], expected[NODES][WIDTH];
+    const kn_tensor nodes = stored_noise(KN_SHAPE(NODES, WIDTH));
+    assert_ok(kn_read_f32(nodes, *x, (size_t)NODES * WIDTH));
+    memcpy(expected, x, sizeof x);
+    for (int64_t i = 0; i < EDGES; i++) {
+        from[i] = i * i % NODES;
+        to[i] = i * 7 % (NODES - 1);
+        for (int j = 0; j < WIDTH; j++) expected[to[i]][j] += x[from[i]][j];
+    }
+    const kn_tensor sources = kn_from_i64(from, KN_SHAPE(EDGES), NULL),
+                    targets = kn_from_i64(to, KN_SHAPE(EDGES), NULL);
+    const kn_scope scope = kn_scope_open();
+    const kn_tensor y =
+        kn_scope_return(scope, kn_index_add(nodes, 0, targets, kn_index_select(nodes, 0, sources)));
+    assert_int_equal(kernels_for(y), 1);
+    assert_ok(kn_read_f32(y, *sums, (size_t)NODES * WIDTH));
+    assert_memory_equal(sums, expected, sizeof sums);
+}
+
 static void the_gradient_of_padding_is_one_slice(void **state) {
     (void)state;
     const kn_step step = kn_step_begin();
@@ -298,6 +321,7 @@ int main(void) {
         cmocka_unit_test(gelu_op_by_op_is_one_kernel_with_one_result),
         cmocka_unit_test(products_take_their_bias_and_activation),
         cmocka_unit_test(rows_and_views_need_no_kernels_of_their_own),
+        cpu_test(messages_along_edges_are_never_stored),
         cmocka_unit_test(the_gradient_of_padding_is_one_slice),
         cmocka_unit_test(a_value_is_stored_when_a_second_submission_needs_it),
         cmocka_unit_test(backward_after_a_read_uses_what_the_read_stored),
