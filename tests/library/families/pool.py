@@ -74,7 +74,9 @@ def fixed():
     steps = torch.arange(16 * 5 * 4).reshape(1, 16, 5, 4) * 37
     yield max_pool((steps % 256).to(torch.uint8), [3, 3], [2, 2], [1, 1])
     yield max_pool((steps % 100 - 128).to(torch.int8), [3, 2], [1, 2], [1, 1])
-    yield max_pool((steps[:, :1] % 3 - 128).to(torch.int8), [3, 3], [2, 2], [1, 1], form="_with_indices")
+    yield max_pool(
+        (steps[:, :1] % 3 - 128).to(torch.int8), [3, 3], [2, 2], [1, 1], form="_with_indices"
+    )
     yield max_pool((steps.reshape(1, 16, 20) % 9 - 128).to(torch.int8), [17], [9], [8])
     yield max_pool(pattern(3, 1, 2), [3], [1], [0], make=refused)
     yield max_pool(pattern(3, 1, 8), [3], [1], [2], make=refused)

@@ -6,14 +6,14 @@
 #include "backend/cpu/micro/softmax.h"
 #include "base/shuffle.h"
 
+#define EVERY_OTHER_4(i) (i), (i) + 2, (i) + 4, (i) + 6
+#define EVERY_OTHER_8(i) EVERY_OTHER_4(i), EVERY_OTHER_4((i) + 8)
 #if LANES == 16
-#define EVERY_OTHER(i)                                                                             \
-    i, i + 2, i + 4, i + 6, i + 8, i + 10, i + 12, i + 14, i + 16, i + 18, i + 20, i + 22, i + 24, \
-        i + 26, i + 28, i + 30
+#define EVERY_OTHER(i) EVERY_OTHER_8(i), EVERY_OTHER_8((i) + 16)
 #elif LANES == 8
-#define EVERY_OTHER(i) i, i + 2, i + 4, i + 6, i + 8, i + 10, i + 12, i + 14
+#define EVERY_OTHER EVERY_OTHER_8
 #else
-#define EVERY_OTHER(i) i, i + 2, i + 4, i + 6
+#define EVERY_OTHER EVERY_OTHER_4
 #endif
 
 /* Lane i is the sum of the lanes of vectors[i]. */

@@ -10,11 +10,11 @@
 
 /* Moves `i` along a row of `lanes` or more. A last piece that is not whole overlaps the one before.
  */
-#define FOR_EACH_PIECE(i, width, lanes)                                                            \
+#define FOR_EACH_PIECE(width, lanes)                                                               \
     for (int64_t next = 0, i = 0; next < (width);                                                  \
          next += (lanes), i = KN_MIN(next, (width) - (lanes)))
 
-#define LANES_OF(piece, element) ((int64_t)(sizeof(piece) / sizeof(element)))
+#define FLOATS_IN(piece) ((int64_t)(sizeof(piece) / sizeof(float)))
 
 static inline const kn_tap *taps_of(const kn_tap_table *table, int64_t row) {
     return table->taps + table->starts[row];
@@ -30,7 +30,7 @@ static inline const kn_tap *taps_of(const kn_tap_table *table, int64_t row) {
             rows[k] = x + taps[k].offset;                                                          \
             weights[k] = taps[k].weight;                                                           \
         }                                                                                          \
-        FOR_EACH_PIECE(i, width, LANES_OF(piece, float)) {                                         \
+        FOR_EACH_PIECE(width, FLOATS_IN(piece)) {                                                  \
             piece sum = weights[0] * *(const piece *)(rows[0] + i);                                \
             UNROLLED for (int k = 1; k < held; k++) sum +=                                         \
                 weights[k] * *(const piece *)(rows[k] + i);                                        \
@@ -82,7 +82,7 @@ INLINE void store_labels(uint8_t *to, ints labels) {
 #define DEFINE_MAX(name, piece, mask, choose, store)                                               \
     INLINE void name(float *y, uint8_t *labels, const float *x, const kn_tap *first,               \
                      const kn_tap *end, int64_t width) {                                           \
-        FOR_EACH_PIECE(i, width, LANES_OF(piece, float)) {                                         \
+        FOR_EACH_PIECE(width, FLOATS_IN(piece)) {                                                  \
             piece largest = (piece){0} - INFINITY;                                                 \
             if (first < end) largest = *(const piece *)(x + first->offset + i);                    \
             mask label = (mask){0} + (first < end ? first->label : UINT8_MAX);                     \
@@ -103,7 +103,7 @@ DEFINE_MAX(max_short_vectors, short_floats, short_ints, pick_short, store_short_
 /* Without labels, NaNs can be gathered on the side, and the chain of maxima is short. */
 INLINE void largest_vectors(float *y, const float *x, const kn_tap *first, const kn_tap *end,
                             int64_t width) {
-    FOR_EACH_PIECE(i, width, LANES) {
+    FOR_EACH_PIECE(width, LANES) {
         floats largest = splat(-INFINITY);
         ints nans = {0};
         for (const kn_tap *tap = first; tap < end; tap++) {
@@ -135,7 +135,7 @@ static void max_rows(float *y, uint8_t *labels, const float *x, const kn_tap_tab
     INLINE void name(int8_t *y, const int8_t *x, const kn_tap *first, const kn_tap *end,           \
                      int64_t width, int8_t flip) {                                                 \
         typedef int8_t piece VECTOR_OF(lanes);                                                     \
-        FOR_EACH_PIECE(i, width, lanes) {                                                          \
+        FOR_EACH_PIECE(width, lanes) {                                                             \
             piece largest = (piece){0} + INT8_MIN;                                                 \
             for (const kn_tap *tap = first; tap < end; tap++) {                                    \
                 const piece value = *(const piece *)(x + tap->offset + i) ^ flip;                  \
@@ -164,7 +164,7 @@ static void max_byte_rows(int8_t *y, const int8_t *x, bool is_signed, const kn_t
 #define DEFINE_ROUTE(name, piece, mask, load)                                                      \
     INLINE void name(float *y, const float *x, const uint8_t *labels, const kn_tap *first,         \
                      const kn_tap *end, int64_t width) {                                           \
-        FOR_EACH_PIECE(i, width, LANES_OF(piece, float)) {                                         \
+        FOR_EACH_PIECE(width, FLOATS_IN(piece)) {                                                  \
             piece sum = {0};                                                                       \
             for (const kn_tap *tap = first; tap < end; tap++) {                                    \
                 const mask matches = load(labels + tap->offset + i) == tap->label;                 \
