@@ -77,13 +77,16 @@ static void check_scatter(const test_kernel *test, const void *context) {
         assert_close(value_at(test, test->kernel.scatter.destination_buffer, i), expected[i], 0);
 }
 
-/* Some are out of range, and sometimes most are the same. */
+/* Some are out of range, and sometimes most are the same, or rise. */
 static int add_indices(test_kernel *test, int64_t count, int64_t limit) {
     const kn_dtype dtype = (kn_dtype)ONE_OF(KN_I32, KN_I64);
     const int buffer = add_buffer(test, dtype, count);
-    const bool clusters = ONE_OF(false, false, true);
+    enum { UNIFORM, CLUSTERED, RISING };
+    const int64_t kind = ONE_OF(UNIFORM, CLUSTERED, RISING);
     for (int64_t i = 0; i < count; i++) {
-        const int64_t index = clusters && i % 8 ? limit / 2 : random_between(-1, limit);
+        const int64_t usual = kind == RISING ? i * limit / count : limit / 2;
+        const int64_t index =
+            kind != UNIFORM && random_between(0, 40) ? usual : random_between(-1, limit);
         kn_convert((char *)test->data[buffer] + (size_t)i * kn_dtype_size(dtype), dtype, &index,
                    KN_I64, 1);
     }

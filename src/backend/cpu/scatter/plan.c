@@ -28,7 +28,7 @@ static void scatter_runs(kn_scatter_work *work, kn_position_run runs, kn_positio
     const int64_t most = is_staged ? KN_MIN(STAGED_ELEMENTS / width, KN_TILE) : KN_TILE;
     for (int64_t done = 0; done < runs.count; done += most) {
         const kn_position_run some = {runs.start + done, KN_MIN(most, runs.count - done)};
-        kn_find_places(work, scratch->places, some);
+        kn_find_places(work->launch, scratch->places, some);
         for (int64_t i = 0; i * width < columns.count; i++) {
             kn_position_run piece = kn_piece(i, width, columns.count);
             piece.start += columns.start;

@@ -16,10 +16,9 @@ typedef enum kn_source_kind {
     KN_SOURCE_COMPUTED
 } kn_source_kind;
 
-/* A round takes `chunks` chunks of `chunk_runs` runs. A bucket has 1 << shift places. */
+/* A round takes `chunks` chunks of `chunk_runs` runs. The whole destination has `buckets`. */
 typedef struct kn_partition {
     int64_t chunks, chunk_runs, buckets;
-    int shift;
     size_t chunk_bytes, scratch_bytes;
 } kn_partition;
 
@@ -66,7 +65,7 @@ kn_status kn_plan_sources(kn_cpu_kernel *cpu);
 
 void kn_scatter_begin(kn_scatter_work *work, const kn_cpu_launch *launch, const kn_worker *worker);
 
-void kn_find_places(const kn_scatter_work *work, int64_t *places, kn_position_run runs);
+void kn_find_places(const kn_cpu_launch *launch, int64_t *places, kn_position_run runs);
 
 /* Returns a batch's values, and lists its offsets. `staging` has room for these elements. */
 const char *kn_find_sources(kn_scatter_work *work, int64_t *offsets, char *staging,

@@ -127,12 +127,12 @@ void kn_copy_base(const kn_scatter_work *work, kn_position_run span) {
         launch->buffers[shape->destination_buffer] + (size_t)span.start * base.size, &base, span);
 }
 
-void kn_find_places(const kn_scatter_work *work, int64_t *places, kn_position_run runs) {
-    const kn_cpu_kernel *cpu = work->launch->plan;
+void kn_find_places(const kn_cpu_launch *launch, int64_t *places, kn_position_run runs) {
+    const kn_cpu_kernel *cpu = launch->plan;
     const kn_scatter_shape *shape = &cpu->kernel->scatter;
-    const kn_cpu_view index = view_of(work->launch, shape->index_buffer, &work->plan->index);
-    cpu->isa->list_addresses(places, &work->plan->lanes, 0, runs);
-    cpu->isa->add_indices(places, &index, runs, shape->extent, shape->inner / work->plan->run);
+    const kn_cpu_view index = view_of(launch, shape->index_buffer, &cpu->scatter->index);
+    cpu->isa->list_addresses(places, &cpu->scatter->lanes, 0, runs);
+    cpu->isa->add_indices(places, &index, runs, shape->extent, shape->inner / cpu->scatter->run);
 }
 
 static void stage(kn_scatter_work *work, char *to, kn_position_run span) {
