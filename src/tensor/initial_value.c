@@ -4,6 +4,7 @@
 
 #include "base/settings.h"
 #include "graph/recipe.h"
+#include "runtime/memory_block.h"
 #include "tensor/call.h"
 #include "tensor/submit.h"
 #include "tensor/variable_use.h"

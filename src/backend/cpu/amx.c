@@ -102,9 +102,9 @@ static void release(void) {
     .strip = 2 * SIDE, .deepest_block = 512, .block_words = 262144, .enable = kn_enable_amx,       \
     .begin = configure, .end = release
 
-const kn_gemm kn_amx_bf16 = {
+const kn_gemm_config kn_amx_bf16 = {
     .kind = KN_GEMM_BF16, .a = KN_AS_BF16, .b = KN_AS_BF16, .multiply = multiply_bf16, AMX};
-const kn_gemm kn_amx_int8 = {
+const kn_gemm_config kn_amx_int8 = {
     .kind = KN_GEMM_INT8, .a = KN_AS_U8, .b = KN_AS_I8, .multiply = multiply_int8, AMX};
 
 #endif

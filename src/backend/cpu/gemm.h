@@ -125,7 +125,7 @@ typedef enum kn_gemm_kind {
     KN_GEMM_QUANTIZED /* integers with a scale for each group, and f32 sums */
 } kn_gemm_kind;
 
-typedef struct kn_gemm {
+typedef struct kn_gemm_config {
     kn_gemm_kind kind;
     unsigned features;
     kn_encoding a, b; /* as `multiply` reads them */
@@ -141,8 +141,8 @@ typedef struct kn_gemm {
     /* Optional: whether the system lets it run, and what a thread calls around its tasks. */
     bool (*enable)(void);
     void (*begin)(void), (*end)(void);
-} kn_gemm;
+} kn_gemm_config;
 
-extern const kn_gemm kn_amx_bf16, kn_amx_int8;
+extern const kn_gemm_config kn_amx_bf16, kn_amx_int8;
 
 #endif

@@ -212,7 +212,7 @@ struct kn_isa {
     void (*multiply_narrow)(const kn_product_block *block);
     /* By the stride less 1, and by the taps of a line; NULL for most. */
     kn_depthwise_function *depthwise[2][KN_MAX_SLIDING_TAPS + 1];
-    const kn_gemm *const *gemms;                                      /* NULL after the last */
+    const kn_gemm_config *const *gemms;                               /* NULL after the last */
     kn_recode_function *recode[KN_ENCODING_COUNT][KN_ENCODING_COUNT]; /* to, from */
     void (*interleave)(const kn_interleaving *interleaving);
     void (*add_integer_terms)(const kn_integer_terms *terms);

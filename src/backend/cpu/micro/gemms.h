@@ -5,13 +5,13 @@
 #include "backend/cpu/micro/multiply.h"
 
 #define GEMM(name, gemm_kind, needs, left, right, vectors_a_cycle)                                 \
-    static const kn_gemm name##_gemm = {.kind = (gemm_kind),                                       \
-                                        .features = (needs),                                       \
-                                        .a = (left),                                               \
-                                        .b = (right),                                              \
-                                        .multiply = name##_multiply,                               \
-                                        .panel_vectors = PANEL_VECTORS,                            \
-                                        .speed = (vectors_a_cycle)};
+    static const kn_gemm_config name##_gemm = {.kind = (gemm_kind),                                \
+                                               .features = (needs),                                \
+                                               .a = (left),                                        \
+                                               .b = (right),                                       \
+                                               .multiply = name##_multiply,                        \
+                                               .panel_vectors = PANEL_VECTORS,                     \
+                                               .speed = (vectors_a_cycle)};
 
 GEMM(f32, KN_GEMM_F32, 0, KN_AS_F32, KN_AS_F32, 2)
 MULTIPLY(pairs, multiply_tile, DOT_PAIRS)
@@ -72,20 +72,21 @@ INLINE void multiply_squares(const kn_product_block *block, int64_t row, int64_t
 }
 
 MULTIPLY(squares, multiply_squares, DOT_BYTES)
-static const kn_gemm squares_gemm = {.kind = KN_GEMM_INT8,
-                                     .features = KN_HAS_MATRIX_UNIT,
-                                     .a = KN_AS_U8,
-                                     .b = KN_AS_I8,
-                                     .multiply = squares_multiply,
-                                     .panel_vectors = PANEL_VECTORS,
-                                     .speed = 3,
-                                     .depth_unit = 2};
+static const kn_gemm_config squares_gemm = {.kind = KN_GEMM_INT8,
+                                            .features = KN_HAS_MATRIX_UNIT,
+                                            .a = KN_AS_U8,
+                                            .b = KN_AS_I8,
+                                            .multiply = squares_multiply,
+                                            .panel_vectors = PANEL_VECTORS,
+                                            .speed = 3,
+                                            .depth_unit = 2};
 #define OPTIONAL_GEMMS &squares_gemm, &bytes_gemm,
 
 #else
 #define OPTIONAL_GEMMS
 #endif
 
-static const kn_gemm *const gemms[] = {OPTIONAL_GEMMS & f32_gemm, &pairs_gemm, &groups_gemm, NULL};
+static const kn_gemm_config *const gemms[] = {OPTIONAL_GEMMS & f32_gemm, &pairs_gemm, &groups_gemm,
+                                              NULL};
 
 #endif

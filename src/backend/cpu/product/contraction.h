@@ -40,7 +40,7 @@ struct kn_contraction {
 
     /* The rest is set by kn_contraction_plan. Only `gemm`, `splits`, `depth_block`, `uses_dots` and
      * `is_narrow` affect the order of a sum, and none depends on the threads. */
-    const kn_gemm *gemm; /* NULL if both operands are f32, or f64 */
+    const kn_gemm_config *gemm; /* NULL if both operands are f32, or f64 */
     int64_t splits, split_depth, depth_block;
     int64_t row_block, column_block;
     int threads, strip, panel; /* the columns of a panel */
@@ -60,7 +60,7 @@ void kn_contraction_clear(kn_contraction *contraction);
 
 /* Of the kernel's buffers `a` and `b`. */
 void kn_set_encodings(kn_contraction *contraction, const kn_kernel *kernel, int a, int b);
-const kn_gemm *kn_choose_gemm(const kn_contraction *contraction, const kn_cpu_kernel *plan);
+const kn_gemm_config *kn_choose_gemm(const kn_contraction *contraction, const kn_cpu_kernel *plan);
 
 /* Of operand 0 or 1, and its column `index`. */
 int32_t kn_zero_point(const kn_kernel *kernel, char *const *buffers, int side, int64_t index);
@@ -94,7 +94,7 @@ static inline kn_position_run kn_group_run(const kn_contraction *contraction, in
 
 /* So much of the depth, as it is packed. */
 static inline int64_t kn_packed_words(const kn_contraction *contraction, int64_t depth) {
-    const kn_gemm *gemm = contraction->gemm;
+    const kn_gemm_config *gemm = contraction->gemm;
     if (!gemm) return depth;
     const int64_t unit = KN_MAX(gemm->depth_unit, 1);
     return kn_ceil_div(depth, unit * kn_elements_in_word(gemm->b)) * unit;

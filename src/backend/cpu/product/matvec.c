@@ -80,7 +80,7 @@ bool kn_suits_matvec(const kn_cpu_kernel *plan) {
         return false;
     kn_contraction c;
     describe(&c, plan->kernel);
-    const kn_gemm *gemm = shape.m > MAX_ROWS ? kn_choose_gemm(&c, plan) : NULL;
+    const kn_gemm_config *gemm = shape.m > MAX_ROWS ? kn_choose_gemm(&c, plan) : NULL;
     const bool would_widen = gemm && gemm->kind == KN_GEMM_F32 && c.b_encoding != KN_AS_F32;
     return (shape.m <= MAX_ROWS || would_widen) && micro_kernel(&c, plan);
 }

@@ -18,15 +18,15 @@ void kn_set_encodings(kn_contraction *c, const kn_kernel *kernel, int a, int b) 
     c->b_encoding = !bits ? encoding_of(kernel->buffers[b].dtype) : bits == 8 ? KN_AS_I8 : KN_AS_I4;
 }
 
-const kn_gemm *kn_choose_gemm(const kn_contraction *c, const kn_cpu_kernel *plan) {
+const kn_gemm_config *kn_choose_gemm(const kn_contraction *c, const kn_cpu_kernel *plan) {
     const kn_encoding a = c->a_encoding, b = c->b_encoding;
     if (a == b && (a == KN_AS_F32 || a == KN_AS_F64)) return NULL;
     const kn_gemm_kind kind = a == KN_AS_I16                   ? KN_GEMM_QUANTIZED
                               : a == KN_AS_U8 || a == KN_AS_I8 ? KN_GEMM_INT8
                               : a == KN_AS_BF16 && b == a      ? KN_GEMM_BF16
                                                                : KN_GEMM_F32;
-    const kn_gemm *widening = NULL;
-    for (const kn_gemm *const *gemm = plan->isa->gemms; *gemm; gemm++) {
+    const kn_gemm_config *widening = NULL;
+    for (const kn_gemm_config *const *gemm = plan->isa->gemms; *gemm; gemm++) {
         if ((*gemm)->kind == KN_GEMM_F32) widening = *gemm;
         if ((*gemm)->kind != kind || (*gemm)->features & ~plan->features) continue;
         if (!(*gemm)->enable || (*gemm)->enable()) return *gemm;
