@@ -7,22 +7,27 @@ from typing import Any
 import numpy as np
 
 FRAME = 2048
+BANDS = 16
 
 
-def spectra(audio: Any) -> Any:
-    """A vocoder sums phases over a whole utterance, so rounding shifts its waves."""
+def band_levels(audio: Any) -> Any:
+    """log10 of the typical energy in each of some bands of frequencies."""
     samples = audio.ravel()
     frames = samples[: samples.size // FRAME * FRAME].reshape(-1, FRAME)
-    return np.abs(np.fft.rfft(frames * np.hanning(FRAME)))
+    energy = np.abs(np.fft.rfft(frames * np.hanning(FRAME)))[:, 1:] ** 2
+    return np.log10(energy.reshape(len(frames), BANDS, -1).sum(2)).mean(0)
 
 
 def error_of(ours: Any, theirs: Any, compared: str) -> float:
-    if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
+    """Sounds are compared by their lengths and their bands' levels, where 1 is 10 dB."""
+    if compared == "sounds":
+        levels = np.abs(band_levels(ours) - band_levels(theirs)).mean()
+        error = float(levels + abs(math.log(ours.size / theirs.size)))
+    elif (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype):
+        ours, theirs = ours.astype(float), theirs.astype(float)
+        error = float(np.linalg.norm(ours - theirs) / (np.linalg.norm(theirs) or 1))
+    else:
         return math.inf
-    if compared == "spectra":
-        ours, theirs = spectra(ours), spectra(theirs)
-    ours, theirs = ours.astype(float), theirs.astype(float)
-    error = float(np.linalg.norm(ours - theirs) / (np.linalg.norm(theirs) or 1))
     return error if math.isfinite(error) else math.inf
 
 

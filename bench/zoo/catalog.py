@@ -10,17 +10,22 @@ from pathlib import Path
 
 import feeds
 import numpy as np
-from feeds import Feeder
+from feeds import SMOLLM2, Feeder
 from published import Maker, from_hub, from_wheel
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX"
-SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 VOICES = "rhasspy/piper-voices"
 
 # For each precision, the largest error of an output, relative to its norm. Where activations are
-# rounded, a last bit can move one to the next step, and later layers amplify that.
-TOLERANCES = {"f32": 1e-3, "f16": 1e-2, "int4": 1e-3, "int8": 0.1}
+# rounded, a last bit can move one to the next step, and later layers amplify that: with its graph
+# optimizations turned off, ONNX Runtime differs from itself by 0.06 on a static int8 model, and by
+# up to 0.24 on a dynamic one.
+TOLERANCES = {"f32": 1e-3, "f16": 1e-2, "int4": 1e-3, "int8": 0.1, "dynamic int8": 0.4}
+
+# Kokoro feeds the phases of silent frequencies, which are rounding noise, to its vocoder. So its
+# waves differ even between two settings of ONNX Runtime, and only its sound can be compared.
+SOUND_TOLERANCE = 0.75
 
 
 @dataclass(frozen=True)
@@ -30,11 +35,11 @@ class Model:
     origin: str
     precision: str = "f32"
     source: str | None = None  # the model that it is made from
-    compared: str = "values"  # or "spectra"
+    compared: str = "values"  # or "sounds"
 
     @property
     def tolerance(self) -> float:
-        return TOLERANCES[self.precision]
+        return SOUND_TOLERANCE if self.compared == "sounds" else TOLERANCES[self.precision]
 
 
 def exported(function: str, feeder: Feeder, *arguments: str, traced: Feeder | None = None) -> Model:
@@ -85,7 +90,7 @@ def voice(path: str) -> Model:
 
 
 def kokoro(file: str, precision: str) -> Model:
-    return published(from_hub(KOKORO, file), feeds.kokoro, precision, "spectra")
+    return published(from_hub(KOKORO, file), feeds.kokoro, precision, "sounds")
 
 
 def ocr(file: str, height: int, width: int, growth: int) -> Model:
@@ -98,13 +103,14 @@ photo, fixed_photo, scene = (
     feeds.pictures(224, 224),
     feeds.pictures(320, 320, 16),
 )
-sentence, next_token, prompt = feeds.tokens(128), feeds.smollm2(1, 128), feeds.smollm2(64, 0)
+sentence = feeds.tokens("sentence-transformers/all-MiniLM-L6-v2", 128)
+next_token, prompt = feeds.smollm2(1, 128), feeds.smollm2(64, 0)
 
 MODELS = {
     "piper-medium": voice("en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
     "piper-high": voice("en/en_GB/cori/high/en_GB-cori-high.onnx"),
     "kokoro": kokoro("onnx/model.onnx", "f32"),
-    "kokoro-int8": kokoro("onnx/model_quantized.onnx", "int8"),
+    "kokoro-int8": kokoro("onnx/model_quantized.onnx", "dynamic int8"),
     "silero-vad": published(
         from_wheel("silero-vad==6.3", "silero_vad/data/silero_vad.onnx"), feeds.silero
     ),
@@ -112,7 +118,9 @@ MODELS = {
     "ocr-classify": ocr("ch_ppocr_mobile_v2.0_cls_infer.onnx", 48, 192, 16),
     "ocr-recognize": ocr("ch_PP-OCRv4_rec_infer.onnx", 48, 320, 24),
     "minilm": published(from_hub(MINILM, "onnx/model.onnx"), sentence),
-    "minilm-int8": published(from_hub(MINILM, "onnx/model_quantized.onnx"), sentence, "int8"),
+    "minilm-int8": published(
+        from_hub(MINILM, "onnx/model_quantized.onnx"), sentence, "dynamic int8"
+    ),
     "resnet18": exported("timm_model", photo, "resnet18.a1_in1k"),
     "resnet50": exported("timm_model", photo, "resnet50.a1_in1k"),
     "mobilenetv3": exported("torchvision_model", photo, "mobilenet_v3_large"),
@@ -149,18 +157,24 @@ MODELS = {
         "logits",
     ),
     "distilbert": exported("text_encoder", sentence, "distilbert/distilbert-base-uncased"),
-    "t5-encoder": exported("text_encoder", sentence, "google-t5/t5-small", "T5EncoderModel"),
-    "gpt2": exported("text_decoder", feeds.tokens(64), "distilbert/distilgpt2"),
+    "t5-encoder": exported(
+        "text_encoder",
+        feeds.tokens("google-t5/t5-small", 128),
+        "google-t5/t5-small",
+        "T5EncoderModel",
+    ),
+    "gpt2": exported(
+        "text_decoder", feeds.tokens("distilbert/distilgpt2", 64), "distilbert/distilgpt2"
+    ),
     "llama-decode": exported("CachedDecoder", next_token, SMOLLM2, traced=feeds.smollm2(4, 8)),
     "llama-gqa-decode": built("fp32", next_token),
     "llama-gqa-int4-decode": built("int4", next_token),
 }
 MODELS |= {
     "minilm-optimized": variant("minilm", "optimized", "f32"),
-    "minilm-f16": variant("minilm", "half_precision", "f16"),
     "minilm-int4": variant("minilm", "int4", "int4"),
     "minilm-qdq-int4": variant("minilm", "qdq_int4", "int8"),
-    "llama-int8-decode": variant("llama-decode", "dynamic_int8", "int8"),
+    "llama-int8-decode": variant("llama-decode", "dynamic_int8", "dynamic int8"),
     "llama-int4-decode": variant("llama-decode", "symmetric_int4", "int4"),
     "resnet18-qdq": variant("resnet18", "qdq_int8", "int8"),
     "mobilenetv3-qdq": variant("mobilenetv3", "qdq_int8", "int8"),
@@ -168,7 +182,8 @@ MODELS |= {
     "mobilenetv3-qoperator": variant("mobilenetv3", "qoperator_int8", "int8"),
 }
 MODELS |= {
-    "minilm-optimized-int8": variant("minilm-optimized", "optimized_int8", "int8"),
+    "minilm-f16": variant("minilm-optimized", "half_precision", "f16"),
+    "minilm-optimized-int8": variant("minilm-optimized", "optimized_int8", "dynamic int8"),
     "llama-prefill": fed_otherwise("llama-decode", prompt),
     "llama-int8-prefill": fed_otherwise("llama-int8-decode", prompt),
     "llama-gqa-int4-prefill": fed_otherwise("llama-gqa-int4-decode", prompt),

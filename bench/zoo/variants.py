@@ -12,6 +12,7 @@ from feeds import Feed, Feeder
 from onnxruntime import quantization
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from onnxruntime.transformers import optimizer
+from onnxruntime.transformers.onnx_model import OnnxModel
 
 CALIBRATION_FEEDS = 8
 
@@ -46,7 +47,9 @@ def qoperator_int8(source: Path, path: Path, feeder: Feeder) -> None:
 
 
 def int4(source: Path, path: Path, _: Feeder, **options: Any) -> None:
-    quantizer = MatMulNBitsQuantizer(onnx.load(source), block_size=32, **options)
+    """The quantizer would claim the first opset that has int4, without converting to it."""
+    model = onnx.version_converter.convert_version(onnx.load(source), 21)
+    quantizer = MatMulNBitsQuantizer(model, block_size=32, **options)
     quantizer.process()
     quantizer.model.save_model_to_file(str(path))
 
@@ -70,7 +73,7 @@ def optimized_int8(source: Path, path: Path, _: Feeder) -> None:
 
 
 def half_precision(source: Path, path: Path, _: Feeder) -> None:
-    model = optimizer.optimize_model(str(source), "bert", opt_level=1, only_onnxruntime=True)
+    model = OnnxModel(onnx.load(source))
     model.convert_float_to_float16(keep_io_types=True)
     model.save_model_to_file(str(path))
 
