@@ -33,6 +33,10 @@ static void print_total(size_t tensors, uint64_t values, uint64_t bytes) {
            tensors == 1 ? "" : "s", values, bytes);
 }
 
+static void print_entry(size_t index, const char *key, const char *value) {
+    printf("%s  %s: %s\n", index ? "" : "Metadata:\n", show(key).text, show(value).text);
+}
+
 static void print_weights(const kn_weights *weights) {
     const size_t count = kn_weights_count(weights);
     int column = 0;
@@ -51,8 +55,7 @@ static void print_weights(const kn_weights *weights) {
     print_total(count, values, bytes);
     const char *key;
     for (size_t i = 0; (key = kn_weights_metadata_key(weights, i)); i++)
-        printf("%s  %s: %s\n", i ? "" : "Metadata:\n", show(key).text,
-               show(kn_weights_metadata(weights, key)).text);
+        print_entry(i, key, kn_weights_metadata(weights, key));
 }
 
 static void print_ports(const char *title, const kn_onnx_port *ports, size_t count) {
@@ -65,9 +68,25 @@ static void print_ports(const char *title, const kn_onnx_port *ports, size_t cou
     }
 }
 
+static void print_text(const char *title, const char *text) {
+    if (*text) printf("%s: %s\n", title, show(text).text);
+}
+
+static void print_origin(const kn_onnx_info *info) {
+    print_text("Producer version", info->producer_version);
+    if (info->ir_version) printf("IR version: %" PRId64 "\n", info->ir_version);
+    if (info->model_version) printf("Model version: %" PRId64 "\n", info->model_version);
+    print_text("Domain", info->domain);
+    print_text("Graph", info->graph_name);
+    print_text("Description", info->doc_string);
+    for (size_t i = 0; i < info->metadata_count; i++)
+        print_entry(i, info->metadata[i].key, info->metadata[i].value);
+}
+
 static void print_model(const kn_onnx_info *info) {
     printf("ONNX model, opset %d%s%s\n", info->opset, *info->producer ? ", from " : "",
            info->producer);
+    print_origin(info);
     print_ports("Inputs", info->inputs, info->input_count);
     print_ports("Outputs", info->outputs, info->output_count);
     puts("Operators:");
@@ -95,6 +114,15 @@ static json_t *append(json_t *array, json_t *item) {
     return NULL;
 }
 
+static json_t *with_entry(json_t *object, const char *key, const char *value) {
+    json_t *name = text_json(key);
+    const int code = json_object_set_new(object, json_string_value(name), text_json(value));
+    json_decref(name);
+    if (code == 0) return object;
+    json_decref(object);
+    return NULL;
+}
+
 static json_t *tensor_json(const char *name, kn_dtype dtype, kn_shape shape) {
     json_t *sizes = shape.rank < 0 ? json_null() : json_array();
     for (int axis = 0; axis < shape.rank; axis++)
@@ -110,12 +138,8 @@ static json_t *weights_json(const kn_weights *weights) {
         tensors = append(tensors, tensor_json(info.name, info.dtype, info.shape));
     }
     const char *key;
-    for (size_t i = 0; metadata && (key = kn_weights_metadata_key(weights, i)); i++) {
-        if (json_object_set_new(metadata, key, json_string(kn_weights_metadata(weights, key))) == 0)
-            continue;
-        json_decref(metadata);
-        metadata = NULL;
-    }
+    for (size_t i = 0; (key = kn_weights_metadata_key(weights, i)); i++)
+        metadata = with_entry(metadata, key, kn_weights_metadata(weights, key));
     return json_pack("{so so}", "tensors", tensors, "metadata", metadata);
 }
 
@@ -134,8 +158,15 @@ static json_t *model_json(const kn_onnx_info *info) {
                            json_pack("{so sI sb}", "name", text_json(usage->name), "count",
                                      (json_int_t)usage->count, "supported", usage->is_supported));
     }
-    return json_pack("{si so so so so so}", "opset", info->opset, "producer",
-                     text_json(info->producer), "inputs",
+    json_t *metadata = json_object();
+    for (size_t i = 0; i < info->metadata_count; i++)
+        metadata = with_entry(metadata, info->metadata[i].key, info->metadata[i].value);
+    return json_pack("{si so so sI sI so so so so so so so so}", "opset", info->opset, "producer",
+                     text_json(info->producer), "producer_version",
+                     text_json(info->producer_version), "ir_version", (json_int_t)info->ir_version,
+                     "model_version", (json_int_t)info->model_version, "domain",
+                     text_json(info->domain), "graph_name", text_json(info->graph_name),
+                     "doc_string", text_json(info->doc_string), "metadata", metadata, "inputs",
                      ports_json(info->inputs, info->input_count), "outputs",
                      ports_json(info->outputs, info->output_count), "operators", operators,
                      "tensors", ports_json(info->initializers, info->initializer_count));

@@ -44,6 +44,12 @@ typedef struct kn_onnx_usage {
     bool is_supported;
 } kn_onnx_usage;
 
+/** An entry of a model's metadata_props, such as a voice's sample rate or an OCR model's alphabet.
+ *  Both strings are as in the file, so they may hold control characters. */
+typedef struct kn_onnx_property {
+    const char *key, *value;
+} kn_onnx_property;
+
 /** What a model file holds. An input that has an initialiser counts only as the latter. */
 typedef struct kn_onnx_info {
     const char *producer; /**< Safe to print; may be empty. */
@@ -52,6 +58,11 @@ typedef struct kn_onnx_info {
     size_t input_count, output_count, initializer_count;
     const kn_onnx_usage *operators; /**< In the order of their first use. */
     size_t operator_count;
+    /** As in the file, so they may be empty or hold control characters: see kn_escape_name. */
+    const char *producer_version, *domain, *doc_string, *graph_name;
+    int64_t model_version, ir_version; /**< 0 if the file does not say. */
+    const kn_onnx_property *metadata;  /**< In the file's order. */
+    size_t metadata_count;
 } kn_onnx_info;
 
 /** Checks a file and describes it without reading its weights, also if it needs operators that Kiln
@@ -64,6 +75,10 @@ KN_API void kn_onnx_info_free(kn_onnx_info *info);
 /** The description of a loaded model, which owns it. NULL, with the error set, for any other
  *  module. */
 KN_API const kn_onnx_info *kn_onnx_info_of(const kn_module *model);
+
+/** The value of the last entry of the metadata that has this key. It lives as long as `info`. NULL
+ *  if there is none, or if an argument is NULL. */
+KN_API const char *kn_onnx_metadata(const kn_onnx_info *info, const char *key);
 
 KN_END_DECLS
 

@@ -5,6 +5,8 @@
 #include "base/error.h"
 #include "kernel/buffer.h"
 
+#include <kiln/tensor.h>
+
 /* Shape, type, device, `tree` and the plain bools never change once another thread can see the
  * cell. The fields from `buffer` on are guarded by kn_cells_lock. */
 typedef struct kn_cell {
@@ -20,6 +22,9 @@ typedef struct kn_cell {
     uint64_t tree;   /* of a module's variable: the root's number; else 0 */
     atomic_bool has_optimizer;
     bool is_optional; /* a file of weights need not have it */
+    /* If not NULL: its value, from a weight that an earlier release saved in another shape; absent
+     * for any other tensor. */
+    kn_tensor (*upgrade)(kn_tensor saved);
 
     kn_buffer
         *buffer; /* NULL while the value is pending in the step that kept it, or if it failed */

@@ -37,6 +37,9 @@ typedef struct kn_onnx_value {
     kn_dtype dtype;
     int packed_bits; /* 4 or 2 for an initialiser that was widened to i8 or u8; else 0 */
     bool is_variable;
+    /* For a weight that was loaded as the i32 words of a kn_quantized: the bits of a field, and by
+     * how much the file's integer exceeds it. Else both are 0. */
+    uint8_t word_bits, word_offset;
     kn_shape shape;
     kn_tensor tensor;                  /* absent if it is only on the host */
     const int64_t *ints;               /* on the host: integers and bool */
@@ -75,6 +78,9 @@ typedef struct kn_onnx_attribute {
     };
 } kn_onnx_attribute;
 
+/* The most tensors that an operator prepares from its constant inputs. */
+#define KN_ONNX_PREPARED 2
+
 /* Slot 0 always holds nothing: it stands for an omitted input or output. */
 typedef struct kn_onnx_node {
     const struct kn_onnx_operator *row; /* NULL once the node has been folded or dropped */
@@ -82,6 +88,7 @@ typedef struct kn_onnx_node {
     int opset, input_count, output_count, attribute_count;
     int *inputs, *outputs;
     kn_onnx_attribute *attributes;
+    int prepared[KN_ONNX_PREPARED]; /* slots; the first is 0 unless it was prepared at load */
 } kn_onnx_node;
 
 /* Slots are numbered across all graphs of a model, so a subgraph reads outer values like its

@@ -83,6 +83,27 @@ static kn_status compare_bits(const kn_weights *weights, size_t a, size_t b, boo
     return status;
 }
 
+/* A variable's value from a weight of another shape, if an earlier release saved it so; else
+ * absent. */
+static kn_tensor upgraded(const kn_weights *weights, size_t position, kn_tensor variable) {
+    kn_cell *cell = kn_cell_of(variable);
+    const bool may_be = cell && cell->upgrade &&
+                        !kn_shape_equal(kn_weights_info(weights, position).shape, cell->shape);
+    const kn_tensor value =
+        may_be ? cell->upgrade(kn_weights_at(weights, position).tensor) : KN_ABSENT;
+    const bool fits =
+        may_be && !kn_is_absent(value) && kn_shape_equal(kn_tensor_shape(value), cell->shape);
+    kn_cell_release(cell);
+    return fits ? value : KN_ABSENT;
+}
+
+static bool can_upgrade(const kn_weights *weights, size_t position, kn_tensor variable) {
+    const kn_scope scope = kn_scope_open();
+    const bool can = !kn_is_absent(upgraded(weights, position, variable));
+    kn_scope_close(scope);
+    return can;
+}
+
 static kn_status match_variable(assignment *work, size_t index) {
     const kn_named_tensor variable = work->variables.items[index];
     const int64_t position = kn_weights_position(work->weights, variable.name);
@@ -93,7 +114,8 @@ static kn_status match_variable(assignment *work, size_t index) {
 
     int64_t *chosen = &work->positions[work->first[index]];
     const kn_shape needed = kn_tensor_shape(variable.tensor);
-    if (!kn_shape_equal(given.shape, needed)) {
+    if (!kn_shape_equal(given.shape, needed) &&
+        !can_upgrade(work->weights, (size_t)position, variable.tensor)) {
         if (record_mismatch(work, &work->misshapen, given.name)) {
             kn_text_append(&work->misshapen.listed, " is %s for a variable of %s",
                            KN_SHAPE_TEXT(given.shape), KN_SHAPE_TEXT(needed));
@@ -156,6 +178,11 @@ static kn_status fill_from_file(const void *user, kn_dtype dtype, void *elements
 
 static kn_status prepare_replacement(const kn_weights *weights, size_t position,
                                      kn_replacement *next) {
+    const kn_tensor former = upgraded(weights, position, next->variable);
+    if (!kn_is_absent(former)) {
+        next->value = kn_to(former, kn_tensor_device(next->variable));
+        return kn_tensor_status(next->value);
+    }
     next->fill = fill_from_file;
     next->user = &weights->entries.items[position];
     if (kn_weights_unread(weights, position)) return KN_OK;

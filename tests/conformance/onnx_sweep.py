@@ -68,7 +68,7 @@ def run_kiln(kiln, case, stores_inputs, prepare):
         return [np.load(path) for path in sorted(work.glob("output_*.npy"))]
 
 
-def difference(outputs, expected):
+def difference(outputs, expected, slack):
     if len(outputs) != len(expected):
         return f"{len(outputs)} outputs, not {len(expected)}"
     for i, (got, wanted) in enumerate(zip(outputs, expected, strict=True)):
@@ -76,6 +76,8 @@ def difference(outputs, expected):
             return f"output {i} is {got.dtype}{got.shape}, not {wanted.dtype}{wanted.shape}"
         is_float = got.dtype.kind == "f"
         close = np.isclose(got, wanted, 1e-4, 2e-5, equal_nan=True) if is_float else got == wanted
+        if slack:
+            close |= np.abs(got.astype(float) - wanted) <= slack
         if not close.all():
             return f"output {i} has {got[~close][:3]}, not {wanted[~close][:3]}"
     return None
@@ -86,7 +88,7 @@ def judge(outputs, case):
         return "left out" if "has no f64" in outputs.stderr else "FAILED", outputs.stderr.strip()
     outcome, notes = "with no oracle", []
     for oracle, expected in answers(case):
-        wrong = expected if isinstance(expected, str) else difference(outputs, expected)
+        wrong = expected if isinstance(expected, str) else difference(outputs, expected, case.slack)
         if not wrong:
             return f"as {oracle}", "; ".join(notes)
         notes.append(f"{oracle}: {wrong}")

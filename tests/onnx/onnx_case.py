@@ -7,7 +7,10 @@ import onnx
 
 
 def parse(text, opset=20):
-    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}, "own": 1]>{text}')
+    other = "com.microsoft" if "com.microsoft." in text else "own"
+    return onnx.parser.parse_model(
+        f'<ir_version: 10, opset_import: ["": {opset}, "{other}": 1]>{text}'
+    )
 
 
 @dataclass
@@ -20,6 +23,7 @@ class Case:
     waits: bool = False  # a value from the device decides a shape or a branch
     is_large: bool = False  # it has many kernels, so it is skipped where they compile
     outputs: list = field(default_factory=list)  # if ONNX Runtime cannot give them
+    about: dict = field(default_factory=dict)  # further fields of the ModelProto
 
     def build(self, random):
         def array(given):
@@ -27,6 +31,7 @@ class Case:
             return random.standard_normal(given).astype(np.float32) if is_shape else np.array(given)
 
         model = parse(self.text, self.opset)
+        model.MergeFrom(onnx.ModelProto(**self.about))
         for name, given in self.weights.items():
             model.graph.initializer.append(onnx.numpy_helper.from_array(array(given), name))
         return model, {name: array(given) for name, given in self.inputs.items()}

@@ -44,6 +44,25 @@ static void describes_a_file(void **state) {
     assert_null(kn_onnx_describe(NULL));
 }
 
+static void gives_a_files_metadata(void **state) {
+    (void)state;
+    kn_module *model = load(MODELS "described.onnx");
+    const kn_onnx_info *info = kn_onnx_info_of(model);
+    assert_string_equal(info->producer_version, "2.1");
+    assert_string_equal(info->domain, "org.example");
+    assert_string_equal(info->doc_string, "Two\nlines\x1b[2J");
+    assert_string_equal(info->graph_name, "negate");
+    assert_int_equal(info->model_version, 7);
+    assert_int_equal(info->ir_version, 10);
+    assert_int_equal(info->metadata_count, 3);
+    assert_string_equal(info->metadata[1].value, "a\nb");
+    assert_string_equal(kn_onnx_metadata(info, "rate"), "22050");
+    assert_null(kn_onnx_metadata(info, "speed"));
+    assert_null(kn_onnx_metadata(info, NULL));
+    assert_null(kn_onnx_metadata(NULL, "rate"));
+    kn_module_free(model);
+}
+
 static void only_weights_are_trained(void **state) {
     (void)state;
     kn_module *model = load(MODELS "linear.onnx");
@@ -154,6 +173,10 @@ static void survives_each_failed_allocation(void **state) {
                            MODELS "functions.onnx",
                            MODELS "folding.onnx",
                            MODELS "scan.onnx",
+                           MODELS "described.onnx",
+                           MODELS "qdq_matmul.onnx",
+                           MODELS "qdq_gemm.onnx",
+                           MODELS "blocked_uint4.onnx",
                            MODELS "smooth_planned_loop.onnx",
                            MODELS "smooth_unrolled_loops.onnx"};
     for (size_t i = 0; i < KN_COUNT_OF(paths); i++) {
@@ -201,6 +224,7 @@ static void the_profile_names_the_files_nodes(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         scoped_test(describes_a_file),
+        scoped_test(gives_a_files_metadata),
         scoped_test(only_weights_are_trained),
         scoped_test(gradients_pass_through_loops_and_branches),
         scoped_test(refuses_wrong_calls),

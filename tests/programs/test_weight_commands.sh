@@ -47,6 +47,14 @@ holds out '^  x  f32 \[2\]$'
 holds out '^  Add  1$'
 exits 0 "$kiln" inspect --json model
 holds out '"operators": \[\{"name": "Add", "count": 1, "supported": true\}\]'
+described=$KILN_SOURCE_DIR/tests/onnx/fixtures/models/described.onnx
+exits 0 "$kiln" inspect "$described"
+holds out '^Model version: 7$'
+holds out '^Description: Two.+lines.+2J$'
+holds out '^  rate: 22050$'
+! grep -q '[[:cntrl:]]' out || fail "a control character of the model reached the terminal"
+exits 0 "$kiln" inspect --json "$described"
+holds out '"metadata": \{"rate": "22050", "\\u001B]0;key\\u0007": "a\\nb"\}'
 exits 0 "$kiln" convert model model.npz --dtype f16
 exits 0 "$kiln" inspect model.npz
 holds out '^w  f16 \[2\]$'

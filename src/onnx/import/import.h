@@ -8,6 +8,12 @@
 #include "onnx/run/run.h"
 #include "weights/weights.h"
 
+/* How a weight of integers lies in memory, if not as in its file. */
+typedef struct kn_onnx_layout {
+    bool has_dense_columns; /* its last two axes change places */
+    int word_bits;          /* as in kn_onnx_value; with dense columns, each is a row of words */
+} kn_onnx_layout;
+
 /* A TensorProto whose sizes have been checked against its data. */
 typedef struct kn_onnx_stored {
     kn_octets message;
@@ -17,6 +23,7 @@ typedef struct kn_onnx_stored {
     size_t bytes; /* as raw data */
     int file;     /* 1-based index of its external data file; 0 for none */
     uint64_t offset;
+    kn_onnx_layout layout;
 } kn_onnx_stored;
 
 typedef struct kn_onnx_data_file {
@@ -65,7 +72,10 @@ kn_status kn_onnx_describe_port(kn_onnx_import *import, kn_octets message, kn_on
 kn_status kn_onnx_describe_stored(kn_onnx_import *import, const kn_onnx_stored *stored,
                                   kn_onnx_port *port);
 
-/* stored.c. Reading widens 4-bit and 2-bit elements to a byte each. */
+/* metadata.c: fills in what the model's `info` says of the file's origin. */
+kn_status kn_onnx_read_metadata(kn_onnx_import *import);
+
+/* stored.c. Reading widens 4-bit and 2-bit elements to a byte each, unless they will be words. */
 kn_status kn_onnx_check_stored(kn_onnx_import *import, kn_onnx_stored *stored);
 kn_status kn_onnx_read_stored(const kn_onnx_import *import, const kn_onnx_stored *stored,
                               void *data);
@@ -73,18 +83,24 @@ kn_status kn_onnx_read_stored(const kn_onnx_import *import, const kn_onnx_stored
 /* build.c: builds the graphs and counts the operators. An unsupported node has a NULL `row`. */
 kn_status kn_onnx_build(kn_onnx_import *import);
 
+/* layouts.c. The first sets each stored tensor's `layout`; the others bring it about. */
+kn_status kn_onnx_choose_layouts(kn_onnx_import *import);
+void kn_onnx_describe_words(const kn_onnx_stored *stored, kn_onnx_value *value);
+kn_status kn_onnx_make_words(const kn_onnx_stored *stored, const kn_onnx_value *value,
+                             uint32_t *words);
+void kn_onnx_accept_widened(kn_tensor words);
+kn_status kn_onnx_make_columns_dense(const kn_onnx_value *value, kn_buffer *buffer);
+
 /* variables.c: loads each stored tensor that the graph uses, as a variable or a constant. */
 kn_status kn_onnx_store(kn_onnx_import *import, kn_module *module);
 
 /* simplify.c */
 kn_status kn_onnx_fold(kn_onnx_model *model, size_t budget_bytes);
+kn_status kn_onnx_prepare(kn_onnx_model *model);
 kn_status kn_onnx_prune(kn_onnx_model *model);
 
 /* Calls `visit` for each node in order, and before that for the nodes of its subgraphs. */
 kn_status kn_onnx_each_node(const kn_onnx_graph *graph,
                             kn_status (*visit)(void *user, kn_onnx_node *node), void *user);
-
-/* patterns.c */
-kn_status kn_onnx_recognise(kn_onnx_model *model);
 
 #endif

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "nn/module.h"
 #include "onnx/import/import.h"
+#include "onnx/import/matcher.h"
 
 /* The error message lists unsupported operators until it is this long. */
 #define LISTED_BYTES 700
@@ -31,9 +32,6 @@ static kn_status fill_info(kn_onnx_import *import) {
         KN_TRY(kn_onnx_describe_stored(import, &import->stored.items[i],
                                        &initializers[info->initializer_count++]));
     }
-    const kn_printable_text producer =
-        kn_onnx_printable(kn_wire_bytes(import->file, KN_MODEL_PRODUCER));
-    info->producer = kn_onnx_text(import, kn_octets_of(producer.text));
     info->initializers = initializers;
     info->inputs = model->graph.input_ports;
     info->input_count = (size_t)model->graph.input_count;
@@ -42,7 +40,7 @@ static kn_status fill_info(kn_onnx_import *import) {
     info->operator_count = import->usage.count;
     info->operators = kn_onnx_take_copy(&model->arena, import->usage.items, import->usage.count,
                                         sizeof *info->operators);
-    return initializers && info->producer && info->operators ? KN_OK : KN_ERROR_MEMORY;
+    return initializers && info->operators ? kn_onnx_read_metadata(import) : KN_ERROR_MEMORY;
 }
 
 static kn_status begin_import(kn_onnx_import *import) {
@@ -132,9 +130,16 @@ static kn_status load(kn_onnx_import *import, kn_module *module, kn_device devic
     model->device.id = id;
     model->module = module;
     KN_TRY(kn_onnx_prune(model));
+    KN_TRY(kn_onnx_choose_layouts(import));
     KN_TRY(kn_onnx_store(import, module));
+    /* Folding would dequantize small weights and biases, but may also reveal scales. */
+    KN_TRY(kn_onnx_recognise(model, kn_onnx_find_quantized));
+    KN_TRY(kn_onnx_prune(model));
     KN_TRY(kn_onnx_fold(model, FOLDED_BYTES + import->file.size / 16));
-    KN_TRY(kn_onnx_recognise(model));
+    KN_TRY(kn_onnx_recognise(model, kn_onnx_find_quantized));
+    KN_TRY(kn_onnx_recognise(model, kn_onnx_find_composites));
+    KN_TRY(kn_onnx_prune(model));
+    KN_TRY(kn_onnx_prepare(model));
     KN_TRY(kn_onnx_prune(model));
     return kn_module_define(module, kn_onnx_forward_one, (const void *)&model, sizeof(void *));
 }

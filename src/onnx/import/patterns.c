@@ -1,7 +1,6 @@
-/* Pattern matching: finds GELU, layer norm, RMS norm and attention in the subgraphs that exporters
- * decompose them into. Only a pattern's last node is replaced, by an operator of ops/nn/fused.h;
- * dead-node removal drops the others, unless something else needs them. */
-#include "onnx/import/import.h"
+/* Finds GELU, layer norm, RMS norm, attention and atan2 in the subgraphs that exporters decompose
+ * them into, and puts an operator of ops/nn/fused.h in their place. */
+#include "onnx/import/matcher.h"
 #include "onnx/ops/nn/fused.h"
 
 #include <math.h>
@@ -11,28 +10,14 @@
 /* Replacing an attention score by this or less counts as masking it. */
 #define HIDING_FILL (-1e9)
 
-typedef struct matcher {
-    kn_onnx_model *model;
-    const kn_onnx_node **producers; /* indexed by slot; not for added constants */
-} matcher;
-
-static bool is(const kn_onnx_node *node, const char *name, int inputs) {
-    return node && node->row && node->input_count >= inputs && strcmp(node->row->name, name) == 0;
-}
-
-/* The node that produces `slot`, if it is this operator and has at least `inputs` inputs. */
-static const kn_onnx_node *made_by(const matcher *work, int slot, const char *name, int inputs) {
-    return is(work->producers[slot], name, inputs) ? work->producers[slot] : NULL;
-}
-
 /* The value of a scalar floating-point constant; else NaN. */
-static double number_in(const matcher *work, int slot) {
+static double number_in(const kn_onnx_matcher *work, int slot) {
     const kn_onnx_value *value = &work->model->slots.items[slot];
     return value->floats && !value->shape.rank ? *value->floats : NAN;
 }
 
 /* Whether `slot` is the constant `number`, to the precision of its type. */
-static bool holds(const matcher *work, int slot, double number) {
+static bool holds(const kn_onnx_matcher *work, int slot, double number) {
     const kn_dtype dtype = work->model->slots.items[slot].dtype;
     const double tolerance = dtype == KN_F64   ? 1e-15
                              : dtype == KN_F32 ? 2e-7
@@ -42,31 +27,31 @@ static bool holds(const matcher *work, int slot, double number) {
 }
 
 /* x, for a slot that is `name`(x, number) in either order; else 0. */
-static int beside(const matcher *work, int slot, const char *name, double number) {
-    const kn_onnx_node *node = made_by(work, slot, name, 2);
+static int beside(const kn_onnx_matcher *work, int slot, const char *name, double number) {
+    const kn_onnx_node *node = kn_onnx_made_by(work, slot, name, 2);
     for (int i = 0; node && i < 2; i++) {
         if (holds(work, node->inputs[i], number)) return node->inputs[1 - i];
     }
     return 0;
 }
 
-static int input_of(const matcher *work, int slot, const char *name) {
-    const kn_onnx_node *node = made_by(work, slot, name, 1);
+static int input_of(const kn_onnx_matcher *work, int slot, const char *name) {
+    const kn_onnx_node *node = kn_onnx_made_by(work, slot, name, 1);
     return node ? node->inputs[0] : 0;
 }
 
 /* x, for a slot that is x * factor or x / (1 / factor); else 0. */
-static int unscaled(const matcher *work, int slot, double factor) {
-    const kn_onnx_node *quotient = made_by(work, slot, "Div", 2);
+static int unscaled(const kn_onnx_matcher *work, int slot, double factor) {
+    const kn_onnx_node *quotient = kn_onnx_made_by(work, slot, "Div", 2);
     return quotient && holds(work, quotient->inputs[1], 1 / factor)
                ? quotient->inputs[0]
                : beside(work, slot, "Mul", factor);
 }
 
 /* x, for a slot that is x to the power `exponent`, written with Pow or Mul; else 0. */
-static int base_of(const matcher *work, int slot, int exponent) {
-    const kn_onnx_node *power = made_by(work, slot, "Pow", 2),
-                       *product = made_by(work, slot, "Mul", 2);
+static int base_of(const kn_onnx_matcher *work, int slot, int exponent) {
+    const kn_onnx_node *power = kn_onnx_made_by(work, slot, "Pow", 2),
+                       *product = kn_onnx_made_by(work, slot, "Mul", 2);
     if (exponent == 1) return slot;
     if (power) {
         const kn_onnx_value *given = &work->model->slots.items[power->inputs[1]];
@@ -80,17 +65,7 @@ static int base_of(const matcher *work, int slot, int exponent) {
     return 0;
 }
 
-static kn_status replace(const matcher *work, kn_onnx_node *node, const kn_onnx_operator *row,
-                         const int *inputs, int count) {
-    int *copy = kn_onnx_take_copy(&work->model->arena, inputs, (size_t)count, sizeof *inputs);
-    if (!copy) return KN_ERROR_MEMORY;
-    node->row = row;
-    node->inputs = copy;
-    node->input_count = count;
-    return KN_OK;
-}
-
-static kn_status add_constant(const matcher *work, int64_t number, int *slot) {
+static kn_status add_constant(const kn_onnx_matcher *work, int64_t number, int *slot) {
     *slot = (int)work->model->slots.count;
     const int64_t *kept = kn_onnx_take_copy(&work->model->arena, &number, 1, sizeof number);
     return kept && KN_PUSH(work->model->slots, kn_onnx_host_value(KN_I64, &(kn_shape){0}, kept))
@@ -99,11 +74,11 @@ static kn_status add_constant(const matcher *work, int64_t number, int *slot) {
 }
 
 /* The GELU whose gate, 1 + erf(..) or 1 + tanh(..) of x, is in `slot`; else NULL. */
-static const kn_onnx_operator *gelu_of(const matcher *work, int slot, int x) {
+static const kn_onnx_operator *gelu_of(const kn_onnx_matcher *work, int slot, int x) {
     const int curve = beside(work, slot, "Add", 1);
     if (unscaled(work, input_of(work, curve, "Erf"), M_SQRT1_2) == x) return &kn_onnx_fused_gelu;
-    const kn_onnx_node *sum =
-        made_by(work, unscaled(work, input_of(work, curve, "Tanh"), sqrt(M_2_PI)), "Add", 2);
+    const kn_onnx_node *sum = kn_onnx_made_by(
+        work, unscaled(work, input_of(work, curve, "Tanh"), sqrt(M_2_PI)), "Add", 2);
     for (int i = 0; sum && i < 2; i++) {
         if (sum->inputs[i] == x &&
             base_of(work, unscaled(work, sum->inputs[1 - i], 0.044715), 3) == x)
@@ -113,9 +88,9 @@ static const kn_onnx_operator *gelu_of(const matcher *work, int slot, int x) {
 }
 
 /* Matches x * gate * 0.5, with the factors in any order. */
-static kn_status find_gelu(const matcher *work, kn_onnx_node *product) {
+static kn_status find_gelu(const kn_onnx_matcher *work, kn_onnx_node *product) {
     for (int side = 0; side < 2; side++) {
-        const kn_onnx_node *inner = made_by(work, product->inputs[side], "Mul", 2);
+        const kn_onnx_node *inner = kn_onnx_made_by(work, product->inputs[side], "Mul", 2);
         if (!inner) continue;
         const int factors[] = {inner->inputs[0], inner->inputs[1], product->inputs[1 - side]};
         for (int order = 0; order < 6; order++) {
@@ -123,15 +98,15 @@ static kn_status find_gelu(const matcher *work, kn_onnx_node *product) {
                       x = factors[3 - half - gate];
             const kn_onnx_operator *row =
                 x && holds(work, factors[half], 0.5) ? gelu_of(work, factors[gate], x) : NULL;
-            if (row) return replace(work, product, row, &x, 1);
+            if (row) return kn_onnx_replace(work, product, row, &x, 1);
         }
     }
     return KN_OK;
 }
 
 /* The axis of a ReduceMean over one axis with keepdims; else NO_AXIS. */
-static int64_t mean_axis(const matcher *work, int slot) {
-    const kn_onnx_node *mean = made_by(work, slot, "ReduceMean", 1);
+static int64_t mean_axis(const kn_onnx_matcher *work, int slot) {
+    const kn_onnx_node *mean = kn_onnx_made_by(work, slot, "ReduceMean", 1);
     if (!mean) return NO_AXIS;
     const kn_onnx_attribute *keeps = kn_onnx_find_attribute(mean, "keepdims"),
                             *axes = kn_onnx_find_attribute(mean, "axes");
@@ -145,8 +120,8 @@ static int64_t mean_axis(const matcher *work, int slot) {
 }
 
 /* x, for a slot that is x minus its mean along `axis`; else 0. */
-static int uncentred(const matcher *work, int slot, int64_t axis) {
-    const kn_onnx_node *difference = made_by(work, slot, "Sub", 2);
+static int uncentred(const kn_onnx_matcher *work, int slot, int64_t axis) {
+    const kn_onnx_node *difference = kn_onnx_made_by(work, slot, "Sub", 2);
     return difference && mean_axis(work, difference->inputs[1]) == axis &&
                    input_of(work, difference->inputs[1], "ReduceMean") == difference->inputs[0]
                ? difference->inputs[0]
@@ -155,8 +130,8 @@ static int uncentred(const matcher *work, int slot, int64_t axis) {
 
 /* Matches `x` / `root`, where `root` is sqrt(mean(x * x) + epsilon): RMS norm, or layer norm if `x`
  * is centred. */
-static kn_status find_norm(const matcher *work, kn_onnx_node *node, int x, int root) {
-    const kn_onnx_node *sum = made_by(work, input_of(work, root, "Sqrt"), "Add", 2);
+static kn_status find_norm(const kn_onnx_matcher *work, kn_onnx_node *node, int x, int root) {
+    const kn_onnx_node *sum = kn_onnx_made_by(work, input_of(work, root, "Sqrt"), "Add", 2);
     for (int i = 0; sum && i < 2; i++) {
         const int64_t axis = mean_axis(work, sum->inputs[i]);
         if (axis == NO_AXIS || !(number_in(work, sum->inputs[1 - i]) >= 0)) continue;
@@ -166,15 +141,16 @@ static kn_status find_norm(const matcher *work, kn_onnx_node *node, int x, int r
         if (!base || (!centres && base != x)) continue;
         int inputs[KN_NORM_INPUTS] = {centres ? source : x, sum->inputs[1 - i]};
         KN_TRY(add_constant(work, axis, &inputs[KN_NORM_AXIS]));
-        return replace(work, node, centres ? &kn_onnx_fused_layer_norm : &kn_onnx_fused_rms_norm,
-                       inputs, KN_NORM_INPUTS);
+        return kn_onnx_replace(work, node,
+                               centres ? &kn_onnx_fused_layer_norm : &kn_onnx_fused_rms_norm,
+                               inputs, KN_NORM_INPUTS);
     }
     return KN_OK;
 }
 
-static kn_status find_norm_by_reciprocal(const matcher *work, kn_onnx_node *product) {
+static kn_status find_norm_by_reciprocal(const kn_onnx_matcher *work, kn_onnx_node *product) {
     for (int i = 0; i < 2; i++) {
-        const kn_onnx_node *quotient = made_by(work, product->inputs[i], "Div", 2);
+        const kn_onnx_node *quotient = kn_onnx_made_by(work, product->inputs[i], "Div", 2);
         const int root = quotient && holds(work, quotient->inputs[0], 1)
                              ? quotient->inputs[1]
                              : input_of(work, product->inputs[i], "Reciprocal");
@@ -185,7 +161,7 @@ static kn_status find_norm_by_reciprocal(const matcher *work, kn_onnx_node *prod
 
 /* Absorbs a stored vector that multiplies a norm's result, or is added to it, as its weight or
  * bias. */
-static kn_status extend_norm(const matcher *work, kn_onnx_node *node, int place) {
+static kn_status extend_norm(const kn_onnx_matcher *work, kn_onnx_node *node, int place) {
     for (int i = 0; i < 2; i++) {
         const kn_onnx_node *norm = work->producers[node->inputs[i]];
         const bool takes_it =
@@ -197,14 +173,14 @@ static kn_status extend_norm(const matcher *work, kn_onnx_node *node, int place)
         int inputs[KN_NORM_INPUTS];
         memcpy(inputs, norm->inputs, sizeof inputs);
         inputs[place] = node->inputs[1 - i];
-        return replace(work, node, norm->row, inputs, KN_NORM_INPUTS);
+        return kn_onnx_replace(work, node, norm->row, inputs, KN_NORM_INPUTS);
     }
     return KN_OK;
 }
 
 /* The target type of the Cast that produces `slot`; 0 if no Cast does. */
-static kn_dtype cast_type(const matcher *work, int slot) {
-    const kn_onnx_node *cast = made_by(work, slot, "Cast", 1);
+static kn_dtype cast_type(const kn_onnx_matcher *work, int slot) {
+    const kn_onnx_node *cast = kn_onnx_made_by(work, slot, "Cast", 1);
     const kn_onnx_attribute *to = cast ? kn_onnx_find_attribute(cast, "to") : NULL;
     return to && to->type == KN_ATTRIBUTE_INT ? kn_onnx_element_of(*to->ints.items).dtype
                                               : KN_DTYPE_DEFAULT;
@@ -212,14 +188,14 @@ static kn_dtype cast_type(const matcher *work, int slot) {
 
 /* x, for a slot that is x cast to f32, and then the flag `step` is set in `steps`; else the slot
  * itself. */
-static int before_f32(const matcher *work, int slot, int step, int *steps) {
+static int before_f32(const kn_onnx_matcher *work, int slot, int step, int *steps) {
     if (cast_type(work, slot) != KN_F32) return slot;
     *steps |= step;
     return input_of(work, slot, "Cast");
 }
 
 /* Skips the casts of the attention weights to the values' type; there may be several in a row. */
-static int before_casts(const matcher *work, int slot) {
+static int before_casts(const kn_onnx_matcher *work, int slot) {
     const kn_dtype last = cast_type(work, slot);
     while (kn_dtype_is_float(last) && cast_type(work, slot) == last)
         slot = input_of(work, slot, "Cast");
@@ -227,8 +203,8 @@ static int before_casts(const matcher *work, int slot) {
 }
 
 /* x, for a slot that is x times something, which goes to `factor`; else the slot itself. */
-static int before_factor(const matcher *work, int slot, int *factor) {
-    const kn_onnx_node *product = made_by(work, slot, "Mul", 2);
+static int before_factor(const kn_onnx_matcher *work, int slot, int *factor) {
+    const kn_onnx_node *product = kn_onnx_made_by(work, slot, "Mul", 2);
     if (!product) return slot;
     const int side = work->model->slots.items[product->inputs[0]].floats ? 0 : 1;
     *factor = product->inputs[side];
@@ -236,18 +212,18 @@ static int before_factor(const matcher *work, int slot, int *factor) {
 }
 
 /* Matches the scaled and masked q k' that produces `slot`, and fills in those `inputs`. */
-static bool find_scores(const matcher *work, int slot, int *inputs, int *steps) {
-    const kn_onnx_node *choice = made_by(work, slot, "Where", 3);
+static bool find_scores(const kn_onnx_matcher *work, int slot, int *inputs, int *steps) {
+    const kn_onnx_node *choice = kn_onnx_made_by(work, slot, "Where", 3);
     for (int i = 1; choice && i < 3 && !inputs[KN_ATTEND_FILL]; i++) {
         if (!(number_in(work, choice->inputs[i]) <= HIDING_FILL)) continue;
         inputs[i == 1 ? KN_ATTEND_HIDDEN : KN_ATTEND_SEEN] = choice->inputs[0];
         inputs[KN_ATTEND_FILL] = choice->inputs[i];
         slot = before_f32(work, choice->inputs[3 - i], KN_ATTEND_MASKS_IN_F32, steps);
     }
-    const kn_onnx_node *quotient = made_by(work, slot, "Div", 2);
+    const kn_onnx_node *quotient = kn_onnx_made_by(work, slot, "Div", 2);
     if (quotient) inputs[KN_ATTEND_DIVISOR] = quotient->inputs[1];
     slot = before_factor(work, quotient ? quotient->inputs[0] : slot, &inputs[KN_ATTEND_FACTOR]);
-    const kn_onnx_node *product = made_by(work, slot, "MatMul", 2);
+    const kn_onnx_node *product = kn_onnx_made_by(work, slot, "MatMul", 2);
     if (!product) return false;
     inputs[KN_ATTEND_QUERY] =
         before_factor(work, product->inputs[0], &inputs[KN_ATTEND_QUERY_FACTOR]);
@@ -256,50 +232,62 @@ static bool find_scores(const matcher *work, int slot, int *inputs, int *steps) 
     return true;
 }
 
-static kn_status find_attention(const matcher *work, kn_onnx_node *product) {
+static kn_status find_attention(const kn_onnx_matcher *work, kn_onnx_node *product) {
     int weights = before_casts(work, product->inputs[0]), steps = 0;
     /* PyTorch zeroes the weights of a query that sees no key. */
-    const kn_onnx_node *guard = made_by(work, weights, "Where", 3);
+    const kn_onnx_node *guard = kn_onnx_made_by(work, weights, "Where", 3);
     const kn_onnx_value *zero = guard ? &work->model->slots.items[guard->inputs[1]] : NULL;
     if (guard && input_of(work, guard->inputs[0], "IsNaN") == guard->inputs[2] && zero->floats &&
         zero->count == 1 && zero->shape.rank <= 1 && *zero->floats == 0) {
         weights = guard->inputs[2];
         steps = KN_ATTEND_ZEROES_NAN;
     }
-    const kn_onnx_node *softmax = made_by(work, weights, "Softmax", 1);
+    const kn_onnx_node *softmax = kn_onnx_made_by(work, weights, "Softmax", 1);
     if (!softmax) return KN_OK;
     const int scores = before_f32(work, softmax->inputs[0], KN_ATTEND_SOFTMAX_IN_F32, &steps);
-    const kn_onnx_node *sum = made_by(work, scores, "Add", 2);
+    const kn_onnx_node *sum = kn_onnx_made_by(work, scores, "Add", 2);
     for (int i = 0; i < (sum ? 2 : 1); i++) {
         int inputs[KN_ATTEND_INPUTS] = {[KN_ATTEND_VALUE] = product->inputs[1],
                                         [KN_ATTEND_BIAS] = sum ? sum->inputs[1 - i] : 0};
         int all_steps = steps;
         if (!find_scores(work, sum ? sum->inputs[i] : scores, inputs, &all_steps)) continue;
         KN_TRY(add_constant(work, all_steps, &inputs[KN_ATTEND_STEPS]));
-        product->opset = softmax->opset;
-        product->attributes = softmax->attributes;
-        product->attribute_count = softmax->attribute_count;
-        return replace(work, product, &kn_onnx_fused_attention, inputs, KN_ATTEND_INPUTS);
+        kn_onnx_imitate(product, softmax);
+        return kn_onnx_replace(work, product, &kn_onnx_fused_attention, inputs, KN_ATTEND_INPUTS);
     }
     return KN_OK;
 }
 
-static kn_status recognise(void *user, kn_onnx_node *node) {
-    const matcher *work = user;
-    if (is(node, "Mul", 2)) KN_TRY(find_gelu(work, node));
-    if (is(node, "Mul", 2)) KN_TRY(find_norm_by_reciprocal(work, node));
-    if (is(node, "Div", 2)) KN_TRY(find_norm(work, node, node->inputs[0], node->inputs[1]));
-    if (is(node, "Mul", 2)) KN_TRY(extend_norm(work, node, KN_NORM_WEIGHT));
-    if (is(node, "Add", 2)) KN_TRY(extend_norm(work, node, KN_NORM_BIAS));
-    if (is(node, "MatMul", 2)) KN_TRY(find_attention(work, node));
-    if (node->output_count && node->outputs[0]) work->producers[node->outputs[0]] = node;
-    return KN_OK;
+/* Whether `slot` is `name`(x, number), in that order. */
+static bool is_applied(const kn_onnx_matcher *work, int slot, const char *name, int x,
+                       double number) {
+    const kn_onnx_node *node = kn_onnx_made_by(work, slot, name, 2);
+    return node && node->inputs[0] == x && holds(work, node->inputs[1], number);
 }
 
-kn_status kn_onnx_recognise(kn_onnx_model *model) {
-    matcher work = {model, (const kn_onnx_node **)kn_alloc(model->slots.count, sizeof(void *))};
-    const kn_status status =
-        work.producers ? kn_onnx_each_node(&model->graph, recognise, &work) : KN_ERROR_MEMORY;
-    kn_free((void *)work.producers);
-    return status;
+/* ONNX has no atan2, so PyTorch writes Atan(y / x), and moves it by pi where x is negative. That
+ * gives NaN at the origin, where the model had 0. */
+static kn_status find_atan2(const kn_onnx_matcher *work, kn_onnx_node *choice) {
+    const int angle = choice->inputs[2];
+    const kn_onnx_node *slope = kn_onnx_made_by(work, input_of(work, angle, "Atan"), "Div", 2),
+                       *moved = kn_onnx_made_by(work, choice->inputs[1], "Where", 3);
+    if (!slope || !moved) return KN_OK;
+    const int y = slope->inputs[0], x = slope->inputs[1];
+    const bool fits = is_applied(work, choice->inputs[0], "Less", x, 0) &&
+                      (is_applied(work, moved->inputs[0], "Greater", y, 0) ||
+                       is_applied(work, moved->inputs[0], "GreaterOrEqual", y, 0)) &&
+                      beside(work, moved->inputs[1], "Add", M_PI) == angle &&
+                      is_applied(work, moved->inputs[2], "Sub", angle, M_PI);
+    return fits ? kn_onnx_replace(work, choice, &kn_onnx_fused_atan2, slope->inputs, 2) : KN_OK;
+}
+
+kn_status kn_onnx_find_composites(const kn_onnx_matcher *work, kn_onnx_node *node) {
+    if (kn_onnx_is(node, "Mul", 2)) KN_TRY(find_gelu(work, node));
+    if (kn_onnx_is(node, "Mul", 2)) KN_TRY(find_norm_by_reciprocal(work, node));
+    if (kn_onnx_is(node, "Div", 2)) KN_TRY(find_norm(work, node, node->inputs[0], node->inputs[1]));
+    if (kn_onnx_is(node, "Mul", 2)) KN_TRY(extend_norm(work, node, KN_NORM_WEIGHT));
+    if (kn_onnx_is(node, "Add", 2)) KN_TRY(extend_norm(work, node, KN_NORM_BIAS));
+    if (kn_onnx_is(node, "Where", 3)) KN_TRY(find_atan2(work, node));
+    if (kn_onnx_is(node, "MatMul", 2)) KN_TRY(find_attention(work, node));
+    return KN_OK;
 }

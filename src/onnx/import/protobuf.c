@@ -76,7 +76,10 @@ typedef enum message_kind {
 
 /* For each kind of message, the kinds that its fields hold. */
 static const uint8_t nested[KIND_COUNT][KN_MODEL_FUNCTION + 1] = {
-    [MODEL] = {[KN_MODEL_GRAPH] = GRAPH, [KN_MODEL_OPSET] = FLAT, [KN_MODEL_FUNCTION] = FUNCTION},
+    [MODEL] = {[KN_MODEL_GRAPH] = GRAPH,
+               [KN_MODEL_OPSET] = FLAT,
+               [KN_MODEL_METADATA] = FLAT,
+               [KN_MODEL_FUNCTION] = FUNCTION},
     [GRAPH] = {[KN_GRAPH_NODE] = CALL,
                [KN_GRAPH_INITIALIZER] = STORED,
                [KN_GRAPH_INPUT] = PORT,

@@ -13,10 +13,22 @@ typedef struct kn_octets {
 
 /* The field numbers of onnx.proto. CALL is NodeProto, FIELD is AttributeProto, STORED is
  * TensorProto, and PORT is ValueInfoProto. */
-enum { KN_MODEL_PRODUCER = 2, KN_MODEL_GRAPH = 7, KN_MODEL_OPSET = 8, KN_MODEL_FUNCTION = 25 };
+enum {
+    KN_MODEL_IR_VERSION = 1,
+    KN_MODEL_PRODUCER = 2,
+    KN_MODEL_PRODUCER_VERSION = 3,
+    KN_MODEL_DOMAIN = 4,
+    KN_MODEL_VERSION = 5,
+    KN_MODEL_DOC_STRING = 6,
+    KN_MODEL_GRAPH = 7,
+    KN_MODEL_OPSET = 8,
+    KN_MODEL_METADATA = 14,
+    KN_MODEL_FUNCTION = 25
+};
 enum { KN_OPSET_DOMAIN = 1, KN_OPSET_VERSION = 2 };
 enum {
     KN_GRAPH_NODE = 1,
+    KN_GRAPH_NAME = 2,
     KN_GRAPH_INITIALIZER = 5,
     KN_GRAPH_INPUT = 11,
     KN_GRAPH_OUTPUT = 12,

@@ -1,4 +1,5 @@
-/* Constant folding and dead-node removal. Folding runs the ordinary operators at load time. */
+/* Constant folding and dead-node removal. Folding runs the ordinary operators at load time, and
+ * preparing runs the part of one that depends only on its constant inputs. */
 #include "onnx/import/import.h"
 
 /* A node that needs more scratch memory is not folded, so that loading a small file takes little
@@ -23,14 +24,15 @@ typedef struct folder {
     size_t budget_bytes;
 } folder;
 
+static bool is_constant(const kn_onnx_value *slots, int slot) {
+    return !slot || (slots[slot].kind == KN_ONNX_TENSOR && !slots[slot].is_variable);
+}
+
 static bool is_foldable(const kn_onnx_value *slots, const kn_onnx_node *node) {
     bool is_foldable = !node->row->varies;
     for (int i = 0; i < node->attribute_count; i++)
         is_foldable &= node->attributes[i].type != KN_ATTRIBUTE_GRAPH;
-    for (int i = 0; i < node->input_count; i++) {
-        const kn_onnx_value *value = &slots[node->inputs[i]];
-        is_foldable &= !node->inputs[i] || (value->kind == KN_ONNX_TENSOR && !value->is_variable);
-    }
+    for (int i = 0; i < node->input_count; i++) is_foldable &= is_constant(slots, node->inputs[i]);
     return is_foldable;
 }
 
@@ -80,6 +82,52 @@ kn_status kn_onnx_fold(kn_onnx_model *model, size_t budget_bytes) {
     return kn_onnx_each_node(&model->graph, fold, &(folder){model, budget_bytes});
 }
 
+static bool is_prepared_from(const kn_onnx_node *node, int input) {
+    return input < 32 && (node->row->prepared_from & KN_INPUT(input));
+}
+
+/* Makes a constant of a tensor. Its slot is 0 if that failed. */
+static int add_constant(kn_onnx_model *model, kn_tensor x) {
+    const kn_tensor kept = kn_keep(x);
+    kn_onnx_value value;
+    if (kn_onnx_value_of(kept, &value) && KN_PUSH(model->slots, value))
+        return (int)model->slots.count - 1;
+    kn_release(kept);
+    return 0;
+}
+
+/* As with folding, a failure is left for the run to report. */
+static kn_status prepare(void *user, kn_onnx_node *node) {
+    kn_onnx_model *model = user;
+    bool is_ready = node->row->prepare != NULL;
+    for (int i = 0; is_ready && i < node->input_count; i++)
+        is_ready = !is_prepared_from(node, i) || is_constant(model->slots.items, node->inputs[i]);
+    if (!is_ready) return KN_OK;
+    kn_onnx_run run = {.slots = model->slots.items, .device = model->device};
+    kn_onnx_call call = {&run, node, node->opset, node->input_count, .device = model->device};
+    const kn_scope scope = kn_scope_open();
+    kn_tensor results[KN_ONNX_PREPARED];
+    kn_onnx_prepared(&call, results);
+    is_ready = !call.error && !kn_is_absent(results[0]);
+    int slots[KN_ONNX_PREPARED] = {0};
+    for (int i = 0; is_ready && i < KN_ONNX_PREPARED && !kn_is_absent(results[i]); i++)
+        is_ready = (slots[i] = add_constant(model, results[i])) != 0;
+    if (is_ready) memcpy(node->prepared, slots, sizeof slots);
+    for (int i = 0; is_ready && i < node->input_count; i++) {
+        if (is_prepared_from(node, i) &&
+            model->slots.items[node->inputs[i]].count > KN_ONNX_HOST_COUNT)
+            node->inputs[i] = 0;
+    }
+    kn_error_release(call.error);
+    kn_scope_close(scope);
+    kn_onnx_arena_free(&run.scratch);
+    return KN_OK;
+}
+
+kn_status kn_onnx_prepare(kn_onnx_model *model) {
+    return kn_onnx_each_node(&model->graph, prepare, model);
+}
+
 static void prune(kn_onnx_graph *graph, bool *is_needed) {
     for (int i = 0; i < graph->output_count; i++) is_needed[graph->outputs[i]] = true;
     int first_kept = graph->node_count;
@@ -90,6 +138,7 @@ static void prune(kn_onnx_graph *graph, bool *is_needed) {
             is_kept |= node->outputs[i] && is_needed[node->outputs[i]];
         if (!is_kept) continue;
         for (int i = 0; i < node->input_count; i++) is_needed[node->inputs[i]] = true;
+        for (int i = 0; i < KN_ONNX_PREPARED; i++) is_needed[node->prepared[i]] = true;
         for (int i = 0; i < node->attribute_count; i++) {
             const kn_onnx_attribute *attribute = &node->attributes[i];
             if (attribute->type == KN_ATTRIBUTE_TENSOR) is_needed[attribute->slot] = true;

@@ -90,6 +90,7 @@ kn_status kn_onnx_read_stored(const kn_onnx_import *import, const kn_onnx_stored
         KN_TRY(kn_onnx_read_part(import, raw, data));
     else
         KN_TRY(read_typed(import, stored, kn_dtype_size(element.dtype), data));
-    if (element.bits < 8) widen(data, (size_t)kn_shape_count(stored->shape), element);
+    if (element.bits < 8 && !stored->layout.word_bits)
+        widen(data, (size_t)kn_shape_count(stored->shape), element);
     return KN_OK;
 }

@@ -73,10 +73,12 @@ typedef struct destination {
     kn_buffer *buffer; /* that holds `data`; NULL if that is from kn_alloc_aligned */
 } destination;
 
-static destination new_destination(kn_device device, const kn_onnx_value *value) {
+static destination new_destination(kn_device device, const kn_onnx_stored *stored,
+                                   const kn_onnx_value *value) {
     const size_t bytes = value->count * kn_dtype_size(value->dtype);
     kn_open_device *open = kn_device_by_id(device.id);
-    if (!open->backend->is_host || bytes <= MAX_COPIED_BYTES || value->dtype == KN_BOOL)
+    const bool is_copied = bytes <= MAX_COPIED_BYTES && !stored->layout.has_dense_columns;
+    if (!open->backend->is_host || is_copied || value->dtype == KN_BOOL)
         return (destination){.data = kn_alloc_aligned(KN_MAX(bytes, 1))};
     kn_buffer *buffer = kn_pool_take(&open->pool, bytes);
     return (destination){buffer ? buffer->memory : NULL, buffer};
@@ -113,7 +115,7 @@ static const char *variable_name(kn_onnx_import *import, const kn_onnx_stored *s
 /* A small constant stays on the host. If it is likely an operand, it is on the device too. */
 static kn_status store_constant(kn_onnx_model *model, kn_onnx_value *value, destination read,
                                 unsigned uses) {
-    if (value->count <= KN_ONNX_HOST_COUNT) {
+    if (value->count <= KN_ONNX_HOST_COUNT && !value->word_bits) {
         void *host = kn_onnx_take(&model->arena, value->count, 8);
         const int packed_bits = value->packed_bits;
         if (!host) return KN_ERROR_MEMORY;
@@ -138,6 +140,7 @@ static kn_status store_variable(kn_onnx_import *import, const kn_onnx_stored *st
     const kn_tensor initial = keep_on_device(import->model->device, value, read);
     value->tensor = kn_module_add(module, name, initial, is_parameter);
     kn_release(initial);
+    if (value->word_bits && stored->layout.has_dense_columns) kn_onnx_accept_widened(value->tensor);
     return kn_tensor_status(value->tensor);
 }
 
@@ -151,9 +154,13 @@ static kn_status store(kn_onnx_import *import, const kn_onnx_stored *stored, uns
                              .packed_bits = element.bits < 8 ? element.bits : 0,
                              .shape = stored->shape,
                              .count = (size_t)kn_shape_count(stored->shape)};
+    if (stored->layout.word_bits) kn_onnx_describe_words(stored, value);
     value->is_variable = is_variable(stored, value, uses);
-    const destination read = new_destination(import->model->device, value);
+    const destination read = new_destination(import->model->device, stored, value);
     kn_status status = read.data ? kn_onnx_read_stored(import, stored, read.data) : KN_ERROR_MEMORY;
+    if (status == KN_OK && value->word_bits) status = kn_onnx_make_words(stored, value, read.data);
+    if (status == KN_OK && read.buffer && stored->layout.has_dense_columns && !value->word_bits)
+        status = kn_onnx_make_columns_dense(value, read.buffer);
     if (status == KN_OK) {
         status = value->is_variable ? store_variable(import, stored, read, uses, module)
                                     : store_constant(import->model, value, read, uses);

@@ -1,5 +1,6 @@
 /* ONNX's gathers, scatters, masks and padding. Negative indices are normalised here, since Kiln's
  * ops take none. */
+#include "onnx/ops/index.h"
 #include "onnx/run/run.h"
 #include "onnx/run/trip_index.h"
 
@@ -52,17 +53,25 @@ static kn_tensor slice_of_trip(kn_tensor data, int axis, kn_onnx_trip_index inde
     return kn_loop_item(index.loop, slices, (kn_loop_axis){axis, false});
 }
 
+kn_shape kn_onnx_gathered_shape(kn_onnx_call *call, const kn_shape *data, int axis) {
+    const kn_shape index = kn_onnx_input_shape(call, 1);
+    int64_t dims[2 * KN_MAX_RANK];
+    size_t rank = 0;
+    for (int i = 0; i < data->rank; i++) {
+        if (i != axis) dims[rank++] = data->dims[i];
+        for (int j = 0; i == axis && j < index.rank; j++) dims[rank++] = index.dims[j];
+    }
+    return kn_onnx_shape(call, (kn_onnx_ints){dims, rank});
+}
+
+kn_tensor kn_onnx_gathered_list(kn_onnx_call *call, int64_t size) {
+    return kn_reshape(indices_for(call, size), KN_SHAPE((int64_t)kn_onnx_operand(call, 1)->count));
+}
+
 static kn_tensor gather(kn_onnx_call *call) {
     const kn_onnx_value *x = kn_onnx_operand(call, 0), *index = kn_onnx_operand(call, 1);
     const int axis = kn_onnx_axis(call, kn_onnx_int(call, "axis", 0), x->shape.rank);
-    int64_t dims[2 * KN_MAX_RANK];
-    size_t rank = 0;
-    for (int i = 0; i < x->shape.rank; i++) {
-        if (i != axis) dims[rank++] = x->shape.dims[i];
-        for (int j = 0; i == axis && j < index->shape.rank; j++)
-            dims[rank++] = index->shape.dims[j];
-    }
-    const kn_shape shape = kn_onnx_shape(call, (kn_onnx_ints){dims, rank});
+    const kn_shape shape = kn_onnx_gathered_shape(call, &x->shape, axis);
     const int64_t size = x->shape.dims[axis];
     if (call->error) return kn_onnx_failed(call);
     if (index->ints && kn_onnx_host_data(x) && kn_onnx_fits_host(&shape))
@@ -75,8 +84,7 @@ static kn_tensor gather(kn_onnx_call *call) {
         const kn_onnx_trip_index ahead = kn_onnx_trip_index_of(kn_onnx_input(call, 1), data, size);
         if (ahead.loop) return kn_reshape(slice_of_trip(data, axis, ahead), shape);
     }
-    const kn_tensor list = kn_reshape(indices_for(call, size), KN_SHAPE((int64_t)index->count));
-    return kn_reshape(kn_index_select(data, axis, list), shape);
+    return kn_reshape(kn_index_select(data, axis, kn_onnx_gathered_list(call, size)), shape);
 }
 
 static kn_tensor gather_elements(kn_onnx_call *call) {

@@ -145,6 +145,38 @@ bool kn_onnx_value_of(kn_tensor x, kn_onnx_value *value) {
     return true;
 }
 
+void kn_onnx_prepared(kn_onnx_call *call, kn_tensor results[KN_ONNX_PREPARED]) {
+    const int *slots = call->node->prepared;
+    for (int i = 0; i < KN_ONNX_PREPARED; i++) results[i] = call->run->slots[slots[i]].tensor;
+    if (!slots[0]) kn_onnx_row(call)->prepare(call, results);
+}
+
+kn_tensor kn_onnx_apply(kn_onnx_call *call, const char *name, int opset, const kn_tensor *inputs,
+                        int count) {
+    /* It runs on slots of its own: nothing, the inputs, and the output. */
+    kn_onnx_value *slots = kn_onnx_scratch(call, (size_t)count + 2, sizeof *slots);
+    int *numbers = kn_onnx_scratch(call, (size_t)count + 1, sizeof *numbers);
+    kn_onnx_node node = *call->node;
+    node.row = kn_onnx_find_operator(name, opset);
+    if (!node.row) return kn_onnx_unsupported(call, "%s of opset %d", name, opset);
+    if (!slots || !numbers || call->error) return kn_onnx_failed(call);
+    for (int i = 0; i <= count; i++) {
+        numbers[i] = i + 1;
+        if (i < count && !kn_is_absent(inputs[i]) && !kn_onnx_value_of(inputs[i], &slots[i + 1]))
+            return kn_onnx_failed(call);
+    }
+    node.inputs = numbers;
+    node.outputs = numbers + count;
+    kn_onnx_call inner = {call->run, &node, opset, count, 1, .device = call->device};
+    kn_onnx_value *outer = call->run->slots;
+    call->run->slots = slots;
+    const kn_tensor result = node.row->run(&inner);
+    call->run->slots = outer;
+    call->error = inner.error;
+    if (call->error) return kn_onnx_failed(call);
+    return kn_is_absent(result) ? kn_onnx_to_device(&slots[count + 1], call->device) : result;
+}
+
 bool kn_onnx_wants_output(const kn_onnx_call *call, int index) {
     return index < call->output_count && call->node->outputs[index];
 }

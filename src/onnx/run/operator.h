@@ -26,6 +26,9 @@ typedef kn_tensor (*kn_onnx_function)(kn_onnx_call *call);
 
 #define KN_INPUT(index) (1U << (index))
 
+/* The domain of ONNX Runtime's own operators, as it begins their names. */
+#define KN_MICROSOFT "com.microsoft."
+
 typedef struct kn_onnx_operator {
     const char *name; /* outside the default domain, "domain.Name" */
     int since;        /* the first opset that has it in a form that `run` takes */
@@ -35,7 +38,10 @@ typedef struct kn_onnx_operator {
     unsigned statistics; /* KN_INPUT bits: an initialiser here is saved but not trained */
     bool varies;         /* random, or different in training: never folded at load */
     const char *limits;  /* for the manual: what it refuses; NULL if nothing */
-    union {              /* for a `run` that serves several rows: see kn_onnx_row */
+    /* Derives tensors from the inputs `prepared_from` alone: see kn_onnx_prepared. */
+    void (*prepare)(kn_onnx_call *call, kn_tensor *results);
+    unsigned prepared_from;
+    union { /* for a `run` that serves several rows: see kn_onnx_row */
         int variant;
         kn_tensor (*unary)(kn_tensor);
         kn_tensor (*binary)(kn_tensor, kn_tensor);
@@ -82,6 +88,15 @@ kn_onnx_floats kn_onnx_input_floats(kn_onnx_call *call, int index);
 /* The same for an input of one element. */
 int64_t kn_onnx_input_int(kn_onnx_call *call, int index, int64_t fallback);
 double kn_onnx_input_float(kn_onnx_call *call, int index, double fallback);
+
+/* What the row's `prepare` gives; a result that it does not set is absent. If its inputs are
+ * constants and it gives a first result, it has run at load, and those of them that were too large
+ * for the host are gone. */
+void kn_onnx_prepared(kn_onnx_call *call, kn_tensor results[KN_ONNX_PREPARED]);
+
+/* Output 0 of another operator, which gets these inputs and the call's attributes. */
+kn_tensor kn_onnx_apply(kn_onnx_call *call, const char *name, int opset, const kn_tensor *inputs,
+                        int count);
 
 /* Outputs. Setting one that the node does not name does nothing. */
 bool kn_onnx_wants_output(const kn_onnx_call *call, int index);

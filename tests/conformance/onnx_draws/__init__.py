@@ -1,6 +1,15 @@
 """Random models of one ONNX operator. Each of DRAWERS makes a Case from a Draw."""
 
-from . import images, sequences, tensors
+from . import images, microsoft, microsoft_quantized, sequences, tensors
 from .case import DRAWERS, Case, Draw
 
-__all__ = ["DRAWERS", "Case", "Draw", "images", "sequences", "tensors"]
+__all__ = [
+    "DRAWERS",
+    "Case",
+    "Draw",
+    "images",
+    "microsoft",
+    "microsoft_quantized",
+    "sequences",
+    "tensors",
+]

@@ -56,28 +56,44 @@ class Draw(random.Random):
 
 
 class Case:
-    """An input or an attribute of None is left out."""
+    """An input or an attribute of None is left out. `outputs` is a count, or a list of places."""
 
-    def __init__(self, op, opset, inputs, outputs=1, **attributes):
+    def __init__(self, op, opset, inputs, /, outputs=1, **attributes):
         self.op, self.opset, self.inputs, self.outputs = op, opset, list(inputs), outputs
         self.attributes = {k: v for k, v in attributes.items() if v is not None}
         while self.inputs[-1] is None:
             self.inputs.pop()
+        self.slack = 0.0
+        self.constants = set()
 
-    def feeds(self):
+    def within(self, slack):
+        """Allows an absolute error, for an operator that rounds to steps."""
+        self.slack = slack
+        return self
+
+    def storing(self, *places):
+        """Makes initialisers of these inputs, always."""
+        self.constants = {f"x{i}" for i in places}
+        return self
+
+    def arrays(self):
         return {f"x{i}": x for i, x in enumerate(self.inputs) if x is not None}
 
+    def feeds(self):
+        return {name: x for name, x in self.arrays().items() if name not in self.constants}
+
     def model(self, stores_inputs=False):
-        feeds = self.feeds()
+        feeds = self.arrays()
         names = [f"x{i}" if f"x{i}" in feeds else "" for i in range(len(self.inputs))]
-        results = [f"y{i}" for i in range(self.outputs)]
+        named = range(self.outputs) if isinstance(self.outputs, int) else self.outputs
+        results = [f"y{i}" if i in named else "" for i in range(max(named) + 1)]
         domain, _, op = self.op.rpartition(".")
         node = helper.make_node(op, names, results, domain=domain, **self.attributes)
         graph = helper.make_graph(
-            [node], op, [], [helper.make_empty_tensor_value_info(y) for y in results]
+            [node], op, [], [helper.make_empty_tensor_value_info(y) for y in results if y]
         )
         for name, x in feeds.items():
-            if stores_inputs:
+            if stores_inputs or name in self.constants:
                 graph.initializer.append(numpy_helper.from_array(x, name))
             else:
                 element = helper.np_dtype_to_tensor_dtype(x.dtype)

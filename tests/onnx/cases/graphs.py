@@ -196,3 +196,18 @@ def case_linear():
         z = Add(x, mask)
     }"""
     return Case(text, {"x": (3, 2), "shift": (3, 1)})
+
+
+def case_described():
+    about = {
+        "producer_version": "2.1",
+        "domain": "org.example",
+        "model_version": 7,
+        "doc_string": "Two\nlines\x1b[2J",
+        "metadata_props": [
+            {"key": "rate", "value": "8000"},
+            {"key": "\x1b]0;key\x07", "value": "a\nb"},
+            {"key": "rate", "value": "22050"},
+        ],
+    }
+    return Case("negate (float[2] x) => (float[2] y) { y = Neg(x) }", {"x": (2,)}, about=about)

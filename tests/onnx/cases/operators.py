@@ -165,3 +165,16 @@ def case_ignored_labels():
         none = SoftmaxCrossEntropyLoss(x, labels)
     }"""
     return Case(text, {"x": (4, 3), "labels": [0, 2, 1, 2]})
+
+
+def case_many_boxes():
+    """Enough for several strips, with boxes that span many of them and ones that are empty."""
+    text = """g (float[2, 300, 4] boxes, float[2, 2, 300] scores) => (int64[?, 3] y)
+        <int64[1] most = {200}, float[1] overlap = {0.2}, float[1] least = {-1.5}> {
+        y = NonMaxSuppression(boxes, scores, most, overlap, least)
+    }"""
+    random = np.random.default_rng(1)
+    corners = random.uniform(0, 40, (2, 300, 2))
+    sides = random.choice([0, -3, 2, 4, 5, 30], (2, 300, 2))
+    boxes = np.concatenate([corners, corners + sides], 2).astype(np.float32)
+    return Case(text, {"boxes": boxes, "scores": (2, 2, 300)}, waits=True)

@@ -157,3 +157,22 @@ def case_attention_with_rounded_scores():
     return Case(
         text, {name: np.float32(x) for name, x in inputs.items()}, outputs=[np.float32([[2]])]
     )
+
+
+def angle(condition):
+    return f"""g (float[7] y, float[7] x) => (float[7] z)
+        <float pi = {{3.1415927}}, float zero = {{0}}> {{
+        q = Div(y, x)  a = Atan(q)  up = Greater(y, zero)  b = Add(a, pi)  c = Sub(a, pi)
+        moved = Where(up, b, c)  left = Less({condition}, zero)  z = Where(left, moved, a)
+    }}"""
+
+
+def case_atan2():
+    y, x = np.float32([[1, 1, -2, -2, 0, 0, 3], [2, -2, 1, -1, 0, -1, 0]])
+    return Case(angle("x"), {"y": y, "x": x}, nodes="atan2", outputs=[np.arctan2(y, x)])
+
+
+def case_nearly_atan2():
+    return Case(
+        angle("y"), {"y": (7,), "x": (7,)}, nodes="Div Atan Greater Add Sub Where Less Where"
+    )

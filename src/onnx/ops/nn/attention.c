@@ -1,6 +1,6 @@
 /* ONNX's transformer operators: Attention, RotaryEmbedding, and TensorScatter, which updates a KV
  * cache. */
-#include "onnx/run/checked.h"
+#include "onnx/ops/nn/heads.h"
 
 #include <math.h>
 
@@ -12,17 +12,11 @@ static kn_tensor by_heads(kn_onnx_call *call, int index, const char *attribute) 
     const kn_shape shape = kn_onnx_ranked_shape(call, index, 3, 4);
     const kn_tensor x = kn_onnx_floating_input(call, index);
     if (shape.rank == 4) return x;
-    const int64_t heads = kn_onnx_bounded(call, attribute, 0, 1, INT32_MAX);
-    if (shape.dims[2] % heads) {
-        return kn_onnx_invalid(call, "shape %s does not make %lld heads", KN_SHAPE_TEXT(shape),
-                               (long long)heads);
-    }
-    return kn_transpose(
-        kn_reshape(x, KN_SHAPE(shape.dims[0], shape.dims[1], heads, shape.dims[2] / heads)), 1, 2);
+    return kn_onnx_split_heads(call, x, kn_onnx_bounded(call, attribute, 0, 1, INT32_MAX));
 }
 
 static kn_tensor like_first_input(kn_onnx_call *call, kn_tensor y) {
-    return kn_onnx_input_shape(call, 0).rank == 4 ? y : kn_flatten(kn_transpose(y, 1, 2), 2, 3);
+    return kn_onnx_input_shape(call, 0).rank == 4 ? y : kn_onnx_join_heads(y);
 }
 
 static kn_tensor with_past(kn_onnx_call *call, int index, int past) {
@@ -35,9 +29,8 @@ static void restrict_to(kn_attention_options *options, kn_tensor seen) {
     options->mask = kn_is_absent(options->mask) ? seen : kn_logical_and(options->mask, seen);
 }
 
-/* `scores` is the shape [batch, heads, queries, keys]. Unless `may_claim` says that the attention
- * composite will run, is_causal becomes an explicit mask. */
-static kn_attention_options read_masks(kn_onnx_call *call, const kn_shape *scores, bool may_claim) {
+/* `scores` is the shape [batch, heads, queries, keys]. */
+static kn_attention_options read_masks(kn_onnx_call *call, const kn_shape *scores) {
     kn_attention_options options = {0};
     const int64_t keys = scores->dims[3];
     const int device = kn_tensor_device(kn_onnx_input(call, QUERY)).id;
@@ -62,10 +55,7 @@ static kn_attention_options read_masks(kn_onnx_call *call, const kn_shape *score
     if (!kn_onnx_flag(call, "is_causal", false)) return options;
     const int64_t past =
         kn_onnx_has_input(call, PAST_KEY) ? kn_onnx_ranked_shape(call, PAST_KEY, 4, 4).dims[2] : 0;
-    options.is_causal = may_claim && !past;
-    if (options.is_causal) return options;
-    const kn_tensor last = kn_add_scalar(kn_positions(device, 4, 2, scores->dims[2]), (double)past);
-    restrict_to(&options, kn_less_equal(kn_positions(device, 4, 3, keys), last));
+    kn_onnx_hide_later_keys(&options, scores, call->device, past);
     return options;
 }
 
@@ -81,8 +71,12 @@ static kn_tensor attend_in_stages(kn_onnx_call *call, kn_tensor query, kn_tensor
     kn_tensor stages[WEIGHTS + 1];
     kn_tensor x = kn_mul_scalar(kn_matmul(kn_cast(query, wide), key), options->scale.value);
     stages[PRODUCT] = x;
+    if (kn_tensor_status(x) != KN_OK) return x;
     if (!kn_is_absent(options->bias)) x = kn_add(x, options->bias);
     if (!kn_is_absent(options->mask)) x = kn_where(options->mask, x, kn_number_like(x, -INFINITY));
+    if (options->is_causal)
+        x = kn_masked_fill(x, kn_greater(kn_positions_along(x, 3), kn_positions_along(x, 2)),
+                           -INFINITY);
     stages[BIASED] = x;
     const kn_tensor is_hidden = kn_equal_scalar(x, -INFINITY);
     if (cap > 0) x = kn_where(is_hidden, x, kn_mul_scalar(kn_tanh(kn_div_scalar(x, cap)), cap));
@@ -100,13 +94,8 @@ static kn_tensor attention(kn_onnx_call *call) {
     const kn_tensor query = by_heads(call, QUERY, "q_num_heads");
     const kn_tensor key = with_past(call, KEY, PAST_KEY),
                     value = with_past(call, VALUE, PAST_VALUE);
-    const kn_shape q = kn_tensor_shape(query), k = kn_tensor_shape(key), v = kn_tensor_shape(value);
-    if (q.rank < 0 || k.rank < 0 || v.rank < 0 || call->error) return kn_onnx_failed(call);
-    if (!k.dims[1] || q.dims[1] % k.dims[1] || k.dims[0] != q.dims[0] || v.dims[0] != q.dims[0] ||
-        v.dims[1] != k.dims[1]) {
-        return kn_onnx_invalid(call, "query %s, key %s and value %s differ in batch or heads",
-                               KN_SHAPE_TEXT(q), KN_SHAPE_TEXT(k), KN_SHAPE_TEXT(v));
-    }
+    if (!kn_onnx_check_heads(call, query, key, value)) return kn_onnx_failed(call);
+    const kn_shape q = kn_tensor_shape(query), k = kn_tensor_shape(key);
     kn_onnx_set_output(call, 1, key);
     kn_onnx_set_output(call, 2, value);
     const kn_dtype dtype = kn_tensor_dtype(query);
@@ -116,7 +105,7 @@ static kn_tensor attention(kn_onnx_call *call) {
     const double cap = kn_onnx_float(call, "softcap", 0);
     const bool is_whole = !(cap > 0) && !kn_onnx_wants_output(call, 3);
     const kn_shape scores = KN_SHAPE(q.dims[0], q.dims[1], q.dims[2], k.dims[2]);
-    kn_attention_options options = read_masks(call, &scores, is_whole);
+    kn_attention_options options = read_masks(call, &scores);
     options.scale = KN_SET(kn_onnx_float(call, "scale", 1 / sqrt((double)KN_MAX(q.dims[3], 1))));
     if (call->error) return kn_onnx_failed(call);
     return like_first_input(
@@ -146,14 +135,7 @@ static kn_tensor rotary_embedding(kn_onnx_call *call) {
     const kn_tensor cosine = turn_table(call, 1, &shape, half),
                     sine = turn_table(call, 2, &shape, half);
     const bool interleaves = kn_onnx_flag(call, "interleaved", false);
-    const kn_tensor a = interleaves ? kn_slice(x, 3, 0, width, 2) : kn_narrow(x, 3, 0, half);
-    const kn_tensor b = interleaves ? kn_slice(x, 3, 1, width, 2) : kn_narrow(x, 3, half, half);
-    const kn_tensor pair[] = {kn_sub(kn_mul(cosine, a), kn_mul(sine, b)),
-                              kn_add(kn_mul(sine, a), kn_mul(cosine, b))};
-    kn_tensor y = interleaves ? kn_flatten(kn_stack(pair, 2, 4), 3, 4) : kn_cat(pair, 2, 3);
-    if (width < shape.dims[3])
-        y = kn_cat((kn_tensor[]){y, kn_narrow(x, 3, width, shape.dims[3] - width)}, 2, 3);
-    return like_first_input(call, y);
+    return like_first_input(call, kn_onnx_rotate(x, cosine, sine, interleaves));
 }
 
 static kn_tensor tensor_scatter(kn_onnx_call *call) {

@@ -1,9 +1,8 @@
-/* ONNX's object-detection operators: RoI pooling and non-maximum suppression. They read the boxes
- * back to the host, and so wait for the device, since the boxes decide how much work there is. */
+/* ONNX's RoI pooling. It reads the regions back to the host, and so waits for the device, since
+ * they decide how much work there is. */
 #include "onnx/run/checked.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 /* Regions are pooled in batches that gather about this many elements. */
 #define GATHERED_AT_ONCE ((int64_t)1 << 23)
@@ -195,87 +194,7 @@ static kn_tensor max_roi_pool(kn_onnx_call *call) {
     return pool_regions(call, &p, images, false);
 }
 
-typedef struct candidate {
-    double score;
-    int64_t index;
-    float low[2], high[2];
-} candidate;
-
-static int by_falling_score(const void *first, const void *second) {
-    const candidate *a = first, *b = second;
-    if (a->score != b->score) return a->score > b->score ? -1 : 1;
-    return (a->index > b->index) - (a->index < b->index);
-}
-
-static candidate candidate_of(const double *box, bool is_centred, double score, int64_t index) {
-    candidate c = {.score = score, .index = index};
-    for (int i = 0; i < 2; i++) {
-        const float a = (float)box[i], b = (float)box[2 + i];
-        c.low[i] = is_centred ? a - b / 2 : fminf(a, b);
-        c.high[i] = is_centred ? a + b / 2 : fmaxf(a, b);
-    }
-    return c;
-}
-
-static bool overlaps(const candidate *a, const candidate *b, float threshold) {
-    float shared = 1, areas[] = {1, 1};
-    for (int i = 0; i < 2; i++) {
-        shared *= fmaxf(0, fminf(a->high[i], b->high[i]) - fmaxf(a->low[i], b->low[i]));
-        areas[0] *= a->high[i] - a->low[i];
-        areas[1] *= b->high[i] - b->low[i];
-    }
-    return shared > 0 && shared / (areas[0] + areas[1] - shared) > threshold;
-}
-
-/* Greedy NMS. Moves the kept boxes to the front, best first, and returns their count. */
-static int64_t suppress(candidate *list, int64_t count, int64_t limit, float threshold) {
-    qsort(list, (size_t)count, sizeof *list, by_falling_score);
-    int64_t kept = 0;
-    for (int64_t i = 0; i < count && kept < limit; i++) {
-        int64_t other = 0;
-        while (other < kept && !overlaps(&list[other], &list[i], threshold)) other++;
-        if (other == kept) list[kept++] = list[i];
-    }
-    return kept;
-}
-
-static kn_tensor non_max_suppression(kn_onnx_call *call) {
-    const kn_shape shape = kn_onnx_ranked_shape(call, 1, 3, 3);
-    const int64_t classes = shape.dims[1], count = shape.dims[2];
-    kn_onnx_shaped_input(call, 0, KN_SHAPE(shape.dims[0], count, 4));
-    const bool is_centred = kn_onnx_flag(call, "center_point_box", false);
-    const int64_t asked = kn_onnx_input_int(call, 2, 0), limit = KN_MAX(0, KN_MIN(asked, count));
-    const float threshold = (float)kn_onnx_input_float(call, 3, 0);
-    const double least = kn_onnx_input_float(call, 4, -INFINITY);
-    const kn_onnx_floats boxes = kn_onnx_input_floats(call, 0),
-                         scores = kn_onnx_input_floats(call, 1);
-    if (call->error) return kn_onnx_failed(call);
-    if (!scores.count || !limit) return kn_zeros(KN_SHAPE(0, 3), KN_ONNX_PLACE(call, KN_I64));
-    const int64_t rows = shape.dims[0] * classes;
-    candidate *list = kn_onnx_scratch(call, (size_t)count, sizeof *list);
-    int64_t(*chosen)[3] = kn_onnx_scratch(call, (size_t)(rows * limit), sizeof *chosen), total = 0;
-    if (!list || !chosen) return kn_onnx_failed(call);
-    for (int64_t row = 0; row < rows; row++) {
-        const int64_t image = row / classes;
-        int64_t listed = 0;
-        for (int64_t i = 0; i < count; i++) {
-            const double score = scores.items[row * count + i];
-            if (score > least)
-                list[listed++] =
-                    candidate_of(boxes.items + 4 * (image * count + i), is_centred, score, i);
-        }
-        const int64_t kept = suppress(list, listed, limit, threshold);
-        for (int64_t i = 0; i < kept; i++, total++) {
-            chosen[total][0] = image;
-            chosen[total][1] = row % classes;
-            chosen[total][2] = list[i].index;
-        }
-    }
-    return kn_from_data(chosen, KN_I64, KN_SHAPE(total, 3), KN_ONNX_PLACE(call, KN_I64));
-}
-
 const kn_onnx_operator kn_onnx_detection_operators[] = {
     {"RoiAlign", 10, .run = roi_align, .settings = KN_INPUT(1)},
     {"MaxRoiPool", 1, .run = max_roi_pool, .settings = KN_INPUT(1)},
-    {"NonMaxSuppression", 10, .run = non_max_suppression, .settings = KN_INPUT(3) | KN_INPUT(4)},
     {0}};

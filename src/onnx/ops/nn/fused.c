@@ -1,11 +1,16 @@
-/* Runs the fused GELU, norms and attention. Shapes are known only at run time, so each run decides
- * whether the composite fits; attention also reproduces the original graph's masking and NaNs. */
+/* Runs the fused GELU, atan2, norms and attention. Shapes are known only at run time, so each run
+ * decides whether the composite fits; attention also reproduces the original graph's masking and
+ * NaNs. */
 #include "onnx/ops/nn/fused.h"
 
 #include <math.h>
 
 static kn_tensor activation(kn_onnx_call *call) {
     return kn_onnx_row(call)->unary(kn_onnx_input(call, 0));
+}
+
+static kn_tensor angle(kn_onnx_call *call) {
+    return kn_atan2(kn_onnx_input(call, 0), kn_onnx_input(call, 1));
 }
 
 static bool is_vector_for(const kn_onnx_value *value, const kn_onnx_value *x, int axis) {
@@ -167,4 +172,5 @@ const kn_onnx_operator kn_onnx_fused_gelu = {"GELU", .run = activation, .unary =
                        kn_onnx_fused_gelu_tanh = {"GELU", .run = activation, .unary = kn_gelu_tanh},
                        kn_onnx_fused_layer_norm = {"layer norm", .run = norm},
                        kn_onnx_fused_rms_norm = {"RMS norm", .run = norm},
-                       kn_onnx_fused_attention = {"attention", .run = attention};
+                       kn_onnx_fused_attention = {"attention", .run = attention},
+                       kn_onnx_fused_atan2 = {"atan2", .run = angle};

@@ -34,7 +34,7 @@ enum {
 };
 
 extern const kn_onnx_operator kn_onnx_fused_gelu, kn_onnx_fused_gelu_tanh, kn_onnx_fused_layer_norm,
-    kn_onnx_fused_rms_norm, kn_onnx_fused_attention;
+    kn_onnx_fused_rms_norm, kn_onnx_fused_attention, kn_onnx_fused_atan2;
 
 /* Applies `function` along the call's `axis`, with the meaning that Softmax has in its opset. */
 kn_tensor kn_onnx_along_axis(kn_onnx_call *call, kn_tensor x,

@@ -96,7 +96,7 @@ static kn_tensor group_normalization(kn_onnx_call *call) {
                          &(kn_norm_options){KN_SET(epsilon_of(call))});
 }
 
-/* LayerNormalization, and as variant 1 RMSNormalization. */
+/* LayerNormalization, and as variant 1 the RMS norms, whose output 1 is the inverse deviation. */
 static kn_tensor trailing_normalization(kn_onnx_call *call) {
     const bool is_rms = kn_onnx_row(call)->variant;
     const kn_shape shape = kn_onnx_ranked_shape(call, 0, 1, KN_MAX_RANK);
@@ -117,9 +117,11 @@ static kn_tensor trailing_normalization(kn_onnx_call *call) {
                                     .is_uncentered = is_rms};
     if (call->error) return kn_onnx_failed(call);
     const kn_standardized found = kn_standardize(&use);
-    if (kn_onnx_wants_output(call, 1)) kn_onnx_set_output(call, 1, kn_cast(found.mean, stash));
-    if (kn_onnx_wants_output(call, 2)) {
-        kn_onnx_set_output(call, 2,
+    const int divisor = is_rms ? 1 : 2;
+    if (!is_rms && kn_onnx_wants_output(call, 1))
+        kn_onnx_set_output(call, 1, kn_cast(found.mean, stash));
+    if (kn_onnx_wants_output(call, divisor)) {
+        kn_onnx_set_output(call, divisor,
                            kn_cast(kn_rsqrt(kn_add_scalar(found.variance, use.epsilon)), stash));
     }
     kn_tensor y = found.y;
@@ -171,6 +173,7 @@ const kn_onnx_operator kn_onnx_norm_operators[] = {
     {"GroupNormalization", 18, .run = group_normalization},
     {"LayerNormalization", 17, .run = trailing_normalization},
     {"RMSNormalization", 23, .run = trailing_normalization, .variant = 1},
+    {"SimplifiedLayerNormalization", 1, .run = trailing_normalization, .variant = 1},
     {"LpNormalization", 1, .run = lp_normalization},
     {"MeanVarianceNormalization", 9, .run = mean_variance_normalization},
     {"LRN", 1, .run = local_response},

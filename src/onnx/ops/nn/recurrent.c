@@ -1,64 +1,31 @@
-/* ONNX's RNN, LSTM and GRU. A layer that PyTorch has too runs as Kiln's own recurrence; one with
- * peepholes, clipping or other activations is a scan of plain ops. */
-#include "onnx/run/checked.h"
+/* ONNX's RNN, LSTM and GRU, and ONNX Runtime's DynamicQuantizeLSTM. A layer that PyTorch has too
+ * runs as Kiln's own recurrence; one with peepholes, clipping, other activations or integer weights
+ * is a scan of plain ops. */
+#include "onnx/ops/nn/named_activation.h"
+#include "onnx/ops/quantized/quantized.h"
 #include "onnx/run/plan_loop.h"
+#include "ops/linalg/integer_product.h"
 #include "ops/sequence/recurrence.h"
-
-#include <strings.h>
 
 #define MAX_STEPS INT32_MAX
 
-enum { X, W, R, B, LENGTHS, INITIAL_HIDDEN, INITIAL_CELL, PEEPHOLES };
-
 enum {
-    TANH,
-    SIGMOID,
-    RELU,
-    SOFTSIGN,
-    SOFTPLUS,
-    LEAKY_RELU,
-    THRESHOLDED_RELU,
-    ELU,
-    AFFINE,
-    SCALED_TANH,
-    HARD_SIGMOID,
-    FUNCTION_COUNT
+    X,
+    W,
+    R,
+    B,
+    LENGTHS,
+    INITIAL_HIDDEN,
+    INITIAL_CELL,
+    PEEPHOLES,
+    W_SCALE,
+    W_ZERO,
+    R_SCALE,
+    R_ZERO
 };
 
-typedef struct activation {
-    const char *name;
-    int function, parameters;
-    double alpha, beta;
-} activation;
-
-static const activation activations[FUNCTION_COUNT] = {
-    {"Tanh", TANH, 0, 0, 0},
-    {"Sigmoid", SIGMOID, 0, 0, 0},
-    {"Relu", RELU, 0, 0, 0},
-    {"Softsign", SOFTSIGN, 0, 0, 0},
-    {"Softplus", SOFTPLUS, 0, 0, 0},
-    {"LeakyRelu", LEAKY_RELU, 1, 0.01, 0},
-    {"ThresholdedRelu", THRESHOLDED_RELU, 1, 1, 0},
-    {"Elu", ELU, 1, 1, 0},
-    {"Affine", AFFINE, 2, 1, 0},
-    {"ScaledTanh", SCALED_TANH, 2, 1, 1},
-    {"HardSigmoid", HARD_SIGMOID, 2, 0.2, 0.5}};
-
-static kn_tensor activated(const activation *f, kn_tensor x) {
-    switch (f->function) {
-    case TANH: return kn_tanh(x);
-    case SIGMOID: return kn_sigmoid(x);
-    case RELU: return kn_relu(x);
-    case SOFTSIGN: return kn_softsign(x);
-    case SOFTPLUS: return kn_softplus(x);
-    case LEAKY_RELU: return kn_leaky_relu(x, f->alpha);
-    case THRESHOLDED_RELU: return kn_threshold(x, f->alpha, 0);
-    case ELU: return kn_elu(x, f->alpha);
-    case SCALED_TANH: return kn_mul_scalar(kn_tanh(kn_mul_scalar(x, f->beta)), f->alpha);
-    case AFFINE: return kn_add_scalar(kn_mul_scalar(x, f->alpha), f->beta);
-    default: return kn_clamp(kn_add_scalar(kn_mul_scalar(x, f->alpha), f->beta), 0, 1);
-    }
-}
+/* The variant of DynamicQuantizeLSTM; those of the others are their kn_recurrence. */
+#define QUANTIZED_LSTM (-1)
 
 /* One direction of a layer. Gates are in ONNX's order: i, o, f, c or z, r, h. */
 typedef struct layer {
@@ -66,9 +33,10 @@ typedef struct layer {
     int64_t batch, steps, hidden;
     double clip; /* 0 for none */
     bool couples_gates, resets_after_product, has_usual_functions;
-    activation functions[3];
-    kn_tensor x, is_real; /* [batch, steps, ...], in the order of reading */
-    kn_tensor input_weight, hidden_weight, input_bias, hidden_bias, peepholes;
+    kn_onnx_activation functions[3];
+    kn_tensor x, is_real;                       /* [batch, steps, ...], in the order of reading */
+    kn_onnx_affine input_weight, hidden_weight; /* [out, in]; or with a scale, integers [in, out] */
+    kn_tensor input_bias, hidden_bias, peepholes;
     kn_recurrent_state initial;
 } layer;
 
@@ -84,19 +52,20 @@ static void read_functions(kn_onnx_call *call, layer *layers, size_t directions)
         return;
     }
     for (size_t i = 0, alpha = 0, beta = 0; i < each * directions; i++) {
-        const int usual = each > 1 && i % each == 0 ? SIGMOID : TANH;
-        int found = names.count ? 0 : usual;
-        while (names.count && strcasecmp(names.items[i], activations[found].name) != 0) {
-            if (++found < FUNCTION_COUNT) continue;
+        const char *usual = each > 1 && i % each == 0 ? "Sigmoid" : "Tanh";
+        const kn_onnx_activation *found =
+            kn_onnx_find_activation(names.count ? names.items[i] : usual);
+        if (!found) {
             kn_onnx_invalid(call, "activation %zu has an unknown name", i);
             return;
         }
         layer *own = &layers[i / each];
-        activation *f = &own->functions[i % each];
-        *f = activations[found];
+        kn_onnx_activation *f = &own->functions[i % each];
+        *f = *found;
         if (f->parameters > 0 && alpha < alphas.count) f->alpha = alphas.items[alpha++];
         if (f->parameters > 1 && beta < betas.count) f->beta = betas.items[beta++];
-        own->has_usual_functions &= found == usual || (each == 1 && found == RELU);
+        own->has_usual_functions &=
+            strcmp(f->name, usual) == 0 || (each == 1 && f->kind == KN_ONNX_RELU);
     }
 }
 
@@ -109,11 +78,19 @@ static kn_tensor gate(const layer *l, int function, kn_tensor sums, int index, k
     kn_tensor x = part(l, sums, 1, index);
     if (!kn_is_absent(cell) && !kn_is_absent(l->peepholes))
         x = kn_add(x, kn_mul(part(l, l->peepholes, 0, index), cell));
-    return activated(&l->functions[function], l->clip > 0 ? kn_clamp(x, -l->clip, l->clip) : x);
+    return kn_onnx_activate(&l->functions[function],
+                            l->clip > 0 ? kn_clamp(x, -l->clip, l->clip) : x);
+}
+
+static kn_tensor projected(kn_tensor x, const kn_onnx_affine *weight, kn_tensor bias) {
+    if (kn_is_absent(weight->scale)) return kn_linear(x, weight->values, bias);
+    const kn_onnx_affine a = kn_onnx_quantize_dynamically(kn_cast(x, KN_F32));
+    const kn_tensor sums = kn_integer_matmul(a.values, a.zero, weight->values, weight->zero);
+    return kn_add(kn_mul(kn_cast(sums, KN_F32), kn_mul(a.scale, weight->scale)), bias);
 }
 
 static kn_recurrent_state next_state(const layer *l, kn_tensor from_input, kn_recurrent_state s) {
-    const kn_tensor from_hidden = kn_linear(s.hidden, l->hidden_weight, l->hidden_bias);
+    const kn_tensor from_hidden = projected(s.hidden, &l->hidden_weight, l->hidden_bias);
     const kn_tensor sums = kn_add(from_input, from_hidden), none = KN_ABSENT;
     const kn_tensor first = gate(l, 0, sums, 0, s.cell);
     if (l->kind == KN_RECURRENCE_TANH) return (kn_recurrent_state){.hidden = first};
@@ -123,13 +100,14 @@ static kn_recurrent_state next_state(const layer *l, kn_tensor from_input, kn_re
         const kn_tensor cell =
             kn_add(kn_mul(forget, s.cell), kn_mul(first, gate(l, 1, sums, 3, none)));
         return (kn_recurrent_state){
-            kn_mul(gate(l, 0, sums, 1, cell), activated(&l->functions[2], cell)), cell};
+            kn_mul(gate(l, 0, sums, 1, cell), kn_onnx_activate(&l->functions[2], cell)), cell};
     }
     const kn_tensor reset = gate(l, 0, sums, 1, none);
-    const kn_tensor recalled = l->resets_after_product ? kn_mul(reset, part(l, from_hidden, 1, 2))
-                                                       : kn_linear(kn_mul(reset, s.hidden),
-                                                                   part(l, l->hidden_weight, 0, 2),
-                                                                   part(l, l->hidden_bias, 0, 2));
+    const kn_tensor recalled =
+        l->resets_after_product
+            ? kn_mul(reset, part(l, from_hidden, 1, 2))
+            : kn_linear(kn_mul(reset, s.hidden), part(l, l->hidden_weight.values, 0, 2),
+                        part(l, l->hidden_bias, 0, 2));
     const kn_tensor candidate = gate(l, 1, kn_add(part(l, from_input, 1, 2), recalled), 0, none);
     return (kn_recurrent_state){.hidden = kn_lerp(candidate, s.hidden, first)};
 }
@@ -161,7 +139,7 @@ static kn_tensor unrolled(layer *l, kn_tensor *states, const kn_tensor *sequence
 /* This and run_whole give `hidden` after every step, [batch, steps, hidden], and `cell` after the
  * last. */
 static kn_recurrent_state run_as_scan(layer *l) {
-    const kn_tensor sequences[] = {kn_linear(l->x, l->input_weight, l->input_bias), l->is_real};
+    const kn_tensor sequences[] = {projected(l->x, &l->input_weight, l->input_bias), l->is_real};
     kn_tensor states[] = {l->initial.hidden, l->initial.cell}, hiddens;
     const kn_scan_tensors tensors = {states,    l->kind == KN_RECURRENCE_LSTM ? 2 : 1,
                                      sequences, kn_is_absent(l->is_real) ? 1 : 2,
@@ -190,10 +168,10 @@ static kn_recurrent_state run_whole(const layer *l) {
     const bool is_gru = l->kind == KN_RECURRENCE_GRU;
     const kn_tensor bias = is_gru ? l->input_bias : kn_add(l->input_bias, l->hidden_bias);
     const kn_recurrent_sequence loop = {
-        l->functions[0].function == RELU ? KN_RECURRENCE_RELU : l->kind,
+        l->functions[0].kind == KN_ONNX_RELU ? KN_RECURRENCE_RELU : l->kind,
         as_one_direction(
-            kn_linear(l->x, in_kiln_order(l, l->input_weight), in_kiln_order(l, bias))),
-        as_one_direction(in_kiln_order(l, l->hidden_weight)),
+            kn_linear(l->x, in_kiln_order(l, l->input_weight.values), in_kiln_order(l, bias))),
+        as_one_direction(in_kiln_order(l, l->hidden_weight.values)),
         is_gru ? kn_reshape(in_kiln_order(l, l->hidden_bias), KN_SHAPE(1, 1, -1)) : KN_ABSENT,
         as_one_direction(l->is_real),
         {as_one_direction(l->initial.hidden), as_one_direction(l->initial.cell)}};
@@ -214,10 +192,31 @@ static kn_tensor share_of(kn_onnx_call *call, const layer *l, int index, kn_shap
     return kn_select(whole, axis, direction);
 }
 
+/* One direction's scales or zero points: one, or one for each of the weight's columns. */
+static kn_tensor setting_of(kn_onnx_call *call, int index, const kn_shape *weight, int direction) {
+    const bool is_per_column = kn_onnx_input_shape(call, index).rank == 2;
+    const kn_shape shape = {1 + is_per_column, {weight->dims[0], weight->dims[2]}};
+    return kn_select(kn_onnx_shaped_input(call, index, shape), 0, direction);
+}
+
+/* One direction's W or R. `shape` is [directions, out, in]. */
+static kn_onnx_affine weight_of(kn_onnx_call *call, const layer *l, int index, kn_shape shape,
+                                int direction) {
+    if (kn_onnx_row(call)->variant != QUANTIZED_LSTM)
+        return (kn_onnx_affine){.values = share_of(call, l, index, shape, 0, direction)};
+    const int scale = index == W ? W_SCALE : R_SCALE, zero = index == W ? W_ZERO : R_ZERO;
+    shape = KN_SHAPE(shape.dims[0], shape.dims[2], shape.dims[1]);
+    kn_onnx_affine weight = {kn_select(kn_onnx_shaped_input(call, index, shape), 0, direction),
+                             setting_of(call, scale, &shape, direction),
+                             setting_of(call, zero, &shape, direction)};
+    if (kn_onnx_is_known_zero(kn_onnx_operand(call, zero))) weight.zero = KN_ABSENT;
+    return weight;
+}
+
 static void read_direction(kn_onnx_call *call, layer *l, int i, int count, bool is_batch_first) {
     const int64_t rows = kn_gate_count(l->kind) * l->hidden;
-    l->input_weight = share_of(call, l, W, KN_SHAPE(count, rows, kn_tensor_size(l->x, 2)), 0, i);
-    l->hidden_weight = share_of(call, l, R, KN_SHAPE(count, rows, l->hidden), 0, i);
+    l->input_weight = weight_of(call, l, W, KN_SHAPE(count, rows, kn_tensor_size(l->x, 2)), i);
+    l->hidden_weight = weight_of(call, l, R, KN_SHAPE(count, rows, l->hidden), i);
     const kn_tensor biases = share_of(call, l, B, KN_SHAPE(count, 2 * rows), 0, i);
     l->input_bias = kn_narrow(biases, 0, 0, rows);
     l->hidden_bias = kn_narrow(biases, 0, rows, rows);
@@ -237,9 +236,11 @@ static kn_tensor without_padding(const layer *l, kn_tensor x) {
 static layer read_layer(kn_onnx_call *call, bool is_batch_first) {
     const kn_shape shape = kn_onnx_ranked_shape(call, X, 3, 3);
     const kn_tensor x = kn_autocast_narrow(kn_onnx_floating_input(call, X));
-    const int64_t hidden =
-        kn_onnx_int(call, "hidden_size", kn_onnx_ranked_shape(call, R, 3, 3).dims[2]);
-    layer l = {.kind = (kn_recurrence)kn_onnx_row(call)->variant,
+    const int variant = kn_onnx_row(call)->variant;
+    const bool is_quantized = variant == QUANTIZED_LSTM;
+    const int64_t hidden = kn_onnx_int(
+        call, "hidden_size", kn_onnx_ranked_shape(call, R, 3, 3).dims[is_quantized ? 1 : 2]);
+    layer l = {.kind = is_quantized ? KN_RECURRENCE_LSTM : (kn_recurrence)variant,
                .batch = shape.dims[!is_batch_first],
                .steps = shape.dims[is_batch_first],
                .hidden = kn_onnx_within(call, "hidden_size", hidden, 1, 1 << 24),
@@ -278,7 +279,7 @@ static kn_tensor recur(kn_onnx_call *call) {
         if (reverses) l->x = kn_flip(l->x, KN_AXES(1));
         if (reverses && !kn_is_absent(l->is_real)) l->is_real = kn_flip(l->is_real, KN_AXES(1));
         const bool is_usual = l->has_usual_functions && l->clip == 0 && !l->couples_gates &&
-                              kn_is_absent(l->peepholes) &&
+                              kn_is_absent(l->peepholes) && kn_is_absent(l->input_weight.scale) &&
                               (l->kind != KN_RECURRENCE_GRU || l->resets_after_product);
         const kn_recurrent_state found = is_usual ? run_whole(l) : run_as_scan(l);
         hiddens[i] = kn_select(found.hidden, 1, -1);
@@ -300,4 +301,7 @@ const kn_onnx_operator kn_onnx_recurrent_operators[] = {
     {"RNN", 7, .run = recur, .settings = STATES, .limits = LIMITS, .variant = KN_RECURRENCE_TANH},
     {"LSTM", 7, .run = recur, .settings = STATES, .limits = LIMITS, .variant = KN_RECURRENCE_LSTM},
     {"GRU", 7, .run = recur, .settings = STATES, .limits = LIMITS, .variant = KN_RECURRENCE_GRU},
+    {KN_MICROSOFT "DynamicQuantizeLSTM", 1, .run = recur,
+     .settings = STATES | KN_INPUT(W_SCALE) | KN_INPUT(R_SCALE), .limits = LIMITS,
+     .variant = QUANTIZED_LSTM},
     {0}};

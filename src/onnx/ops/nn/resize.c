@@ -1,7 +1,7 @@
 /* ONNX's Resize and Upsample, one axis at a time. The host builds a table of each output element's
  * source positions and weights, and the device gathers and sums them. */
 #include "onnx/run/checked.h"
-#include "ops/spatial/sliding_window.h"
+#include "ops/spatial/grid_sample.h"
 
 #include <math.h>
 
@@ -139,14 +139,13 @@ static kn_tensor resize_axis(kn_onnx_call *call, kn_tensor x, int axis, const me
     for (int64_t i = 0; i < r->to; i++) fill_row(how, r, i, &t);
     if (how->mode == NEAREST && repeats_each(&t, r))
         return kn_repeat_interleave(x, axis, r->to / r->from);
-    const kn_tensor taken = kn_index_select(
-        x, axis, kn_from_i64(t.positions, KN_SHAPE(count), KN_ONNX_PLACE(call, KN_I32)));
-    if (how->mode == NEAREST) return taken;
-    const kn_shape spread = kn_split_axis(kn_onnx_along(shape.rank, axis, 1), axis, r->to, t.taps);
+    const kn_shape table = KN_SHAPE(r->to, t.taps);
+    const kn_tensor positions = kn_from_i64(t.positions, table, KN_ONNX_PLACE(call, KN_I32));
+    if (how->mode == NEAREST) return kn_index_select(x, axis, kn_flatten(positions, 0, 1));
     const kn_tensor weights =
-        kn_from_f64(t.weights, spread, KN_ONNX_PLACE(call, kn_tensor_dtype(x)));
-    return kn_sum(kn_mul(kn_reshape(taken, kn_split_axis(shape, axis, r->to, t.taps)), weights),
-                  KN_AXES(axis + 1), NULL);
+        kn_from_f64(t.weights, table, KN_ONNX_PLACE(call, kn_tensor_dtype(x)));
+    return kn_tensor_status(weights) == KN_OK ? kn_resample_axis(x, axis, positions, weights)
+                                              : weights;
 }
 
 static kn_tensor extrapolated(kn_onnx_call *call, kn_tensor y, int rank, int axis,
@@ -243,14 +242,9 @@ static kn_tensor resize(kn_onnx_call *call) {
     if (call->error) return kn_onnx_failed(call);
     const kn_dtype dtype = kn_tensor_dtype(y);
     if (how.mode != NEAREST) y = kn_cast(y, kn_compute_dtype(kn_floating_dtype(dtype)));
-
-    /* Convolutions store the channels last, and a gather runs along memory if they stay there. */
-    const bool is_image = shape.rank > 2 && !changes(&all[1]);
-    if (is_image) y = kn_movedim(y, 1, -1);
     for (int i = shape.rank - 1; i >= 0; i--) {
-        if (changes(&all[i])) y = resize_axis(call, y, i - (is_image && i > 1), &how, &all[i]);
+        if (changes(&all[i])) y = resize_axis(call, y, i, &how, &all[i]);
     }
-    if (is_image) y = kn_movedim(y, -1, 1);
     for (int i = 0; i < shape.rank && how.mapping == CROP && !call->error; i++) {
         if (changes(&all[i])) y = extrapolated(call, y, shape.rank, i, &how, &all[i]);
     }
