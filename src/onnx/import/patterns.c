@@ -232,6 +232,24 @@ static bool find_scores(const kn_onnx_matcher *work, int slot, int *inputs, int 
     return true;
 }
 
+/* Finds the Expands by which a decoder with grouped queries repeats its keys and values. */
+static void find_groups(const kn_onnx_matcher *work, int *inputs) {
+    static const int64_t last_two[] = {0, 1, 3, 2};
+    const kn_onnx_node *turn =
+        kn_onnx_made_by(work, inputs[KN_ATTEND_TRANSPOSED_KEY], "Transpose", 1);
+    const kn_onnx_attribute *order = turn ? kn_onnx_find_attribute(turn, "perm") : NULL;
+    if (!order || order->type != KN_ATTRIBUTE_INTS || order->ints.count != KN_COUNT_OF(last_two) ||
+        memcmp(order->ints.items, last_two, sizeof last_two) != 0)
+        return;
+    const int keys = input_of(work, turn->inputs[0], "Reshape"),
+              values = input_of(work, inputs[KN_ATTEND_VALUE], "Reshape");
+    if (!input_of(work, keys, "Expand") || !input_of(work, values, "Expand")) return;
+    inputs[KN_ATTEND_KEY_GROUPS] = input_of(work, keys, "Expand");
+    inputs[KN_ATTEND_KEY_REPEATS] = keys;
+    inputs[KN_ATTEND_VALUE_GROUPS] = input_of(work, values, "Expand");
+    inputs[KN_ATTEND_VALUE_REPEATS] = values;
+}
+
 static kn_status find_attention(const kn_onnx_matcher *work, kn_onnx_node *product) {
     int weights = before_casts(work, product->inputs[0]), steps = 0;
     /* PyTorch zeroes the weights of a query that sees no key. */
@@ -252,6 +270,7 @@ static kn_status find_attention(const kn_onnx_matcher *work, kn_onnx_node *produ
         int all_steps = steps;
         if (!find_scores(work, sum ? sum->inputs[i] : scores, inputs, &all_steps)) continue;
         KN_TRY(add_constant(work, all_steps, &inputs[KN_ATTEND_STEPS]));
+        find_groups(work, inputs);
         kn_onnx_imitate(product, softmax);
         return kn_onnx_replace(work, product, &kn_onnx_fused_attention, inputs, KN_ATTEND_INPUTS);
     }

@@ -176,3 +176,27 @@ def case_nearly_atan2():
     return Case(
         angle("y"), {"y": (7,), "x": (7,)}, nodes="Div Atan Greater Add Sub Where Less Where"
     )
+
+
+def grouped(place):
+    """With `place` 2, query head h uses group h // 2. With 1 it uses h % 2."""
+    text = f"""g (float[1, 4, 3, 8] q, float[1, 2, 5, 8] k, float[1, 2, 5, 8] v)
+        => (float[1, 4, 3, 8] y)
+        <int64[1] at = {{{place}}}, int64[5] wide = {{1, 2, 2, 5, 8}},
+         int64[4] heads = {{1, 4, 5, 8}},
+         float zero = {{0}}> {{
+        k1 = Unsqueeze(k, at)  k2 = Expand(k1, wide)  k3 = Reshape(k2, heads)
+        v1 = Unsqueeze(v, at)  v2 = Expand(v1, wide)  v3 = Reshape(v2, heads)
+        t = Transpose<perm = [0, 1, 3, 2]>(k3)  s = MatMul(q, t)  p = Softmax(s)
+        n = IsNaN(p)  w = Where(n, zero, p)  y = MatMul(w, v3)
+    }}"""
+    nodes = "Unsqueeze Expand Reshape Unsqueeze Expand Reshape Transpose attention"
+    return Case(text, {"q": (1, 4, 3, 8), "k": (1, 2, 5, 8), "v": (1, 2, 5, 8)}, nodes=nodes)
+
+
+def case_attention_in_groups():
+    return grouped(2)
+
+
+def case_attention_with_tiled_heads():
+    return grouped(1)

@@ -135,12 +135,39 @@ static kn_tensor any_in_row(kn_tensor x) {
 static kn_tensor with_rows_as_written(kn_onnx_call *call, kn_tensor y, kn_tensor value,
                                       kn_tensor bias) {
     if (has_step(call, KN_ATTEND_ZEROES_NAN)) {
-        const kn_tensor weightless = kn_sum(kn_mul_scalar(kn_detach(value), 0), KN_AXES(-2),
-                                            &(kn_reduce_options){.keep_dims = true});
+        kn_tensor weightless = kn_sum(kn_mul_scalar(kn_detach(value), 0), KN_AXES(-2),
+                                      &(kn_reduce_options){.keep_dims = true});
+        if (kn_tensor_rank(y) == 4 && kn_tensor_rank(weightless) == 4)
+            weightless = kn_repeat_interleave(weightless, 1,
+                                              kn_tensor_size(y, 1) / kn_tensor_size(value, 1));
         return kn_where(kn_isnan(y), weightless, y);
     }
     if (kn_is_absent(bias)) return y;
     return kn_where(any_in_row(kn_not_equal_scalar(bias, -INFINITY)), y, kn_number_like(y, NAN));
+}
+
+/* Whether input `index` is [batch, groups, 1, length, width], the next is that with its axis 2
+ * expanded, and `heads` has those two axes merged. */
+static bool repeats_groups(const kn_onnx_call *call, int index, kn_shape heads) {
+    const kn_shape *groups = &kn_onnx_input_value(call, index)->shape,
+                   *repeats = &kn_onnx_input_value(call, index + 1)->shape;
+    if (heads.rank != 4 || groups->rank != 5 || !groups->dims[1]) return false;
+    kn_shape wanted = KN_SHAPE(heads.dims[0], groups->dims[1], 1, heads.dims[2], heads.dims[3]);
+    if (!kn_shape_equal(*groups, wanted)) return false;
+    wanted.dims[2] = heads.dims[1] / groups->dims[1];
+    return kn_shape_equal(*repeats, wanted);
+}
+
+/* The composite shares keys and values between heads itself, so their copies are never made. */
+static void share_groups(kn_onnx_call *call, kn_tensor *key, kn_tensor *value) {
+    if (kn_onnx_has_input(call, KN_ATTEND_FILL) || !is_number(call, KN_ATTEND_KEY_FACTOR) ||
+        !repeats_groups(call, KN_ATTEND_KEY_GROUPS, kn_tensor_shape(*key)) ||
+        !repeats_groups(call, KN_ATTEND_VALUE_GROUPS, kn_tensor_shape(*value)) ||
+        kn_onnx_input_shape(call, KN_ATTEND_KEY_GROUPS).dims[1] !=
+            kn_onnx_input_shape(call, KN_ATTEND_VALUE_GROUPS).dims[1])
+        return;
+    *key = kn_squeeze(kn_onnx_input(call, KN_ATTEND_KEY_GROUPS), 2);
+    *value = kn_squeeze(kn_onnx_input(call, KN_ATTEND_VALUE_GROUPS), 2);
 }
 
 static kn_tensor attention(kn_onnx_call *call) {
@@ -152,7 +179,7 @@ static kn_tensor attention(kn_onnx_call *call) {
               key = operand(call, KN_ATTEND_TRANSPOSED_KEY, KN_ATTEND_KEY_FACTOR, &scale),
               bias = kn_onnx_optional_input(call, KN_ATTEND_BIAS);
     if (!isfinite(scale) || !fits_composite(call, query, key)) return attention_as_written(call);
-    const kn_tensor value = kn_onnx_input(call, KN_ATTEND_VALUE);
+    kn_tensor value = kn_onnx_input(call, KN_ATTEND_VALUE);
     if (kn_onnx_has_input(call, KN_ATTEND_FILL)) {
         const kn_tensor zero = kn_number_like(query, 0);
         const kn_tensor is_seen = kn_onnx_has_input(call, KN_ATTEND_SEEN)
@@ -162,9 +189,10 @@ static kn_tensor attention(kn_onnx_call *call) {
         key = by_mask(call, key, zero);
         bias = masked(call, zero);
     }
+    key = kn_transpose(key, -1, -2);
+    share_groups(call, &key, &value);
     const kn_tensor y = kn_scaled_dot_product_attention(
-        query, kn_transpose(key, -1, -2), value,
-        &(kn_attention_options){.bias = bias, .scale = KN_SET(scale)});
+        query, key, value, &(kn_attention_options){.bias = bias, .scale = KN_SET(scale)});
     return with_rows_as_written(call, y, value, bias);
 }
 

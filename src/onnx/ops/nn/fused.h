@@ -24,6 +24,12 @@ enum {
     KN_ATTEND_FILL,
     KN_ATTEND_BIAS,
     KN_ATTEND_STEPS, /* a constant that holds the flags below */
+    /* Where an Expand and a Reshape repeat the heads of the keys and of the values: the input and
+     * the result of each Expand. */
+    KN_ATTEND_KEY_GROUPS,
+    KN_ATTEND_KEY_REPEATS,
+    KN_ATTEND_VALUE_GROUPS,
+    KN_ATTEND_VALUE_REPEATS,
     KN_ATTEND_INPUTS
 };
 

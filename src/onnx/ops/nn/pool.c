@@ -50,12 +50,12 @@ static kn_tensor max_pool(kn_onnx_call *call) {
     const kn_dtype dtype = kn_tensor_dtype(x);
     const bool is_byte = dtype == KN_I8 || dtype == KN_U8;
     const bool wants_indices = kn_onnx_wants_output(call, 1);
-    const kn_tensor image = is_byte ? kn_cast(x, KN_F32) : kn_onnx_floating_input(call, 0);
+    const kn_tensor image = is_byte ? x : kn_onnx_floating_input(call, 0);
     if (kn_tensor_status(image) != KN_OK) return image;
     const kn_indexed found =
         kn_max_over_windows("kn_max_pool", image, sliding.windows, sliding.axes, wants_indices);
     if (wants_indices) kn_onnx_set_output(call, 1, flat_indices(call, found.indices, &sliding));
-    return kn_cast(found.values, dtype);
+    return found.values;
 }
 
 /* Divides by how many taps of each window lie in the axis, or in the padded axis. */

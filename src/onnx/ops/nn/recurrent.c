@@ -1,6 +1,6 @@
 /* ONNX's RNN, LSTM and GRU, and ONNX Runtime's DynamicQuantizeLSTM. A layer that PyTorch has too
- * runs as Kiln's own recurrence; one with peepholes, clipping, other activations or integer weights
- * is a scan of plain ops. */
+ * runs as Kiln's own recurrence; one with peepholes, clipping, other activations, integer weights
+ * or very few steps is a scan of plain ops. */
 #include "onnx/ops/nn/named_activation.h"
 #include "onnx/ops/quantized/quantized.h"
 #include "onnx/run/plan_loop.h"
@@ -151,17 +151,25 @@ static kn_recurrent_state run_as_scan(layer *l) {
     return (kn_recurrent_state){hiddens, states[1]};
 }
 
-static kn_tensor in_kiln_order(const layer *l, kn_tensor x) {
+static kn_tensor in_kiln_order(const layer *l, kn_tensor x, int axis) {
     static const int lstm[] = {0, 2, 3, 1}, gru[] = {1, 0, 2};
     const int count = kn_gate_count(l->kind);
     if (count == 1) return x;
     kn_tensor parts[KN_MAX_GATES];
-    for (int i = 0; i < count; i++) parts[i] = part(l, x, 0, count == 4 ? lstm[i] : gru[i]);
-    return kn_cat(parts, (size_t)count, 0);
+    for (int i = 0; i < count; i++) parts[i] = part(l, x, axis, count == 4 ? lstm[i] : gru[i]);
+    return kn_cat(parts, (size_t)count, axis);
 }
 
 static kn_tensor as_one_direction(kn_tensor x) {
     return kn_is_absent(x) ? x : kn_unsqueeze(x, 0);
+}
+
+/* Reordering copies, so it is done to the weight or to the product, whichever is smaller. */
+static kn_tensor input_gates(const layer *l, kn_tensor bias) {
+    const kn_tensor weight = l->input_weight.values;
+    if (l->batch * l->steps < kn_tensor_size(weight, 1))
+        return in_kiln_order(l, kn_linear(l->x, weight, bias), 2);
+    return kn_linear(l->x, in_kiln_order(l, weight, 0), in_kiln_order(l, bias, 0));
 }
 
 static kn_recurrent_state run_whole(const layer *l) {
@@ -169,10 +177,9 @@ static kn_recurrent_state run_whole(const layer *l) {
     const kn_tensor bias = is_gru ? l->input_bias : kn_add(l->input_bias, l->hidden_bias);
     const kn_recurrent_sequence loop = {
         l->functions[0].kind == KN_ONNX_RELU ? KN_RECURRENCE_RELU : l->kind,
-        as_one_direction(
-            kn_linear(l->x, in_kiln_order(l, l->input_weight.values), in_kiln_order(l, bias))),
-        as_one_direction(in_kiln_order(l, l->hidden_weight.values)),
-        is_gru ? kn_reshape(in_kiln_order(l, l->hidden_bias), KN_SHAPE(1, 1, -1)) : KN_ABSENT,
+        as_one_direction(input_gates(l, bias)),
+        as_one_direction(in_kiln_order(l, l->hidden_weight.values, 0)),
+        is_gru ? kn_reshape(in_kiln_order(l, l->hidden_bias, 0), KN_SHAPE(1, 1, -1)) : KN_ABSENT,
         as_one_direction(l->is_real),
         {as_one_direction(l->initial.hidden), as_one_direction(l->initial.cell)}};
     const kn_recurrent_state found = kn_run_recurrence(&loop);
@@ -281,7 +288,8 @@ static kn_tensor recur(kn_onnx_call *call) {
         const bool is_usual = l->has_usual_functions && l->clip == 0 && !l->couples_gates &&
                               kn_is_absent(l->peepholes) && kn_is_absent(l->input_weight.scale) &&
                               (l->kind != KN_RECURRENCE_GRU || l->resets_after_product);
-        const kn_recurrent_state found = is_usual ? run_whole(l) : run_as_scan(l);
+        const kn_recurrent_state found =
+            is_usual && l->steps >= KN_ONNX_MIN_TRIPS ? run_whole(l) : run_as_scan(l);
         hiddens[i] = kn_select(found.hidden, 1, -1);
         cells[i] = found.cell;
         sequences[i] = without_padding(l, found.hidden);
