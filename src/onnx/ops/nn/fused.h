@@ -24,6 +24,12 @@ enum {
     KN_ATTEND_FILL,
     KN_ATTEND_BIAS,
     KN_ATTEND_STEPS, /* a constant that holds the flags below */
+    /* Where an Expand and a Reshape repeat the heads of the keys and of the values: the input and
+     * the result of each Expand. */
+    KN_ATTEND_KEY_GROUPS,
+    KN_ATTEND_KEY_REPEATS,
+    KN_ATTEND_VALUE_GROUPS,
+    KN_ATTEND_VALUE_REPEATS,
     KN_ATTEND_INPUTS
 };
 
@@ -34,7 +40,7 @@ enum {
 };
 
 extern const kn_onnx_operator kn_onnx_fused_gelu, kn_onnx_fused_gelu_tanh, kn_onnx_fused_layer_norm,
-    kn_onnx_fused_rms_norm, kn_onnx_fused_attention;
+    kn_onnx_fused_rms_norm, kn_onnx_fused_attention, kn_onnx_fused_atan2;
 
 /* Applies `function` along the call's `axis`, with the meaning that Softmax has in its opset. */
 kn_tensor kn_onnx_along_axis(kn_onnx_call *call, kn_tensor x,
