@@ -48,9 +48,9 @@ static void check_sizes(int bits, int64_t m, int64_t n, int64_t block, int64_t b
 
 static void quantized_products_match_at_any_number_of_rows(void **state) {
     (void)state;
-    for (int round = 0; round < 64; round++) {
-        check_sizes(round % 2 ? 4 : 8, round / 2 + 1, ONE_OF(1, 2, 7, 33, 250), ONE_OF(32, 64, 96),
-                    random_between(1, 4));
+    for (int round = 0; round < 128; round++) {
+        check_sizes(round % 2 ? 4 : 8, round < 64 ? round / 2 + 1 : random_between(1, 4),
+                    ONE_OF(1, 2, 7, 33, 250), ONE_OF(32, 32, 64, 96, 160), random_between(1, 7));
     }
 }
 

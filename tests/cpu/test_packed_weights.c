@@ -123,8 +123,10 @@ static kn_tensor product_with(const frozen *model) {
     const kn_tensor x = model->x, weight = model->weight;
     const bool is_integer = !kn_dtype_is_float(kn_tensor_dtype(x));
     if (kn_tensor_rank(x) == 4) {
-        return is_integer ? kn_integer_conv(x, KN_ABSENT, weight, KN_ABSENT, NULL)
-                          : kn_conv2d(x, weight, KN_ABSENT, NULL);
+        const kn_conv_options options = {.groups =
+                                             kn_tensor_size(x, 1) / kn_tensor_size(weight, 1)};
+        return is_integer ? kn_integer_conv(x, KN_ABSENT, weight, KN_ABSENT, &options)
+                          : kn_conv2d(x, weight, KN_ABSENT, &options);
     }
     const bool transposes = kn_tensor_size(weight, 0) != kn_tensor_size(x, 1);
     const kn_tensor b = transposes ? kn_transpose(weight, 0, 1) : weight;
@@ -189,7 +191,8 @@ static void a_packed_weight_replaces_a_frozen_one_until_that_is_read(void **stat
     const kn_shape shapes[][2] = {{KN_SHAPE(ROWS, 701), KN_SHAPE(500, 701)},
                                   {KN_SHAPE(300, 701), KN_SHAPE(701, 500)},
                                   {KN_SHAPE(2, 131, 13, 16), KN_SHAPE(250, 131, 3, 3)},
-                                  {KN_SHAPE(1, 70, 9, 9), KN_SHAPE(190, 70, 5, 2)}};
+                                  {KN_SHAPE(1, 70, 9, 9), KN_SHAPE(190, 70, 5, 2)},
+                                  {KN_SHAPE(1, 3 * 50, 9, 9), KN_SHAPE(3 * 60, 50, 3, 3)}};
     static const kn_dtype dtypes[] = {KN_F32, KN_BF16, KN_U8, KN_I8};
     const uint64_t at_first = live_bytes();
     for (size_t i = 0; i < KN_COUNT_OF(shapes) * KN_COUNT_OF(dtypes); i++) {

@@ -118,6 +118,7 @@ static void assert_same_state(const trainer *a, const trainer *b, rule chosen, d
 static void check(scenario s) {
     if (!s.lookups) s.lookups = 12;
     const trainer by_rows = new_trainer(&s, false), whole = new_trainer(&s, true);
+    assert_ok(kn_eval(by_rows.table)); /* its initial value is made now */
     const kn_device_stats before = default_device_stats();
     assert_ok(kn_device_reset_peak(kn_default_device()));
     for (int i = 0; i < STEPS; i++) assert_ok(train_step(&by_rows, &s, i, false));

@@ -14,7 +14,7 @@ typedef enum kn_encoding {
     KN_AS_U8, /* recoded as each other, u8 and i8 shift by 128 */
     KN_AS_I8,
     KN_AS_I16,
-    KN_AS_I4, /* recoded, each group of 32 has its even elements first */
+    KN_AS_I4, /* recoded, a group of 32 is in four planes: element 4 i + t is at 8 t + i */
     KN_ENCODING_COUNT
 } kn_encoding;
 
@@ -104,10 +104,24 @@ typedef struct kn_product_block {
     int strip;           /* rows at a time: kn_strip_rows */
     bool adds_to_c;      /* rather than overwriting it */
     kn_lookahead *ahead; /* or NULL; `multiply` advances it once for each strip and panel */
+    /* If `fetch_step` is not 0, the next block of `b` comes from main memory, this many words on.
+     * Each strip prefetches so many bytes of it for each word of the depth. */
+    int64_t next_b, fetch_step;
     /* Of quantized operands, for each KN_GROUP_WORDS of the depth. Those of `a` follow its words'
      * offsets, and those of `b` are [group][vectors]. */
     const float *a_scales, *b_scales;
 } kn_product_block;
+
+/* Where the strip at `row` starts to prefetch, when it reads the panel at `b`. */
+static inline uintptr_t kn_first_fetch(const kn_product_block *block, const float *b, int64_t row) {
+    const int64_t strip = (uint32_t)row / (uint32_t)block->strip;
+    return (uintptr_t)b + (uintptr_t)(4 * block->next_b + strip * block->depth * block->fetch_step);
+}
+
+/* Into the L2 cache. The address need not be valid. */
+static inline void kn_fetch(uintptr_t address) {
+    __builtin_prefetch((const void *)address, 0, 2); // NOLINT(performance-no-int-to-ptr)
+}
 
 #define KN_GROUP_WORDS 16 /* KN_QUANTIZED_GROUP integers of 16 bits */
 

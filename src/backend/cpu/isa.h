@@ -44,6 +44,7 @@ typedef struct kn_matvec_block {
     /* Of a quantized matrix, whose x is as round_groups left it. */
     const float *x_scales, *scales;
     int64_t blocks; /* in the depth */
+    float *room;    /* for int4: four times the groups of a row, and a vector more */
 } kn_matvec_block;
 
 typedef void kn_matvec_function(const kn_matvec_block *block);
@@ -219,6 +220,10 @@ struct kn_isa {
     /* By the matrix's encoding, for one that is dense along p, along j, and quantized; or NULL. */
     kn_matvec_function *matvec_by_dots[KN_ENCODING_COUNT], *matvec_by_rows[KN_ENCODING_COUNT],
         *matvec_by_groups[KN_ENCODING_COUNT];
+    /* For the int4 GEMV, which needs at least lanes / 4 groups: rearranges what round_groups left.
+     * Each lanes / 4 groups, or fewer at the end of a row, take five vectors. */
+    void (*cut_into_chunks)(char *to, const int16_t *x, const float *scales, int64_t rows,
+                            int64_t groups);
     void (*round_groups)(int16_t *to, float *scales, const float *x, int64_t groups, int bits);
     /* to[strip][p][i] = a[strip's row i, p], for the block's rows. */
     void (*pack_strips)(float *to, const kn_product_block *block);

@@ -8,8 +8,11 @@
 
 #include <string.h>
 
-/* A load that repeats at least this often is expanded once, in the setup. */
-#define MAX_PERIOD 256
+/* A load that repeats at least this often is expanded once, in the setup. So is a longer one that
+ * repeats many times. */
+#define SHORT_PERIOD 256
+#define MAX_PERIOD 4096
+#define MANY_PERIODS 32
 
 /* A band: the rows of a transposed load that are read together, and the longest row for which that
  * is done. */
@@ -121,7 +124,9 @@ static int add_load(builder *b, const kn_instruction *source) {
     if (period == 1) {
         load.run = kn_step_load_uniform;
         load.level = KN_LEVEL_UNIFORM;
-    } else if (period <= MAX_PERIOD && positions > b->program->tile + period) {
+    } else if (positions > b->program->tile + period &&
+               (period <= SHORT_PERIOD ||
+                (period <= MAX_PERIOD && positions >= MANY_PERIODS * period))) {
         load.run = kn_step_load_period;
         load.level = KN_LEVEL_UNIFORM;
         load.length = b->program->tile + period;

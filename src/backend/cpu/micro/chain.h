@@ -4,7 +4,8 @@
 
 #include "backend/cpu/micro/elementwise.h"
 
-#define CHAIN_VECTORS 8
+/* Half of the registers. */
+#define CHAIN_VECTORS (4 * PANEL_VECTORS)
 
 #define EACH_LINKABLE(ITEM)                                                                        \
     CHEAP_UNARY_OPS(ITEM)                                                                          \
@@ -89,11 +90,18 @@ INLINE void run_links(const kn_link *link, int64_t block, const int vectors) {
     }
 }
 
+/* Runs from `block` on while so many vectors are left, and returns where that ends. */
+INLINE int64_t run_blocks(const kn_link *links, int64_t block, int64_t blocks, const int vectors) {
+    const int64_t at_once = vectors / BLOCK_VECTORS;
+    for (; block + at_once <= blocks; block += at_once) run_links(links, block, vectors);
+    return block;
+}
+
 static void run_chain(const kn_link *links, int64_t blocks) {
-    const int64_t at_once = CHAIN_VECTORS / BLOCK_VECTORS;
-    int64_t block = 0;
-    for (; block + at_once <= blocks; block += at_once) run_links(links, block, CHAIN_VECTORS);
-    for (; at_once > 1 && block < blocks; block++) run_links(links, block, BLOCK_VECTORS);
+    int64_t block = run_blocks(links, 0, blocks, CHAIN_VECTORS);
+    if (CHAIN_VECTORS / 2 > BLOCK_VECTORS)
+        block = run_blocks(links, block, blocks, CHAIN_VECTORS / 2);
+    if (CHAIN_VECTORS > BLOCK_VECTORS) run_blocks(links, block, blocks, BLOCK_VECTORS);
 }
 
 #endif

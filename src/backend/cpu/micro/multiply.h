@@ -57,6 +57,15 @@ INLINE void multiply_tile(const kn_product_block *block, int64_t row, int64_t ve
     }
     /* Unrolling pays where two threads share a core, and only whole tiles are worth its size. */
     const bool is_whole = rows == 6 && vectors == PANEL_VECTORS;
+    if (rows >= 4 && vectors == PANEL_VECTORS && block->fetch_step) {
+        const uintptr_t step = (uintptr_t)block->fetch_step;
+        for (uintptr_t fetch = kn_first_fetch(block, b, row); end - offset >= 2; offset += 2) {
+            UNROLLED for (int p = 0; p < 2; p++, b += b_stride, fetch += step) {
+                kn_fetch(fetch);
+                add_products(sums, a, offset[p], b, rows, vectors, kind);
+            }
+        }
+    }
     for (; is_whole && end - offset >= DEPTH_AT_ONCE; offset += DEPTH_AT_ONCE) {
         UNROLLED for (int p = 0; p < DEPTH_AT_ONCE; p++, b += b_stride)
             add_products(sums, a, offset[p], b, rows, vectors, kind);
@@ -178,12 +187,14 @@ static void multiply_channelwise(const kn_product_block *block) {
 
 #define DOT_COLUMNS 4
 
+/* The columns lie far apart, as the streams of matvec.h do. */
 INLINE void dot_tile(const kn_product_block *block, int64_t row, int64_t column, const int rows) {
+    const int64_t part = kn_ceil_div(block->vectors, DOT_COLUMNS);
     const float *a[2], *b[DOT_COLUMNS];
     floats sums[2][DOT_COLUMNS] = {0};
     UNROLLED for (int i = 0; i < rows; i++) a[i] = block->a + block->row_offsets[row + i];
     UNROLLED for (int j = 0; j < DOT_COLUMNS; j++) {
-        b[j] = block->b + KN_MIN(column + j, block->vectors - 1) * block->b_row_stride;
+        b[j] = block->b + KN_MIN(column + j * part, block->vectors - 1) * block->b_row_stride;
     }
     const int64_t depth = block->depth, whole = depth - depth % LANES;
     for (int64_t p = 0; p < whole; p += LANES) {
@@ -198,14 +209,15 @@ INLINE void dot_tile(const kn_product_block *block, int64_t row, int64_t column,
         UNROLLED for (int j = 0; j < DOT_COLUMNS; j++) {
             float total = sum_of_lanes(sums[i][j]);
             for (int64_t p = whole; p < depth; p++) total += a[i][p] * b[j][p];
-            float *c = block->c + (row + i) * block->c_row_stride + column + j;
+            if (column + j * part >= block->vectors) continue;
+            float *c = block->c + (row + i) * block->c_row_stride + column + j * part;
             *c = block->adds_to_c ? *c + total : total;
         }
     }
 }
 
 static void multiply_by_dots(const kn_product_block *block) {
-    for (int64_t column = 0; column < block->vectors; column += DOT_COLUMNS) {
+    for (int64_t column = 0; DOT_COLUMNS * column < block->vectors; column++) {
         for (int64_t row = 0; row + 1 < block->rows; row += 2) dot_tile(block, row, column, 2);
         if (block->rows % 2) dot_tile(block, block->rows - 1, column, 1);
     }

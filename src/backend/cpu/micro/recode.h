@@ -26,11 +26,13 @@
 /* `name##_piece` converts a few dense elements. */
 #define RECODE_BY_PIECES(name, to_type, from_type)                                                 \
     static void name(const kn_recoding *given) {                                                   \
+        typedef to_type result;                                                                    \
+        typedef from_type source;                                                                  \
         const kn_recoding job = *given;                                                            \
-        void (*const convert)(to_type *, const from_type *, int) = name##_piece;                   \
+        void (*const convert)(result *, const source *, int) = name##_piece;                       \
         for (int64_t line = 0; line < job.lines; line++) {                                         \
-            to_type *to = (to_type *)(job.to + line * job.to_stride);                              \
-            const from_type *from = (const from_type *)job.from + job.offsets[line];               \
+            result *to = (result *)(job.to + line * job.to_stride);                                \
+            const source *from = (const source *)job.from + job.offsets[line];                     \
             if (job.step == 1) {                                                                   \
                 IN_PIECES(job.count, RECODE_PIECE)                                                 \
             } else {                                                                               \
@@ -64,25 +66,22 @@ static inline void f32_from_f16_piece(float *to, const uint16_t *from, int lengt
 }
 RECODE_BY_PIECES(f32_from_f16, float, uint16_t)
 
-/* One vector of a quantized group's integers. */
 #define GROUP KN_QUANTIZED_GROUP
-#define GROUP_VECTORS (GROUP / (2 * SHORT_LANES))
+#define PLANES 4
+#define PLANE (GROUP / PLANES)
 
-INLINE i16s unpack(const int8_t *group, int64_t vector, const int bits) {
-    const int half = GROUP_VECTORS / 2;
-    const i16s bytes = load_i8(group + (bits == 8 ? vector : vector % half) * 2 * SHORT_LANES);
-    if (bits == 8) return bytes;
-    return vector < half ? (i16s)((u16s)bytes << 12) >> 12 : bytes >> 4;
-}
-
-/* The lines are whole groups. */
+/* The lines are whole groups. Plane t is field t of each 16 bits. */
 static void i16_from_i4(const kn_recoding *given) {
+    typedef uint16_t plane VECTOR_OF(2 * PLANE);
+    typedef int16_t signed_plane VECTOR_OF(2 * PLANE);
     const kn_recoding job = *given;
     for (int64_t line = 0; line < job.lines; line++) {
-        i16s *to = (i16s *)(job.to + line * job.to_stride);
-        const int8_t *from = (const int8_t *)job.from + job.offsets[line] / 2;
-        for (int64_t p = 0; p < job.count; p += GROUP, from += GROUP / 2) {
-            UNROLLED for (int v = 0; v < GROUP_VECTORS; v++) *to++ = unpack(from, v, 4);
+        signed_plane *to = (signed_plane *)(job.to + line * job.to_stride);
+        const plane *from = (const plane *)(job.from + job.offsets[line] / 2);
+        for (int64_t p = 0; p < job.count; p += GROUP, from++) {
+            const plane fields = *from;
+            UNROLLED for (int t = 0; t < PLANES; t++) *to++ =
+                (signed_plane)(fields << (12 - 4 * t)) >> 12;
         }
     }
 }

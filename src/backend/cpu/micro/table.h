@@ -93,6 +93,7 @@ const kn_isa ISA_TABLE = {
     .matvec_by_rows = {[KN_AS_F32] = f32_by_rows, [KN_AS_F16] = f16_by_rows,
                        [KN_AS_BF16] = bf16_by_rows},
     .matvec_by_groups = {[KN_AS_I8] = i8_by_groups, [KN_AS_I4] = i4_by_groups},
+    .cut_into_chunks = cut_into_chunks,
     .round_groups = round_groups,
     .pack_strips = pack_strips,
     .blend_rows = blend_rows,

@@ -263,6 +263,26 @@ INLINE float sum_of_short(short_floats x) {
     return (sums[0] + sums[2]) + (sums[1] + sums[3]);
 }
 
+INLINE float sum_of_vector(floats x) {
+#if LANES == 16
+    return sum_of_short(_mm512_castps512_ps256(x) + _mm512_extractf32x8_ps(x, 1));
+#else
+    return sum_of_short(x);
+#endif
+}
+
+/* Lane i gets from[i / 4]. */
+INLINE floats spread_fourfold(const float *from) {
+#if LANES == 16
+    const ints places = {0, 0, 0, 0, 1, 1, 1, 1, 2, 2, 2, 2, 3, 3, 3, 3};
+    return _mm512_permutexvar_ps((__m512i)places, _mm512_castps128_ps512(_mm_loadu_ps(from)));
+#elif LANES == 8
+    return _mm256_blend_ps(_mm256_broadcast_ss(from), _mm256_broadcast_ss(from + 1), 0xF0);
+#else
+    return splat(*from);
+#endif
+}
+
 INLINE ints load_u8(const uint8_t *from) {
 #if LANES == 16
     return (ints)_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)from));

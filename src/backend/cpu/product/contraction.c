@@ -47,8 +47,27 @@ static void multiply_packing_a(const kn_multiplier *m, kn_product_block block) {
         part.a = packed;
         part.row_offsets = row_offsets;
         part.depth_offsets = depth_offsets;
+        part.next_b += row / block.strip * block.depth * block.fetch_step / 4;
         m->isa->multiply(&part);
     }
+}
+
+/* Kept weights come from main memory, and without help only the first strip would wait for them.
+ * The next block is further along the depth, or else the first of the next columns. */
+static void fetch_next_block(const kn_multiplier *m, kn_product_block *block,
+                             kn_position_run depth) {
+    const kn_contraction *c = m->c;
+    const bool has_more_depth = depth.start + depth.count < c->k;
+    /* A later task of the same columns finds them in the cache. */
+    if (has_more_depth ? m->rows.start > 0 && c->depth_block * 2 >= c->k
+                       : m->rows.start + c->row_block < c->m)
+        return;
+    block->next_b = has_more_depth ? block->depth * c->panel
+                                   : c->column_block * kn_packed_words(c, c->k) -
+                                         kn_packed_words(c, depth.start) * c->panel;
+    const int64_t strips = kn_ceil_div(m->rows.count, c->strip), row_bytes = 4 * (int64_t)c->panel;
+    block->fetch_step = KN_MIN(kn_ceil_div(row_bytes, strips),
+                               c->gemm && c->gemm->strip ? row_bytes : KN_ALIGNMENT);
 }
 
 kn_product_block kn_begin_block(kn_multiplier *m, kn_position_run depth, bool adds,
@@ -68,9 +87,11 @@ kn_product_block kn_begin_block(kn_multiplier *m, kn_position_run depth, bool ad
                               .adds_to_c = adds};
     if (m->launch->kept_panels) {
         const int64_t words = kn_packed_words(c, c->k);
-        block.b = m->launch->kept_panels +
-                  (m->columns.start * words + kn_packed_words(c, depth.start) * panel);
+        const int64_t column = m->batch * kn_ceil_div(c->n, panel) * panel + m->columns.start;
+        block.b =
+            m->launch->kept_panels + (column * words + kn_packed_words(c, depth.start) * panel);
         block.b_panel_stride = panel * words;
+        fetch_next_block(m, &block, depth);
     } else if (c->packs_b) {
         float *panels = (float *)(m->scratch + c->b_at);
         if (kn_moves_to_block(&m->packed, m, depth.start))

@@ -17,6 +17,7 @@
 /* All that the packed elements depend on. It is stored in front of them. */
 typedef struct panel_header {
     int64_t first_byte, stored, packed, depth, words, panel, columns, column_stride;
+    int64_t groups, group_stride;
     int64_t rank, size[KN_MAX_PARTS], stride[KN_MAX_PARTS];
 } panel_header;
 
@@ -32,9 +33,10 @@ static void pack_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
     const packing_job *job = launch->argument;
     const kn_contraction *c = job->c;
     for (int64_t task; kn_next_task(worker, &task);) {
-        const kn_position_run columns = kn_piece(task, c->panel, c->n);
-        kn_pack_panels(c, launch->plan->isa, job->to + columns.start * kn_packed_words(c, c->k),
-                       job->from, (kn_position_run){0, c->k}, columns);
+        const int64_t panels = kn_ceil_div(c->n, c->panel), group = task / panels;
+        kn_pack_panels(c, launch->plan->isa, job->to + task * c->panel * kn_packed_words(c, c->k),
+                       job->from + kn_encoded_bytes(c->b_encoding, group * c->b_batch.stride[0]),
+                       (kn_position_run){0, c->k}, kn_piece(task % panels, c->panel, c->n));
     }
 }
 
@@ -55,6 +57,7 @@ static inline void restore_column(char *to, const int64_t *addresses, const char
 static void restore_weight(const kn_buffer *kept, kn_buffer *source) {
     const panel_header *header = kept->memory;
     const int64_t size = kn_encoded_bytes((kn_encoding)header->stored, 1);
+    const int64_t width = kn_ceil_div(header->columns, header->panel) * header->panel;
     kn_access depth_access = {.rank = (int)header->rank};
     memcpy(depth_access.size, header->size, sizeof header->size);
     memcpy(depth_access.stride, header->stride, sizeof header->stride);
@@ -62,11 +65,13 @@ static void restore_weight(const kn_buffer *kept, kn_buffer *source) {
         const kn_position_run depth = kn_piece(index, RESTORED_DEPTH, header->depth);
         int64_t addresses[RESTORED_DEPTH];
         kn_isa_portable.list_addresses(addresses, &depth_access, 0, depth);
-        for (int64_t j = 0; j < header->columns; j++) {
-            const int64_t lane = j % header->panel;
-            const char *from =
-                (const char *)kept->memory + HEADER_BYTES + 4 * ((j - lane) * header->words + lane);
-            char *to = (char *)source->memory + j * header->column_stride * size;
+        for (int64_t i = 0; i < header->groups * header->columns; i++) {
+            const int64_t group = i / header->columns, j = i % header->columns,
+                          lane = j % header->panel;
+            const char *from = (const char *)kept->memory + HEADER_BYTES +
+                               4 * ((group * width + j - lane) * header->words + lane);
+            char *to = (char *)source->memory +
+                       (group * header->group_stride + j * header->column_stride) * size;
             switch (size) {
             case 1: restore_column(to, addresses, from, header, depth, 1); break;
             case 2: restore_column(to, addresses, from, header, depth, 2); break;
@@ -83,17 +88,19 @@ static bool covers(const panel_header *header, int64_t count) {
     for (int64_t before = 0; covered != before;) {
         before = covered;
         if (header->column_stride == covered) covered *= header->columns;
+        if (header->group_stride == covered) covered *= header->groups;
         for (int64_t i = 0; i < header->rank; i++) {
             if (header->stride[i] == covered) covered *= header->size[i];
         }
     }
-    return header->first_byte == 0 && covered == count && header->columns * header->depth == count;
+    return header->first_byte == 0 && covered == count &&
+           header->groups * header->columns * header->depth == count;
 }
 
 static kn_buffer *make_packed(kn_cpu_launch *launch, const kn_contraction *c, int buffer,
                               const panel_header *wanted, const char *b) {
     kn_buffer *source = launch->pinned;
-    const int64_t panels = kn_ceil_div(c->n, c->panel);
+    const int64_t panels = c->batches * kn_ceil_div(c->n, c->panel);
     const uint64_t bytes =
         HEADER_BYTES + kn_aligned_bytes(panels * c->panel * wanted->words, sizeof(float));
     const bool may_replace = !source->stays_plain && bytes <= source->bytes + source->bytes / 2 &&
@@ -116,8 +123,8 @@ void kn_plan_keeping(kn_cpu_kernel *plan, const kn_contraction *c, int a, int b)
                                 ? kn_encoding_bits(c->gemm->b) == kn_encoding_bits(c->b_encoding)
                                 : c->b_encoding == KN_AS_F32;
     bool keeps = keeps_size && c->packs_b && !c->is_narrow && !c->is_channelwise &&
-                 c->batches == 1 &&
-                 kn_encoded_bytes(c->b_encoding, c->n * c->k) >= KN_MIN_KEPT_BYTES &&
+                 (c->batches == 1 || (kn_is_conv(kernel) && c->n >= plan->isa->lanes)) &&
+                 kn_encoded_bytes(c->b_encoding, c->batches * c->n * c->k) >= KN_MIN_KEPT_BYTES &&
                  kernel->kind != KN_KERNEL_CONV_WEIGHT_GRADIENT && a != b;
     for (int i = 0; i < kernel->instruction_count; i++) {
         const kn_instruction *reader = &kernel->instructions[i];
@@ -142,6 +149,8 @@ const float *kn_kept_panels(const kn_contraction *c, kn_cpu_launch *launch, int 
                            .panel = c->panel,
                            .columns = c->n,
                            .column_stride = c->b_column_stride,
+                           .groups = c->batches,
+                           .group_stride = c->batches > 1 ? c->b_batch.stride[0] : 0,
                            .rank = c->b_depth.rank};
     for (int i = 0; i < c->b_depth.rank; i++) {
         wanted.size[i] = c->b_depth.size[i];

@@ -66,13 +66,15 @@ static void describe(kn_contraction *c, const kn_kernel *kernel) {
     kn_access_append(&c->b_depth, c->k, shape.b.row_stride);
     c->b_column_stride = shape.b.column_stride;
     c->uses_dots = shape.b.row_stride == 1;
-    c->packs_a = c->a_encoding != KN_AS_F32 && c->a_encoding != KN_AS_I16;
+    c->packs_a =
+        c->b_encoding == KN_AS_I4 || (c->a_encoding != KN_AS_F32 && c->a_encoding != KN_AS_I16);
 }
 
 /* Batches that share their matrix are better taken as rows of one GEMM. */
 bool kn_suits_matvec(const kn_cpu_kernel *plan) {
     const kn_matmul_shape shape = with_vector_first(plan->kernel);
-    if (plan->kernel->encoded.quantized_bits) return shape.m <= MAX_ROWS;
+    const int bits = plan->kernel->encoded.quantized_bits;
+    if (bits) return shape.m <= MAX_ROWS && shape.k * bits >= 32 * (int64_t)plan->isa->lanes;
     const bool is_thin =
         shape.m == 1 || (shape.m <= MAX_WIDENING_ROWS && shape.n * shape.k >= MIN_SHARED_ELEMENTS);
     if (!is_thin || shape.n < MIN_COLUMNS || shape.k < MIN_DEPTH || shape.a.column_stride != 1 ||
@@ -93,9 +95,16 @@ static bool has_bytes(const kn_contraction *c) {
     return c->a_encoding == KN_AS_U8 || c->a_encoding == KN_AS_I8;
 }
 
-/* Vectors of 16-bit floats become f32, and bytes i16 with their zero point taken off. */
+/* Vectors of 16-bit floats become f32, and bytes i16 with their zero point taken off. Those
+ * for an int4 matrix are rearranged. None takes more room than as f32, with a few vectors more. */
 static void widen_vectors(const kn_cpu_launch *launch, char *to, int64_t batch) {
     const kn_contraction *c = launch->plan->contraction;
+    if (c->b_encoding == KN_AS_I4) {
+        launch->plan->isa->cut_into_chunks(to, (const int16_t *)launch->left,
+                                           kn_rounded_scales(launch), c->m,
+                                           c->k / KN_QUANTIZED_GROUP);
+        return;
+    }
     const kn_encoding wide = has_bytes(c) ? KN_AS_I16 : KN_AS_F32;
     int64_t offsets[MAX_WIDENING_ROWS];
     for (int64_t i = 0; i < c->m; i++)
@@ -155,7 +164,8 @@ static void matvec_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
             .rows = c->m,
             .stride = c->uses_dots ? c->b_column_stride : row_stride,
             .columns = columns.count,
-            .depth = depth.count};
+            .depth = depth.count,
+            .room = (float *)(kn_scratch_of(launch, worker) + c->extras_at)};
         add_zeros_and_scales(launch, &block, columns.start);
         micro_kernel(c, plan)(&block);
         for (int64_t row = 0; row < c->m && !c->is_staged; row++)
@@ -202,7 +212,13 @@ kn_status kn_plan_matvec(kn_cpu_kernel *plan) {
     plan->scratch_bytes +=
         kn_round_up((size_t)(c->m * c->column_block + KN_BLOCK) * sizeof(float), KN_ALIGNMENT);
     c->a_at = plan->scratch_bytes;
-    if (c->packs_a) plan->scratch_bytes += (size_t)kn_aligned_bytes(c->m * c->k, sizeof(float));
+    const int64_t lanes = plan->isa->lanes;
+    if (c->packs_a)
+        plan->scratch_bytes += (size_t)kn_aligned_bytes(c->m * (c->k + 5 * lanes), sizeof(float));
+    c->extras_at = plan->scratch_bytes;
+    if (c->b_encoding == KN_AS_I4)
+        plan->scratch_bytes +=
+            (size_t)kn_aligned_bytes(4 * c->k / KN_QUANTIZED_GROUP + lanes, sizeof(float));
     if (c->is_staged)
         plan->shared_bytes =
             kn_aligned_bytes(c->splits * plan->kernel->count + KN_BLOCK, sizeof(float));
