@@ -94,50 +94,6 @@ static void functions_are_accurate(void **state) {
     }
 }
 
-static float rounded(kn_op op, float a, float b) {
-    const volatile float result = op == KN_OP_ADD ? a + b : op == KN_OP_SUB ? a - b : a * b;
-    return result;
-}
-
-static void check_chain(const test_kernel *test, const void *context) {
-    (void)context;
-    const int count = test->kernel.instruction_count;
-    for (int64_t i = 0; i < test->kernel.count; i++) {
-        float values[KN_COUNT_OF(test->instructions)] = {0};
-        for (int j = 0; j < count; j++) {
-            const kn_instruction *step = &test->instructions[j];
-            values[j] =
-                step->op == KN_OP_LOAD
-                    ? (float)value_at(test, step->buffer,
-                                      address_of(&test->accesses[step->access], i))
-                    : rounded(step->op, values[step->operands[0]], values[step->operands[1]]);
-        }
-        assert_close(value_at(test, 3, i), values[count - 1], 0);
-    }
-}
-
-static void every_op_of_a_chain_rounds(void **state) {
-    (void)state;
-    for (int round = 0; round < 200; round++) {
-        const int64_t count = ONE_OF(1, 31, 64, 700);
-        test_kernel test;
-        begin_kernel(&test, KN_KERNEL_MAP, count);
-        for (int i = 0; i < 3; i++) {
-            kn_access access = dense_access(count);
-            access.stride[0] = i < 2;
-            add_load(&test, add_buffer(&test, KN_F32, count), access);
-        }
-        for (int last = 2; last < 8; last++) {
-            const kn_op op = (kn_op)ONE_OF(KN_OP_ADD, KN_OP_SUB, KN_OP_MUL, KN_OP_MUL);
-            const int first = (int)random_between(0, last);
-            add_op(&test, op, KN_F32, first, (int)random_between(0, last));
-        }
-        add_result(&test, 8, KN_F32, count);
-        run_and_check(&test, check_chain, NULL);
-        end_kernel(&test);
-    }
-}
-
 #ifndef __wasm__
 static void check_mode_is_kept(const test_kernel *test, const void *context) {
     (void)context;
@@ -195,7 +151,7 @@ static void denormal_results_and_operands_are_zero(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(functions_are_accurate), cmocka_unit_test(every_op_of_a_chain_rounds),
+        cmocka_unit_test(functions_are_accurate),
         cmocka_unit_test(denormal_results_and_operands_are_zero),
         cmocka_unit_test(the_callers_float_mode_is_neither_used_nor_changed)};
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -47,9 +47,9 @@ INLINE void multiply_tiles(const kn_product_block *block, int64_t row, int64_t v
     if (is_wide) TILE_BEGIN(1, top + SIDE);
     if (is_tall) TILE_BEGIN(2, top + SIDE * c_stride);
     if (is_tall && is_wide) TILE_BEGIN(3, top + SIDE * c_stride + SIDE);
-    uintptr_t fetch = kn_first_fetch(block, b, row);
+    uintptr_t fetch = kn_first_fetch(block, row, vector / 2);
     for (; a < end; a += SIDE, b += SIDE * b_stride) {
-        const uintptr_t fetched = fetch + (uintptr_t)(SIDE * block->fetch_step);
+        const uintptr_t fetched = fetch + (uintptr_t)(SIDE * block->next.step);
         for (uintptr_t line = fetch; line < fetched; line += KN_ALIGNMENT) kn_fetch(line);
         fetch = fetched;
         TILE_STREAM(6, b, b_stride);

@@ -91,6 +91,13 @@ static inline void kn_look_ahead(kn_lookahead *ahead) {
     }
 }
 
+/* Weights that will soon be needed from main memory. While a strip meets a panel, it prefetches
+ * `step` bytes for each word of the depth, or nothing if that is 0. */
+typedef struct kn_next_weights {
+    uintptr_t address;
+    int64_t panel_bytes, step;
+} kn_next_weights;
+
 /* The work of one call of a GEMM micro-kernel, in which each float may stand for any word:
  *   c[i][j] = sum over p of a[row_offsets[i] + depth_offsets[p]] * b[p][j], in the order of p.
  * There are no edges: `row_offsets` and `c` have room for a strip more of rows, and `b` and `c`
@@ -104,18 +111,17 @@ typedef struct kn_product_block {
     int strip;           /* rows at a time: kn_strip_rows */
     bool adds_to_c;      /* rather than overwriting it */
     kn_lookahead *ahead; /* or NULL; `multiply` advances it once for each strip and panel */
-    /* If `fetch_step` is not 0, the next block of `b` comes from main memory, this many words on.
-     * Each strip prefetches so many bytes of it for each word of the depth. */
-    int64_t next_b, fetch_step;
+    kn_next_weights next;
     /* Of quantized operands, for each KN_GROUP_WORDS of the depth. Those of `a` follow its words'
      * offsets, and those of `b` are [group][vectors]. */
     const float *a_scales, *b_scales;
 } kn_product_block;
 
-/* Where the strip at `row` starts to prefetch, when it reads the panel at `b`. */
-static inline uintptr_t kn_first_fetch(const kn_product_block *block, const float *b, int64_t row) {
+/* Where the strip at `row` starts to prefetch. */
+static inline uintptr_t kn_first_fetch(const kn_product_block *block, int64_t row, int64_t panel) {
     const int64_t strip = (uint32_t)row / (uint32_t)block->strip;
-    return (uintptr_t)b + (uintptr_t)(4 * block->next_b + strip * block->depth * block->fetch_step);
+    return block->next.address +
+           (uintptr_t)(panel * block->next.panel_bytes + strip * block->depth * block->next.step);
 }
 
 /* Into the L2 cache. The address need not be valid. */

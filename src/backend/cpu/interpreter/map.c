@@ -41,9 +41,9 @@ static void row_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
         const kn_position_run rows = kn_piece(task, plan->task_size, shape.outer);
         for (int64_t done = 0; done < rows.count; done += tile_rows) {
             const int64_t first = rows.start + done, count = KN_MIN(tile_rows, rows.count - done);
-            frame.spans[KN_LEVEL_REDUCED] = (kn_position_run){first, count};
-            frame.spans[KN_LEVEL_FULL] =
-                (kn_position_run){first * shape.extent, count * shape.extent};
+            kn_set_span(&frame, KN_LEVEL_REDUCED, (kn_position_run){first, count});
+            kn_set_span(&frame, KN_LEVEL_FULL,
+                        (kn_position_run){first * shape.extent, count * shape.extent});
             frame.fold = (kn_fold){count, shape.extent, 1, true};
             kn_frame_run(&frame, KN_CPU_BODY);
         }

@@ -14,6 +14,13 @@ void kn_frame_begin(kn_cpu_frame *frame, const kn_vector_program *program, char 
                     const uint64_t *parameters, char *scratch);
 void kn_frame_run(kn_cpu_frame *frame, kn_cpu_phase phase);
 
+/* One store of both numbers. Compilers load them as one, and after two stores that would wait until
+ * the last tile's results had all reached the cache. */
+static inline void kn_set_span(kn_cpu_frame *frame, kn_level level, kn_position_run span) {
+    typedef int64_t pair __attribute__((vector_size(16), aligned(8), may_alias));
+    *(pair *)&frame->spans[level] = (pair){span.start, span.count};
+}
+
 /* Runs the body over any number of full positions. `product` is a GEMM's results, for an epilogue,
  * or NULL. */
 void kn_frame_map(kn_cpu_frame *frame, kn_position_run span, char *product);

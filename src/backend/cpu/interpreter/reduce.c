@@ -39,7 +39,7 @@ static void accumulate(const kn_cpu_kernel *plan, kn_cpu_frame *frame, result_bl
                        kn_position_run rows) {
     const kn_reduction_shape shape = plan->kernel->reduction;
     const kn_reduce_plan *cut = &plan->reduce;
-    frame->spans[KN_LEVEL_REDUCED] = block.positions;
+    kn_set_span(frame, KN_LEVEL_REDUCED, block.positions);
     for (int64_t outer = 0; outer < block.outers.count; outer += cut->outers) {
         frame->fold_offset = outer * block.columns.count;
         for (int64_t row = 0; row < rows.count; row += cut->rows) {
@@ -48,8 +48,9 @@ static void accumulate(const kn_cpu_kernel *plan, kn_cpu_frame *frame, result_bl
                                   row == 0};
             const int64_t line = (block.outers.start + outer) * shape.extent + rows.start + row;
             frame->fold = fold;
-            frame->spans[KN_LEVEL_FULL] = (kn_position_run){
-                line * shape.inner + block.columns.start, fold.outers * fold.rows * fold.columns};
+            kn_set_span(frame, KN_LEVEL_FULL,
+                        (kn_position_run){line * shape.inner + block.columns.start,
+                                          fold.outers * fold.rows * fold.columns});
             kn_frame_run(frame, KN_CPU_BODY);
         }
     }
@@ -128,7 +129,7 @@ static void finish_tasks(const kn_cpu_launch *launch, kn_worker *worker) {
                 memcpy(frame.scratch + fold->home, first, (size_t)positions.count * fold->size);
             partials += partial_bytes(plan, fold);
         }
-        frame.spans[KN_LEVEL_REDUCED] = positions;
+        kn_set_span(&frame, KN_LEVEL_REDUCED, positions);
         kn_frame_run(&frame, KN_CPU_FINISH);
     }
 }

@@ -87,7 +87,7 @@ void kn_frame_begin(kn_cpu_frame *frame, const kn_vector_program *program, char 
     frame->buffers = buffers;
     frame->parameters = parameters;
     frame->scratch = scratch;
-    frame->spans[KN_LEVEL_UNIFORM] = (kn_position_run){0, 1};
+    kn_set_span(frame, KN_LEVEL_UNIFORM, (kn_position_run){0, 1});
     frame->fold_offset = 0;
     kn_frame_run(frame, KN_CPU_SETUP);
 }
@@ -96,8 +96,8 @@ void kn_frame_map(kn_cpu_frame *frame, kn_position_run span, char *product) {
     const kn_vector_program *program = frame->program;
     const int64_t product_size = (int64_t)kn_register_size(program->kernel->product_dtype);
     for (int64_t done = 0; done < span.count; done += program->tile) {
-        frame->spans[KN_LEVEL_FULL] =
-            (kn_position_run){span.start + done, KN_MIN(program->tile, span.count - done)};
+        kn_set_span(frame, KN_LEVEL_FULL,
+                    (kn_position_run){span.start + done, KN_MIN(program->tile, span.count - done)});
         if (product) frame->product = product + done * product_size;
         kn_frame_run(frame, KN_CPU_BODY);
     }

@@ -104,6 +104,16 @@ INLINE void repeat_words(int32_t *restrict to, const int32_t *restrict from, int
     }
 }
 
+/* Dense lines become a few columns, as in a channel shuffle or an image made channels-last. With a
+ * constant count of them, compilers make vector shuffles of this. */
+INLINE void weave_lines(int32_t *restrict to, const int32_t *restrict from, kn_grid grid,
+                        const int columns) {
+    for (int64_t row = 0; row < grid.rows; row++) {
+        UNROLLED for (int j = 0; j < columns; j++) to[row * columns + j] =
+            from[j * grid.from_column + row];
+    }
+}
+
 static void copy_grid(void *to, const void *from, const kn_grid *shape) {
     kn_grid grid = *shape;
     if (grid.to_row == 1 && grid.rows > 1 && (grid.to_column != 1 || grid.columns == 1)) {
@@ -119,6 +129,15 @@ static void copy_grid(void *to, const void *from, const kn_grid *shape) {
         switch (grid.columns) {
         case 2: repeat_words(to, from, grid.rows, 2); return;
         case 4: repeat_words(to, from, grid.rows, 4); return;
+        default: break;
+        }
+    }
+    if (grid.size == 4 && grid.to_column == 1 && grid.to_row == grid.columns &&
+        grid.from_row == 1) {
+        switch (grid.columns) {
+        case 2: weave_lines(to, from, grid, 2); return;
+        case 3: weave_lines(to, from, grid, 3); return;
+        case 4: weave_lines(to, from, grid, 4); return;
         default: break;
         }
     }

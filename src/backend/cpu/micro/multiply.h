@@ -57,9 +57,10 @@ INLINE void multiply_tile(const kn_product_block *block, int64_t row, int64_t ve
     }
     /* Unrolling pays where two threads share a core, and only whole tiles are worth its size. */
     const bool is_whole = rows == 6 && vectors == PANEL_VECTORS;
-    if (rows >= 4 && vectors == PANEL_VECTORS && block->fetch_step) {
-        const uintptr_t step = (uintptr_t)block->fetch_step;
-        for (uintptr_t fetch = kn_first_fetch(block, b, row); end - offset >= 2; offset += 2) {
+    if (rows >= 4 && vectors == PANEL_VECTORS && block->next.step) {
+        const uintptr_t step = (uintptr_t)block->next.step;
+        for (uintptr_t fetch = kn_first_fetch(block, row, vector / PANEL_VECTORS);
+             end - offset >= 2; offset += 2) {
             UNROLLED for (int p = 0; p < 2; p++, b += b_stride, fetch += step) {
                 kn_fetch(fetch);
                 add_products(sums, a, offset[p], b, rows, vectors, kind);
@@ -104,6 +105,8 @@ INLINE void multiply_groups(const kn_product_block *block, int64_t row, int64_t 
             if (!block->adds_to_c) ((floats *)(c + i * c_stride))[j] = (floats){0};
         }
     }
+    uintptr_t fetch = kn_first_fetch(block, row, vector / PANEL_VECTORS);
+    const uintptr_t fetch_step = 2 * (uintptr_t)block->next.step;
     for (int64_t group = first; group < end; group += KN_GROUP_WORDS, b_scales += block->vectors) {
         tile_sums sums;
         UNROLLED for (int i = 0; i < rows; i++) {
@@ -113,6 +116,8 @@ INLINE void multiply_groups(const kn_product_block *block, int64_t row, int64_t 
             add_products(sums, a, p, b, rows, vectors, kind);
             add_products(sums, a, p + 1, b + b_stride, rows, vectors, kind);
             b += 2 * b_stride;
+            kn_fetch(fetch);
+            fetch += fetch_step;
         }
         UNROLLED for (int i = 0; i < rows; i++) {
             const floats a_scale =

@@ -47,27 +47,50 @@ static void multiply_packing_a(const kn_multiplier *m, kn_product_block block) {
         part.a = packed;
         part.row_offsets = row_offsets;
         part.depth_offsets = depth_offsets;
-        part.next_b += row / block.strip * block.depth * block.fetch_step / 4;
+        part.next.address = kn_first_fetch(&block, row, 0);
         m->isa->multiply(&part);
     }
 }
 
-/* Kept weights come from main memory, and without help only the first strip would wait for them.
+/* `bytes` of the next weights go with each word of the depth and each panel. */
+static int64_t fetch_step(const kn_multiplier *m, int64_t bytes) {
+    const kn_contraction *c = m->c;
+    const int64_t step = kn_ceil_div(bytes, kn_ceil_div(m->rows.count, c->strip));
+    return c->gemm && c->gemm->strip ? step : KN_MIN(step, KN_ALIGNMENT);
+}
+
+static bool has_last_rows(const kn_multiplier *m) {
+    return m->rows.start + m->c->row_block >= m->c->m;
+}
+
+/* Without help, the first strip would wait for kept weights and the others find them in the cache.
  * The next block is further along the depth, or else the first of the next columns. */
-static void fetch_next_block(const kn_multiplier *m, kn_product_block *block,
-                             kn_position_run depth) {
+static kn_next_weights next_kept_block(const kn_multiplier *m, const kn_product_block *block,
+                                       kn_position_run depth) {
     const kn_contraction *c = m->c;
     const bool has_more_depth = depth.start + depth.count < c->k;
-    /* A later task of the same columns finds them in the cache. */
-    if (has_more_depth ? m->rows.start > 0 && c->depth_block * 2 >= c->k
-                       : m->rows.start + c->row_block < c->m)
-        return;
-    block->next_b = has_more_depth ? block->depth * c->panel
-                                   : c->column_block * kn_packed_words(c, c->k) -
-                                         kn_packed_words(c, depth.start) * c->panel;
-    const int64_t strips = kn_ceil_div(m->rows.count, c->strip), row_bytes = 4 * (int64_t)c->panel;
-    block->fetch_step = KN_MIN(kn_ceil_div(row_bytes, strips),
-                               c->gemm && c->gemm->strip ? row_bytes : KN_ALIGNMENT);
+    /* A later task of the same columns finds a few blocks in the cache. */
+    if (has_more_depth ? m->rows.start > 0 && c->depth_block * 2 >= c->k : !has_last_rows(m))
+        return (kn_next_weights){.address = (uintptr_t)block->b};
+    const int64_t words = has_more_depth ? block->depth * c->panel
+                                         : c->column_block * kn_packed_words(c, c->k) -
+                                               kn_packed_words(c, depth.start) * c->panel;
+    return (kn_next_weights){(uintptr_t)block->b + (uintptr_t)(4 * words),
+                             4 * block->b_panel_stride, fetch_step(m, 4 * (int64_t)c->panel)};
+}
+
+/* Likewise packing would wait. Where the next columns are one run of memory, as in a linear layer's
+ * weight, each pass along the depth fetches its share of them. */
+static kn_next_weights next_columns(const kn_multiplier *m, const kn_product_block *block,
+                                    kn_position_run depth) {
+    const kn_contraction *c = m->c;
+    const int64_t start = m->columns.start + c->column_block;
+    if (c->b_column_stride != c->k || start >= c->n || c->splits > 1 || !has_last_rows(m))
+        return (kn_next_weights){.address = (uintptr_t)block->b};
+    const int64_t first = c->b_depth.offset + start * c->k + depth.start * c->column_block;
+    const int64_t panel_bytes = kn_encoded_bytes(c->b_encoding, depth.count * c->panel);
+    return (kn_next_weights){(uintptr_t)m->b + (uintptr_t)kn_encoded_bytes(c->b_encoding, first),
+                             panel_bytes, fetch_step(m, kn_ceil_div(panel_bytes, block->depth))};
 }
 
 kn_product_block kn_begin_block(kn_multiplier *m, kn_position_run depth, bool adds,
@@ -91,13 +114,14 @@ kn_product_block kn_begin_block(kn_multiplier *m, kn_position_run depth, bool ad
         block.b =
             m->launch->kept_panels + (column * words + kn_packed_words(c, depth.start) * panel);
         block.b_panel_stride = panel * words;
-        fetch_next_block(m, &block, depth);
+        block.next = next_kept_block(m, &block, depth);
     } else if (c->packs_b) {
         float *panels = (float *)(m->scratch + c->b_at);
         if (kn_moves_to_block(&m->packed, m, depth.start))
             kn_pack_panels(c, m->isa, panels, m->b, depth, m->columns);
         block.b = panels;
         block.b_panel_stride = panel * block.depth;
+        block.next = next_columns(m, &block, depth);
     } else if (c->uses_dots) {
         block.b_row_stride = c->b_column_stride;
         block.b = (const float *)m->b +

@@ -43,7 +43,7 @@ static void multiply_rows(const kn_multiplier *m, kn_product_block block, uint32
     block.c_row_stride = m->isa->lanes;
     block.vectors = 1;
     block.ahead = NULL;
-    block.fetch_step = 0;
+    block.next.step = 0;
     m->c->gemm->multiply(&block);
 }
 
@@ -63,7 +63,7 @@ static void multiply_packing_a(const kn_multiplier *m, kn_product_block block,
                      packed, stride);
         block.c = (float *)m->tile + row * m->tile_stride;
         multiply_rows(m, block, row_sums ? row_sums + row * m->isa->lanes : NULL);
-        block.next_b += most / block.strip * block.depth * block.fetch_step / 4;
+        block.next.address = kn_first_fetch(&block, most, 0);
     }
 }
 
@@ -123,7 +123,7 @@ static void sum_columns(const kn_multiplier *m, kn_product_block block,
     block.rows = 1;
     block.c = (float *)room->column_sums;
     block.c_row_stride = m->c->column_block;
-    block.fetch_step = 0;
+    block.next.step = 0;
     block.ahead = NULL;
     m->c->gemm->multiply(&block);
 }
