@@ -235,10 +235,15 @@ static int add_instruction(builder *b, const kn_instruction *source) {
 
 /* Stores come last, so that every load sees the old values. */
 static void add_stores(builder *b) {
+    int values[KN_MAX_STORES];
     for (int i = 0; i < b->kernel->store_count; i++) {
         const kn_store *store = &b->kernel->stores[i];
         const kn_dtype stored = b->kernel->buffers[store->buffer].dtype;
-        const int value = at_level(b, narrowed(b, b->step_of[store->value], stored), store->level);
+        values[i] = at_level(b, narrowed(b, b->step_of[store->value], stored), store->level);
+    }
+    for (int i = 0; i < b->kernel->store_count; i++) {
+        const kn_store *store = &b->kernel->stores[i];
+        const int value = values[i];
         kn_cpu_step *source = &b->steps[value];
         if (source->run == kn_step_load && b->kernel->buffers[source->buffer].is_written)
             source->may_alias = false;
