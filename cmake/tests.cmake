@@ -136,6 +136,8 @@ kiln_add_device_test(cuda test_onnx_models onnx cuda)
 # Nearly every tensor exceeds so small a binding size, so nearly every op is split.
 kiln_add_test(test_random_programs.small-bindings COMMAND test_random_programs
   LABELS random SETTINGS KILN_DEVICE=cpu KILN_MAX_BINDING_BYTES=1K)
+kiln_add_test(test_packed_weights.small-bindings COMMAND test_packed_weights
+  LABELS cpu SETTINGS KILN_DEVICE=cpu KILN_MAX_BINDING_BYTES=600K)
 
 file(GLOB scripts CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/tests tests/*/test_*.sh)
 foreach(script ${scripts})

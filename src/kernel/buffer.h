@@ -45,8 +45,9 @@ typedef struct kn_buffer {
     /* Memory for `derived`, or NULL if none can be spared. Borrowed memory has no such function. */
     struct kn_buffer *(*take_room)(const struct kn_buffer *buffer, uint64_t bytes, bool replaces);
     bool is_derived_copy;
-    /* Of a derived form that replaces the elements: writes them back. */
+    /* Of a derived form that replaces the source's first `replaced_bytes`: writes them back. */
     void (*restore)(const struct kn_buffer *derived, struct kn_buffer *source);
+    size_t replaced_bytes;
 
     /* The pool's. */
     struct kn_shelf *shelf;

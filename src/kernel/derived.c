@@ -66,7 +66,7 @@ void kn_buffer_try_discarding(kn_buffer *buffer) {
         buffer->pins == 1) {
         buffer->is_discarded = true;
         *buffer->discarded_bytes += buffer->counted_bytes;
-        kn_discard_pages(buffer->memory, buffer->bytes);
+        kn_discard_pages(buffer->memory, derived->replaced_bytes);
     }
     kn_mutex_unlock(&lock);
 }

@@ -216,6 +216,14 @@ static void a_packed_weight_replaces_a_frozen_one_until_that_is_read(void **stat
     }
 }
 
+static void a_weight_that_is_bound_in_ranges_stays_whole(void **state) {
+    (void)state;
+    frozen model = new_frozen(KN_SHAPE(ROWS, 512), KN_SHAPE(500, 512), KN_F32);
+    for (int run = 0; run < RUNS; run++) assert_true(result_of(&model) == model.first_result);
+    assert_true(is_whole(&model, model.weight));
+    free_frozen(&model);
+}
+
 #if defined(KN_WITHOUT_THREADS) || defined(_WIN32)
 static void threads_multiply_by_a_weight_and_read_it(void **state) {
     (void)state;
@@ -302,6 +310,9 @@ int main(void) {
     if (kn_device_find("cpu", &cpu) != KN_OK || kn_set_default_device(cpu) != KN_OK ||
         kn_set_threads(2) != KN_OK)
         return 1;
+    const struct CMUnitTest split[] = {
+        cmocka_unit_test(a_weight_that_is_bound_in_ranges_stays_whole)};
+    if (getenv("KILN_MAX_BINDING_BYTES")) return cmocka_run_group_tests(split, NULL, NULL);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_packed_weight_lasts_until_it_is_written),
         cmocka_unit_test(a_winograd_convolution_keeps_its_weight_too),

@@ -103,10 +103,15 @@ static kn_buffer *make_packed(kn_cpu_launch *launch, const kn_contraction *c, in
     const int64_t panels = c->batches * kn_ceil_div(c->n, c->panel);
     const uint64_t bytes =
         HEADER_BYTES + kn_aligned_bytes(panels * c->panel * wanted->words, sizeof(float));
+    /* Under a limit on bindings, this may be only a range of the source. */
+    const int64_t bound = launch->plan->kernel->buffers[buffer].count;
     const bool may_replace = !source->stays_plain && bytes <= source->bytes + source->bytes / 2 &&
-                             covers(wanted, launch->plan->kernel->buffers[buffer].count);
+                             covers(wanted, bound);
     kn_buffer *made = may_replace ? source->take_room(source, bytes, true) : NULL;
-    if (made) made->restore = restore_weight;
+    if (made) {
+        made->restore = restore_weight;
+        made->replaced_bytes = (size_t)kn_encoded_bytes(c->b_encoding, bound);
+    }
     if (!made && c->m <= MAX_COPIED_ROWS) made = source->take_room(source, bytes, false);
     if (!made) return NULL;
     memcpy(made->memory, wanted, sizeof *wanted);
