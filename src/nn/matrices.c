@@ -4,8 +4,10 @@
 #include "nn/matrices.h"
 
 #include "base/text.h"
+#include "tensor/initial_value.h"
 #include "tensor/load/identity.h"
 
+#include <kiln/create.h>
 #include <string.h>
 
 const char *kn_words_suffix(kn_quantization format) {
@@ -140,13 +142,19 @@ static kn_status prepare_layer(kn_layer_matrix *matrix, kn_quantized variables) 
     return KN_OK;
 }
 
-kn_status kn_prepare_matrix(kn_matrix_list *list, size_t index, kn_quantized weight) {
+kn_status kn_prepare_matrix(kn_matrix_list *list, size_t index, kn_quantized weight,
+                            bool is_stand_in) {
     const kn_device device = kn_tensor_device(first_variable(list->items[index].layer));
     const kn_scope scope = kn_scope_open();
-    kn_tensor parts[] = {kn_to(weight.words, device), kn_to(weight.scales, device)};
-    kn_status status = kn_eval_many(parts, KN_COUNT_OF(parts));
+    kn_tensor parts[] = {weight.words, weight.scales};
     for (size_t i = 0; i < KN_COUNT_OF(parts); i++) {
-        parts[i] = status == KN_OK ? kn_variable_new(parts[i], NULL) : KN_ABSENT;
+        const kn_tensor_options options = {.dtype = kn_tensor_dtype(parts[i]), .device = device};
+        parts[i] =
+            is_stand_in ? kn_zeros(kn_tensor_shape(parts[i]), &options) : kn_to(parts[i], device);
+    }
+    kn_status status = is_stand_in ? KN_OK : kn_eval_many(parts, KN_COUNT_OF(parts));
+    for (size_t i = 0; i < KN_COUNT_OF(parts); i++) {
+        parts[i] = status == KN_OK ? kn_lazy_variable_new(parts[i], false) : KN_ABSENT;
         if (status == KN_OK) status = kn_tensor_status(parts[i]);
     }
     kn_scope_close(scope);
@@ -231,7 +239,7 @@ static kn_status prepare_chosen(kn_matrix_list *list, kn_quantization format,
         if (!is_chosen(list, i, options)) continue;
         const kn_scope scope = kn_enter_module(list->items[i].layer->path, KN_MODE_INHERIT);
         const kn_status status = kn_prepare_matrix(
-            list, i, kn_quantize(first_variable(list->items[i].layer), format, options));
+            list, i, kn_quantize(first_variable(list->items[i].layer), format, options), false);
         kn_scope_close(scope);
         KN_TRY(status);
         ++*count;

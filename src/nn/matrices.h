@@ -45,8 +45,10 @@ bool kn_lists_all_ties(const kn_matrix_list *list, size_t index);
 /* The weight as it will be after an exchange. */
 const kn_quantized *kn_next_weight_of(const kn_layer_matrix *matrix);
 
-/* Makes variables of `weight`, on the layer's device, for a matrix and those tied to it. */
-kn_status kn_prepare_matrix(kn_matrix_list *list, size_t index, kn_quantized weight);
+/* Makes variables of `weight`, on the layer's device, for a matrix and those tied to it. Those of
+ * a stand-in have only its form, and take no memory until a load replaces them. */
+kn_status kn_prepare_matrix(kn_matrix_list *list, size_t index, kn_quantized weight,
+                            bool is_stand_in);
 
 /* Makes `weight`, in floating point, a parameter for this one matrix alone. */
 kn_status kn_prepare_float_matrix(kn_layer_matrix *matrix, kn_tensor weight, bool is_trainable);

@@ -244,7 +244,8 @@ kn_tensor kn_module_add(kn_module *module, const char *name, kn_tensor initial, 
     kn_module_member member = {.is_parameter = is_parameter};
     member.name = is_name_free(module, name) ? kn_copy_string(name) : NULL;
     if (member.name)
-        member.variable = is_parameter ? kn_parameter_new(initial) : kn_variable_new(initial, NULL);
+        member.variable =
+            is_parameter ? kn_lazy_variable_new(initial, true) : kn_variable_new(initial, NULL);
     if (member.name && kn_tensor_status(member.variable) == KN_OK &&
         KN_PUSH(module->members, member)) {
         kn_cell *cell = kn_cell_of(member.variable);

@@ -8,8 +8,8 @@
 /* The recipe to hold in place of this value, or NULL if it is to be made now. */
 kn_buffer *kn_lazy_value(const kn_node *node);
 
-/* A trainable variable, whose initial value may be lazy. */
-kn_tensor kn_parameter_new(kn_tensor initial);
+/* A variable whose initial value may be lazy. */
+kn_tensor kn_lazy_variable_new(kn_tensor initial, bool is_trainable);
 
 /* Gives a variable that is still lazy another recipe. False if it takes kn_assign instead. */
 bool kn_assign_lazily(kn_tensor variable, kn_tensor value);

@@ -173,8 +173,8 @@ kn_tensor kn_variable_new(kn_tensor initial, const kn_variable_options *options)
     return new_variable(initial, options && options->trainable, false);
 }
 
-kn_tensor kn_parameter_new(kn_tensor initial) {
-    return new_variable(initial, true, true);
+kn_tensor kn_lazy_variable_new(kn_tensor initial, bool is_trainable) {
+    return new_variable(initial, is_trainable, true);
 }
 
 kn_tensor kn_variable_share(kn_tensor variable) {

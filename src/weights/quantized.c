@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "tensor/load/identity.h"
 
+#include <kiln/create.h>
 #include <string.h>
 
 static const char op[] = "quantized weights";
@@ -21,23 +22,37 @@ static kn_status locate_part(const kn_weights *weights, const char *name, const 
     return status;
 }
 
+/* Gives a tensor of the set, or one like it. */
+typedef kn_tensor (*part_source)(const kn_weights *weights, size_t position);
+
+static kn_tensor read_part(const kn_weights *weights, size_t position) {
+    return kn_weights_at(weights, position).tensor;
+}
+
+/* The set would keep what is read, beside the variable that the load fills. */
+static kn_tensor stand_in(const kn_weights *weights, size_t position) {
+    const kn_weight_info info = kn_weights_info(weights, position);
+    return info.dtype ? kn_zeros(info.shape, &(kn_tensor_options){.dtype = info.dtype})
+                      : read_part(weights, position);
+}
+
 static kn_status find_part(const kn_weights *weights, const char *name, const char *suffix,
-                           kn_tensor *part) {
+                           part_source source, kn_tensor *part) {
     int64_t position;
     KN_TRY(locate_part(weights, name, suffix, &position));
-    *part = position < 0 ? KN_ABSENT : kn_weights_at(weights, (size_t)position).tensor;
+    *part = position < 0 ? KN_ABSENT : source(weights, (size_t)position);
     return position < 0 ? KN_OK : kn_tensor_status(*part);
 }
 
 /* The words are absent if the set has no such matrix. */
-static kn_status find_quantized(const kn_weights *weights, const char *name, kn_quantized *found,
-                                kn_quantized_sizes *sizes) {
+static kn_status find_quantized(const kn_weights *weights, const char *name, part_source source,
+                                kn_quantized *found, kn_quantized_sizes *sizes) {
     *found = (kn_quantized){0};
-    KN_TRY(find_part(weights, name, KN_SCALES_SUFFIX, &found->scales));
+    KN_TRY(find_part(weights, name, KN_SCALES_SUFFIX, source, &found->scales));
     if (kn_is_absent(found->scales)) return KN_OK;
     for (int format = KN_QUANTIZE_INT8; format <= KN_QUANTIZE_INT4; format++) {
         found->format = (kn_quantization)format;
-        KN_TRY(find_part(weights, name, kn_words_suffix(found->format), &found->words));
+        KN_TRY(find_part(weights, name, kn_words_suffix(found->format), source, &found->words));
         if (kn_is_absent(found->words)) continue;
         if (kn_measure_quantized(op, *found, sizes)) return KN_OK;
         return kn_fail(KN_ERROR_FORMAT, "\"%s\": %s", KN_PRINTABLE(name), kn_error_message());
@@ -146,14 +161,14 @@ static kn_status prepare_layers(kn_matrix_list *matrices, const kn_weights *weig
         const kn_quantized *held = kn_quantized_weight_of(matrix->layer);
         kn_quantized found;
         kn_quantized_sizes sizes = {0};
-        KN_TRY(find_quantized(weights, matrix->name, &found, &sizes));
+        KN_TRY(find_quantized(weights, matrix->name, stand_in, &found, &sizes));
         if (kn_is_absent(found.words) || matrix->spare[0].name ||
             !kn_shape_equal(kn_matrix_shape(matrix->layer), KN_SHAPE(sizes.rows, sizes.columns)))
             continue;
         const bool has_form = held->format == found.format &&
                               kn_tensor_size(held->scales, 1) == kn_tensor_size(found.scales, 1);
         if (!has_form && kn_lists_all_ties(matrices, i))
-            KN_TRY(kn_prepare_matrix(matrices, i, found));
+            KN_TRY(kn_prepare_matrix(matrices, i, found, true));
     }
     return KN_OK;
 }
@@ -166,7 +181,7 @@ static kn_status add_dequantized(kn_weights *result, const kn_weights *weights,
         const char *name = variables->items[i].name;
         kn_quantized found;
         kn_quantized_sizes sizes;
-        KN_TRY(find_quantized(weights, name, &found, &sizes));
+        KN_TRY(find_quantized(weights, name, read_part, &found, &sizes));
         if (kn_is_absent(found.words) || kn_weights_position(weights, name) >= 0) continue;
         const kn_scope scope = kn_scope_open();
         const kn_status status =

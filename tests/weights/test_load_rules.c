@@ -137,12 +137,33 @@ static void a_load_takes_little_beyond_the_model(void **state) {
     kn_module_free(model);
 }
 
+static void a_new_model_takes_about_its_file(void **state) {
+    (void)state;
+    enum { SIDE = 4096, FLOAT_KILOBYTES = SIDE * SIDE * 4 / 1024 };
+    if (IS_SANITIZED || take_peak() < 0) skip();
+    for (int is_quantized = 0; is_quantized < 2; is_quantized++) {
+        kn_module *saved = kn_linear_new(KN_ROOT, "layer", SIDE, SIDE, NULL);
+        if (is_quantized) assert_ok(kn_module_quantize(saved, KN_QUANTIZE_INT8, NULL));
+        assert_ok(kn_module_save(saved, "a.safetensors", NULL));
+        kn_module_free(saved);
+        assert_ok(kn_device_trim(kn_default_device()));
+        take_peak();
+        const long before = take_peak();
+        kn_module *loaded = kn_linear_new(KN_ROOT, "layer", SIDE, SIDE, NULL);
+        assert_ok(kn_module_load(loaded, "a.safetensors", NULL));
+        const long file_kilobytes = is_quantized ? FLOAT_KILOBYTES * 9 / 32 : FLOAT_KILOBYTES;
+        assert_in_range(take_peak(), 0, before + file_kilobytes * 4 / 3);
+        kn_module_free(loaded);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         scratch_test(rules_apply_in_order_to_files_and_tensors),
         scratch_test(quantized_matrices_are_not_cast_or_transposed),
         scratch_test(every_mismatch_is_reported),
         scratch_test(a_load_takes_little_beyond_the_model),
+        scratch_test(a_new_model_takes_about_its_file),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
