@@ -53,7 +53,7 @@ kn_buffer *kn_buffer_set_derived(kn_buffer *buffer, kn_buffer *made) {
     if (!earlier) buffer->derived = made;
     kn_mutex_unlock(&lock);
     if (!earlier) return made;
-    kn_discard_pages(made->memory, made->bytes);
+    if (made->restore) kn_discard_pages(made->memory, made->bytes);
     kn_buffer_release(made);
     return earlier;
 }
