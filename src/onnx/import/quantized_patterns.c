@@ -50,15 +50,27 @@ static const kn_onnx_node *dequantizer(const kn_onnx_matcher *work, int slot) {
     return kn_onnx_made_by(work, slot, "DequantizeLinear", 2);
 }
 
+/* The type and shape of what a node dequantizes, if that is stored. Quantization-aware training
+ * leaves a weight in floating point, behind a QuantizeLinear. */
+static kn_onnx_value dequantized_by(const kn_onnx_matcher *work, const kn_onnx_node *node) {
+    const kn_onnx_node *quantizer =
+        kn_onnx_made_by(work, node->inputs[VALUES], "QuantizeLinear", 3);
+    kn_onnx_value value = *input_of(work, quantizer ? quantizer : node, VALUES);
+    if (!quantizer) return value;
+    value.dtype = input_of(work, quantizer, ZERO)->dtype;
+    value.packed_bits = input_of(work, quantizer, ZERO)->packed_bits;
+    return value;
+}
+
 /* Whether a node dequantizes a stored tensor with one scale, or one for each place along `axis`. */
 static bool is_per_channel(const kn_onnx_matcher *work, const kn_onnx_node *node, int axis) {
     if (!is_plain(work, node)) return false;
-    const kn_shape *shape = &input_of(work, node, VALUES)->shape;
+    const kn_shape shape = dequantized_by(work, node).shape;
     const int64_t given = kn_onnx_stated_int(node, "axis", 1),
                   count = (int64_t)input_of(work, node, SCALE)->count;
     const bool varies = count != 1 || input_of(work, node, ZERO)->count > 1;
-    return axis < shape->rank && (!varies || ((given == axis || given == axis - shape->rank) &&
-                                              count == shape->dims[axis]));
+    return axis < shape.rank && (!varies || ((given == axis || given == axis - shape.rank) &&
+                                             count == shape.dims[axis]));
 }
 
 /* NULL if they cannot be read. Free them. */
@@ -98,23 +110,22 @@ static bool is_unscaled(const kn_onnx_node *node, const char *name) {
     return !factor || (factor->type == KN_ATTRIBUTE_FLOAT && *factor->floats.items == 1);
 }
 
-/* `axis` is that of the weight's output channels. */
+/* `axis` is that of the output channels in the weight, whose dequantized values are in `slot`. */
 static kn_status find_product(const kn_onnx_matcher *work, kn_onnx_node *node,
-                              const kn_onnx_operator *row, int axis) {
-    const kn_onnx_node *x = dequantizer(work, node->inputs[0]),
-                       *weight = dequantizer(work, node->inputs[1]);
+                              const kn_onnx_operator *row, int slot, int axis) {
+    const kn_onnx_node *x = dequantizer(work, node->inputs[0]), *weight = dequantizer(work, slot);
     if (!is_per_tensor(work, x) || !is_per_channel(work, weight, axis)) return KN_OK;
-    const kn_onnx_value *values = input_of(work, weight, VALUES);
-    if (!is_bytes(values) || !values->count ||
-        (values->shape.rank == 2) == (row == &kn_onnx_integer_conv) ||
-        (int64_t)values->count / values->shape.dims[axis] > KN_MAX_INTEGER_TERMS)
+    const kn_onnx_value values = dequantized_by(work, weight);
+    if (!is_bytes(&values) || !values.count ||
+        (values.shape.rank == 2) == (row == &kn_onnx_integer_conv) ||
+        (int64_t)values.count / values.shape.dims[axis] > KN_MAX_INTEGER_TERMS)
         return KN_OK;
     int inputs[KN_QDQ_INPUTS] = {0};
     for (int i = VALUES; i <= ZERO; i++) {
         inputs[KN_QDQ_X + i] = input_or_nothing(x, i);
         inputs[KN_QDQ_WEIGHT + i] = input_or_nothing(weight, i);
     }
-    const int bias = row == &kn_onnx_integer_matmul ? 0 : input_or_nothing(node, 2);
+    const int bias = kn_onnx_is(node, "MatMul", 0) ? 0 : input_or_nothing(node, 2);
     const kn_onnx_node *integers = dequantizer(work, bias);
     if (counts_in_steps(work, integers, x, weight))
         inputs[KN_QDQ_BIAS] = integers->inputs[VALUES];
@@ -128,7 +139,7 @@ static kn_status find_requantizing(const kn_onnx_matcher *work, kn_onnx_node *qu
     const kn_onnx_node *product = work->producers[quantizer->inputs[VALUES]];
     const kn_onnx_operator *row = product ? product->row : NULL;
     if ((row != &kn_onnx_integer_conv && row != &kn_onnx_integer_matmul &&
-         row != &kn_onnx_integer_gemm) ||
+         row != &kn_onnx_integer_gemm && row != &kn_onnx_integer_linear) ||
         product->inputs[KN_QDQ_Y_SCALE] || product->inputs[KN_QDQ_FLOAT_BIAS])
         return KN_OK;
     int inputs[KN_QDQ_INPUTS];
@@ -176,11 +187,20 @@ static kn_status find_round_trip(const kn_onnx_matcher *work, kn_onnx_node *quan
     return KN_OK;
 }
 
+static bool turns_a_matrix(const kn_onnx_node *transpose) {
+    const kn_onnx_attribute *order = kn_onnx_find_attribute(transpose, "perm");
+    return !order || (order->type == KN_ATTRIBUTE_INTS && order->ints.count == 2 &&
+                      order->ints.items[0] == 1 && order->ints.items[1] == 0);
+}
+
 /* import/layouts.c has checked the blocks of a weight that it made words of. */
 static kn_status find_matmul(const kn_onnx_matcher *work, kn_onnx_node *node) {
-    const kn_onnx_node *weight = dequantizer(work, node->inputs[1]);
+    const kn_onnx_node *weight = dequantizer(work, node->inputs[1]),
+                       *turn = kn_onnx_made_by(work, node->inputs[1], "Transpose", 1);
+    if (turn && turns_a_matrix(turn))
+        return find_product(work, node, &kn_onnx_integer_linear, turn->inputs[0], 0);
     if (!weight || !input_of(work, weight, VALUES)->word_bits)
-        return find_product(work, node, &kn_onnx_integer_matmul, 1);
+        return find_product(work, node, &kn_onnx_integer_matmul, node->inputs[1], 1);
     if (input_of(work, weight, SCALE)->shape.rank != 2) return KN_OK;
     const int inputs[] = {node->inputs[0], weight->inputs[VALUES], weight->inputs[SCALE],
                           input_or_nothing(weight, ZERO)};
@@ -189,11 +209,12 @@ static kn_status find_matmul(const kn_onnx_matcher *work, kn_onnx_node *node) {
 }
 
 kn_status kn_onnx_find_quantized(const kn_onnx_matcher *work, kn_onnx_node *node) {
-    if (kn_onnx_is(node, "Conv", 2)) return find_product(work, node, &kn_onnx_integer_conv, 0);
+    if (kn_onnx_is(node, "Conv", 2))
+        return find_product(work, node, &kn_onnx_integer_conv, node->inputs[1], 0);
     if (kn_onnx_is(node, "MatMul", 2)) return find_matmul(work, node);
     if (kn_onnx_is(node, "Gemm", 2) && node->opset < 29 && is_unscaled(node, "alpha") &&
         is_unscaled(node, "beta"))
-        return find_product(work, node, &kn_onnx_integer_gemm,
+        return find_product(work, node, &kn_onnx_integer_gemm, node->inputs[1],
                             !kn_onnx_stated_int(node, "transB", 0));
     if (!kn_onnx_is(node, "QuantizeLinear", 3) || node->output_count != 1 ||
         !is_per_tensor(work, node))

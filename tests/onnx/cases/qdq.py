@@ -59,6 +59,20 @@ def case_qdq_matmul():
     return Case(text, {"x": (2, 3, 70)}, stored, nodes="QuantizeLinear integer MatMul Relu")
 
 
+def case_qdq_matmul_by_a_transpose():
+    text = product("float[2, 3, 9]", "uint8[2, 3, 5]", "MatMul(d, r)", 0)
+    text = text.replace("p = ", "r = Transpose(f)  p = ")
+    return Case(text, {"x": (2, 3, 9)}, weights((5, 9), 5), nodes="QuantizeLinear integer MatMul")
+
+
+def case_qdq_weight_in_floating_point():
+    text = product("float[3, 9]", "uint8[3, 5]", "Gemm<transB = 1>(d, f, c)", 0)
+    text = text.replace("f = ", "w = QuantizeLinear<axis = 0>(trained, ws, wz)  f = ")
+    stored = weights((5, 9), 5)
+    stored["trained"] = stored.pop("w") * np.float32(0.004)
+    return Case(text, {"x": (3, 9)}, stored, nodes="QuantizeLinear QuantizeLinear integer Gemm")
+
+
 def case_qdq_matmul_scaled_along_its_sums():
     text = product("float[3, 9]", "float[3, 9]", "MatMul(d, f)", 0, "y = Relu(p)")
     nodes = "QuantizeLinear DequantizeLinear DequantizeLinear MatMul Relu"

@@ -6,7 +6,8 @@
 
 #include <limits.h>
 
-typedef enum product_kind { MATMUL, CONV, GEMM } product_kind;
+/* LINEAR is a matmul by the transpose of a matrix. */
+typedef enum product_kind { MATMUL, CONV, GEMM, LINEAR } product_kind;
 
 #define NONE INT_MAX
 
@@ -27,7 +28,8 @@ enum {
     PROJECTION,
     QDQ_MATMUL,
     QDQ_CONV,
-    QDQ_GEMM
+    QDQ_GEMM,
+    QDQ_LINEAR
 };
 
 static const signature signatures[] = {
@@ -41,7 +43,8 @@ static const signature signatures[] = {
     [PROJECTION] = {MATMUL, 0, 3, 6, 1, 4, 7, NONE, NONE, NONE, NONE},
     [QDQ_MATMUL] = {MATMUL, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9},
     [QDQ_CONV] = {CONV, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9},
-    [QDQ_GEMM] = {GEMM, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9}};
+    [QDQ_GEMM] = {GEMM, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9},
+    [QDQ_LINEAR] = {LINEAR, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9}};
 
 static const signature *signature_of(const kn_onnx_call *call) {
     return &signatures[kn_onnx_row(call)->variant];
@@ -70,7 +73,7 @@ static kn_onnx_affine factor(kn_onnx_call *call, const signature *s, int index, 
                              const char *transposes, int axis) {
     kn_onnx_affine x = {.values = kn_onnx_integer_input(call, index)};
     if (s->kind == GEMM) kn_onnx_ranked_shape(call, index, 2, 2);
-    if (s->kind == GEMM && kn_onnx_int(call, transposes, 0))
+    if (s->kind == GEMM ? kn_onnx_int(call, transposes, 0) : s->kind == LINEAR && index == s->b)
         x.values = kn_transpose(x.values, 0, 1);
     if (!kn_onnx_has_input(call, zero)) return x;
     const kn_tensor given = kn_onnx_input(call, zero);
@@ -176,7 +179,9 @@ const kn_onnx_operator kn_onnx_integer_conv = {"integer Conv", .run = product, L
                        kn_onnx_integer_matmul = {"integer MatMul", .run = product, LINEAR_SCALES,
                                                  .variant = QDQ_MATMUL},
                        kn_onnx_integer_gemm = {"integer Gemm", .run = product, LINEAR_SCALES,
-                                               .variant = QDQ_GEMM};
+                                               .variant = QDQ_GEMM},
+                       kn_onnx_integer_linear = {"integer MatMul", .run = product, LINEAR_SCALES,
+                                                 .variant = QDQ_LINEAR};
 
 const kn_onnx_operator kn_onnx_integer_product_operators[] = {
     {"MatMulInteger", 10, .run = product, .limits = TERMS_LIMIT, .variant = MATMUL_INTEGER},

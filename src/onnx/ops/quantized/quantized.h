@@ -50,9 +50,9 @@ kn_onnx_affine kn_onnx_quantize_dynamically(kn_tensor x);
 /* product.c: the f32 product of input 0 and the weight of QAttention. */
 kn_tensor kn_onnx_quantized_projection(kn_onnx_call *call);
 
-/* product.c: Conv, MatMul and Gemm of two DequantizeLinear, with the product's attributes. The
- * result is in f32, or quantized if it has a scale. A bias is i32, in steps of the two scales'
- * product, or else floating-point. */
+/* product.c: Conv, MatMul and Gemm of two DequantizeLinear, with the product's attributes, and
+ * as `linear` a MatMul by the Transpose of one. The result is in f32, or quantized if it has a
+ * scale. A bias is i32, in steps of the two scales' product, or else floating-point. */
 enum {
     KN_QDQ_X,
     KN_QDQ_X_SCALE,
@@ -66,7 +66,8 @@ enum {
     KN_QDQ_FLOAT_BIAS,
     KN_QDQ_INPUTS
 };
-extern const kn_onnx_operator kn_onnx_integer_conv, kn_onnx_integer_matmul, kn_onnx_integer_gemm;
+extern const kn_onnx_operator kn_onnx_integer_conv, kn_onnx_integer_matmul, kn_onnx_integer_gemm,
+    kn_onnx_integer_linear;
 
 /* blocks.c: the integers [rows, columns] of a weight that was loaded as words, or of some of its
  * rows, in f32. */
