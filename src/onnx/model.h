@@ -88,6 +88,9 @@ typedef struct kn_onnx_node {
     int opset, input_count, output_count, attribute_count;
     int *inputs, *outputs;
     kn_onnx_attribute *attributes;
+    /* Its quantized result is only dequantized again, so it gives that less its zero point, in f32.
+     */
+    bool gives_steps;
     int prepared[KN_ONNX_PREPARED]; /* slots; the first is 0 unless it was prepared at load */
 } kn_onnx_node;
 

@@ -99,6 +99,9 @@ kn_status kn_onnx_fold(kn_onnx_model *model, size_t budget_bytes);
 kn_status kn_onnx_prepare(kn_onnx_model *model);
 kn_status kn_onnx_prune(kn_onnx_model *model);
 
+/* For each slot, how often nodes read it or graphs give it; or NULL. Free it. */
+int *kn_onnx_count_uses(const kn_onnx_model *model);
+
 /* Calls `visit` for each node in order, and before that for the nodes of its subgraphs. */
 kn_status kn_onnx_each_node(const kn_onnx_graph *graph,
                             kn_status (*visit)(void *user, kn_onnx_node *node), void *user);

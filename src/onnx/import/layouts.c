@@ -11,7 +11,7 @@
 typedef struct chooser {
     const kn_onnx_stored **stored; /* by slot; also for the result of a weight's DequantizeLinear */
     kn_onnx_layout *words;
-    bool *has_other_use; /* than as those words */
+    int *other_uses;     /* than as those words */
     bool *is_multiplied; /* with its rows as the summed axis */
 } chooser;
 
@@ -76,14 +76,11 @@ static void note_words(const chooser *work, const kn_onnx_node *node, int input,
     kn_onnx_layout *words = &work->words[stored->slot];
     const bool is_by_columns = has_blocks_in_columns(node, input, stored);
     const int bits = is_by_columns ? 4 : word_bits_for(node, input, stored);
-    work->has_other_use[stored->slot] |=
-        !bits || (words->word_bits &&
-                  (words->word_bits != bits || words->has_dense_columns != is_by_columns));
+    if (!bits || (words->word_bits &&
+                  (words->word_bits != bits || words->has_dense_columns != is_by_columns)))
+        return;
+    work->other_uses[stored->slot]--;
     *words = (kn_onnx_layout){is_by_columns, bits};
-}
-
-static void note_outputs(const chooser *work, const kn_onnx_graph *graph) {
-    for (int i = 0; i < graph->output_count; i++) work->has_other_use[graph->outputs[i]] = true;
 }
 
 static kn_status note_uses(void *user, kn_onnx_node *node) {
@@ -94,17 +91,13 @@ static kn_status note_uses(void *user, kn_onnx_node *node) {
         work->is_multiplied[stored->slot] |= is_multiplied_by_rows(node, i);
         if (node->inputs[i] == stored->slot) note_words(work, node, i, stored);
     }
-    for (int i = 0; i < node->attribute_count; i++) {
-        if (node->attributes[i].type == KN_ATTRIBUTE_GRAPH)
-            note_outputs(work, node->attributes[i].graph);
-    }
     if (kn_onnx_is(node, "DequantizeLinear", 1) && node->output_count && node->outputs[0])
         work->stored[node->outputs[0]] = work->stored[node->inputs[0]];
     return KN_OK;
 }
 
 static kn_onnx_layout layout_for(const chooser *work, const kn_onnx_stored *stored) {
-    if (!work->has_other_use[stored->slot]) return work->words[stored->slot];
+    if (!work->other_uses[stored->slot]) return work->words[stored->slot];
     const bool is_matrix_of_bytes =
         kn_onnx_element_of(stored->element).bits == 8 && stored->shape.rank >= 2;
     return (kn_onnx_layout){.has_dense_columns =
@@ -114,23 +107,22 @@ static kn_onnx_layout layout_for(const chooser *work, const kn_onnx_stored *stor
 kn_status kn_onnx_choose_layouts(kn_onnx_import *import) {
     const size_t slots = import->model->slots.count;
     chooser work = {(const kn_onnx_stored **)kn_alloc(slots, sizeof(void *)),
-                    kn_alloc(slots, sizeof *work.words), kn_alloc(slots, sizeof(bool)),
+                    kn_alloc(slots, sizeof *work.words), kn_onnx_count_uses(import->model),
                     kn_alloc(slots, sizeof(bool))};
-    kn_status status = work.stored && work.words && work.has_other_use && work.is_multiplied
+    kn_status status = work.stored && work.words && work.other_uses && work.is_multiplied
                            ? KN_OK
                            : KN_ERROR_MEMORY;
     kn_onnx_stored *first = import->stored.items, *end = first + import->stored.count;
     for (const kn_onnx_stored *stored = first; status == KN_OK && stored < end; stored++) {
         if (kn_shape_count(stored->shape) > KN_ONNX_HOST_COUNT) work.stored[stored->slot] = stored;
     }
-    if (status == KN_OK) note_outputs(&work, &import->model->graph);
     if (status == KN_OK) status = kn_onnx_each_node(&import->model->graph, note_uses, &work);
     for (kn_onnx_stored *stored = first; status == KN_OK && stored < end; stored++)
         stored->layout = layout_for(&work, stored);
     kn_free((void *)work.stored);
     kn_free(work.words);
     kn_free(work.is_multiplied);
-    kn_free(work.has_other_use);
+    kn_free(work.other_uses);
     return status;
 }
 

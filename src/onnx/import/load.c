@@ -139,6 +139,7 @@ static kn_status load(kn_onnx_import *import, kn_module *module, kn_device devic
     KN_TRY(kn_onnx_recognise(model, kn_onnx_find_quantized));
     KN_TRY(kn_onnx_recognise(model, kn_onnx_find_composites));
     KN_TRY(kn_onnx_prune(model));
+    KN_TRY(kn_onnx_recognise(model, kn_onnx_find_fake_quantization));
     KN_TRY(kn_onnx_prepare(model));
     KN_TRY(kn_onnx_prune(model));
     return kn_module_define(module, kn_onnx_forward_one, (const void *)&model, sizeof(void *));

@@ -26,10 +26,12 @@ static kn_status recognise(void *user, kn_onnx_node *node) {
 }
 
 kn_status kn_onnx_recognise(kn_onnx_model *model, kn_onnx_search *find) {
-    kn_onnx_matcher work = {
-        model, (const kn_onnx_node **)kn_alloc(model->slots.count, sizeof(void *)), find};
-    const kn_status status =
-        work.producers ? kn_onnx_each_node(&model->graph, recognise, &work) : KN_ERROR_MEMORY;
+    kn_onnx_matcher work = {model, (kn_onnx_node **)kn_alloc(model->slots.count, sizeof(void *)),
+                            kn_onnx_count_uses(model), find};
+    const kn_status status = work.producers && work.uses
+                                 ? kn_onnx_each_node(&model->graph, recognise, &work)
+                                 : KN_ERROR_MEMORY;
     kn_free((void *)work.producers);
+    kn_free(work.uses);
     return status;
 }

@@ -12,7 +12,8 @@ typedef kn_status kn_onnx_search(const kn_onnx_matcher *work, kn_onnx_node *node
 
 struct kn_onnx_matcher {
     kn_onnx_model *model;
-    const kn_onnx_node **producers; /* indexed by slot; not for added constants */
+    kn_onnx_node **producers; /* indexed by slot; not for added constants */
+    int *uses;                /* likewise: by nodes and as outputs, before the search */
     kn_onnx_search *find;
 };
 
@@ -52,5 +53,8 @@ void kn_onnx_imitate(kn_onnx_node *node, const kn_onnx_node *model);
 /* The searches of patterns.c and quantized_patterns.c. */
 kn_status kn_onnx_find_composites(const kn_onnx_matcher *work, kn_onnx_node *node);
 kn_status kn_onnx_find_quantized(const kn_onnx_matcher *work, kn_onnx_node *node);
+
+/* Of quantized_patterns.c too. It goes by `uses`, so dead nodes must have been removed. */
+kn_status kn_onnx_find_fake_quantization(const kn_onnx_matcher *work, kn_onnx_node *node);
 
 #endif

@@ -134,20 +134,23 @@ static kn_status find_product(const kn_onnx_matcher *work, kn_onnx_node *node,
     return kn_onnx_replace(work, node, row, inputs, KN_QDQ_INPUTS);
 }
 
+static bool is_integer_product(const kn_onnx_node *node) {
+    return node && (node->row == &kn_onnx_integer_conv || node->row == &kn_onnx_integer_matmul ||
+                    node->row == &kn_onnx_integer_gemm || node->row == &kn_onnx_integer_linear);
+}
+
 /* An integer product takes the QuantizeLinear of its result into its own scale. */
 static kn_status find_requantizing(const kn_onnx_matcher *work, kn_onnx_node *quantizer) {
     const kn_onnx_node *product = work->producers[quantizer->inputs[VALUES]];
-    const kn_onnx_operator *row = product ? product->row : NULL;
-    if ((row != &kn_onnx_integer_conv && row != &kn_onnx_integer_matmul &&
-         row != &kn_onnx_integer_gemm && row != &kn_onnx_integer_linear) ||
-        product->inputs[KN_QDQ_Y_SCALE] || product->inputs[KN_QDQ_FLOAT_BIAS])
+    if (!is_integer_product(product) || product->inputs[KN_QDQ_Y_SCALE] ||
+        product->inputs[KN_QDQ_FLOAT_BIAS])
         return KN_OK;
     int inputs[KN_QDQ_INPUTS];
     memcpy(inputs, product->inputs, sizeof inputs);
     inputs[KN_QDQ_Y_SCALE] = quantizer->inputs[SCALE];
     inputs[KN_QDQ_Y_ZERO] = quantizer->inputs[ZERO];
     kn_onnx_imitate(quantizer, product);
-    return kn_onnx_replace(work, quantizer, row, inputs, KN_QDQ_INPUTS);
+    return kn_onnx_replace(work, quantizer, product->row, inputs, KN_QDQ_INPUTS);
 }
 
 /* Whether each element of the result is one of input 0, whatever increasing function is applied. */
@@ -161,12 +164,15 @@ static bool only_picks(const kn_onnx_node *node) {
     return false;
 }
 
+static bool is_same_zero(const kn_onnx_value *zero, const kn_onnx_value *other) {
+    return other->ints && other->count == 1 && other->shape.rank <= 1 &&
+           zero->dtype == other->dtype && !other->packed_bits && *zero->ints == *other->ints;
+}
+
 static bool undoes(const kn_onnx_matcher *work, const kn_onnx_node *quantizer,
                    const kn_onnx_node *first) {
-    if (!is_per_tensor(work, first)) return false;
-    const kn_onnx_value *zero = input_of(work, first, ZERO),
-                        *other = input_of(work, quantizer, ZERO);
-    return zero->dtype == other->dtype && *zero->ints == *other->ints &&
+    return is_per_tensor(work, first) &&
+           is_same_zero(input_of(work, first, ZERO), input_of(work, quantizer, ZERO)) &&
            *input_of(work, first, SCALE)->floats == *input_of(work, quantizer, SCALE)->floats;
 }
 
@@ -221,4 +227,23 @@ kn_status kn_onnx_find_quantized(const kn_onnx_matcher *work, kn_onnx_node *node
         return KN_OK;
     KN_TRY(find_requantizing(work, node));
     return kn_onnx_is(node, "QuantizeLinear", 3) ? find_round_trip(work, node) : KN_OK;
+}
+
+/* Where a value is quantized only to be dequantized for one operator, the two become a rounding and
+ * a clamp in f32, which makes an epilogue shorter by the zero points and the casts. */
+kn_status kn_onnx_find_fake_quantization(const kn_onnx_matcher *work, kn_onnx_node *node) {
+    if (!kn_onnx_is(node, "DequantizeLinear", 3) || !is_per_tensor(work, node) ||
+        input_of(work, node, SCALE)->shape.rank || work->uses[node->inputs[VALUES]] != 1 ||
+        work->uses[node->outputs[0]] != 1)
+        return KN_OK;
+    kn_onnx_node *source = work->producers[node->inputs[VALUES]];
+    const bool is_product = is_integer_product(source) || kn_onnx_is(source, "QLinearConv", 0) ||
+                            kn_onnx_is(source, "QLinearMatMul", 0);
+    if ((!is_product && !kn_onnx_is(source, "QuantizeLinear", 0)) ||
+        !is_same_zero(input_of(work, node, ZERO),
+                      input_of(work, source, is_product ? KN_QDQ_Y_ZERO : ZERO)))
+        return KN_OK;
+    source->gives_steps = true;
+    return kn_onnx_replace(work, node, kn_onnx_find_operator("Mul", KN_ONNX_LAST_OPSET),
+                           node->inputs, 2);
 }

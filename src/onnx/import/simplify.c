@@ -19,6 +19,29 @@ kn_status kn_onnx_each_node(const kn_onnx_graph *graph,
     return KN_OK;
 }
 
+static void count_outputs(int *uses, const kn_onnx_graph *graph) {
+    for (int i = 0; i < graph->output_count; i++) uses[graph->outputs[i]]++;
+}
+
+static kn_status count_inputs(void *user, kn_onnx_node *node) {
+    int *uses = user;
+    for (int i = 0; i < node->input_count; i++) uses[node->inputs[i]]++;
+    for (int i = 0; i < node->attribute_count; i++) {
+        if (node->attributes[i].type == KN_ATTRIBUTE_GRAPH)
+            count_outputs(uses, node->attributes[i].graph);
+        if (node->attributes[i].type == KN_ATTRIBUTE_TENSOR) uses[node->attributes[i].slot]++;
+    }
+    return KN_OK;
+}
+
+int *kn_onnx_count_uses(const kn_onnx_model *model) {
+    int *uses = kn_alloc(model->slots.count, sizeof *uses);
+    if (!uses) return NULL;
+    count_outputs(uses, &model->graph);
+    kn_onnx_each_node(&model->graph, count_inputs, uses);
+    return uses;
+}
+
 typedef struct folder {
     kn_onnx_model *model;
     size_t budget_bytes;

@@ -15,7 +15,7 @@
  * saves index checks. */
 #define MAX_COPIED_BYTES ((size_t)1 << 16)
 
-enum { USED = 1, AS_SETTING = 2, AS_STATISTIC = 4, AS_WEIGHT = 8 };
+enum { AS_SETTING = 1, AS_STATISTIC = 2, AS_WEIGHT = 4 };
 
 /* Whether a tensor of one element is a weight or a bias here, rather than a factor or a limit. */
 static bool takes_weights(const char *name) {
@@ -26,22 +26,13 @@ static bool takes_weights(const char *name) {
     return strstr(name, "Normalization") != NULL;
 }
 
-static void note_outputs(uint8_t *uses, const kn_onnx_graph *graph) {
-    for (int i = 0; i < graph->output_count; i++) uses[graph->outputs[i]] |= USED;
-}
-
 static kn_status note_uses(void *user, kn_onnx_node *node) {
     uint8_t *uses = user;
     for (int i = 0; i < node->input_count; i++) {
         const unsigned bit = i < 32 ? KN_INPUT(i) : 0;
-        uses[node->inputs[i]] |= USED | (node->row->settings & bit ? AS_SETTING : 0) |
+        uses[node->inputs[i]] |= (node->row->settings & bit ? AS_SETTING : 0) |
                                  (node->row->statistics & bit ? AS_STATISTIC : 0) |
                                  (takes_weights(node->row->name) ? AS_WEIGHT : 0);
-    }
-    for (int i = 0; i < node->attribute_count; i++) {
-        const kn_onnx_attribute *attribute = &node->attributes[i];
-        if (attribute->type == KN_ATTRIBUTE_TENSOR) uses[attribute->slot] |= USED;
-        if (attribute->type == KN_ATTRIBUTE_GRAPH) note_outputs(uses, attribute->graph);
     }
     return KN_OK;
 }
@@ -172,12 +163,12 @@ static kn_status store(kn_onnx_import *import, const kn_onnx_stored *stored, uns
 
 kn_status kn_onnx_store(kn_onnx_import *import, kn_module *module) {
     uint8_t *uses = kn_alloc(import->model->slots.count, 1);
-    if (!uses) return KN_ERROR_MEMORY;
-    note_outputs(uses, &import->model->graph);
-    kn_status status = kn_onnx_each_node(&import->model->graph, note_uses, uses);
+    int *counts = kn_onnx_count_uses(import->model);
+    kn_status status = uses && counts ? kn_onnx_each_node(&import->model->graph, note_uses, uses)
+                                      : KN_ERROR_MEMORY;
     for (size_t i = 0; i < import->stored.count && status == KN_OK; i++) {
         const kn_onnx_stored *stored = &import->stored.items[i];
-        if (!uses[stored->slot]) continue;
+        if (!counts[stored->slot]) continue;
         const kn_scope scope = kn_scope_open();
         status = store(import, stored, uses[stored->slot], module);
         if (status != KN_OK) {
@@ -188,5 +179,6 @@ kn_status kn_onnx_store(kn_onnx_import *import, kn_module *module) {
         kn_scope_close(scope);
     }
     kn_free(uses);
+    kn_free(counts);
     return status;
 }

@@ -75,8 +75,24 @@ def case_qdq_weight_in_floating_point():
 
 def case_qdq_matmul_scaled_along_its_sums():
     text = product("float[3, 9]", "float[3, 9]", "MatMul(d, f)", 0, "y = Relu(p)")
-    nodes = "QuantizeLinear DequantizeLinear DequantizeLinear MatMul Relu"
+    nodes = "QuantizeLinear Mul DequantizeLinear MatMul Relu"
     return Case(text, {"x": (3, 9)}, weights((9, 9), 9), nodes=nodes)
+
+
+def case_qdq_activation():
+    """The convolution's result is dequantized for one operator, and the activation's for two."""
+    tail = """a = QuantizeLinear(p, t, u)  e = DequantizeLinear(a, t, u)  h = HardSwish(e)
+        i = QuantizeLinear(h, s, z)  j = DequantizeLinear(i, s, z)  y = Mul(j, j)"""
+    text = product("float[1, 2, 4, 4]", "float[1, 5, 2, 2]", "Conv(d, f, c)", 0, tail)
+    nodes = "QuantizeLinear integer Conv Mul HardSwish QuantizeLinear DequantizeLinear Mul"
+    return Case(text, {"x": (1, 2, 4, 4)}, weights((5, 2, 3, 3), 5), nodes=nodes)
+
+
+def case_qdq_with_another_zero_point():
+    text = f"""g (float[9] x) => (float[9] y) {SETTINGS} {{
+        a = QuantizeLinear(x, t, u)  b = DequantizeLinear(a, t, z)  y = Neg(b)
+    }}"""
+    return Case(text, {"x": (9,)}, nodes="QuantizeLinear DequantizeLinear Neg")
 
 
 def round_trip(y, settings, nodes):

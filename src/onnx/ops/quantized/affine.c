@@ -83,6 +83,16 @@ kn_tensor kn_onnx_saturated(kn_tensor steps, kn_tensor zero, kn_onnx_integer_typ
     return kn_cast(kn_clamp(y, range.low, range.high), type.dtype);
 }
 
+kn_tensor kn_onnx_quantized_result(kn_onnx_call *call, kn_tensor steps, int zero,
+                                   const kn_onnx_granularity *over, kn_onnx_integer_type type) {
+    if (!call->node->gives_steps)
+        return kn_onnx_saturated(steps, kn_onnx_zero_point(call, zero, over), type);
+    const kn_onnx_range range = kn_onnx_range_of(type.dtype, type.bits);
+    const double middle = kn_onnx_input_float(call, zero, 0);
+    return kn_clamp(kn_round(kn_cast(kn_detach(steps), KN_F32)), range.low - middle,
+                    range.high - middle);
+}
+
 kn_tensor kn_onnx_dequantized(kn_onnx_affine x) {
     const kn_tensor values = kn_cast(x.values, KN_F32);
     return kn_mul(kn_is_absent(x.zero) ? values : kn_sub(values, x.zero), x.scale);

@@ -36,7 +36,7 @@ static kn_tensor quantize_linear(kn_onnx_call *call) {
     const kn_dtype precision = floating_type(call, "precision");
     const kn_tensor steps = kn_div(kn_cast(kn_onnx_input(call, 0), precision),
                                    kn_cast(kn_onnx_scale(call, 1, &over), precision));
-    return kn_onnx_saturated(steps, kn_onnx_zero_point(call, 2, &over), type);
+    return kn_onnx_quantized_result(call, steps, 2, &over, type);
 }
 
 static kn_tensor dequantize_linear(kn_onnx_call *call) {

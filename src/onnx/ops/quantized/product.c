@@ -143,8 +143,8 @@ static kn_tensor multiply(kn_onnx_call *call, const signature *s, kn_tensor merg
     y = with_bias(call, s, y, s->float_bias);
     if (!kn_onnx_has_input(call, s->y_scale)) return y;
     const kn_onnx_granularity rows = {shape, s->kind == CONV ? 0 : -2, 0};
-    return kn_onnx_saturated(y, kn_onnx_zero_point(call, s->y_zero, &rows),
-                             kn_onnx_integer_type_of(call, s->y_zero));
+    return kn_onnx_quantized_result(call, y, s->y_zero, &rows,
+                                    kn_onnx_integer_type_of(call, s->y_zero));
 }
 
 static kn_tensor product(kn_onnx_call *call) {

@@ -33,6 +33,10 @@ kn_onnx_integer_type kn_onnx_integer_type_of(kn_onnx_call *call, int index);
 /* Rounds `steps`, which is x / scale, adds the zero point if there is one, and saturates. */
 kn_tensor kn_onnx_saturated(kn_tensor steps, kn_tensor zero, kn_onnx_integer_type type);
 
+/* The same with input `zero` as the zero point, as the call's output 0: see `gives_steps`. */
+kn_tensor kn_onnx_quantized_result(kn_onnx_call *call, kn_tensor steps, int zero,
+                                   const kn_onnx_granularity *over, kn_onnx_integer_type type);
+
 /* Integers that stand for (values - zero) * scale. The zero point may be absent. */
 typedef struct kn_onnx_affine {
     kn_tensor values, scale, zero;
