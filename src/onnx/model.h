@@ -35,7 +35,7 @@ typedef enum kn_onnx_kind { KN_ONNX_NOTHING, KN_ONNX_TENSOR, KN_ONNX_SEQUENCE } 
 typedef struct kn_onnx_value {
     kn_onnx_kind kind;
     kn_dtype dtype;
-    int packed_bits; /* 4 or 2 for an initialiser that was widened to i8 or u8; else 0 */
+    int packed_bits; /* 4 or 2 for an initialiser of such elements; else 0 */
     bool is_variable;
     /* For a weight that was loaded as the i32 words of a kn_quantized: the bits of a field, and by
      * how much the file's integer exceeds it. Else both are 0. */

@@ -10,6 +10,7 @@
 
 typedef struct chooser {
     const kn_onnx_stored **stored; /* by slot; also for the result of a weight's DequantizeLinear */
+    int *reshaped;                 /* by slot: the input of the Reshape that gives it */
     kn_onnx_layout *words;
     int *other_uses;     /* than as those words */
     bool *is_multiplied; /* with its rows as the summed axis */
@@ -39,25 +40,47 @@ static bool is_multiplied_by_rows(const kn_onnx_node *node, int input) {
     return false;
 }
 
+/* As MatMulNBits has its weight: [rows, blocks, bytes]. */
+static bool is_blocks_of_bytes(const kn_onnx_stored *stored) {
+    const kn_onnx_element element = kn_onnx_element_of(stored->element);
+    return element.dtype == KN_U8 && element.bits == 8 && stored->shape.rank == 3;
+}
+
+static bool looks_up_rows(const kn_onnx_node *node) {
+    return kn_onnx_is(node, KN_MICROSOFT "GatherBlockQuantized", 3) &&
+           !kn_onnx_stated_int(node, "gather_axis", 0) &&
+           kn_onnx_stated_int(node, "quantize_axis", 1) == 1;
+}
+
+/* A language model with tied embeddings looks them up in a Reshape of its last MatMulNBits's
+ * weight. The scales leave only one shape that it can have, so the lookup may read the weight
+ * itself. */
+static kn_status share_table(void *user, kn_onnx_node *node) {
+    const chooser *work = user;
+    if (kn_onnx_is(node, "Reshape", 2) && node->outputs[0])
+        work->reshaped[node->outputs[0]] = node->inputs[0];
+    if (!looks_up_rows(node)) return KN_OK;
+    const kn_onnx_stored *table = work->stored[work->reshaped[node->inputs[0]]],
+                         *scales = work->stored[node->inputs[2]];
+    if (table && scales && is_blocks_of_bytes(table) &&
+        kn_shape_equal(scales->shape, kn_shape_of(table->shape.dims, 2)))
+        node->inputs[0] = table->slot;
+    return KN_OK;
+}
+
 /* The bits of a field if this use can read the weight as words with its first axis as rows. */
 static int word_bits_for(const kn_onnx_node *node, int input, const kn_onnx_stored *stored) {
     const kn_onnx_element element = kn_onnx_element_of(stored->element);
     const int64_t *dims = stored->shape.dims;
-    if (input == 1 && kn_onnx_is(node, KN_MICROSOFT "MatMulNBits", 0)) {
-        const int64_t bits = kn_onnx_stated_int(node, "bits", 4),
-                      block = kn_onnx_stated_int(node, "block_size", 0);
-        const bool fits = element.dtype == KN_U8 && element.bits == 8 && stored->shape.rank == 3 &&
-                          (bits == 4 || bits == 8) && is_whole_groups(block) &&
-                          dims[2] == block * bits / 8;
-        return fits ? (int)bits : 0;
-    }
-    if (input || !kn_onnx_is(node, KN_MICROSOFT "GatherBlockQuantized", 0)) return 0;
-    const int64_t block = kn_onnx_stated_int(node, "block_size", 128),
-                  axis = kn_onnx_stated_int(node, "quantize_axis", 1);
-    const bool fits = element.bits == 4 && stored->shape.rank == 2 && (axis == 1 || axis == -1) &&
-                      !kn_onnx_stated_int(node, "gather_axis", 0) && is_whole_groups(block) &&
-                      dims[1] % block == 0;
-    return fits ? 4 : 0;
+    const bool is_product = input == 1 && kn_onnx_is(node, KN_MICROSOFT "MatMulNBits", 0);
+    if (!is_product && (input || !looks_up_rows(node))) return 0;
+    const int64_t bits = kn_onnx_stated_int(node, "bits", 4),
+                  block = kn_onnx_stated_int(node, "block_size", is_product ? 0 : 128);
+    if (!is_whole_groups(block)) return 0;
+    if (is_blocks_of_bytes(stored))
+        return (bits == 4 || bits == 8) && dims[2] == block * bits / 8 ? (int)bits : 0;
+    return !is_product && element.bits == 4 && stored->shape.rank == 2 && dims[1] % block == 0 ? 4
+                                                                                               : 0;
 }
 
 /* Whether this use is a DequantizeLinear of an int4 matrix whose columns are made of blocks. */
@@ -104,22 +127,33 @@ static kn_onnx_layout layout_for(const chooser *work, const kn_onnx_stored *stor
                                 is_matrix_of_bytes && work->is_multiplied[stored->slot]};
 }
 
+static kn_status choose(kn_onnx_import *import, chooser *work) {
+    kn_onnx_model *model = import->model;
+    kn_onnx_stored *first = import->stored.items, *end = first + import->stored.count;
+    for (const kn_onnx_stored *stored = first; stored < end; stored++) {
+        if (kn_shape_count(stored->shape) > KN_ONNX_HOST_COUNT) work->stored[stored->slot] = stored;
+    }
+    KN_TRY(kn_onnx_each_node(&model->graph, share_table, work));
+    KN_TRY(kn_onnx_prune(model));
+    work->other_uses = kn_onnx_count_uses(model);
+    if (!work->other_uses) return KN_ERROR_MEMORY;
+    KN_TRY(kn_onnx_each_node(&model->graph, note_uses, work));
+    for (kn_onnx_stored *stored = first; stored < end; stored++)
+        stored->layout = layout_for(work, stored);
+    return KN_OK;
+}
+
 kn_status kn_onnx_choose_layouts(kn_onnx_import *import) {
     const size_t slots = import->model->slots.count;
-    chooser work = {(const kn_onnx_stored **)kn_alloc(slots, sizeof(void *)),
-                    kn_alloc(slots, sizeof *work.words), kn_onnx_count_uses(import->model),
-                    kn_alloc(slots, sizeof(bool))};
-    kn_status status = work.stored && work.words && work.other_uses && work.is_multiplied
-                           ? KN_OK
-                           : KN_ERROR_MEMORY;
-    kn_onnx_stored *first = import->stored.items, *end = first + import->stored.count;
-    for (const kn_onnx_stored *stored = first; status == KN_OK && stored < end; stored++) {
-        if (kn_shape_count(stored->shape) > KN_ONNX_HOST_COUNT) work.stored[stored->slot] = stored;
-    }
-    if (status == KN_OK) status = kn_onnx_each_node(&import->model->graph, note_uses, &work);
-    for (kn_onnx_stored *stored = first; status == KN_OK && stored < end; stored++)
-        stored->layout = layout_for(&work, stored);
+    chooser work = {.stored = (const kn_onnx_stored **)kn_alloc(slots, sizeof(void *)),
+                    .reshaped = kn_alloc(slots, sizeof *work.reshaped),
+                    .words = kn_alloc(slots, sizeof *work.words),
+                    .is_multiplied = kn_alloc(slots, sizeof *work.is_multiplied)};
+    const kn_status status = work.stored && work.reshaped && work.words && work.is_multiplied
+                                 ? choose(import, &work)
+                                 : KN_ERROR_MEMORY;
     kn_free((void *)work.stored);
+    kn_free(work.reshaped);
     kn_free(work.words);
     kn_free(work.is_multiplied);
     kn_free(work.other_uses);
@@ -132,6 +166,7 @@ void kn_onnx_describe_words(const kn_onnx_stored *stored, kn_onnx_value *value) 
     const int64_t rows = stored->shape.dims[stored->layout.has_dense_columns];
     *value = (kn_onnx_value){.kind = KN_ONNX_TENSOR,
                              .dtype = KN_I32,
+                             .packed_bits = value->packed_bits,
                              .word_bits = (uint8_t)bits,
                              .word_offset = (uint8_t)(value->dtype == KN_U8 ? 1 << (bits - 1) : 0),
                              .shape = KN_SHAPE(rows, (int64_t)count / rows),

@@ -188,6 +188,7 @@ def group_query_attention(d):
             *(d.floats(16, pairs) if rotates else None for _ in range(2)),
             d.maybe(d.integers(batch, length, low=0, high=9)) if rotates else None,
             d.maybe(d.floats(d.pick(1, batch), d.pick(1, heads), length, total)),
+            d.pick(None, None, d.floats(heads)),
         ],
         3,
         num_heads=heads,
@@ -195,6 +196,7 @@ def group_query_attention(d):
         do_rotary=int(rotates),
         rotary_interleaved=d.flag(),
         scale=d.maybe(0.3),
+        smooth_softmax=d.pick(None, None, 1),
         softcap=d.pick(None, None, 0.8),
         local_window_size=d.pick(None, -1, 1, 3),
     )

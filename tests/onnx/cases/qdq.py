@@ -146,3 +146,33 @@ def case_blocked_uint4_with_zero_points():
 
 def case_blocked_uint4_in_gemm():
     return blocked(ml_dtypes.uint4, True, "Gemm(x, f)", "DequantizeLinear Gemm")
+
+
+def tied(bits, block):
+    """As ONNX Runtime GenAI's builder ties a language model's embeddings."""
+    settings = f"bits = {bits}, block_size = {block}"
+    text = f"""g (int64[3] ids) => (float[3, 40] y) <int64[2] flat = {{40, {8 * bits}}}> {{
+        table = Reshape(w, flat)
+        x = com.microsoft.GatherBlockQuantized<{settings}>(table, ids, ws, wz)
+        y = com.microsoft.MatMulNBits<{settings}, K = 64, N = 40>(x, w, ws, wz)
+    }}"""
+    random, blocks = np.random.default_rng(1), 64 // block
+    stored = {
+        "w": random.integers(0, 256, (40, blocks, block * bits // 8), np.uint8),
+        "ws": random.uniform(0.05, 0.1, (40, blocks)).astype(np.float32) / 2**bits,
+        "wz": random.integers(0, 256, (40, blocks * bits // 8), np.uint8),
+    }
+    nodes = "com.microsoft.GatherBlockQuantized com.microsoft.MatMulNBits"
+    return Case(text, {"ids": [39, 0, 7]}, stored, opset=21, nodes=nodes)
+
+
+def case_tied_int4():
+    return tied(4, 32)
+
+
+def case_tied_int8():
+    return tied(8, 32)
+
+
+def case_tied_in_small_blocks():
+    return tied(4, 16)

@@ -199,9 +199,29 @@ static kn_attention_options options_for(kn_onnx_call *call, const placement *p, 
     return options;
 }
 
+/* A sink adds exp(sink) to each softmax's denominator, as one more key and value of zeros with that
+ * bias do. smooth_softmax is a sink of 0. */
+static void add_sinks(kn_onnx_call *call, kn_tensor *parts, kn_attention_options *options,
+                      int64_t keys) {
+    const int64_t heads = kn_tensor_size(parts[QUERY], 1);
+    const kn_tensor places = kn_positions(call->device.id, 4, 3, keys + 1),
+                    is_sink = kn_equal_scalar(places, (double)keys);
+    if (options->is_causal)
+        options->mask =
+            kn_less_equal(kn_narrow(places, 3, 0, keys), kn_positions_along(parts[QUERY], 2));
+    options->is_causal = false;
+    if (!kn_is_absent(options->mask))
+        options->mask = kn_pad(options->mask, 3, 0, 1, &(kn_pad_options){.value = 1});
+    if (!kn_is_absent(options->bias)) options->bias = kn_pad(options->bias, 3, 0, 1, NULL);
+    for (int i = KEY; i <= VALUE; i++) parts[i] = kn_pad(parts[i], 2, 0, 1, NULL);
+    if (!kn_onnx_has_input(call, SINKS)) return;
+    const kn_tensor sinks =
+        kn_reshape(kn_onnx_shaped_input(call, SINKS, KN_SHAPE(heads)), kn_onnx_along(4, 1, heads));
+    options->bias = kn_where(
+        is_sink, sinks, kn_is_absent(options->bias) ? kn_number_like(sinks, 0) : options->bias);
+}
+
 static kn_tensor group_query_attention(kn_onnx_call *call) {
-    if (kn_onnx_has_input(call, SINKS) || kn_onnx_int(call, "smooth_softmax", 0) > 0)
-        return kn_onnx_unsupported(call, "head_sink and smooth_softmax");
     if (kn_onnx_wants_output(call, 3)) return kn_onnx_unsupported(call, "the output output_qk");
     if (kn_onnx_int(call, "kv_cache_bit_width", 0))
         return kn_onnx_unsupported(call, "kv_cache_bit_width");
@@ -225,7 +245,10 @@ static kn_tensor group_query_attention(kn_onnx_call *call) {
         kn_onnx_set_output(call, i, parts[i]);
         if (keys < p.capacity) parts[i] = kn_narrow(parts[i], 2, 0, keys);
     }
-    const kn_attention_options options = options_for(call, &p, keys);
+    kn_attention_options options = options_for(call, &p, keys);
+    if (kn_tensor_status(parts[QUERY]) != KN_OK) return parts[QUERY];
+    if (kn_onnx_has_input(call, SINKS) || kn_onnx_int(call, "smooth_softmax", 0) > 0)
+        add_sinks(call, parts, &options, keys);
     return kn_onnx_join_heads(
         kn_scaled_dot_product_attention(parts[QUERY], parts[KEY], parts[VALUE], &options));
 }
@@ -233,7 +256,7 @@ static kn_tensor group_query_attention(kn_onnx_call *call) {
 const kn_onnx_operator kn_onnx_microsoft_decoder_operators[] = {
     {KN_MICROSOFT "GroupQueryAttention", 1, .run = group_query_attention,
      .settings = KN_INPUT(COSINES) | KN_INPUT(SINES),
-     .limits = "`head_sink`, `smooth_softmax`, the output `output_qk`, and a quantized cache."},
+     .limits = "The output `output_qk`, and a quantized cache."},
     {KN_MICROSOFT "RotaryEmbedding", 1, .run = rotary_embedding,
      .settings = KN_INPUT(2) | KN_INPUT(3), .limits = "`is_packed_batching` and `scale`."},
     {0}};

@@ -41,8 +41,9 @@ kn_tensor kn_onnx_integers_in_words(const kn_onnx_value *weight, kn_tensor words
     if (kn_tensor_status(words) != KN_OK) return words;
     const kn_tensor ones = kn_ones(KN_SHAPE(kn_tensor_size(words, 0), 1),
                                    &(kn_tensor_options){KN_F32, kn_tensor_device(words)});
-    return kn_add_scalar(kn_dequantize((kn_quantized){KN_QUANTIZE_INT4, words, ones}),
-                         weight->word_offset);
+    kn_quantized rows = words_of(weight, ones);
+    rows.words = words;
+    return kn_add_scalar(kn_dequantize(rows), weight->word_offset);
 }
 
 /* The blocks of a matrix [rows, columns]; the last of a row may be padded. */
@@ -152,6 +153,7 @@ enum { TABLE, INDICES, TABLE_SCALES, TABLE_ZEROS };
 
 /* A table of GatherBlockQuantized. One of u8 packs its last axis, and so do its zero points. */
 typedef struct block_table {
+    kn_tensor data;
     kn_onnx_granularity blocks; /* with the shape of its elements */
     int axis, bits;             /* `bits` is 8 unless bytes hold several elements */
     double usual_zero;
@@ -159,26 +161,35 @@ typedef struct block_table {
 
 static block_table table_of(kn_onnx_call *call) {
     const kn_onnx_value *data = kn_onnx_operand(call, TABLE);
-    const bool is_bytes = data->dtype == KN_U8 && !data->packed_bits;
-    block_table t = {.blocks.shape = kn_onnx_ranked_shape(call, TABLE, 1, KN_MAX_RANK - 1),
+    const bool is_bytes = (data->dtype == KN_U8 || data->word_bits) && !data->packed_bits;
+    kn_onnx_ranked_shape(call, TABLE, 1, KN_MAX_RANK - 1);
+    /* import/layouts.c may have put a weight of MatMulNBits in place of its Reshape. */
+    const bool is_shared =
+        is_bytes && data->shape.rank == 3 && kn_onnx_input_shape(call, TABLE_SCALES).rank == 2;
+    block_table t = {.data = is_shared ? kn_flatten(kn_onnx_input(call, TABLE), 1, 2)
+                                       : kn_onnx_input(call, TABLE),
                      .blocks.block = kn_onnx_bounded(call, "block_size", 128, 16, MAX_SIZE),
                      .bits = is_bytes ? (int)kn_onnx_bounded(call, "bits", 4, 4, 8) : 8};
+    if (call->error) return t;
+    t.blocks.shape = kn_tensor_shape(t.data);
     const int rank = t.blocks.shape.rank;
     t.axis = kn_onnx_axis(call, kn_onnx_int(call, "gather_axis", 0), rank);
     t.blocks.axis = kn_onnx_axis(call, kn_onnx_int(call, "quantize_axis", 1), rank);
     t.usual_zero = is_bytes ? 1 << (t.bits - 1) : 0;
-    if (!is_bytes && data->packed_bits != 4 && !data->word_bits)
+    if (!is_bytes && data->packed_bits != 4)
         kn_onnx_invalid(call, "the data must be int4, uint4 or u8");
     if (8 % t.bits) kn_onnx_invalid(call, "bits is %d, not 4 or 8", t.bits);
     if (is_bytes && (t.axis || t.blocks.axis != rank - 1 || rank < 2))
         kn_onnx_invalid(call, "u8 is gathered along its first axis, and quantized along its last");
-    if (!call->error) t.blocks.shape.dims[rank - 1] *= data->word_bits ? 8 : 8 / t.bits;
+    if (!call->error)
+        t.blocks.shape.dims[rank - 1] *= data->word_bits ? 32 / data->word_bits : 8 / t.bits;
     return t;
 }
 
 /* Only the chosen rows are dequantized, unless the blocks lie along the axis that chooses them. */
 static kn_tensor gather_block_quantized(kn_onnx_call *call) {
     block_table t = table_of(call);
+    if (call->error) return kn_onnx_failed(call);
     const int last = t.blocks.shape.rank - 1, along = (int)t.blocks.axis;
     kn_shape each = t.blocks.shape;
     each.dims[along] = kn_ceil_div(each.dims[along], t.blocks.block);
@@ -186,7 +197,7 @@ static kn_tensor gather_block_quantized(kn_onnx_call *call) {
     packed.dims[last] = kn_ceil_div(each.dims[last] * t.bits, 8);
     const kn_dtype dtype = kn_tensor_dtype(kn_onnx_floating_input(call, TABLE_SCALES));
     const kn_onnx_value *data = kn_onnx_operand(call, TABLE);
-    kn_tensor parts[] = {kn_onnx_input(call, TABLE), kn_onnx_shaped_input(call, TABLE_SCALES, each),
+    kn_tensor parts[] = {t.data, kn_onnx_shaped_input(call, TABLE_SCALES, each),
                          kn_onnx_has_input(call, TABLE_ZEROS)
                              ? kn_onnx_shaped_input(call, TABLE_ZEROS, packed)
                              : KN_ABSENT};
