@@ -27,14 +27,17 @@ typedef struct session {
     kn_tensor *results;
 } session;
 
-static void check(kn_status status) {
-    if (status == KN_OK) return;
-    fprintf(stderr, "kiln-zoo: %s\n", kn_error_message());
+static _Noreturn void fail(const char *message) {
+    fprintf(stderr, "kiln-zoo: %s\n", message);
     exit(EXIT_FAILURE);
 }
 
+static void check(kn_status status) {
+    if (status != KN_OK) fail(kn_error_message());
+}
+
 static void *allocated(void *memory) {
-    if (!memory) check(kn_fail(KN_ERROR_MEMORY, "out of memory"));
+    if (!memory) fail("out of memory");
     return memory;
 }
 

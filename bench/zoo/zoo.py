@@ -108,8 +108,8 @@ def print_table(names: list[str], threads: int, options: argparse.Namespace) -> 
     for name in names:
         try:
             results[name] = measure(name, threads, options)
-        except subprocess.SubprocessError as error:
-            print_row(name, f"FAILED in {Path(error.cmd[0]).name}")  # type: ignore[attr-defined]
+        except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
+            print_row(name, f"FAILED in {Path(error.cmd[0]).name}")
             is_right = False
             continue
         agrees = results[name].error <= MODELS[name].tolerance
@@ -136,6 +136,8 @@ def main() -> None:
     if options.list:
         print("\n".join(f"{name:24}{MODELS[name].origin}" for name in names))
         return
+    if not options.kiln_zoo.exists():
+        parser.error(f"there is no {options.kiln_zoo}: run make first")
     for name in names:
         prepare(name, options.cache)
     counts = options.threads or sorted({1, len(os.sched_getaffinity(0))})

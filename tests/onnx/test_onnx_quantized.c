@@ -25,6 +25,10 @@ static void close_sample(sample s) {
     kn_module_free(s.model);
 }
 
+static kn_tensor stored(sample s, const char *name) {
+    return kn_to(kn_weights_find(s.answers, name), kn_default_device());
+}
+
 static kn_tensor output_of(sample s) {
     kn_named_tensor outputs[MAX_PORTS];
     assert_ok(run_on(s.model, s.answers, outputs));
@@ -51,8 +55,7 @@ static void weights_survive_a_save_and_a_load(void **state) {
     const char *paths[] = {MODELS "qdq_matmul.onnx", MODELS "blocked_uint4_with_zero_points.onnx"};
     for (size_t i = 0; i < KN_COUNT_OF(paths); i++) {
         const sample s = open_sample(paths[i]);
-        const kn_tensor expected = kn_weights_find(s.answers, "output.0"),
-                        w = kn_module_variable(s.model, "w");
+        const kn_tensor expected = stored(s, "output.0"), w = kn_module_variable(s.model, "w");
         check_matches(output_of(s), expected);
         assert_ok(kn_module_save(s.model, SAVED, NULL));
         assert_ok(assign_only(s, "w", kn_zeros_like(w)));
@@ -81,7 +84,7 @@ static void check_widened(const char *path, kn_dtype dtype, double lowest) {
     const sample s = open_sample(path);
     assert_string_equal(KN_SHAPE_TEXT(kn_tensor_shape(kn_module_variable(s.model, "w"))),
                         "[35, 8]");
-    const kn_tensor x = kn_weights_find(s.answers, "x");
+    const kn_tensor x = stored(s, "x");
     /* Ones in the first block reveal its scales. */
     const kn_tensor block =
         kn_less_scalar(kn_reshape(kn_arange(0, 64, 1, NULL), KN_SHAPE(64, 1)), 32);
