@@ -76,9 +76,9 @@ KN_API void kn_onnx_info_free(kn_onnx_info *info);
  *  module. */
 KN_API const kn_onnx_info *kn_onnx_info_of(const kn_module *model);
 
-/** The value of the last entry of the metadata that has this key. It lives as long as `info`. NULL
- *  if there is none, or if an argument is NULL. */
-KN_API const char *kn_onnx_metadata(const kn_onnx_info *info, const char *key);
+/** The value of the last entry with this key in a loaded model's metadata, which the model owns.
+ *  NULL if there is none, and as for kn_onnx_info_of. */
+KN_API const char *kn_onnx_metadata(const kn_module *model, const char *key);
 
 KN_END_DECLS
 

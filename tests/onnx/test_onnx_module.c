@@ -56,9 +56,9 @@ static void gives_a_files_metadata(void **state) {
     assert_int_equal(info->ir_version, 10);
     assert_int_equal(info->metadata_count, 3);
     assert_string_equal(info->metadata[1].value, "a\nb");
-    assert_string_equal(kn_onnx_metadata(info, "rate"), "22050");
-    assert_null(kn_onnx_metadata(info, "speed"));
-    assert_null(kn_onnx_metadata(info, NULL));
+    assert_string_equal(kn_onnx_metadata(model, "rate"), "22050");
+    assert_null(kn_onnx_metadata(model, "speed"));
+    assert_null(kn_onnx_metadata(model, NULL));
     assert_null(kn_onnx_metadata(NULL, "rate"));
     kn_module_free(model);
 }

@@ -37,7 +37,8 @@ kn_status kn_onnx_read_metadata(kn_onnx_import *import) {
                : KN_ERROR_MEMORY;
 }
 
-const char *kn_onnx_metadata(const kn_onnx_info *info, const char *key) {
+const char *kn_onnx_metadata(const kn_module *model, const char *key) {
+    const kn_onnx_info *info = kn_onnx_info_of(model);
     for (size_t i = info && key ? info->metadata_count : 0; i-- > 0;) {
         if (strcmp(info->metadata[i].key, key) == 0) return info->metadata[i].value;
     }

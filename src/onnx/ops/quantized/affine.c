@@ -41,7 +41,8 @@ kn_tensor kn_onnx_scale(kn_onnx_call *call, int index, const kn_onnx_granularity
 static bool holds_zeros(kn_cell *cell) {
     kn_cells_lock_shared();
     const kn_buffer *buffer = cell->buffer;
-    const bool holds = !cell->is_busy && buffer->has_range && !buffer->lowest && !buffer->highest;
+    const bool holds =
+        !cell->is_busy && buffer && buffer->has_range && !buffer->lowest && !buffer->highest;
     kn_cells_unlock_shared();
     return holds;
 }
