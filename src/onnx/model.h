@@ -35,7 +35,7 @@ typedef enum kn_onnx_kind { KN_ONNX_NOTHING, KN_ONNX_TENSOR, KN_ONNX_SEQUENCE } 
 typedef struct kn_onnx_value {
     kn_onnx_kind kind;
     kn_dtype dtype;
-    int packed_bits; /* 4 or 2 for an initialiser that was widened to i8 or u8; else 0 */
+    int packed_bits; /* 4 or 2 for an initialiser of such elements; else 0 */
     bool is_variable;
     /* For a weight that was loaded as the i32 words of a kn_quantized: the bits of a field, and by
      * how much the file's integer exceeds it. Else both are 0. */
@@ -88,6 +88,9 @@ typedef struct kn_onnx_node {
     int opset, input_count, output_count, attribute_count;
     int *inputs, *outputs;
     kn_onnx_attribute *attributes;
+    /* Its quantized result is only dequantized again, so it gives that less its zero point, in f32.
+     */
+    bool gives_steps;
     int prepared[KN_ONNX_PREPARED]; /* slots; the first is 0 unless it was prepared at load */
 } kn_onnx_node;
 

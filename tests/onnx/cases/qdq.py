@@ -59,10 +59,40 @@ def case_qdq_matmul():
     return Case(text, {"x": (2, 3, 70)}, stored, nodes="QuantizeLinear integer MatMul Relu")
 
 
+def case_qdq_matmul_by_a_transpose():
+    text = product("float[2, 3, 9]", "uint8[2, 3, 5]", "MatMul(d, r)", 0)
+    text = text.replace("p = ", "r = Transpose(f)  p = ")
+    return Case(text, {"x": (2, 3, 9)}, weights((5, 9), 5), nodes="QuantizeLinear integer MatMul")
+
+
+def case_qdq_weight_in_floating_point():
+    text = product("float[3, 9]", "uint8[3, 5]", "Gemm<transB = 1>(d, f, c)", 0)
+    text = text.replace("f = ", "w = QuantizeLinear<axis = 0>(trained, ws, wz)  f = ")
+    stored = weights((5, 9), 5)
+    stored["trained"] = stored.pop("w") * np.float32(0.004)
+    return Case(text, {"x": (3, 9)}, stored, nodes="QuantizeLinear QuantizeLinear integer Gemm")
+
+
 def case_qdq_matmul_scaled_along_its_sums():
     text = product("float[3, 9]", "float[3, 9]", "MatMul(d, f)", 0, "y = Relu(p)")
-    nodes = "QuantizeLinear DequantizeLinear DequantizeLinear MatMul Relu"
+    nodes = "QuantizeLinear Mul DequantizeLinear MatMul Relu"
     return Case(text, {"x": (3, 9)}, weights((9, 9), 9), nodes=nodes)
+
+
+def case_qdq_activation():
+    """The convolution's result is dequantized for one operator, and the activation's for two."""
+    tail = """a = QuantizeLinear(p, t, u)  e = DequantizeLinear(a, t, u)  h = HardSwish(e)
+        i = QuantizeLinear(h, s, z)  j = DequantizeLinear(i, s, z)  y = Mul(j, j)"""
+    text = product("float[1, 2, 4, 4]", "float[1, 5, 2, 2]", "Conv(d, f, c)", 0, tail)
+    nodes = "QuantizeLinear integer Conv Mul HardSwish QuantizeLinear DequantizeLinear Mul"
+    return Case(text, {"x": (1, 2, 4, 4)}, weights((5, 2, 3, 3), 5), nodes=nodes)
+
+
+def case_qdq_with_another_zero_point():
+    text = f"""g (float[9] x) => (float[9] y) {SETTINGS} {{
+        a = QuantizeLinear(x, t, u)  b = DequantizeLinear(a, t, z)  y = Neg(b)
+    }}"""
+    return Case(text, {"x": (9,)}, nodes="QuantizeLinear DequantizeLinear Neg")
 
 
 def round_trip(y, settings, nodes):
@@ -116,3 +146,33 @@ def case_blocked_uint4_with_zero_points():
 
 def case_blocked_uint4_in_gemm():
     return blocked(ml_dtypes.uint4, True, "Gemm(x, f)", "DequantizeLinear Gemm")
+
+
+def tied(bits, block):
+    """As ONNX Runtime GenAI's builder ties a language model's embeddings."""
+    settings = f"bits = {bits}, block_size = {block}"
+    text = f"""g (int64[3] ids) => (float[3, 40] y) <int64[2] flat = {{40, {8 * bits}}}> {{
+        table = Reshape(w, flat)
+        x = com.microsoft.GatherBlockQuantized<{settings}>(table, ids, ws, wz)
+        y = com.microsoft.MatMulNBits<{settings}, K = 64, N = 40>(x, w, ws, wz)
+    }}"""
+    random, blocks = np.random.default_rng(1), 64 // block
+    stored = {
+        "w": random.integers(0, 256, (40, blocks, block * bits // 8), np.uint8),
+        "ws": random.uniform(0.05, 0.1, (40, blocks)).astype(np.float32) / 2**bits,
+        "wz": random.integers(0, 256, (40, blocks * bits // 8), np.uint8),
+    }
+    nodes = "com.microsoft.GatherBlockQuantized com.microsoft.MatMulNBits"
+    return Case(text, {"ids": [39, 0, 7]}, stored, opset=21, nodes=nodes)
+
+
+def case_tied_int4():
+    return tied(4, 32)
+
+
+def case_tied_int8():
+    return tied(8, 32)
+
+
+def case_tied_in_small_blocks():
+    return tied(4, 16)

@@ -41,7 +41,8 @@ kn_tensor kn_onnx_scale(kn_onnx_call *call, int index, const kn_onnx_granularity
 static bool holds_zeros(kn_cell *cell) {
     kn_cells_lock_shared();
     const kn_buffer *buffer = cell->buffer;
-    const bool holds = !cell->is_busy && buffer->has_range && !buffer->lowest && !buffer->highest;
+    const bool holds =
+        !cell->is_busy && buffer && buffer->has_range && !buffer->lowest && !buffer->highest;
     kn_cells_unlock_shared();
     return holds;
 }
@@ -81,6 +82,16 @@ kn_tensor kn_onnx_saturated(kn_tensor steps, kn_tensor zero, kn_onnx_integer_typ
     kn_tensor y = kn_round(kn_cast(steps, KN_F32));
     if (!kn_is_absent(zero)) y = kn_add(y, zero);
     return kn_cast(kn_clamp(y, range.low, range.high), type.dtype);
+}
+
+kn_tensor kn_onnx_quantized_result(kn_onnx_call *call, kn_tensor steps, int zero,
+                                   const kn_onnx_granularity *over, kn_onnx_integer_type type) {
+    if (!call->node->gives_steps)
+        return kn_onnx_saturated(steps, kn_onnx_zero_point(call, zero, over), type);
+    const kn_onnx_range range = kn_onnx_range_of(type.dtype, type.bits);
+    const double middle = kn_onnx_input_float(call, zero, 0);
+    return kn_clamp(kn_round(kn_cast(kn_detach(steps), KN_F32)), range.low - middle,
+                    range.high - middle);
 }
 
 kn_tensor kn_onnx_dequantized(kn_onnx_affine x) {
