@@ -36,6 +36,10 @@ platform_small() {
 platform_arm() {
     compile arm -DKILN_BUILD_TESTS=ON --toolchain "$root/cmake/toolchains/aarch64-linux.cmake"
     run_tests arm
+    # The toolchain's processor has plain NEON. These add the dot product, and then i8mm.
+    for processor in neoverse-n1 max; do
+        qemu-aarch64 -cpu "$processor" -L /usr/aarch64-linux-gnu "$out/arm/cpu_tests" test_cpu_products
+    done
 }
 
 platform_wasm() {

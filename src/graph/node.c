@@ -43,6 +43,8 @@ static void *take_block(kn_graph *graph, int size_class) {
     if (!graph->free_blocks[size_class] && !add_chunk(graph, size_class)) return NULL;
     void *block = graph->free_blocks[size_class];
     memcpy(&graph->free_blocks[size_class], block, sizeof(void *));
+    /* The list is scattered, and a large model's weights have pushed it out of the caches. */
+    __builtin_prefetch(graph->free_blocks[size_class], 1);
     return block;
 }
 

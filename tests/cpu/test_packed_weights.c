@@ -101,7 +101,7 @@ static void a_winograd_convolution_keeps_its_weight_too(void **state) {
         for (int round = 0; round < 2; round++) {
             scope = kn_scope_open();
             check_convolutions(weight,
-                               kn_random_normal(KN_SHAPE(2, size[!transposes], 13, 16), 0, 1, NULL),
+                               kn_random_normal(KN_SHAPE(1, size[!transposes], 13, 15), 0, 1, NULL),
                                transposes);
             kn_scope_close(scope);
             assert_true(live_bytes() >= with_weight + (uint64_t)(size[0] * size[1]) * 9 * 4);
