@@ -8,6 +8,11 @@
  * many additions, and reads no more memory than its result would take. */
 #define MAX_REPEATED_COST 12
 
+/* In an interpreter each op costs about as much as a load from the cache. There more repeating only
+ * pays as memory that is not held for a late user, such as the backward pass. */
+#define MAX_INTERPRETED_COST 4
+#define LATE_VALUES 256
+
 /* Expressions this small fit any device, so no kernel is built to test them. */
 #define SURE_INSTRUCTIONS 48
 #define SURE_READS 2
@@ -84,6 +89,7 @@ static void mark_shared(kn_compiler *compiler) {
             kn_value *base = kn_value_base(kn_value_operands(value)[j]);
             base->is_shared |= base->owner && base->owner != owner;
             base->owner = owner;
+            base->last_owner = KN_MAX(base->last_owner, owner->number);
         }
     }
 }
@@ -170,7 +176,8 @@ static kn_status split_to_fit(kn_compiler *compiler, kn_kernel_builder *builder,
     return KN_OK;
 }
 
-static bool is_worth_repeating(const kn_kernel_builder *builder, const kn_value *value) {
+static bool is_worth_repeating(const kn_target *target, const kn_kernel_builder *builder,
+                               const kn_value *value) {
     int large_reads = 0, cost = 0;
     for (int i = 0; i < builder->kernel.instruction_count; i++) {
         const kn_instruction *instruction = &builder->instructions[i];
@@ -180,7 +187,9 @@ static bool is_worth_repeating(const kn_kernel_builder *builder, const kn_value 
         large_reads +=
             builder->buffers[i].is_read && !kn_size_less(builder->buffers[i].count, value->count);
     }
-    return cost <= MAX_REPEATED_COST && large_reads <= 1;
+    const bool is_dear =
+        target->limits.is_interpreter && value->last_owner - value->number < LATE_VALUES;
+    return cost <= (is_dear ? MAX_INTERPRETED_COST : MAX_REPEATED_COST) && large_reads <= 1;
 }
 
 /* A value that becomes a root only because a later user was too large adds a read to each of its
@@ -199,7 +208,8 @@ static kn_status fit_all(kn_compiler *compiler, kn_kernel_builder *builder, size
             value->read_bound > SURE_READS) {
             KN_TRY(split_to_fit(compiler, builder, value));
         }
-        if (is_repeated && !is_worth_repeating(builder, value)) value->is_root = true;
+        if (is_repeated && !is_worth_repeating(compiler->target, builder, value))
+            value->is_root = true;
     }
     *root_count = 0;
     for (size_t i = 0; i < compiler->values.count; i++)

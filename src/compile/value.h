@@ -141,6 +141,7 @@ struct kn_value {
     bool is_shared;    /* inlined into more than one root */
     bool frees_memory; /* a root so that what it reads can die, so it must not be put off */
     kn_value *owner;
+    int last_owner; /* the number of the last value that has it in its expression */
     kn_value *first_held,
         *last_held; /* of the products and the like that only its expression reads */
     int instruction_bound, read_bound; /* of its inlined expression */

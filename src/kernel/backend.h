@@ -32,6 +32,7 @@ typedef struct kn_limits {
     /* Its products take kn_encoded_operands, and a matmul's may each be any of f32, f16 and bf16.
      */
     bool has_encoded_operands;
+    bool is_interpreter;           /* of kernels' scalar programs */
     bool has_grouped_matmuls;      /* as matmul kernels, with an epilogue, and not as claims */
     bool has_atomic_scatter;       /* so one of single elements or distinct indices needs no sort */
     bool computes_scatter_sources; /* also of a scatter that is not sorted */

@@ -61,6 +61,7 @@ static kn_status cpu_open(int adapter, void **device, kn_limits *limits) {
                     .max_row_reductions = 8,
                     .narrow_products = processor->features & KN_HAS_BF16_DOTS ? 1U << KN_BF16 : 0,
                     .has_encoded_operands = true,
+                    .is_interpreter = true,
                     .computes_scatter_sources = true};
     for (int dtype = KN_BOOL; dtype < KN_DTYPE_COUNT; dtype++)
         limits->storage_bytes[dtype] = (uint8_t)kn_dtype_size((kn_dtype)dtype);

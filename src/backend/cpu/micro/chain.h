@@ -98,10 +98,11 @@ INLINE int64_t run_blocks(const kn_link *links, int64_t block, int64_t blocks, c
 }
 
 static void run_chain(const kn_link *links, int64_t blocks) {
-    int64_t block = run_blocks(links, 0, blocks, CHAIN_VECTORS);
+    int64_t block = 0;
+    if (CHAIN_VECTORS > BLOCK_VECTORS) block = run_blocks(links, block, blocks, CHAIN_VECTORS);
     if (CHAIN_VECTORS / 2 > BLOCK_VECTORS)
         block = run_blocks(links, block, blocks, CHAIN_VECTORS / 2);
-    if (CHAIN_VECTORS > BLOCK_VECTORS) run_blocks(links, block, blocks, BLOCK_VECTORS);
+    run_blocks(links, block, blocks, BLOCK_VECTORS);
 }
 
 #endif

@@ -66,8 +66,10 @@ INLINE void multiply_squares(const kn_product_block *block, int64_t row, int64_t
             const int64x2_t front = (int64x2_t)sums[i / 2][2 * j],
                             back = (int64x2_t)sums[i / 2][2 * j + 1];
             const words line = (words)(i % 2 ? vzip2q_s64(front, back) : vzip1q_s64(front, back));
-            if (block->adds_to_c) c[j] += line;
-            else c[j] = line;
+            if (block->adds_to_c)
+                c[j] += line;
+            else
+                c[j] = line;
         }
     }
 }

@@ -105,8 +105,8 @@ static kn_buffer *make_packed(kn_cpu_launch *launch, const kn_contraction *c, in
         HEADER_BYTES + kn_aligned_bytes(panels * c->panel * wanted->words, sizeof(float));
     /* Under a limit on bindings, this may be only a range of the source. */
     const int64_t bound = launch->plan->kernel->buffers[buffer].count;
-    const bool may_replace = !source->stays_plain && bytes <= source->bytes + source->bytes / 2 &&
-                             covers(wanted, bound);
+    const bool may_replace =
+        !source->stays_plain && bytes <= source->bytes + source->bytes / 2 && covers(wanted, bound);
     kn_buffer *made = may_replace ? source->take_room(source, bytes, true) : NULL;
     if (made) {
         made->restore = restore_weight;
