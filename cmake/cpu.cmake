@@ -17,6 +17,12 @@ if(KILN_WITH_AVX AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   set_property(SOURCE ${cpu_folder}/isa_avx512.c APPEND
                PROPERTY COMPILE_OPTIONS -mavx512f -mavx512dq -mavx512bw -mavx512vl)
   set_property(SOURCE ${cpu_folder}/isa.c APPEND PROPERTY COMPILE_DEFINITIONS KN_HAS_X86_KERNELS)
+  # These are a quarter of a small program, and whatever has AVX-512 also runs the AVX2 kernels.
+  if(CMAKE_BUILD_TYPE STREQUAL "MinSizeRel")
+    list(FILTER cpu_sources EXCLUDE REGEX "/isa_avx512\\.c$")
+  else()
+    set_property(SOURCE ${cpu_folder}/isa.c APPEND PROPERTY COMPILE_DEFINITIONS KN_HAS_AVX512_KERNELS)
+  endif()
 else()
   list(FILTER cpu_sources EXCLUDE REGEX "/isa_avx[0-9]+\\.c$")
 endif()

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-LEAST_RUNS = 3
+LEAST_RUNS = 9
 MOST_RUNS = 4096
 
 

@@ -29,10 +29,12 @@ static const kn_processor known[] = {
 #if defined(KN_HAS_X86_KERNELS)
     {"avx2", &kn_isa_avx2, 0},
     {"avx2-vnni", &kn_isa_avx2, KN_HAS_BYTE_DOTS},
+#ifdef KN_HAS_AVX512_KERNELS
     {"avx512", &kn_isa_avx512, 0},
     {"avx512-vnni", &kn_isa_avx512, KN_HAS_BYTE_DOTS},
     {"avx512-bf16", &kn_isa_avx512, BF16_FEATURES},
     {"amx", &kn_isa_avx512, BF16_FEATURES | KN_HAS_MATRIX_UNIT},
+#endif
 #elif defined(__aarch64__)
     {"neon-dot", &kn_isa_portable, KN_HAS_BYTE_DOTS},
     {"neon-i8mm", &kn_isa_portable, KN_HAS_BYTE_DOTS | KN_HAS_MATRIX_UNIT},
@@ -71,6 +73,8 @@ static bool can_run(const kn_processor *processor) {
     if (processor->isa != &kn_isa_portable &&
         !(__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")))
         return false;
+#endif
+#ifdef KN_HAS_AVX512_KERNELS
     if (processor->isa == &kn_isa_avx512 &&
         !(__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
           __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")))
