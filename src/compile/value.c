@@ -8,8 +8,8 @@
 #define MUCH_LARGER 16
 #define NEGLIGIBLE_COUNT 65536
 
-_Static_assert(sizeof(kn_definition) ==
-                   24 + 8 * KN_MAX_RANK + 17 * KN_MAX_PARTS + 20 + 5 * sizeof(kn_value *),
+_Static_assert(sizeof(kn_definition) == 24 + 8 * KN_MAX_RANK + 17 * KN_MAX_PARTS + 20 +
+                                            KN_OPERAND_SLOTS * sizeof(kn_value *),
                "definitions are compared as bytes");
 
 bool kn_value_list_push(kn_value_list *list, kn_value *value) {

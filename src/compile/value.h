@@ -47,6 +47,9 @@ typedef struct kn_view {
 typedef struct kn_value kn_value;
 typedef KN_VECTOR(kn_value *) kn_value_list;
 
+/* Four operands and a NULL; 32-bit pointers take one more to fill the last word. */
+#define KN_OPERAND_SLOTS (sizeof(kn_value *) == 4 ? 6 : 5)
+
 /* What a value computes. Equal definitions are one value, and are compared as bytes, so the
  * struct has no padding. */
 typedef struct kn_definition {
@@ -75,7 +78,7 @@ typedef struct kn_definition {
             int64_t index_stride, index_limit;
         };
     };
-    kn_value *operands[5]; /* NULL after the last */
+    kn_value *operands[KN_OPERAND_SLOTS]; /* NULL after the last */
 } kn_definition;
 
 /* A scatter's operands. Only a sorted one has an order. */
