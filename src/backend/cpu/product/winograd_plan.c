@@ -118,7 +118,8 @@ static int64_t task_count(const kn_winograd *w) {
 static void cut_results(kn_winograd *w, bool gives_weight, int lanes) {
     const bool fits_left = can_share(w->depth, w->rows),
                fits_right = can_share(w->depth, w->columns);
-    const int64_t row_step = gives_weight ? lanes : 6, column_step = 2 * (int64_t)lanes;
+    /* Kept weights need blocks of whole panels, and NEON's have 16 columns. */
+    const int64_t row_step = gives_weight ? lanes : 6, column_step = KN_MAX(2 * (int64_t)lanes, 16);
     /* An operand that each task transforms for itself needs a wide partner to repay that. */
     w->row_block =
         kn_even_piece(w->rows, fits_right && !gives_weight ? ROW_BLOCK : WIDE_BLOCK, row_step);
